@@ -1,0 +1,36 @@
+"""The conformance farm.
+
+The names below are its whole public Python API. Every submodule is private.
+Importing this package loads only the standard library, because executors import it too.
+"""
+
+from farm.authoring.device import Buffer, Device, Limits, Texture
+from farm.authoring.inputs import choice, scalar, size, tensor
+from farm.authoring.kernel import Kernel, kernel
+from farm.authoring.suite import Call, Suite, Traits, Unjudgeable, Unsupported, layout_of
+from farm.words import Case, Depth, Group, Promise
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Buffer",
+    "Call",
+    "Case",
+    "Depth",
+    "Device",
+    "Group",
+    "Kernel",
+    "Limits",
+    "Promise",
+    "Suite",
+    "Texture",
+    "Traits",
+    "Unjudgeable",
+    "Unsupported",
+    "choice",
+    "kernel",
+    "layout_of",
+    "scalar",
+    "size",
+    "tensor",
+]

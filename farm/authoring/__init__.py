@@ -1,0 +1,1 @@
+"""What authors of kernels and suites use. `farm` exports the public names."""

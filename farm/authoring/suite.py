@@ -1,0 +1,136 @@
+"""What a suite gives the farm: groups, cases, and for each case the call to make."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal, Protocol
+
+from farm.words import Case, Depth, Group
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from .kernel import Kernel
+
+
+class Unsupported(Exception):
+    """Raised by a kernel or a backend that lacks what a case needs. The text says what."""
+
+
+class Unjudgeable(Exception):
+    """Raised where a case has no inputs or no trustworthy reference. The text says why."""
+
+
+Kind = Literal[
+    "moves",  # copies elements: every bit must survive
+    "exact",  # has one representable answer, such as a maximum; a zero may have either sign
+    "arithmetic",  # one correctly rounded step
+    "division",  # division and roots
+    "elementary",  # exponentials, logarithms, trigonometry
+    "special",  # powers and error functions
+    "series",  # special functions that no language gives a ULP limit, because they cross zero
+    "formula",  # anything else: it gets a conditioned budget
+    "uninitialised",  # only the structure is defined
+]
+
+
+@dataclass(frozen=True)
+class Traits:
+    """Facts about an operator that decide how its answers are compared. None is a tolerance."""
+
+    kind: Kind = "formula"
+    #: Each output element depends only on the inputs at its own position.
+    pointwise: bool = False
+    #: Python scalars are rounded to the tensor's dtype and then compared with its elements.
+    compares: bool = False
+    #: It reads its input's storage or strides, so the reference must keep them.
+    reads_storage: bool = False
+    #: Its arguments say which strides the output has.
+    sets_strides: bool = False
+    #: It is defined on the bits of its dtype, so the reference must not be widened.
+    bit_level: bool = False
+    #: Its error is bounded relative to the whole output, as in linear algebra, not to each element.
+    normwise: bool = False
+    #: Positions of the arguments that stay on the CPU whatever the device.
+    host_arguments: tuple[int, ...] = ()
+    #: The keyword arguments that spell out the defaults that depend on the dtype.
+    defaults: Callable[[Call], Mapping[str, Any]] | None = None
+    #: Where answers are not unique: what all right ones have in common, computed from the outputs.
+    invariants: Callable[[Call, Sequence[Tensor]], Sequence[Tensor]] | None = None
+    #: For a random operator: which elements of a draw are possible at all.
+    support: Callable[[Call, Tensor], Tensor] | None = None
+
+
+@dataclass(frozen=True)
+class Call:
+    """A case, inflated: `function(*args, **kwargs)`, with tensors on the CPU that nobody writes to."""
+
+    op: str
+    dtype: str
+    function: Callable[..., Any]
+    args: tuple[Any, ...]
+    kwargs: Mapping[str, Any] = field(default_factory=dict)
+    traits: Traits = Traits()
+    #: The same function on NumPy arrays, sharing no code with torch.
+    independent: Callable[..., Any] | None = None
+    #: The same function on single mpmath numbers. It decides when the other two references differ.
+    precise: Callable[..., Any] | None = None
+    #: The kernel under test, for which `function` is the reference.
+    kernel: Kernel | None = None
+    #: The named sizes from which a kernel's inputs were made.
+    sizes: Mapping[str, int] = field(default_factory=dict)
+    #: Whether torch says that it has this operator, in this dtype, on a type of device.
+    declared_on: Callable[[str], bool] = lambda device_type: True
+
+    def argument(self, position: int, name: str, default: Any = None) -> Any:
+        """An argument that may be given by position or by name."""
+        return self.args[position] if position < len(self.args) else self.kwargs.get(name, default)
+
+    def tensors(self) -> Iterator[Tensor]:
+        """Every tensor among the arguments, in order."""
+        import torch
+
+        return (leaf for leaf in leaves((self.args, self.kwargs)) if isinstance(leaf, torch.Tensor))
+
+
+def leaves(tree: Any) -> Iterator[Any]:
+    """What is inside nested lists, tuples and dicts, in order."""
+    for item in tree.values() if isinstance(tree, dict) else tree:
+        if isinstance(item, (list, tuple, dict)):
+            yield from leaves(item)
+        else:
+            yield item
+
+
+def layout_of(tensor: Tensor) -> str:
+    """The word for how a tensor lies in memory, as the `layout` axis has it."""
+    import torch
+
+    if tensor.layout != torch.strided:
+        return "sparse"
+    if tensor.is_contiguous():
+        return "offset" if tensor.storage_offset() and tensor.numel() else "contiguous"
+    if tensor.dim() == 4 and tensor.is_contiguous(memory_format=torch.channels_last):
+        return "channels_last"
+    if tensor.dim() == 5 and tensor.is_contiguous(memory_format=torch.channels_last_3d):
+        return "channels_last_3d"
+    if any(stride == 0 and size > 1 for size, stride in zip(tensor.shape, tensor.stride(), strict=True)):
+        return "broadcast"
+    by_stride = sorted(range(tensor.dim()), key=tensor.stride, reverse=True)
+    return "transposed" if tensor.permute(by_stride).is_contiguous() else "stepped"
+
+
+class Suite(Protocol):
+    """A source of cases. Executors construct it, so it may import torch."""
+
+    def fingerprint(self) -> str | None:
+        """Changes whenever `cases` would answer differently. None if listings must not be cached."""
+
+    def groups(self) -> Sequence[Group]: ...
+
+    def cases(self, group: Group, depth: Depth) -> Sequence[Case]:
+        """The group's cases. They do not depend on the seed, and each depth includes the one before."""
+
+    def inflate(self, case: Case, seed: int) -> Call:
+        """The call, with the same input bits on every machine."""

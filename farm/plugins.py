@@ -1,0 +1,60 @@
+"""Finds backends, suites and the worker-side parts through entry points, without importing them."""
+
+from __future__ import annotations
+
+import pkgutil
+import re
+from functools import cache
+from importlib.metadata import entry_points
+from pathlib import Path
+from typing import cast
+
+from farm.errors import UsageError, choose
+from farm.protocol import Assignment, BackendKind, SuiteSpec, Supervisor
+
+
+@cache
+def _targets(group: str) -> dict[str, str]:
+    return {point.name: point.value for point in entry_points(group=group)}
+
+
+def part(name: str) -> str:
+    """`module:name` of one of the farm's own parts that live beside the device."""
+    return _targets("farm.parts")[name]
+
+
+def start_supervisor(assignment: Assignment) -> Supervisor:
+    return cast(Supervisor, pkgutil.resolve_name(part("supervisor"))(assignment))
+
+
+@cache
+def backend_kinds() -> dict[str, BackendKind]:
+    return {name: pkgutil.resolve_name(target) for name, target in _targets("farm.backends").items()}
+
+
+def find_suites(names: list[str]) -> tuple[SuiteSpec, ...]:
+    """The suites that the command line names: built-in ones, files and folders. No name means `ops`."""
+    suites: dict[str, SuiteSpec] = {}
+    for name in names or ["ops"]:
+        suite = _find_suite(name)
+        if suites.setdefault(suite.name, suite) != suite:
+            raise UsageError(f"{name} and another suite would both be called {suite.name!r}. Rename one.")
+    return tuple(suites.values())
+
+
+def _find_suite(name: str) -> SuiteSpec:
+    built_in = _targets("farm.suites")
+    path = Path(name)
+    if name.lower() in built_in or not (path.suffix or "/" in name or path.exists()):
+        chosen = choose("suite", name, built_in)
+        return SuiteSpec(chosen, built_in[chosen])
+    if not path.exists():
+        raise UsageError(f"there is no suite file or folder {name}.")
+    if path.is_file() and path.suffix != ".py":
+        raise UsageError(f"{name} is not a Python file. Give the file that has the @farm.kernel functions.")
+    path = path.resolve()
+    # The name goes into case ids, which must need no quoting in a shell or a query.
+    label = re.sub(r"[^\w.-]", "_", path.stem if path.is_file() else path.name)
+    if label.lower() in built_in:
+        label += "_local"
+    return SuiteSpec(label, part("file-suite"), str(path))

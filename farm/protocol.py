@@ -1,0 +1,120 @@
+"""What the coordinator and a worker's supervisor say to each other."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from farm.words import Case, Depth, Group, Promise, Result, Worker
+
+
+@dataclass(frozen=True)
+class BackendKind:
+    """A built-in backend, as far as one can know it without importing torch."""
+
+    #: `module:Class`, imported only by executors.
+    implementation: str
+    #: Whether executors may be forked from a process that has imported torch.
+    forkable: bool
+    #: What to tell someone who lacks it.
+    how_to_get: str
+    #: A cheap guess at whether this host has it. Only runs that name no backend rely on it.
+    likely_here: Callable[[], bool]
+    #: The keys that its table in farm.toml must have. If there are any, it is no backend by itself.
+    requires: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class BackendSpec:
+    """A built-in backend with the user's settings applied. Paths are absolute."""
+
+    name: str
+    implementation: str
+    forkable: bool
+    context: str | None = None
+    python: str | None = None
+    env: Mapping[str, str] = field(default_factory=dict)
+    device: str | None = None
+    imports: tuple[str, ...] = ()
+    promise: Promise = field(default_factory=Promise)
+    #: The folder of farm.toml, where `imports` are also looked for.
+    folder: str | None = None
+    #: Bytes by which an executor may grow. None leaves it to the worker.
+    memory: int | None = None
+
+
+@dataclass(frozen=True)
+class SuiteSpec:
+    """How an executor constructs a suite: `implementation()`, or `implementation(name, path)`."""
+
+    name: str
+    implementation: str
+    path: str | None = None
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """All that a worker needs to know about a run."""
+
+    backend: BackendSpec
+    suites: tuple[SuiteSpec, ...]
+    #: `module:name` of the kernels that serve torch operators on backends that run only kernels.
+    kernel_library: str
+    device_index: int = 0
+    seed: int = 0
+    timeout: float = 60.0
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    """The groups of one suite, as one build of torch sees them."""
+
+    suite: str
+    torch: str
+    fingerprint: str | None
+    groups: tuple[Group, ...] = field(compare=False)
+
+
+@dataclass(frozen=True)
+class Survey:
+    """A worker's first answer."""
+
+    worker: Worker
+    #: How many devices its host has for this backend. 0 means that the backend is absent.
+    devices: int = 0
+    #: A short name for its device, such as `pocl` or `h100`, in case it needs a column of its own.
+    label: str = ""
+    #: How many cores its host has, and how many shards its device can run at once.
+    cores: int = 1
+    slots: int = 1
+    catalogues: tuple[Catalogue, ...] = ()
+    #: A mistake in the user's suite or backend files, with its place.
+    bad_input: str = ""
+
+
+@dataclass(frozen=True)
+class GaveUp:
+    """Ends a stream of results early: this worker dies on whatever it is given."""
+
+    why: str
+
+
+class WorkerLost(Exception):
+    """A worker can no longer be reached. That says nothing about its cases."""
+
+
+class Supervisor(Protocol):
+    """Runs a worker's cases in disposable processes. Several threads may call it at once."""
+
+    def survey(self) -> Survey:
+        """Describes the worker, and runs the known-answer test."""
+
+    def list_cases(self, groups: Sequence[Group], depth: Depth, trace: bool) -> list[list[Case]]:
+        """The cases of each group. With `trace`, they come with the ATen ops that they dispatch."""
+
+    def run(self, cases: Sequence[Case]) -> Iterator[list[Result] | GaveUp]:
+        """A result for each case, in order, in batches as they finish."""
+
+    def close(self) -> None:
+        """Ends every process. A `run` in progress yields what it has and stops."""
