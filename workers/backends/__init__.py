@@ -1,0 +1,45 @@
+"""The built-in backends. Each has one module, which only executors import."""
+
+import sys
+from pathlib import Path
+
+from farm.protocol import BackendKind
+
+# Apple's frameworks, which torch uses even on the CPU, do not survive a fork.
+_FORKS = sys.platform != "darwin"
+_GPU_DEVICE_FILES = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")
+
+CPU = BackendKind(
+    "farm.workers.backends.cpu:Cpu",
+    forkable=_FORKS,
+    how_to_get="Install torch 2.11 or later, NumPy and expecttest for the executor's interpreter.",
+    likely_here=lambda: True,
+)
+OPENCL = BackendKind(
+    "farm.workers.backends.opencl:OpenCl",
+    forkable=_FORKS,
+    how_to_get=(
+        "Install your device's OpenCL driver, or PoCL for the CPU: pip install 'pyopencl[pocl]' on Linux "
+        "x86_64, and elsewhere the system's package (Debian: pocl-opencl-icd). PoCL also needs ld (binutils)."
+    ),
+    likely_here=lambda: True,
+)
+CUDA = BackendKind(
+    "farm.workers.backends.cuda:Cuda",
+    forkable=False,
+    how_to_get="It needs an NVIDIA GPU, its driver, and a CUDA build of torch: https://pytorch.org/get-started",
+    likely_here=lambda: any(Path(file).exists() for file in _GPU_DEVICE_FILES),
+)
+METAL = BackendKind(
+    "farm.workers.backends.metal:Metal",
+    forkable=False,
+    how_to_get="It needs a Mac with Apple silicon, and torch's macOS build, which has MPS.",
+    likely_here=lambda: sys.platform == "darwin",
+)
+TORCH = BackendKind(
+    "farm.workers.backends.torch_device:TorchDevice",
+    forkable=False,
+    how_to_get="Check `device` in farm.toml, and that `imports` names the modules that register it.",
+    likely_here=lambda: False,
+    requires=("device",),
+)

@@ -1,0 +1,55 @@
+"""What every backend provides."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+
+from farm import Call, Case
+from farm.protocol import Assignment
+
+from ..outcome import Context, Outcome
+
+
+class Absent(Exception):
+    """This host has no device for the backend."""
+
+
+@dataclass(frozen=True)
+class Description:
+    device: str
+    driver: str = ""
+    versions: dict[str, str] = field(default_factory=dict)
+    #: How many devices this host has for the backend.
+    devices: int = 1
+    #: A short name, for when unlike devices need a column each.
+    label: str = ""
+    #: Whether the device is the host's own processor, which runs a shard on each core.
+    on_processor: bool = False
+
+
+class Backend(ABC):
+    """One device. Constructing it may touch the driver, and raises Absent if there is none."""
+
+    def __init__(self, assignment: Assignment) -> None:
+        self.assignment = assignment
+
+    @abstractmethod
+    def describe(self) -> Description: ...
+
+    @abstractmethod
+    def run(self, call: Call, context: Context) -> Outcome:
+        """Makes the call on private copies of its inputs, with only the call itself inside `context()`.
+
+        Raises Unsupported, Bypassed or Fault, or whatever the call raised.
+        """
+
+    def lacks(self, case: Case) -> str | None:
+        """Why the case is unsupported, where that is known without making its inputs."""
+        return None
+
+    def seed(self, seed: int) -> None:  # noqa: B027
+        """Seeds the device's own random numbers, if it has any."""
+
+    def check_health(self) -> None:  # noqa: B027
+        """Raises if an error has left the device unusable for the rest of this process."""

@@ -1,0 +1,119 @@
+"""`kind = "torch"`: any torch device, out-of-tree ones included."""
+
+from __future__ import annotations
+
+import contextlib
+import warnings
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from farm import Call, Unsupported
+from farm.authoring.suite import leaves
+from farm.protocol import Assignment
+
+from ..kernels.harness import run_kernel
+from ..kernels.runtime import Runtime
+from ..outcome import Bypassed, Context, Fault, Outcome, describe, perform
+from ..tensors import Copies
+from .base import Absent, Backend, Description
+
+
+class TorchDevice(Backend):
+    #: The device, unless farm.toml names one.
+    default_device = ""
+    #: The dtypes that the device cannot hold at all.
+    lacking: tuple[torch.dtype, ...] = ()
+
+    def __init__(self, assignment: Assignment) -> None:
+        super().__init__(assignment)
+        name = assignment.backend.device or self.default_device
+        try:
+            named = torch.device(name)
+        except RuntimeError:
+            raise Absent(f"torch knows no device {name!r}") from None
+        self.module: Any = getattr(torch, named.type, None)
+        if not self._ask("is_available", True):
+            raise Absent(f"torch {torch.__version__} finds no {named.type} device")
+        # Naming an index means that device alone.
+        self._devices = self._ask("device_count", 1) if named.index is None else 1
+        self.device = torch.device(named.type, assignment.device_index) if self._devices > 1 else named
+        if self.device.index is not None:
+            self._ask("set_device", None, self.device.index)
+
+    def _ask(self, function: str, default: Any, *args: Any) -> Any:
+        """Calls a function of the device's module. An out-of-tree module may have only a few."""
+        return getattr(self.module, function)(*args) if hasattr(self.module, function) else default
+
+    @cached_property
+    def runtime(self) -> Runtime:
+        """What builds and launches raw kernels on this device."""
+        raise Unsupported("this backend runs torch operators, and has no language for raw kernels")
+
+    def describe(self) -> Description:
+        name = self._ask("get_device_name", self.device.type, self.device.index or 0)
+        model = next((word for word in name.split() if any(map(str.isdigit, word))), name)
+        return Description(name, devices=self._devices, label=model, on_processor=self.device.type == "cpu")
+
+    def seed(self, seed: int) -> None:
+        self._ask("manual_seed_all" if hasattr(self.module, "manual_seed_all") else "manual_seed", None, seed)
+
+    def check_health(self) -> None:
+        torch.ones(1).to(self.device).cpu()
+
+    def run(self, call: Call, context: Context) -> Outcome:
+        if call.kernel is not None:
+            return run_kernel(self.runtime, call.kernel, call, context)
+        copies = Copies(lambda tensor: tensor.to(self.device, copy=True))
+        on_host = {id(call.args[n]) for n in call.traits.host_arguments if n < len(call.args)}
+
+        def move(leaf: Any) -> Any:
+            if isinstance(leaf, (str, torch.device)) and str(leaf) == "cpu" and "device" in call.kwargs:
+                return self.device
+            return leaf.clone() if isinstance(leaf, Tensor) and id(leaf) in on_host else copies(leaf)
+
+        for leaf in leaves((call.args, call.kwargs, getattr(torch, call.dtype))):
+            if (dtype := leaf.dtype if isinstance(leaf, Tensor) else leaf) in self.lacking:
+                raise Unsupported(f"{self.device.type} has no {dtype}")
+        try:
+            outcome = perform(call, move, lambda: self._on_device(context))
+        except Bypassed:
+            raise
+        except Exception as error:
+            if not call.declared_on(self.device.type):
+                raise Unsupported(
+                    f"torch declares no {call.op} for {call.dtype} here: {describe(error)}"
+                ) from error
+            raise
+        if not any(
+            x is not None and x.device.type == self.device.type for x in outcome.inputs + outcome.outputs
+        ):
+            raise Bypassed(f"neither its inputs nor its outputs were on {self.device.type}")
+        if copies.wrote_between_elements():
+            raise Fault("out-of-bounds", "it wrote between the elements of a strided argument")
+        return Outcome(
+            [x if x is None else _fetch(x) for x in outcome.outputs], list(map(_fetch, outcome.inputs))
+        )
+
+    @contextlib.contextmanager
+    def _on_device(self, context: Context) -> Iterator[None]:
+        with warnings.catch_warnings(record=True) as warned, context():
+            warnings.simplefilter("always")
+            yield
+            # Waiting here blames an asynchronous error on the case that caused it.
+            self._ask("synchronize", None)
+        for warning in warned:
+            if "fall back to run on the CPU" in str(warning.message):
+                raise Bypassed(str(warning.message).partition(". ")[0])
+
+
+def _fetch(tensor: Tensor) -> Tensor:
+    fetched = tensor.cpu()
+    if tensor.layout != torch.strided or fetched.stride() == tensor.stride() or not tensor.numel():
+        return fetched
+    # A copy closes the gaps between elements, and the judge may have to see the strides.
+    reach = 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    return tensor.as_strided((reach,), (1,)).cpu().as_strided(tensor.shape, tensor.stride())

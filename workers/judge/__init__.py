@@ -1,0 +1,156 @@
+"""The judge: decides whether an outcome is right. docs/judge.md gives the rules and their reasons."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from farm import Call, Promise, Unjudgeable
+from farm.words import Verdict
+
+from ..outcome import Outcome, describe
+from ..tensors import differs
+from . import reference, structure
+from .draws import judge_draws
+from .formats import Format, format_of, is_inexact, to_array, widened
+from .measure import distance
+from .reference import Native
+from .values import Trial
+
+
+def judge(
+    call: Call, observed: Outcome, native: Native, promise: Promise, draw_again: Callable[[], Outcome]
+) -> Verdict:
+    """The verdict on a call that finished. Raises Unjudgeable where there is no reference to trust."""
+    verdicts = [_judge_one(call, each, native, promise, draw_again) for each in (observed, *observed.repeats)]
+    worst = max(verdicts, key=lambda verdict: (verdict.status == "fail", verdict.error or 0))
+    if observed.suspicion and worst.reason == "values":
+        reason, evidence = observed.suspicion
+        return replace(worst, reason=reason, message=f"{evidence}: {worst.message}")
+    return worst
+
+
+def _judge_one(
+    call: Call, observed: Outcome, native: Native, promise: Promise, draw_again: Callable[[], Outcome]
+) -> Verdict:
+    if promise.finite_only and not all(widened(x).isfinite().all() for x in call.tensors()):
+        return Verdict("unsupported", "it promises to handle finite inputs only")
+    try:
+        wide, random = reference.trusted(call)
+    except Unjudgeable:
+        if native.error is None or not call.declared_on("cpu") or is_lacking(native.error):
+            raise
+        return Verdict(
+            "fail", f"the CPU refuses this call: {describe(native.error)}", "not-raised", "structure"
+        )
+    if fault := structure.mismatch(call, observed, wide, native.outcome):
+        return fault
+    if call.traits.kind == "uninitialised":
+        return Verdict("pass", rule="structure")
+
+    written = _written_inputs(call, native, wide)
+    for position, (before, after) in enumerate(zip(call.tensors(), observed.inputs, strict=True)):
+        may_change = position in (*written, *observed.reused) or (random and _is_returned(after, observed))
+        if not may_change and differs(before, after):
+            return Verdict("fail", f"it changed its tensor argument {position}", "input-changed", "structure")
+        if position in written and after.shape != wide.inputs[position].shape:
+            return Verdict(
+                "fail", f"it left tensor argument {position} in another shape", "shape", "structure"
+            )
+
+    def results(outcome: Outcome) -> list[Tensor]:
+        return [x for x in outcome.outputs if x is not None] + [outcome.inputs[n] for n in written]
+
+    with np.errstate(all="ignore"):
+        if not random:
+            return _judge_values(call, observed, wide, results, promise)
+        if call.traits.support:
+            return judge_draws(call, results(observed)[0], draw_again)
+    raise Unjudgeable("it draws random numbers on the way to its answer, so no reference can follow it")
+
+
+def judge_error(call: Call, error: BaseException, native: Native) -> Verdict:
+    """The verdict on a call that raised."""
+    if is_lacking(error):
+        return Verdict("unsupported", describe(error))
+    if native.error is not None:
+        # If the CPU also raises in float64, the fault is in the arguments and not in the backend.
+        reference.trusted(call)
+    return Verdict("fail", describe(error), "raised", "structure")
+
+
+def is_lacking(error: BaseException) -> bool:
+    """Whether this is how torch says that a device has no kernel for an operator or a dtype."""
+    return isinstance(error, NotImplementedError) or "not implemented for '" in str(error)
+
+
+def _is_returned(argument: Tensor, observed: Outcome) -> bool:
+    """A random in-place op can leave the reference's argument as it was, by chance."""
+    return any(output is not None and not differs(output, argument) for output in observed.outputs)
+
+
+def _written_inputs(call: Call, native: Native, wide: Outcome) -> list[int]:
+    """The positions of the tensor arguments that the call is meant to change."""
+    before = call.tensors() if native.outcome else map(widened, call.tensors())
+    after = (native.outcome or wide).inputs
+    return [position for position, pair in enumerate(zip(before, after, strict=True)) if differs(*pair)]
+
+
+def _storage_format(tensors: Sequence[Tensor]) -> Format:
+    formats = (format_of(x.dtype) for x in tensors if is_inexact(x.dtype))
+    return max(formats, key=lambda format: format.eps, default=format_of(torch.float32))
+
+
+def _judge_values(
+    call: Call, observed: Outcome, wide: Outcome, results: Callable[[Outcome], list[Tensor]], promise: Promise
+) -> Verdict:
+    invariants = call.traits.invariants
+
+    def pick(outcome: Outcome) -> Sequence[Tensor]:
+        return invariants(call, list(map(widened, results(outcome)))) if invariants else results(outcome)
+
+    try:
+        expected = pick(wide)
+    except (RuntimeError, IndexError) as error:
+        raise Unjudgeable(f"its properties cannot be checked: {describe(error)}") from error
+    try:
+        values = pick(observed)
+    except (RuntimeError, IndexError) as error:
+        return Verdict("fail", f"its outputs do not fit together: {describe(error)}", "values", "property")
+    trial = Trial(call, values, pick, _storage_format([*call.tensors(), *results(observed)]), promise)
+    verdict = trial.against(expected)
+    if verdict.status == "fail" and promise.flushes_subnormals:
+        flushed = pick(reference.wide(reference.with_subnormals_flushed(call)))
+        verdict = trial.against([_nearer(*three) for three in zip(values, expected, flushed, strict=True)])
+    return verdict if invariants else _cross_checked(trial, verdict, list(expected))
+
+
+def _nearer(observed: Tensor, one: Tensor, other: Tensor) -> Tensor:
+    """For each element, whichever of two legal answers is nearer to the observed one."""
+    if not is_inexact(observed.dtype):
+        return torch.where(observed == other, other, one)
+    to_one, to_other = (
+        distance(to_array(observed), to_array(x), format_of(observed.dtype)) for x in (one, other)
+    )
+    return torch.where(torch.from_numpy(to_other < to_one).reshape(one.shape), other, one)
+
+
+def _cross_checked(trial: Trial, verdict: Verdict, expected: list[Tensor]) -> Verdict:
+    """Holds the outputs against a second reference, since torch's float64 shares code with its backends."""
+    second = reference.independent(trial.call, expected)
+    if second is None or all(map(torch.equal, second, expected)):
+        return verdict
+    other = trial.against(second)
+    if other.status == verdict.status:
+        # torch against its own float64 measures nothing, so then the other figure is the real one.
+        return other if verdict.status == "pass" and not verdict.error else verdict
+    disputed = np.flatnonzero(distance(to_array(expected[0]), to_array(second[0]), format_of(torch.float64)))
+    if len(expected) == 1 and (precise := reference.precise(trial.call, expected[0], disputed)) is not None:
+        settled = trial.against([precise])
+        return replace(settled, message=f"{settled.message} (by mpmath)") if settled.message else settled
+    wrong_by, failure = ("torch in float64", verdict) if verdict.status == "fail" else ("NumPy", other)
+    raise Unjudgeable(f"the references disagree, and only by {wrong_by}, {failure.message}")

@@ -1,0 +1,69 @@
+"""Floating-point formats, and the unit in the last place."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from ..tensors import dense
+
+Array = NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Format:
+    dtype: torch.dtype
+    eps: float
+    tiny: float
+    largest: float
+
+    @property
+    def overflow(self) -> float:
+        """The power of two after the largest number. An infinite result is scored as this."""
+        return math.inf if self.dtype == torch.float64 else 2.0 ** math.frexp(self.largest)[1]
+
+    def ulp(self, magnitude: Array) -> Array:
+        """The gap between numbers there: the smaller one at a power of two, and constant below `tiny`."""
+        fraction, exponent = np.frexp(np.fmin(np.fmax(magnitude, self.tiny * 1.5), self.largest))
+        return np.asarray(np.ldexp(self.eps / 2, exponent - (fraction == 0.5)))
+
+
+@cache
+def format_of(dtype: torch.dtype) -> Format:
+    """The format of a floating dtype, or of each part of a complex one."""
+    real = dtype.to_real() if dtype.is_complex else dtype
+    info = torch.finfo(real)
+    return Format(real, info.eps, info.tiny, info.max)
+
+
+def is_inexact(dtype: torch.dtype) -> bool:
+    return dtype.is_floating_point or dtype.is_complex
+
+
+def wide_dtype(dtype: torch.dtype) -> torch.dtype:
+    return torch.complex128 if dtype.is_complex else torch.float64 if dtype.is_floating_point else dtype
+
+
+def widened(tensor: Tensor) -> Tensor:
+    """The same values, dense, in the widest dtype of their kind. It may be `tensor` itself."""
+    return dense(tensor).to(wide_dtype(tensor.dtype))
+
+
+def to_array(tensor: Tensor) -> Array:
+    """The values, flat and wide. Booleans are read as bytes, because any but 0 and 1 is a fault."""
+    wide = widened(tensor)
+    return (wide.view(torch.uint8) if wide.dtype == torch.bool else wide).numpy().reshape(-1)
+
+
+def representable(values: Tensor, target: Format) -> Tensor:
+    """Which of these wide values the format holds exactly."""
+    if values.is_complex():
+        return representable(values.real, target) & representable(values.imag, target)
+    return (values.to(target.dtype).to(values.dtype) == values) | values.isnan()

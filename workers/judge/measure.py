@@ -1,0 +1,89 @@
+"""How far one output is from its reference, element by element."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from farm.words import ERROR_CAP
+
+from ..tensors import OTHER_POISON, POISON, bits, dense
+from .formats import Array, Format, to_array
+
+
+class Miss:
+    """The distances between an output and its reference. `format` is None for integers and booleans."""
+
+    def __init__(self, position: int, output: Tensor, reference: Tensor, format: Format | None) -> None:
+        self.position = position
+        self.output = output
+        self.format = format
+        self.observed = to_array(output)
+        self.expected = to_array(reference)
+        self.distance = distance(self.observed, self.expected, format)
+
+    @cached_property
+    def size(self) -> Array:
+        """The magnitude of each expected element, and 0 where it is not finite."""
+        size = np.abs(self.expected.astype(np.float64) if self.format is None else self.expected)
+        return np.where(np.isfinite(size), size, 0.0)
+
+    @cached_property
+    def ulp(self) -> Array:
+        return np.ones(self.expected.shape) if self.format is None else self.format.ulp(self.size)
+
+    def require_signed_zeros(self) -> None:
+        if self.observed.dtype.kind == "f":
+            zeros = (self.observed == 0) & (self.expected == 0)
+            self.distance[zeros & (np.signbit(self.observed) != np.signbit(self.expected))] = np.inf
+
+    def is_poison(self, element: int) -> bool:
+        return set(bits(dense(self.output).reshape(-1)[element])) in ({POISON}, {OTHER_POISON})
+
+    def score(self, allowed: Array) -> Score:
+        shares = np.where(self.distance == 0, 0.0, np.fmin(self.distance / allowed, ERROR_CAP))
+        return Score(self, shares, int(shares.argmax()))
+
+
+@dataclass(frozen=True)
+class Score:
+    """Each element's miss as a share of what it was allowed."""
+
+    miss: Miss
+    shares: Array
+    worst: int
+
+    @property
+    def error(self) -> float:
+        return float(self.shares[self.worst])
+
+    @property
+    def ulp(self) -> float:
+        return float(np.fmin(self.miss.distance[self.worst] / self.miss.ulp[self.worst], ERROR_CAP))
+
+    @property
+    def failing(self) -> Array:
+        return self.shares > 1
+
+
+def distance(observed: Array, expected: Array, format: Format | None) -> Array:
+    """|observed - expected|, where any NaN matches a NaN and nothing else."""
+    if format is None:
+        # Floats may not decide equality: they cannot tell 2^53 from 2^53 + 1.
+        larger, smaller = np.maximum(observed, expected), np.minimum(observed, expected)
+        return np.asarray((larger.astype(np.uint64) - smaller.astype(np.uint64)).astype(np.float64))
+    plain: Array = np.abs(observed - expected)
+    if np.isfinite(plain).all() and (format.dtype == torch.float64 or plain.max() < format.largest):
+        return plain
+    if plain.dtype != observed.dtype:
+        # C leaves open which part of a complex infinity is NaN, so all that is not finite is alike.
+        parts = distance(observed.real, expected.real, format), distance(observed.imag, expected.imag, format)
+        return np.where(~np.isfinite(observed) & ~np.isfinite(expected), 0.0, np.hypot(*parts))
+    top = format.overflow
+    capped = np.abs(np.clip(observed, -top, top) - np.clip(expected, -top, top))
+    same = (observed == expected) | (np.isnan(observed) & np.isnan(expected))
+    return np.where(same, 0.0, np.where(np.isfinite(expected) & ~np.isnan(observed), capped, np.inf))

@@ -1,0 +1,201 @@
+"""A dispatch mode that adds seeded rounding noise, to show how far a right answer may move."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch._decomp import decomposition_table
+
+from farm.authoring.suite import leaves
+
+from ..tensors import mapped
+from .formats import Format, format_of, is_inexact, representable
+from .reference import Transparent
+
+# ATen ops that round nothing. Noise on them would only widen the budget.
+_EXACT = frozenset(
+    """
+    _conj_physical _local_scalar_dense _to_copy _unsafe_index _unsafe_masked_index _unsafe_view abs amax
+    amin cat clamp clamp_max clamp_min clone constant_pad_nd copy diag_embed embedding empty_like fill
+    flip full_like gather index index_select isinf isnan masked_fill masked_select max maximum min minimum
+    neg new_empty new_empty_strided new_full new_ones new_zeros ones_like relu repeat resize roll sort
+    stack tril triu where zero zeros_like
+    """.split()
+)
+# These see the rounding of an intermediate, but must see an input as it is: `target == 1` has to hold.
+_STEPS = frozenset(
+    """
+    eq ne lt le gt ge ceil floor round trunc sign
+    """.split()
+)
+
+
+@dataclass
+class Model:
+    """How one call may legitimately round."""
+
+    #: The format in which it may keep what one op passes to the next.
+    storage: Format
+    #: The relative size of the rounding inside one op.
+    epsilon: float
+    #: Whether to also follow each op into torch's own formula for it, where terms may cancel.
+    formulas: bool = False
+    #: For each op in turn: how many terms it sums for an output, and how many of those are equal.
+    reductions: list[tuple[int, int]] = field(default_factory=list)
+
+
+class Noise(Transparent):
+    """Perturbs what each ATen op reads and writes.
+
+    An operand moves by the model's epsilon, and by more before a long reduction. If the storage format
+    cannot hold it, then it is an intermediate or a scalar that may have been rounded to that format, and
+    it also moves by half that format's epsilon.
+
+    The first run of a model has no seed. It adds no noise, and measures the reductions.
+    """
+
+    def __init__(self, model: Model, seed: int | None) -> None:
+        super().__init__()
+        self._model = model
+        self._generator = None if seed is None else np.random.default_rng(seed)
+        self._reductions = iter(model.reductions)
+        #: Whether an intermediate was too large for the storage format.
+        self.overflowed = False
+        self.followed_a_formula = False
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        name = func.overloadpacket.__name__.rstrip("_")
+        if func.is_view or name in _EXACT or torch.Tag.inplace_view in func.tags:
+            return func(*args, **kwargs)
+        if name in _STEPS:
+            return self._with_moved_operands(func, args, kwargs, 0.0)
+        operands = [x for x in leaves(args) if isinstance(x, Tensor) and x.layout == torch.strided]
+        pointwise = torch.Tag.pointwise in func.tags
+        if pointwise and not func._schema.is_mutable and not any(is_inexact(x.dtype) for x in operands):
+            returned = func(*args, **kwargs)
+            if not _is_perturbable(returned):
+                return returned
+            args = mapped(lambda x: x.double() if isinstance(x, Tensor) else x, args)
+        if self._generator is None:
+            returned = self._apply(func, args, kwargs)
+            self._model.reductions.append((1, 0) if pointwise else _reduction(operands, returned))
+            return returned
+        terms, equal = next(self._reductions, (1, 0))
+        epsilon = self._model.epsilon
+        returned = self._with_moved_operands(func, args, kwargs, epsilon * (1 + math.sqrt(terms - 1) / 4))
+        # Rounding errors of a sum add up like a random walk, except that equal terms round the same way.
+        growth = math.sqrt(terms) + equal / 4
+        for output in filter(_is_perturbable, leaves([returned]) if operands else ()):
+            output.mul_(1 + self.draw(output) * (epsilon / 2 * growth))
+        return returned
+
+    def _apply(self, func: Any, args: Any, kwargs: Any) -> Any:
+        if not (self._model.formulas and _has_formula(func)):
+            return func(*args, **kwargs)
+        self.followed_a_formula = True
+        # A pointwise formula may be written as one op for each step, each rounding to the storage format.
+        stored = self._model.storage.eps / 2 if torch.Tag.pointwise in func.tags else 0
+        with _Formula(self, max(self._model.epsilon, stored)):
+            returned = decomposition_table[func](*args, **kwargs)
+        if returned is NotImplemented:
+            return func(*args, **kwargs)
+        return mapped(lambda x: x.clone() if isinstance(x, Tensor) else x, returned)
+
+    def _with_moved_operands(self, func: Any, args: Any, kwargs: Any, amount: float) -> Any:
+        given: list[tuple[Tensor, Tensor, Tensor]] = []
+        # Batch norm writes to its running statistics without declaring it.
+        watched = {"running_mean", "running_var"}
+
+        def move(declared: Any, value: Any) -> Any:
+            if declared.alias_info is not None and declared.alias_info.is_write:
+                return mapped(lambda x: x.copy_(self._moved(x, amount)) if _is_perturbable(x) else x, value)
+            # A `float` argument is a setting, such as a scale factor. A `number` is an operand.
+            if "float" in str(declared.type):
+                return value
+            moved = mapped(lambda x: self._moved(x, amount), value)
+            if declared.name in watched and _is_perturbable(value):
+                given.append((value, moved, moved.clone()))
+            return moved
+
+        declared = {argument.name: argument for argument in func._schema.arguments}
+        args = [move(*pair) for pair in zip(declared.values(), args, strict=False)]
+        returned = self._apply(func, args, {key: move(declared[key], x) for key, x in kwargs.items()})
+        for original, moved, before in given:
+            if not torch.equal(moved, before):
+                original.copy_(moved)
+        return returned
+
+    def _moved(self, leaf: Any, amount: float) -> Any:
+        if isinstance(leaf, (float, complex)):
+            number = torch.tensor(leaf, dtype=torch.float64 if isinstance(leaf, float) else torch.complex128)
+            return self._moved(number, 0.0).item()
+        if not _is_perturbable(leaf):
+            return leaf
+        storage = self._model.storage
+        leaf = leaf.resolve_conj().resolve_neg()
+        size = leaf.abs().nan_to_num(0, 0, 0)
+        step = size * amount
+        if not (held := representable(leaf, storage)).all():
+            self.overflowed |= bool(size.max() > storage.largest)
+            # The gap between numbers stops shrinking below the smallest normal one.
+            step += ~held * size.clamp(min=storage.tiny) * (storage.eps / 2)
+        return torch.where(step > 0, leaf + self.draw(leaf) * step, leaf)
+
+    def draw(self, like: Tensor) -> Tensor:
+        """Uniform numbers between -1 and 1, or zeros in a run without a seed."""
+        if self._generator is None:
+            return torch.zeros(like.shape, dtype=like.dtype)
+        parts = torch.from_numpy(self._generator.uniform(-1, 1, (*like.shape, 1 + like.is_complex())))
+        return (torch.view_as_complex(parts) if like.is_complex() else parts[..., 0]).to(like.dtype)
+
+
+class _Formula(Transparent):
+    """Rounds each step of a decomposition. A result that float32 holds, such as an index, stays exact."""
+
+    def __init__(self, noise: Noise, epsilon: float) -> None:
+        super().__init__()
+        self._noise = noise
+        self._epsilon = epsilon
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        return result if func.is_view or func._schema.is_mutable else mapped(self._rounded, result)
+
+    def _rounded(self, result: Any) -> Any:
+        if not _is_perturbable(result):
+            return result
+        rounded = result * (1 + self._noise.draw(result) * self._epsilon)
+        return torch.where(representable(result, format_of(torch.float32)), result, rounded)
+
+
+def _has_formula(func: Any) -> bool:
+    return func in decomposition_table and not func._schema.is_mutable
+
+
+def _is_perturbable(leaf: Any) -> bool:
+    return isinstance(leaf, Tensor) and is_inexact(leaf.dtype) and leaf.layout == torch.strided
+
+
+def _reduction(operands: list[Tensor], returned: Any) -> tuple[int, int]:
+    """Estimates from sizes how many terms an op sums for each output, and counts the equal ones."""
+    if not operands:
+        return 1, 0
+    smallest = min((x.numel() for x in leaves([returned]) if isinstance(x, Tensor) and x.numel()), default=1)
+    *_, second, first = [0, *sorted(x.numel() for x in operands)]
+    # An M x K matrix times a K x N one sums sqrt(MK * KN / MN) terms.
+    shrinkage = max(first / smallest, math.sqrt(first * second / smallest))
+    longest = max((size for x in operands for size in x.shape), default=1)
+    # A scan or a softmax keeps its size, and still sums along a dimension.
+    terms = max(1, round(shrinkage if first > smallest else max(shrinkage, longest)))
+    largest = max(operands, key=Tensor.numel)
+    if not is_inexact(largest.dtype) or not first:
+        return terms, 0
+    sizes = largest.abs().numpy().ravel()
+    commonest = np.unique(sizes[sizes > 0], return_counts=True)[1].max(initial=1)
+    return terms, min(terms, int(commonest)) - 1

@@ -1,0 +1,183 @@
+"""The references: torch in the case's own dtype, torch in float64, NumPy and mpmath."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import mpmath
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from farm import Call, Unjudgeable
+from farm.authoring.suite import leaves
+
+from ..outcome import Outcome, describe, perform
+from ..tensors import Copies, mapped
+from .formats import Array, format_of, is_inexact, wide_dtype, widened
+
+_MOST_PRECISE_ELEMENTS = 2000
+
+
+class Transparent(TorchDispatchMode):
+    """A dispatch mode that changes nothing."""
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return func(*args, **(kwargs or {}))
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        # Otherwise the first use imports torch._dynamo, which takes seconds.
+        return False
+
+
+class _Recorder(Transparent):
+    def __init__(self) -> None:
+        super().__init__()
+        self.seen: set[Any] = set()
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.seen.add(func)
+        return func(*args, **(kwargs or {}))
+
+
+@dataclass(frozen=True)
+class Native:
+    """The call on the CPU in its own dtype, which says what dtypes to expect and which inputs change."""
+
+    outcome: Outcome | None
+    error: Exception | None
+    aten: tuple[str, ...]
+
+
+def native(call: Call) -> Native:
+    recorder = _Recorder()
+    outcome, error = None, None
+    try:
+        outcome = perform(call, Copies(torch.clone), lambda: recorder)
+    except Exception as raised:  # noqa: BLE001
+        error = raised
+    return Native(outcome, error, tuple(sorted(op.name().removeprefix("aten::") for op in recorder.seen)))
+
+
+@contextlib.contextmanager
+def _float64_by_default(inside: Callable[[], Any]) -> Iterator[None]:
+    before = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float64)
+    try:
+        with inside():
+            yield
+    finally:
+        torch.set_default_dtype(before)
+
+
+def _resolved(call: Call) -> Call:
+    """The call with all that depends on its dtype spelled out, so that widening keeps the function."""
+    if call.traits.defaults:
+        call = replace(call, kwargs={**call.kwargs, **call.traits.defaults(call)})
+    if call.traits.compares and (dtype := getattr(torch, call.dtype)).is_floating_point:
+
+        def round_scalar(leaf: Any) -> Any:
+            return torch.tensor(leaf, dtype=dtype).item() if isinstance(leaf, float) else leaf
+
+        args, kwargs = mapped(round_scalar, (call.args, dict(call.kwargs)))
+        call = replace(call, args=args, kwargs=kwargs)
+    return call
+
+
+def _widen_storage(tensor: Tensor) -> Tensor:
+    return tensor.to(wide_dtype(tensor.dtype), copy=True)
+
+
+def wide(call: Call, inside: Callable[[], Any] = contextlib.nullcontext) -> Outcome:
+    """The call on the CPU in float64, on dense copies of its inputs."""
+    if call.traits.bit_level:
+        return perform(call, Copies(torch.clone), inside)
+    keep_storage = Copies(_widen_storage)
+
+    def widen(leaf: Any) -> Any:
+        if isinstance(leaf, torch.dtype):
+            # A conversion's target is part of the function; elsewhere it only limits the precision.
+            return leaf if call.traits.kind == "moves" else wide_dtype(leaf)
+        if not isinstance(leaf, Tensor):
+            return leaf
+        if call.traits.reads_storage or leaf.layout != torch.strided:
+            return keep_storage(leaf)
+        return leaf.to(wide_dtype(leaf.dtype), copy=True, memory_format=torch.contiguous_format)
+
+    return perform(_resolved(call), widen, lambda: _float64_by_default(inside))
+
+
+def trusted(call: Call) -> tuple[Outcome, bool]:
+    """`wide(call)`, and whether it drew random numbers."""
+    before = torch.get_rng_state()
+    try:
+        outcome = wide(call)
+    except Exception as error:
+        raise Unjudgeable(f"there is no float64 reference: {describe(error)}") from error
+    return outcome, not torch.equal(before, torch.get_rng_state())
+
+
+def independent(call: Call, expected: list[Tensor]) -> list[Tensor] | None:
+    """The answer of NumPy or SciPy, if they have one of the same form as torch's."""
+    if call.independent is None or call.traits.bit_level:
+        return None
+    # NumPy would compute the sine of an int8 in float16.
+    as_floats = call.traits.pointwise and all(is_inexact(output.dtype) for output in expected)
+
+    def to_numpy(leaf: Any) -> Any:
+        if isinstance(leaf, torch.dtype):
+            return torch.empty(0, dtype=wide_dtype(leaf)).numpy().dtype
+        if not isinstance(leaf, Tensor):
+            return leaf
+        return widened(leaf.double() if as_floats and not is_inexact(leaf.dtype) else leaf).numpy().copy()
+
+    resolved = _resolved(call)
+    try:
+        args, kwargs = mapped(to_numpy, (resolved.args, dict(resolved.kwargs)))
+        answers = [
+            torch.from_numpy(np.array(x, order="C")) for x in leaves([call.independent(*args, **kwargs)])
+        ]
+    except Exception:  # noqa: BLE001  (these functions take only some of torch's arguments)
+        return None
+    if [(a.shape, a.dtype) for a in answers] != [(e.shape, e.dtype) for e in expected]:
+        return None
+    return answers
+
+
+def precise(call: Call, expected: Tensor, disputed: Array) -> Tensor | None:
+    """`expected`, with the elements at the flat positions `disputed` computed again by mpmath."""
+    if call.precise is None or len(disputed) > _MOST_PRECISE_ELEMENTS:
+        return None
+    operands = [
+        widened(torch.as_tensor(x, dtype=None if isinstance(x, Tensor) else torch.float64)) for x in call.args
+    ]
+    if expected.dtype != torch.float64 or any(operand.is_complex() for operand in operands):
+        return None
+    columns = [operand.expand(expected.shape).reshape(-1)[disputed].tolist() for operand in operands]
+    try:
+        with mpmath.workprec(200):
+            answers = [
+                call.precise(*map(mpmath.mpf, row), **call.kwargs) for row in zip(*columns, strict=True)
+            ]
+    except (ValueError, TypeError, ArithmeticError):
+        return None
+    if not all(isinstance(answer, mpmath.mpf) for answer in answers):
+        return None
+    patched = expected.reshape(-1).clone()
+    patched[disputed] = torch.tensor([float(answer) for answer in answers], dtype=torch.float64)
+    return patched.reshape(expected.shape)
+
+
+def with_subnormals_flushed(call: Call) -> Call:
+    def flush(leaf: Any) -> Any:
+        if not isinstance(leaf, Tensor) or not leaf.is_floating_point() or leaf.layout != torch.strided:
+            return leaf
+        return torch.where(leaf.abs() < format_of(leaf.dtype).tiny, leaf * 0, leaf)
+
+    args, kwargs = mapped(flush, (call.args, dict(call.kwargs)))
+    return replace(call, args=args, kwargs=kwargs)

@@ -1,0 +1,55 @@
+"""Checks all that is not a value: the number of outputs, their shapes, dtypes and promised strides."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from farm import Call
+from farm.authoring.suite import leaves
+from farm.dtypes import spelled
+from farm.words import Verdict
+
+from ..outcome import Outcome
+from .formats import wide_dtype
+
+
+def mismatch(call: Call, observed: Outcome, wide: Outcome, native: Outcome | None) -> Verdict | None:
+    """The first fault of structure. Without `native`, only the kind of each dtype is known."""
+    if len(observed.outputs) != len(wide.outputs):
+        message = f"expected {len(wide.outputs)} outputs, got {len(observed.outputs)}"
+        return Verdict("fail", message, "shape", "structure")
+    models = (native if native and len(native.outputs) == len(wide.outputs) else wide).outputs
+    for n, (output, expected, model) in enumerate(zip(observed.outputs, wide.outputs, models, strict=True)):
+        if output is None or expected is None or model is None or output.shape != expected.shape:
+            if output is None and expected is None:
+                continue
+            message = f"output {n}: expected {_shape(expected)}, got {_shape(output)}"
+            return Verdict("fail", message, "shape", "structure")
+        if output.dtype != model.dtype and (native or wide_dtype(output.dtype) != model.dtype):
+            message = f"output {n}: expected {spelled(model.dtype)}, got {spelled(output.dtype)}"
+            return Verdict("fail", message, "dtype", "structure")
+        if broken := _broken_layout(call, output, model):
+            return Verdict("fail", f"output {n}: {broken}", "layout", "structure")
+    return None
+
+
+def _shape(tensor: Tensor | None) -> str:
+    return "None" if tensor is None else f"shape {list(tensor.shape)}"
+
+
+def _broken_layout(call: Call, output: Tensor, model: Tensor) -> str | None:
+    if output.layout != model.layout:
+        return f"expected the layout {model.layout}, got {output.layout}"
+    if output.layout != torch.strided:
+        return None
+    if call.traits.sets_strides and output.numel():
+        strides = zip(output.shape, output.stride(), model.stride(), strict=True)
+        if any(size > 1 and one != other for size, one, other in strides):
+            return f"expected the strides {model.stride()}, got {output.stride()}"
+    for asked in leaves((call.args, call.kwargs)):
+        if not isinstance(asked, torch.memory_format) or asked == torch.preserve_format:
+            continue
+        if model.is_contiguous(memory_format=asked) and not output.is_contiguous(memory_format=asked):
+            return f"expected {asked}, got the strides {output.stride()}"
+    return None

@@ -1,0 +1,212 @@
+"""Chooses the rule for a call's values, applies it, and says why a miss is a failure."""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from farm import Call, Promise, Unjudgeable
+from farm.authoring.suite import leaves
+from farm.words import Reason, Rule, Verdict, Worst
+
+from ..outcome import Outcome
+from .budget import MOVEMENTS, OUTPUT_ULPS, Budget
+from .formats import Array, Format, format_of, is_inexact, representable, widened
+from .measure import Miss, Score
+
+# ULP limits for each class of function, as (32 bits and more, 16 bits and fewer). Each is the loosest
+# that the OpenCL C specification, "Relative Error as ULPs", gives to a function of that class.
+ULP_LIMITS = {"arithmetic": (0.5, 0.5), "division": (3, 1.5), "elementary": (6, 2.5), "special": (16, 4)}
+# Rounding to float32 and then to a narrower type can lose this many ULP more than rounding once.
+_DOUBLE_ROUNDING = 2.0**-12
+
+_SEEDS, _MORE_SEEDS = range(8), range(8, 32)
+_NEAR_MISS = 8
+
+
+@dataclass(frozen=True)
+class Trial:
+    """The values of one outcome, ready to be held against a reference."""
+
+    call: Call
+    observed: Sequence[Tensor]
+    #: Takes the tensors that correspond to `observed` from another outcome of the same call.
+    pick: Callable[[Outcome], Sequence[Tensor]]
+    #: The narrowest format among the call's inputs and outputs.
+    storage: Format
+    promise: Promise
+
+    def against(self, expected: Sequence[Tensor]) -> Verdict:
+        traits = self.call.traits
+        exact = traits.kind in ("moves", "exact")
+        misses = [
+            Miss(position, output, answer.to(output.dtype) if exact else answer, self._format(output))
+            for position, (output, answer) in enumerate(zip(self.observed, expected, strict=True))
+            if output.numel()
+        ]
+        if not misses:
+            return Verdict("pass", rule="structure")
+        single_step = traits.kind in ULP_LIMITS and self._is_single_step()
+        promised = traits.kind != "moves" and bool(self.promise.ulp or self.promise.absolute)
+        for miss in misses:
+            flushes = self.promise.flushes_subnormals and traits.kind != "moves"
+            if (traits.kind == "moves" or single_step) and not (flushes or promised):
+                miss.require_signed_zeros()
+            if flushes and miss.format:
+                miss.distance[(miss.observed == 0) & (np.abs(miss.expected) < miss.format.tiny)] = 0
+            if self.promise.finite_only:
+                miss.distance[~np.isfinite(miss.expected)] = 0
+        if promised:
+            return self._conclude("promise", [miss.score(self._promised(miss)) for miss in misses])
+        if exact or (traits.kind != "formula" and all(miss.format is None for miss in misses)):
+            return self._conclude("exact", [miss.score(miss.ulp / 2) for miss in misses])
+        if single_step:
+            return self._conclude("ulp", [miss.score(miss.ulp * self._ulp_limit(miss)) for miss in misses])
+        return self._within_budget(misses)
+
+    def _format(self, output: Tensor) -> Format | None:
+        if not is_inexact(output.dtype):
+            return None
+        return self.storage if self.call.traits.invariants else format_of(output.dtype)
+
+    def _is_single_step(self) -> bool:
+        """Whether nothing is rounded before the function itself, as `alpha` or a scalar like 0.1 would be."""
+        dtype = self.observed[0].dtype
+        if not dtype.is_floating_point or any(value is not None for value in self.call.kwargs.values()):
+            return False
+        for operand in leaves(self.call.args):
+            if isinstance(operand, Tensor) and operand.dtype == dtype:
+                continue
+            if isinstance(operand, complex) or (isinstance(operand, Tensor) and operand.is_complex()):
+                return False
+            if not representable(torch.as_tensor(operand, dtype=torch.float64), format_of(dtype)).all():
+                return False
+        return True
+
+    def _ulp_limit(self, miss: Miss) -> float:
+        width = miss.output.element_size()
+        limit = ULP_LIMITS[self.call.traits.kind][width < 4]
+        # A float64 reference for a float64 answer may itself miss by the limit, on the other side.
+        return (2 * limit if width == 8 and limit > 0.5 else limit) + _DOUBLE_ROUNDING
+
+    def _promised(self, miss: Miss) -> Array:
+        if miss.format is None:
+            return miss.ulp / 2
+        return np.asarray(np.maximum(miss.ulp * (self.promise.ulp or 0.5), self.promise.absolute or 0))
+
+    def _within_budget(self, misses: list[Miss]) -> Verdict:
+        integers = all(miss.format is None for miss in misses)
+        rule: Rule = "property" if self.call.traits.invariants else "exact" if integers else "budget"
+        scores = [miss.score(miss.ulp * (OUTPUT_ULPS if miss.format else 0.5)) for miss in misses]
+        if _passes(scores):
+            return self._conclude(rule, scores)
+        budget = Budget(self.call, misses, self.pick, self.storage, self._epsilon())
+        for scores in self._growing(budget, misses):
+            if _passes(scores):
+                for miss, allowed in zip(misses, budget.allowances(), strict=True):
+                    _require_meaningful(miss, allowed)
+                return self._conclude(rule, scores)
+        failing = [score for score in scores if score.error > 1]
+        if all(
+            _only_overflows(score) and budget.may_overflow(score.miss, score.failing) for score in failing
+        ):
+            raise Unjudgeable("the answer is representable, but a legitimate order of evaluation overflows")
+        return self._conclude(rule, scores, lambda: self._narrow_intermediates_explain(misses))
+
+    def _epsilon(self) -> float:
+        """The rounding inside one op: the accumulator's, scaled up for a looser class of function."""
+        default = "float64" if self.storage.dtype == torch.float64 else "float32"
+        limit = ULP_LIMITS.get(
+            "special" if self.call.traits.kind == "series" else self.call.traits.kind, (0, 0)
+        )[0]
+        return format_of(getattr(torch, self.promise.accumulator or default)).eps * max(1, limit / MOVEMENTS)
+
+    def _growing(self, budget: Budget, misses: list[Miss]) -> Iterator[list[Score]]:
+        """Scores under ever larger parts of the budget, so that a right answer does not pay for all of it."""
+        for runs, _ in enumerate(chain([None], budget.runs(_SEEDS))):
+            if runs in (0, 2):
+                scores = _scores(misses, budget)
+                if all(score.error <= 0.5 for score in scores):
+                    yield scores
+        yield _scores(misses, budget)
+        deque(budget.runs(_SEEDS, formulas=True), maxlen=0)
+        yield (scores := _scores(misses, budget))
+        # Eight runs can all move an element little by chance, so a near miss has to outlast more.
+        if all(score.error < _NEAR_MISS for score in scores):
+            deque(chain(budget.runs(_MORE_SEEDS), budget.runs(_MORE_SEEDS, formulas=True)), maxlen=0)
+            yield _scores(misses, budget)
+
+    def _narrow_intermediates_explain(self, misses: list[Miss]) -> bool:
+        narrower = format_of(torch.float32 if self.storage.dtype == torch.float64 else torch.float16)
+        budget = Budget(self.call, misses, self.pick, self.storage, max(self.storage.eps, narrower.eps) / 2)
+        runs = chain(budget.runs(_SEEDS), budget.runs(_SEEDS, formulas=True))
+        return any(_passes(_scores(misses, budget)) for _ in runs)
+
+    def _conclude(self, rule: Rule, scores: list[Score], explained: Callable[[], bool] = bool) -> Verdict:
+        top = max(scores, key=lambda score: score.error)
+        if top.error == 0:
+            return Verdict("pass", rule=rule, error=0.0, ulp=0.0)
+        worst = self._worst(top)
+        if top.error <= 1:
+            return Verdict("pass", rule=rule, error=top.error, ulp=top.ulp, worst=worst)
+        failing = [score for score in scores if score.error > 1]
+        reason: Reason = "values"
+        if any(score.miss.is_poison(score.worst) for score in failing):
+            reason = "unwritten"
+        elif rule != "exact" and (all(map(_keeps_most_bits, failing)) or explained()):
+            reason = "accuracy"
+        what = "invariant" if self.call.traits.invariants else "output"
+        message = (
+            f"{top.failing.sum()} of {top.shares.size} elements of {what} {worst.output} are wrong; "
+            f"at {list(worst.index)} expected {worst.expected}, got {worst.observed}"
+        )
+        return Verdict("fail", message, reason, rule, top.error, top.ulp, worst)
+
+    def _worst(self, score: Score) -> Worst:
+        miss, shape = score.miss, score.miss.output.shape
+        index = tuple(map(int, np.unravel_index(score.worst, shape)))
+        inputs: tuple[str, ...] = ()
+        if self.call.traits.pointwise:
+            operands = (x for x in self.call.tensors() if _broadcasts(x.shape, shape))
+            inputs = tuple(repr(widened(x.expand(shape)[index]).item()) for x in operands)
+        expected, observed = (repr(values[score.worst].item()) for values in (miss.expected, miss.observed))
+        return Worst(miss.position, index, expected, observed, inputs)
+
+
+def _scores(misses: list[Miss], budget: Budget) -> list[Score]:
+    return [miss.score(allowed) for miss, allowed in zip(misses, budget.allowances(), strict=True)]
+
+
+def _passes(scores: list[Score]) -> bool:
+    return all(score.error <= 1 for score in scores)
+
+
+def _broadcasts(shape: Sequence[int], to: Sequence[int]) -> bool:
+    return len(shape) <= len(to) and all(a in (1, b) for a, b in zip(shape[::-1], to[::-1], strict=False))
+
+
+def _keeps_most_bits(score: Score) -> bool:
+    miss = score.miss
+    if miss.format is None:
+        return False
+    return bool((miss.distance <= miss.ulp / math.sqrt(miss.format.eps))[score.failing].all())
+
+
+def _only_overflows(score: Score) -> bool:
+    miss = score.miss
+    return bool((~np.isfinite(miss.observed) & np.isfinite(miss.expected))[score.failing].all())
+
+
+def _require_meaningful(miss: Miss, allowed: Array) -> None:
+    """Refuses to pass an output that got most of its elements wrong by as much as the whole answer."""
+    if miss.format is None or not (largest := miss.size.max()):
+        return
+    if np.mean(allowed > largest) > 0.5 and miss.distance.max() > largest / 4:
+        raise Unjudgeable("it is ill-conditioned: rounding alone can move the answer by its whole size")

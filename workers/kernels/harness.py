@@ -1,0 +1,135 @@
+"""Runs one case of a kernel, if the kernel takes it, under several conditions."""
+
+from __future__ import annotations
+
+import inspect
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from farm import Call, Kernel, Unsupported, layout_of
+from farm.authoring.inputs import Input, ScalarInput
+from farm.authoring.suite import leaves
+from farm.words import Reason
+
+from ..outcome import Bypassed, Context, Fault, Outcome
+from ..tensors import OTHER_POISON, as_tensors, differs, mapped
+from .device import Conditions, GuardedDevice
+from .memory import DeviceBuffer
+from .programs import promise_of
+from .runtime import Runtime
+from .textures import DeviceTexture
+
+
+def why_not(runtime: Runtime, kernel: Kernel, dtype: str) -> str | None:
+    """Why the kernel cannot run here in this dtype at all."""
+    target = kernel.targets.get(runtime.language)
+    if target is None:
+        return f"kernel {kernel.name} has no {runtime.language} source"
+    if dtype not in target.dtypes:
+        return f"kernel {kernel.name} takes {', '.join(target.dtypes)} on {runtime.language}, not {dtype}"
+    if lacking := [name for name in target.extensions if name not in runtime.limits.extensions]:
+        return f"kernel {kernel.name} needs {', '.join(lacking)}, which the device lacks"
+    return runtime.lacks(dtype)
+
+
+def _require_taken(runtime: Runtime, kernel: Kernel, call: Call) -> None:
+    if why := why_not(runtime, kernel, call.dtype):
+        raise Unsupported(why)
+    target, tensors = kernel.targets[runtime.language], list(call.tensors())
+    rank = max((tensor.dim() for tensor in tensors), default=0)
+    if target.ranks is not None and rank not in target.ranks:
+        raise Unsupported(
+            f"kernel {kernel.name} takes the ranks {', '.join(map(str, target.ranks))}, not {rank}"
+        )
+    for tensor in tensors:
+        if not (tensor.numel() or kernel.takes_empty):
+            raise Unsupported(f"kernel {kernel.name} takes no empty tensors")
+        # A slice of a dense tensor is handed over as a dense tensor.
+        if (layout := layout_of(tensor)) not in (*target.layouts, "contiguous", "offset") or tensor.is_conj():
+            raise Unsupported(f"kernel {kernel.name} takes no {layout} tensors on {runtime.language}")
+    if kernel.implements:
+        try:
+            inspect.signature(kernel.launcher).bind(None, *call.args, **call.kwargs)
+        except TypeError as error:
+            raise Unsupported(f"kernel {kernel.name} does not take these arguments: {error}") from None
+
+
+def run_kernel(runtime: Runtime, kernel: Kernel, call: Call, context: Context) -> Outcome:
+    _require_taken(runtime, kernel, call)
+
+    def run(**conditions: Any) -> tuple[Outcome, GuardedDevice]:
+        return run_once(runtime, kernel, call, context, Conditions(**conditions))
+
+    first, device = run()
+    first = replace(first, promise=promise_of(kernel, runtime, call.dtype), language=runtime.language)
+    if not kernel.repeat:
+        return first
+    repoisoned, _ = run(output_byte=OTHER_POISON, band_byte=OTHER_POISON)
+    regrouped, other_device = run(usual_group=False)
+    repeats = tuple(
+        replace(x, language=runtime.language) for x in (repoisoned, regrouped) if _differ(first, x)
+    )
+    if not repeats:
+        return first
+    suspicion: tuple[Reason, str]
+    same_groups = device.chosen_groups == other_device.chosen_groups
+    if (same_groups and _differ(first, regrouped)) or any(_differ(first, run()[0]) for _ in range(2)):
+        suspicion = "race", "its answer changes from one run to the next"
+    elif not _differ(first, repoisoned):
+        sizes = f"{device.chosen_groups[0]} and {other_device.chosen_groups[0]}"
+        suspicion = "race", f"its answer changes with the work-group size, between {sizes}"
+    elif _differ(first, run(band_byte=OTHER_POISON)[0]):
+        suspicion = "out-of-bounds", "its answer changes with the bytes around its buffers, so it reads them"
+    else:
+        suspicion = "unwritten", "its answer changes with what its buffers held before it wrote them"
+    return replace(first, repeats=repeats, suspicion=suspicion)
+
+
+def _differ(one: Outcome, other: Outcome) -> bool:
+    ours, theirs = ([x for x in (*each.outputs, *each.inputs) if x is not None] for each in (one, other))
+    return len(ours) != len(theirs) or any(map(differs, ours, theirs))
+
+
+def run_once(
+    runtime: Runtime, kernel: Kernel, call: Call, context: Context, conditions: Conditions
+) -> tuple[Outcome, GuardedDevice]:
+    device = GuardedDevice(runtime, kernel, call, conditions)
+    inputs: list[DeviceBuffer] = []
+
+    def admit(leaf: Any) -> Any:
+        if not isinstance(leaf, Tensor):
+            return leaf
+        inputs.append(device.admit(leaf, len(inputs)))
+        return inputs[-1]
+
+    args, kwargs = mapped(admit, (call.args, dict(call.kwargs)))
+    args = [*map(_typed, args, kernel.inputs), *args[len(kernel.inputs) :]]
+    kwargs = {key: _typed(value, kernel.keywords.get(key)) for key, value in kwargs.items()}
+    with context():
+        returned = list(leaves([kernel.launcher(device, *args, **kwargs)]))
+    if not device.launches:
+        raise Bypassed(f"kernel {kernel.name} launched nothing")
+    device.check()
+    try:
+        outputs = as_tensors(
+            [x.fetch() if isinstance(x, (DeviceBuffer, DeviceTexture)) else x for x in returned]
+        )
+    except TypeError as error:
+        raise Fault(
+            "raised", f"the launcher of kernel {kernel.name} must return buffers, but {error}"
+        ) from None
+    # A launcher that returns its input works in place, though its reference need not. An operator may not.
+    places = {
+        (x.storage, x.offset) for x in returned if isinstance(x, DeviceBuffer) and not kernel.implements
+    }
+    reused = frozenset(n for n, buffer in enumerate(inputs) if (buffer.storage, buffer.offset) in places)
+    return Outcome(outputs, [buffer.fetch() for buffer in inputs], reused=reused), device
+
+
+def _typed(value: Any, declared: Input | None) -> Any:
+    if isinstance(declared, ScalarInput) and isinstance(value, (int, float)):
+        return np.dtype(declared.dtype).type(value)
+    return value

@@ -1,0 +1,60 @@
+"""The messages between a supervisor and an executor, and their framing."""
+
+from __future__ import annotations
+
+import pickle
+import socket
+import struct
+from dataclasses import dataclass
+from typing import Any, Literal
+
+#: Written to an executor's output before each reply, so that the output can be told apart by request.
+END_OF_OUTPUT = b"\0farm: end of request\0"
+
+#: What a case is doing: making its inputs, running on the backend, or being judged.
+Stage = Literal["inputs", "backend", "judge"]
+
+_LENGTH = struct.Struct("!I")
+
+
+@dataclass(frozen=True)
+class Request:
+    """A call of one of the runner's methods."""
+
+    method: str
+    args: tuple[Any, ...] = ()
+    #: Whether to report each stage, at the price of a message for each.
+    staged: bool = False
+
+
+def frame(message: object) -> bytes:
+    # The other end may be an older Python.
+    data = pickle.dumps(message, protocol=5)
+    return _LENGTH.pack(len(data)) + data
+
+
+def unframe(buffer: bytearray) -> list[Any]:
+    """Takes the complete messages off the front of `buffer`."""
+    messages, start = [], 0
+    while (body := start + _LENGTH.size) <= len(buffer):
+        end = body + _LENGTH.unpack_from(buffer, start)[0]
+        if end > len(buffer):
+            break
+        messages.append(pickle.loads(buffer[body:end]))
+        start = end
+    del buffer[:start]
+    return messages
+
+
+def receive(connection: socket.socket) -> Any:
+    """Waits for exactly one message. Raises EOFError if the other end has gone."""
+
+    def exactly(count: int) -> bytes:
+        data = b""
+        while len(data) < count:
+            if not (more := connection.recv(count - len(data))):
+                raise EOFError
+            data += more
+        return data
+
+    return pickle.loads(exactly(_LENGTH.unpack(exactly(_LENGTH.size))[0]))

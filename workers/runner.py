@@ -1,0 +1,223 @@
+"""Lists and runs the cases of one backend, in this process."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import os
+import pkgutil
+import platform
+import socket
+import sys
+import time
+import traceback
+import zlib
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache, cached_property
+from pathlib import Path
+from typing import cast
+
+import numpy as np
+import torch
+
+import farm
+from farm import Call, Case, Depth, Group, Suite, Unjudgeable, Unsupported
+from farm.errors import UsageError, unknown
+from farm.protocol import Assignment, Catalogue, Survey
+from farm.user_code import blamed_on, load_file
+from farm.words import Result, Verdict, Worker
+
+from .backends.base import Absent, Backend
+from .judge import judge, judge_error, reference
+from .known_answers import known_answers, problem_of
+from .outcome import Bypassed, Context, Fault, Outcome, describe
+from .process.wire import Stage
+from .tensors import digest
+
+
+@cache
+def configure_torch() -> None:
+    """Must come before OpInfo is imported, which freezes these flags."""
+    torch.backends.mkldnn.enabled = False  # type: ignore[assignment]
+    torch.backends.nnpack.set_flags(False)
+    torch.backends.fp32_precision = "ieee"  # type: ignore[attr-defined]
+
+
+class Runner:
+    def __init__(self, assignment: Assignment) -> None:
+        self._assignment = assignment
+        self._spec = assignment.backend
+        #: Told of each stage that a case enters.
+        self.on_stage: Callable[[Stage], None] | None = None
+
+    @cached_property
+    def _suites(self) -> dict[str, Suite]:
+        self._import_extensions()
+        return {
+            spec.name: pkgutil.resolve_name(spec.implementation)(
+                *([spec.name, Path(spec.path)] if spec.path else [])
+            )
+            for spec in self._assignment.suites
+        }
+
+    def _import_extensions(self) -> None:
+        if self._spec.folder and self._spec.folder not in sys.path:
+            sys.path.append(self._spec.folder)
+        for module in self._spec.imports:
+            with blamed_on(f"imports of backend {self._spec.name}"):
+                importlib.import_module(module)
+
+    @cached_property
+    def _context(self) -> Context:
+        if self._spec.context is None:
+            return contextlib.nullcontext
+        source, _, name = self._spec.context.rpartition(":")
+        with blamed_on(f"context of backend {self._spec.name}"):
+            module = load_file(Path(source)) if source.endswith(".py") else importlib.import_module(source)
+            if not callable(function := getattr(module, name, None)):
+                raise unknown("function", name, (n for n, x in vars(module).items() if callable(x)))
+        return cast(Context, function)
+
+    @cached_property
+    def _backend(self) -> Backend:
+        self._import_extensions()
+        try:
+            implementation = pkgutil.resolve_name(self._spec.implementation)
+        except ImportError as error:
+            raise Absent(describe(error)) from error
+        return cast(Backend, implementation(self._assignment))
+
+    def catalogue(self) -> Survey:
+        """The part of the survey that needs no device."""
+        versions = {
+            "python": platform.python_version(),
+            "torch": str(torch.__version__),
+            "numpy": np.__version__,
+            "farm": farm.__version__,
+        }
+        worker = Worker(
+            self._spec.name, socket.gethostname(), build=torch.version.git_version, versions=versions
+        )
+        try:
+            catalogues = tuple(
+                Catalogue(n, worker.build, s.fingerprint(), tuple(s.groups()))
+                for n, s in self._suites.items()
+            )
+            _ = self._context
+        except UsageError as error:
+            return Survey(worker, bad_input=str(error))
+        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+        return Survey(worker, cores=cores, catalogues=catalogues)
+
+    def probe(self, survey: Survey) -> Survey:
+        """Adds the device and the outcome of its known-answer test."""
+        try:
+            found = self._backend.describe()
+        except Absent as absent:
+            return replace(survey, worker=replace(survey.worker, problem=str(absent)))
+        worker = replace(
+            survey.worker,
+            device=found.device,
+            driver=found.driver,
+            versions=survey.worker.versions | found.versions,
+            problem=problem_of(self._backend),
+        )
+        slots = survey.cores if found.on_processor else 1
+        return replace(survey, worker=worker, devices=found.devices, label=found.label, slots=slots)
+
+    def survive(self, which: int) -> None:
+        """Makes a trivial call as a case would be made. Only whether it returns matters."""
+        self._enter("inputs")
+        with contextlib.suppress(Exception):
+            backend, context = self._backend, self._context
+            self._enter("backend")
+            backend.run(known_answers()[which][0], context)
+
+    def list_cases(self, group: Group, depth: Depth, trace: bool) -> list[Case]:
+        suite = self._suites[group.suite]
+        try:
+            cases = list(suite.cases(group, depth))
+            if trace:
+                cases = [replace(case, aten=reference.native(suite.inflate(case, 0)).aten) for case in cases]
+        except Exception:  # noqa: BLE001  (running the placeholder meets the error again, and reports it)
+            cases = []
+        return cases or [group.placeholder()]
+
+    def rehearse(self, case: Case) -> None:
+        """Does all that a case does but for the backend's part. Only whether it returns matters."""
+        with contextlib.suppress(Exception):
+            call = self._suites[case.suite].inflate(case, self._assignment.seed)
+            reference.native(call)
+            reference.wide(call)
+
+    def run_case(self, case: Case) -> Result:
+        start = time.perf_counter()
+        result = self._run_case(case)
+        return replace(result, duration=time.perf_counter() - start)
+
+    def _enter(self, stage: Stage) -> None:
+        if self.on_stage:
+            self.on_stage(stage)
+
+    def _run_case(self, case: Case) -> Result:
+        self._enter("inputs")
+        if lacking := self._backend.lacks(case):
+            return Result(case.id, Verdict("unsupported", lacking))
+        try:
+            call = self._suites[case.suite].inflate(case, self._assignment.seed)
+        except Exception as error:  # noqa: BLE001
+            why = (
+                str(error)
+                if isinstance(error, Unjudgeable)
+                else f"its inputs cannot be made: {describe(error)}"
+            )
+            return Result(case.id, Verdict("unjudged", why))
+        seed = zlib.crc32(f"{case.id} {self._assignment.seed}".encode())
+        torch.default_generator.manual_seed(seed)
+        self._backend.seed(seed)
+        inputs, context = digest(call), self._context
+
+        self._enter("backend")
+        observed: Outcome | BaseException
+        try:
+            observed = self._backend.run(call, context)
+        except (Unsupported, Bypassed) as declined:
+            status = Verdict(
+                "unsupported" if isinstance(declined, Unsupported) else "bypassed", str(declined)
+            )
+            return Result(case.id, status, digest=inputs)
+        except (Exception, SystemExit) as error:  # noqa: BLE001
+            observed = error
+            # If this raises, the process ends, and the case is reported as its cause.
+            self._backend.check_health()
+
+        self._enter("judge")
+        return replace(self._judged(case, call, observed), digest=inputs)
+
+    def _judged(self, case: Case, call: Call, observed: Outcome | BaseException) -> Result:
+        native = reference.native(call)
+        promise, log = self._spec.promise, ""
+        try:
+            if isinstance(observed, Outcome):
+                promise |= observed.promise
+                verdict = judge(
+                    call, observed, native, promise, lambda: self._backend.run(call, self._context)
+                )
+            elif isinstance(observed, Fault):
+                verdict, log = Verdict("fail", str(observed), observed.reason, "structure"), observed.log
+            else:
+                verdict = judge_error(call, observed, native)
+                log = (
+                    "".join(traceback.format_exception(observed, limit=-8))
+                    if verdict.status == "fail"
+                    else ""
+                )
+        except Unjudgeable as why:
+            verdict = Verdict("unjudged", str(why))
+        except Exception as error:  # noqa: BLE001
+            verdict, log = (
+                Verdict("unjudged", f"the judge itself failed: {describe(error)}"),
+                traceback.format_exc(),
+            )
+        return Result(case.id, verdict, aten=native.aten, promise=str(promise), log=log)

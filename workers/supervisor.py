@@ -1,0 +1,219 @@
+"""Runs a worker's cases in disposable executors, so that a crash or a hang costs one case.
+
+It is a plain class: it needs neither Ray nor torch.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import socket
+import time
+from collections import deque
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import cast
+
+import psutil
+
+from farm.protocol import Assignment, GaveUp, Survey
+from farm.words import Case, Depth, Group, Result, Verdict, Worker
+
+from .process.handle import TAIL_BYTES, Death, Executor, Reply
+from .process.pool import Closed, Pool
+from .process.wire import Request, Stage
+
+# For all that is not a case: imports, listings, making inputs, computing references.
+_PATIENCE = 300.0
+_BATCH_SECONDS = 0.25
+# After this many cases in a row have killed their process, it checks whether anything at all survives.
+_SUSPICIOUS_STREAK = 3
+_TRIVIAL_CALLS = 3
+_TRIVIAL_SECONDS = 10.0
+
+
+@dataclass(frozen=True)
+class _Died:
+    death: Death
+    #: Where it was, if it was asked to say. "start" is before it took any request.
+    stage: Stage | str | None
+
+
+class Supervisor:
+    def __init__(self, assignment: Assignment) -> None:
+        self._assignment = assignment
+        share = psutil.virtual_memory().total // 2 // (os.cpu_count() or 1)
+        self._pool = Pool(assignment, assignment.backend.memory or max(share, 2 << 30))
+        self._streak = 0
+        self._gave_up: GaveUp | None = None
+
+    def survey(self) -> Survey:
+        spec = self._assignment.backend
+        survey = Survey(Worker(spec.name, socket.gethostname()))
+        try:
+            answer = self._ask(Request("catalogue"), _PATIENCE)
+        except OSError as error:
+            return replace(
+                survey, bad_input=f"backend {spec.name}: cannot run {spec.python}: {error.strerror}."
+            )
+        if isinstance(answer, Reply):
+            survey = cast(Survey, answer.value)
+            if survey.bad_input:
+                return survey
+            if isinstance(answer := self._ask(Request("probe", (survey,)), _PATIENCE), Reply):
+                return cast(Survey, answer.value)
+        # A device that cannot even be asked is broken, which is not the same as absent.
+        return replace(
+            survey, devices=1, worker=replace(survey.worker, problem=self._failure_to_start(answer))
+        )
+
+    def _failure_to_start(self, died: _Died) -> str:
+        lines = (died.death.output or self._pool.launcher_output()).strip().splitlines()
+        telling = [
+            line for line in lines if not line.startswith((" ", "Extension modules", "Stack (")) and line
+        ]
+        return f"its executor {died.death.how} while starting" + (f": {telling[-1][:400]}" if telling else "")
+
+    def list_cases(self, groups: Sequence[Group], depth: Depth, trace: bool) -> list[list[Case]]:
+        listed: list[list[Case]] = []
+        while waiting := groups[len(listed) :]:
+            for event in self._stream(
+                [Request("list_cases", (group, depth, trace)) for group in waiting], _PATIENCE
+            ):
+                if event is not None:
+                    listed.append(
+                        event.value if isinstance(event, Reply) else [groups[len(listed)].placeholder()]
+                    )
+        return listed
+
+    def run(self, cases: Sequence[Case]) -> Iterator[list[Result] | GaveUp]:
+        batch: list[Result] = []
+        flushed = time.monotonic()
+        with contextlib.suppress(Closed):
+            self._pool.keep_spare()
+            for result in self._results(deque(cases)):
+                batch += [result] if result else []
+                if batch and time.monotonic() - flushed > _BATCH_SECONDS:
+                    yield batch
+                    batch, flushed = [], time.monotonic()
+        if batch:
+            yield batch
+        if self._gave_up:
+            yield self._gave_up
+
+    def close(self) -> None:
+        self._pool.close()
+
+    def _results(self, waiting: deque[Case]) -> Iterator[Result | None]:
+        """The results in order, with a None whenever a moment passes without one."""
+        while waiting and not self._gave_up:
+            for event in self._stream(
+                [Request("run_case", (case,)) for case in waiting], self._assignment.timeout
+            ):
+                if event is None:
+                    yield None
+                elif isinstance(event, Reply):
+                    waiting.popleft()
+                    yield self._completed(event)
+                elif event.stage == "start":
+                    self._gave_up = GaveUp(self._failure_to_start(event))
+                else:
+                    yield (yield from self._try_alone(waiting.popleft(), event.death))
+                    if self._streak >= _SUSPICIOUS_STREAK:
+                        self._check_for_life()
+
+    def _completed(self, reply: Reply) -> Result:
+        result: Result = reply.value
+        # What a backend turns down without running says nothing about its health.
+        if result.verdict.status != "unsupported":
+            self._streak = 0
+        return (
+            replace(result, log=reply.output + result.log[-TAIL_BYTES:])
+            if reply.output or result.log
+            else result
+        )
+
+    def _try_alone(self, case: Case, first: Death) -> Generator[None, None, Result]:
+        """Runs a case again in a fresh process, because the death may have been an earlier case's doing."""
+        last = None
+        for event in self._stream(
+            [Request("run_case", (case,), staged=True)], self._assignment.timeout, fresh=True
+        ):
+            last = event or last
+            yield None
+        assert last is not None
+        if isinstance(last, Reply):
+            result = self._completed(last)
+            if first.timed_out:
+                # Alone, only the backend's part is timed. The rest may have been what was slow.
+                return result
+            note = f"this is its second try, alone; on its first the process {first.how}"
+            verdict = replace(result.verdict, message="; ".join(filter(None, [result.verdict.message, note])))
+            return replace(result, verdict=verdict, log=first.output + result.log)
+        death = last.death
+        if last.stage in ("start", "inputs"):
+            verdict = Verdict("unjudged", f"the process {death.how} before the case reached the backend")
+        elif last.stage == "judge" and not self._survives(Request("rehearse", (case,)), _PATIENCE):
+            verdict = Verdict("unjudged", f"the process {death.how} while it computed the reference")
+        else:
+            self._streak += 1
+            after = ", after the operator had returned" if last.stage == "judge" else ""
+            verdict = Verdict("timeout" if death.timed_out else "crash", f"the process {death.how}{after}")
+        return Result(case.id, verdict, death.seconds, log=death.output)
+
+    def _check_for_life(self) -> None:
+        streak, self._streak = self._streak, 0
+        timeout = min(self._assignment.timeout, _TRIVIAL_SECONDS)
+        if not any(
+            self._survives(Request("survive", (n,), staged=True), timeout) for n in range(_TRIVIAL_CALLS)
+        ):
+            self._gave_up = GaveUp(f"{streak} cases in a row crashed or hung, and so did the simplest calls")
+
+    def _survives(self, request: Request, timeout: float) -> bool:
+        return isinstance(self._ask(request, timeout), Reply)
+
+    def _ask(self, request: Request, timeout: float) -> Reply | _Died:
+        (answer,) = filter(None, self._stream([request], timeout))
+        return answer
+
+    def _stream(
+        self, requests: Sequence[Request], timeout: float, fresh: bool = False
+    ) -> Iterator[Reply | _Died | None]:
+        """A reply to each request, until the executor dies. None marks a moment in which nothing came."""
+        executor = self._pool.take(fresh)
+        if fresh:
+            self._pool.keep_spare()
+        healthy = False
+        try:
+            while not executor.ready:
+                if isinstance(event := self._receive(executor, _PATIENCE), Death):
+                    yield _Died(event, "start")
+                    return
+                yield None
+            executor.send(requests)
+            stage: Stage | None = None
+            remaining = len(requests)
+            while remaining:
+                event = self._receive(
+                    executor, timeout if stage in (None, "backend") else max(timeout, _PATIENCE)
+                )
+                if isinstance(event, Death):
+                    yield _Died(event, stage)
+                    return
+                if isinstance(event, str):
+                    stage = event
+                else:
+                    remaining -= event is not None
+                    yield event
+            healthy = True
+        finally:
+            if healthy:
+                self._pool.give_back(executor)
+            else:
+                executor.end()
+
+    def _receive(self, executor: Executor, timeout: float) -> Reply | Stage | Death | None:
+        event = executor.receive(timeout)
+        if self._pool.closed and not isinstance(event, Reply):
+            raise Closed
+        return event

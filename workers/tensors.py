@@ -1,0 +1,129 @@
+"""Copying a call's arguments faithfully, and reading the bits of tensors."""
+
+from __future__ import annotations
+
+import ctypes
+import hashlib
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from farm import Call
+from farm.authoring.suite import leaves
+
+#: The byte that fills memory which nothing has written. As a float it is huge or NaN.
+POISON = 0x7F
+#: What a repeat uses instead, because as an integer the first could be the right answer.
+OTHER_POISON = 0xA5
+
+
+def mapped(change: Callable[[Any], Any], tree: Any) -> Any:
+    """`tree` with `change` applied to what is inside its lists, tuples and dicts."""
+    if type(tree) in (list, tuple):
+        return type(tree)([mapped(change, item) for item in tree])
+    if type(tree) is dict:
+        return {key: mapped(change, item) for key, item in tree.items()}
+    return change(tree)
+
+
+def as_tensors(returned: Any) -> list[Tensor | None]:
+    """What a function returned, flat, with its Python numbers as tensors."""
+    flat: list[Tensor | None] = []
+    for leaf in leaves([returned]):
+        if isinstance(leaf, Tensor):
+            flat.append(leaf.detach() if leaf.requires_grad else leaf)
+        elif isinstance(leaf, (float, complex)):
+            flat.append(torch.tensor(leaf, dtype=torch.float64 if isinstance(leaf, float) else torch.cdouble))
+        elif isinstance(leaf, int):
+            flat.append(torch.tensor(leaf, dtype=torch.uint64 if leaf >= 2**63 else None))
+        elif leaf is None:
+            flat.append(None)
+        else:
+            raise TypeError(f"it returned a {type(leaf).__name__}, which is neither a tensor nor a number")
+    return flat
+
+
+def dense(tensor: Tensor) -> Tensor:
+    """The same values in plain row-major memory. It may be `tensor` itself."""
+    if tensor.layout != torch.strided:
+        tensor = tensor.to_dense()
+    if tensor.is_conj() or tensor.is_neg():
+        tensor = tensor.resolve_conj().resolve_neg()
+    return tensor.contiguous()
+
+
+def bits(tensor: Tensor) -> bytes:
+    """The bytes of a CPU tensor's elements, in row-major order."""
+    tensor = dense(tensor)
+    return ctypes.string_at(tensor.data_ptr(), tensor.nbytes) if tensor.numel() else b""
+
+
+def differs(one: Tensor, other: Tensor) -> bool:
+    return one.shape != other.shape or bits(one) != bits(other)
+
+
+def digest(call: Call) -> int:
+    """Identifies a call's inputs, as a signed 64-bit number."""
+    state = hashlib.blake2b(digest_size=8)
+    for leaf in leaves((call.args, call.kwargs)):
+        if isinstance(leaf, Tensor):
+            state.update(f"{leaf.dtype}{tuple(leaf.shape)}".encode())
+            state.update(bits(leaf))
+        elif leaf is None or isinstance(leaf, (int, float, complex, str, slice, torch.dtype)):
+            state.update(f"{leaf!r},".encode())
+    return int.from_bytes(state.digest(), "big", signed=True)
+
+
+def storage_of(tensor: Tensor) -> Tensor:
+    """Every element of a tensor's storage."""
+    if tensor.is_conj():
+        tensor = tensor.conj()
+    if tensor.is_neg():
+        tensor = torch._neg_view(tensor)
+    if tensor.is_contiguous() and 0 < tensor.nbytes == tensor.untyped_storage().nbytes():
+        return tensor
+    return tensor.as_strided((tensor.untyped_storage().nbytes() // tensor.element_size(),), (1,), 0)
+
+
+class Copies:
+    """Private copies of a call's arguments, with the same strides, offsets and sharing of storage.
+
+    `convert` copies one contiguous tensor: to a device, to a wider dtype, or just to new memory.
+    """
+
+    def __init__(self, convert: Callable[[Tensor], Tensor]) -> None:
+        self._convert = convert
+        # For each storage: the original, its copy, and the original tensors that look into it.
+        self._storages: dict[tuple[int, torch.dtype], tuple[Tensor, Tensor, list[Tensor]]] = {}
+
+    def __call__(self, leaf: Any) -> Any:
+        if not isinstance(leaf, Tensor):
+            return leaf
+        if leaf.layout != torch.strided:
+            return self._convert(leaf)
+        storage = storage_of(leaf)
+        key = (storage.data_ptr() or id(leaf), leaf.dtype)
+        first = key not in self._storages
+        if first:
+            self._storages[key] = (storage, self._convert(storage), [])
+        _, copy, views = self._storages[key]
+        views.append(leaf)
+        if first and storage is leaf:
+            return copy
+        view = copy.as_strided(leaf.shape, leaf.stride(), leaf.storage_offset())
+        view = view.conj() if leaf.is_conj() else view
+        return torch._neg_view(view) if leaf.is_neg() else view
+
+    def wrote_between_elements(self) -> bool:
+        """Whether storage that belongs to no argument's elements has changed."""
+        for original, copy, views in self._storages.values():
+            if any(view is original for view in views) or not differs(original, now := copy.cpu()):
+                continue
+            covered = torch.zeros(original.numel(), dtype=torch.bool)
+            for view in views:
+                covered.as_strided(view.shape, view.stride(), view.storage_offset()).fill_(True)
+            if differs(original.flatten()[~covered], now.flatten()[~covered]):
+                return True
+        return False
