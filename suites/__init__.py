@@ -1,0 +1,1 @@
+"""What is tested. Built-in cases are written with the API that users have."""

@@ -1,0 +1,84 @@
+"""A user's file of kernels, or a folder of such files, as a suite."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from farm import Kernel
+from farm.errors import UsageError, unknown
+from farm.user_code import blamed_on, load_file
+
+from .kernel_suite import KernelSuite
+
+_DECLARES_KERNELS = re.compile(rb"\bfarm\.kernel\b|^\s*from farm import\b", re.MULTILINE)
+
+
+class FileSuite(KernelSuite):
+    def __init__(self, name: str, path: Path) -> None:
+        kernels: dict[str, Kernel] = {}
+        for file in _files(path):
+            for kernel in kernels_in(vars(load_file(file))):
+                if kernels.setdefault(kernel.name, kernel) is not kernel:
+                    raise UsageError(
+                        f"{_place(kernel)}: another kernel is called {kernel.name} too. Give one a name=."
+                    )
+        if not kernels:
+            raise UsageError(f"{path} has no kernels. Declare one with @farm.kernel.")
+        super().__init__(name, kernels.values())
+        for kernel in kernels.values():
+            _require_sources(kernel)
+            _require_operator(kernel)
+        for group in self.groups():
+            kernel = kernels[group.op]
+            with blamed_on(kernel.launcher.__code__.co_filename):
+                points = self.points(group)
+            if not (points or kernel.implements):
+                raise UsageError(
+                    f"{_place(kernel)}: no sizes of kernel {kernel.name} satisfy where=. Add sizes=."
+                )
+
+
+def kernels_in(namespace: dict[str, object]) -> Iterator[Kernel]:
+    """The kernels that a module has as globals, alone or in a list."""
+    for value in list(namespace.values()):
+        yield from (
+            x for x in (value if isinstance(value, (list, tuple)) else [value]) if isinstance(x, Kernel)
+        )
+
+
+def _files(path: Path) -> Iterator[Path]:
+    """In a folder, only the files that mention the farm are run: the rest may be build scripts."""
+    if path.is_file():
+        yield path
+        return
+    for entry in sorted(path.iterdir()):
+        if entry.is_dir() and not (
+            entry.is_symlink() or entry.name.startswith(".") or (entry / "pyvenv.cfg").exists()
+        ):
+            yield from _files(entry)
+        elif entry.is_file() and entry.suffix == ".py" and _DECLARES_KERNELS.search(entry.read_bytes()):
+            yield entry
+
+
+def _place(kernel: Kernel) -> str:
+    code = kernel.launcher.__code__
+    return f"{code.co_filename}:{code.co_firstlineno}"
+
+
+def _require_sources(kernel: Kernel) -> None:
+    """A source that is missing for one language matters only there. If all are, the file is broken."""
+    missing = [[path for path in target.sources if not path.is_file()] for target in kernel.targets.values()]
+    if all(missing):
+        raise UsageError(
+            f"{_place(kernel)}: the source {missing[0][0]} of kernel {kernel.name} does not exist."
+        )
+
+
+def _require_operator(kernel: Kernel) -> None:
+    if kernel.implements:
+        from .ops import OpsSuite
+
+        if kernel.implements not in (known := {group.op for group in OpsSuite().groups()}):
+            raise UsageError(f"{_place(kernel)}: {unknown('operator', kernel.implements, known)}")

@@ -1,0 +1,161 @@
+"""Makes a kernel's inputs at one point of its sweep.
+
+They come from NumPy's uniform numbers by single IEEE operations, so the bits are the same everywhere.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from farm.authoring.inputs import Choice, Input, ScalarInput, TensorInput
+
+from .sweep import Point
+
+_ORDINARY = 4
+# Far enough out that exp overflows in float32, and near enough that a square does not in float16.
+_LARGE = 120
+
+
+def make_input(
+    key: int | str, declared: Input, point: Point, case_dtype: str, rng: np.random.Generator
+) -> Any:
+    if isinstance(declared, Choice):
+        return declared.values[point.choices.get(key, 0)]
+    if isinstance(declared, ScalarInput):
+        return _values((), getattr(torch, declared.dtype), "uniform", declared.low, declared.high, rng).item()
+    shape, dtype = point.shape(declared), getattr(torch, declared.dtype or case_dtype)
+    if declared.generate:
+        tensor = torch.as_tensor(declared.generate(shape, rng)).to(dtype).contiguous()
+    else:
+        tensor = _values(
+            shape,
+            dtype,
+            _kind_for(declared, point),
+            point.resolve(declared.low),
+            point.resolve(declared.high),
+            rng,
+        )
+    if declared.pack:
+        packed = declared.pack(tensor)
+        return torch.as_tensor(
+            np.frombuffer(packed, np.uint8).copy() if isinstance(packed, bytes) else packed
+        ).contiguous()
+    return _laid_out(tensor, point.layout[1]) if point.layout and point.layout[0] == key else tensor
+
+
+def _kind_for(declared: TensorInput, point: Point) -> str:
+    """What is to be packed is no kernel's input, so a packer is spared the values that it need not handle."""
+    return "uniform" if declared.pack and point.values in ("special", "wide") else point.values
+
+
+def _values(
+    shape: tuple[int, ...],
+    dtype: torch.dtype,
+    kind: str,
+    low: float | None,
+    high: float | None,
+    rng: np.random.Generator,
+) -> Tensor:
+    if dtype == torch.bool:
+        return torch.from_numpy(np.asarray(rng.random(shape) < 0.5))
+    if dtype.is_complex:
+        return torch.view_as_complex(_values((*shape, 2), dtype.to_real(), kind, low, high, rng))
+    if not dtype.is_floating_point:
+        return _integers(shape, dtype, kind, low, high, rng)
+    least, most = -np.inf if low is None else low, np.inf if high is None else high
+    start, stop = _within(*_float_range(dtype, kind), least, most)
+    values = np.asarray(rng.random(shape) * (stop - start) + start)
+    if kind in ("wide", "special"):
+        hard = _wide(shape, dtype, rng) if kind == "wide" else _special(values, dtype, rng)
+        # NaN is within no range.
+        values = np.where(
+            (low is None and high is None) | ((least <= hard) & ((hard < most) | (high is None))),
+            hard,
+            values,
+        )
+    rounded = torch.from_numpy(values).to(dtype)
+    inside = torch.tensor(start + (stop - start) / 2, dtype=dtype)
+    return torch.where(
+        (rounded.double() < least) | ((rounded.double() >= most) & (high is not None)), inside, rounded
+    )
+
+
+def _float_range(dtype: torch.dtype, kind: str) -> tuple[float, float]:
+    if kind == "large_mean":
+        # The spread keeps two thirds of the format's bits, and so the square of the mean drowns it.
+        mean = min(2.0 ** round(-np.log2(torch.finfo(dtype).eps) / 2), 2.0**24)
+        return mean - 1, mean + 1
+    return {"large": (-_LARGE, _LARGE), "same_sign": (0.25, 1.0)}.get(kind, (-_ORDINARY, _ORDINARY))
+
+
+def _within(start: float, stop: float, least: float, most: float) -> tuple[float, float]:
+    """The usual range, cut to the declared one. Given both ends, the ordinary values span all of it."""
+    if start == -_ORDINARY and np.isfinite([least, most]).all():
+        return least, most
+    if max(start, least) < min(stop, most):
+        return max(start, least), min(stop, most)
+    width = stop - start
+    return (least, min(least + width, most)) if least >= stop else (max(most - width, least), most)
+
+
+def _wide(shape: tuple[int, ...], dtype: torch.dtype, rng: np.random.Generator) -> NDArray[Any]:
+    # A quarter of the exponent range leaves room for a product of three.
+    reach = np.frexp(torch.finfo(dtype).max)[1] // 4
+    exponents = (rng.random(shape) * 2 * reach).astype(np.int32) - reach
+    return np.asarray(np.ldexp(1 + rng.random(shape), exponents) * np.where(rng.random(shape) < 0.5, -1, 1))
+
+
+def _special(ordinary: NDArray[Any], dtype: torch.dtype, rng: np.random.Generator) -> NDArray[Any]:
+    """Each special value once, as far as there is room, so that most rows keep a finite answer."""
+    tiny = torch.finfo(dtype).tiny
+    specials = [np.nan, np.inf, -np.inf, 0.0, -0.0, tiny / 4, -tiny / 2, -np.inf]
+    values = ordinary.flatten()
+    places = np.argsort(rng.random(values.size), kind="stable")[: len(specials)]
+    values[places] = specials[: len(places)]
+    return values.reshape(ordinary.shape)
+
+
+def _integers(
+    shape: tuple[int, ...],
+    dtype: torch.dtype,
+    kind: str,
+    low: float | None,
+    high: float | None,
+    rng: np.random.Generator,
+) -> Tensor:
+    info = torch.iinfo(dtype)
+    least, most = (
+        info.min if low is None else int(np.ceil(low)),
+        info.max + 1 if high is None else int(np.ceil(high)),
+    )
+    start, stop = least, most
+    if kind != "large" and (low is None or high is None):
+        start, stop = map(int, _within(1 if kind == "same_sign" else -9, 10, least, most))
+    drawn = rng.integers(start, max(stop, start + 1), shape, dtype=np.uint64 if info.min == 0 else np.int64)
+    return torch.from_numpy(np.asarray(drawn)).to(dtype)
+
+
+def _laid_out(tensor: Tensor, layout: str) -> Tensor:
+    """The same values in another layout. Between them lies a value that no answer could hide."""
+    if layout.startswith("channels_last"):
+        return tensor.contiguous(memory_format=getattr(torch, layout))
+    if layout == "transposed":
+        backwards = list(range(tensor.dim()))[::-1]
+        return tensor.permute(backwards).contiguous().permute(backwards)
+    if layout == "broadcast":
+        return (
+            tensor.narrow(next(n for n, size in enumerate(tensor.shape) if size > 1), 0, 1)
+            .clone()
+            .expand(tensor.shape)
+        )
+    filler = torch.nan if tensor.is_floating_point() or tensor.is_complex() else 113
+    if layout == "offset":
+        room = torch.full((tensor.numel() + 3,), filler, dtype=tensor.dtype)[3:].view(tensor.shape)
+    else:
+        room = torch.full((*tensor.shape, 2), filler, dtype=tensor.dtype)[..., 0]
+    return room.copy_(tensor)

@@ -1,0 +1,138 @@
+"""Makes a suite of any kernels that were declared with `farm.kernel`."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, get_args
+
+import numpy as np
+import torch
+
+from farm import Call, Case, Depth, Group, Kernel, Suite
+from farm.authoring.inputs import TensorInput
+
+from .fill import make_input
+from .sweep import Point, Sweep, inputs_of
+
+_DEPTHS = get_args(Depth)
+
+
+class KernelSuite:
+    """A kernel's cases are the points of its sweep, and the samples of the operator that it implements."""
+
+    def __init__(self, name: str, kernels: Iterable[Kernel]) -> None:
+        self._name = name
+        self._kernels = {kernel.name: kernel for kernel in kernels}
+        self._sweeps: dict[Group, dict[str, tuple[Depth, Point]]] = {}
+
+    @cached_property
+    def _ops(self) -> Suite:
+        # Importing OpInfo takes seconds, and most kernels of users do not need it.
+        from .ops import OpsSuite
+
+        return OpsSuite()
+
+    @cached_property
+    def _op_groups(self) -> set[Group]:
+        return set(self._ops.groups())
+
+    def fingerprint(self) -> str | None:
+        return None
+
+    def groups(self) -> Sequence[Group]:
+        kernels = self._kernels.values()
+        return [
+            Group(self._name, kernel.name, dtype) for kernel in kernels for dtype in kernel.declared("dtypes")
+        ]
+
+    def points(self, group: Group) -> dict[str, tuple[Depth, Point]]:
+        if group not in self._sweeps:
+            kernel = self._kernels[group.op]
+            swept = bool(kernel.inputs) or not kernel.implements
+            self._sweeps[group] = Sweep(kernel, group.dtype).points() if swept else {}
+        return self._sweeps[group]
+
+    def cases(self, group: Group, depth: Depth) -> Sequence[Case]:
+        kernel = self._kernels[group.op]
+        cases = [
+            _case(group, name, point, kernel)
+            for name, (first, point) in self.points(group).items()
+            if _DEPTHS.index(first) <= _DEPTHS.index(depth)
+        ]
+        if kernel.implements and (theirs := Group("ops", kernel.implements, group.dtype)) in self._op_groups:
+            cases += [_moved(case, group) for case in self._ops.cases(theirs, depth)]
+        return cases
+
+    def inflate(self, case: Case, seed: int) -> Call:
+        kernel = self._kernels[case.op]
+        found = self.points(case.group).get(case.id.rpartition("/")[2])
+        if found is None:
+            sample = self._ops.inflate(_moved(case, Group("ops", kernel.implements or "", case.dtype)), seed)
+            return replace(sample, kernel=kernel)
+        point = found[1]
+        rng = np.random.default_rng(zlib.crc32(f"{case.id} {seed}".encode()))
+        made = {key: make_input(key, x, point, case.dtype, rng) for key, x in inputs_of(kernel).items()}
+        args = tuple(made[position] for position in range(len(kernel.inputs)))
+        call = self._model(kernel, case.dtype)
+        kwargs = {key: made[key] for key in kernel.keywords}
+        return replace(
+            call,
+            args=args,
+            kwargs=kwargs,
+            traits=kernel.traits or call.traits,
+            kernel=kernel,
+            sizes=point.sizes,
+        )
+
+    def _model(self, kernel: Kernel, dtype: str) -> Call:
+        """The kernel's call, but for its arguments."""
+        if kernel.reference is not None:
+            return Call(kernel.name, dtype, _unpacking(kernel, kernel.reference, dtype), ())
+        from .ops import call_of
+
+        return call_of(kernel.implements or "", dtype)
+
+
+def _moved(case: Case, group: Group) -> Case:
+    return replace(case, id=group.case_id(case.id.rpartition("/")[2]), suite=group.suite, op=group.op)
+
+
+def _case(group: Group, name: str, point: Point, kernel: Kernel) -> Case:
+    shapes = [point.shape(x) for x in inputs_of(kernel).values() if isinstance(x, TensorInput)]
+    return Case(
+        group.case_id(name),
+        group.suite,
+        group.op,
+        group.dtype,
+        variant="sweep",
+        layout=point.layout[1] if point.layout else "contiguous",
+        values=point.values,
+        rank=max(map(len, shapes), default=0),
+        size=max((int(np.prod(shape)) for shape in shapes), default=0),
+        recipe=(),
+    )
+
+
+def _unpacking(kernel: Kernel, reference: Callable[..., Any], dtype: str) -> Callable[..., Any]:
+    """The reference, taking packed inputs as the kernel does."""
+    packed = {key: x for key, x in inputs_of(kernel).items() if isinstance(x, TensorInput) and x.unpack}
+    if not packed:
+        return reference
+
+    def plain(key: int | str, value: Any) -> Any:
+        if key not in packed or (unpack := packed[key].unpack) is None:
+            return value
+        own = getattr(torch, packed[key].dtype or dtype)
+        # The float64 reference is the one that runs with float64 as the default.
+        widened = own.is_floating_point and torch.get_default_dtype() == torch.float64
+        return torch.as_tensor(unpack(value)).to(torch.float64 if widened else own)
+
+    def function(*args: Any, **kwargs: Any) -> Any:
+        return reference(
+            *(plain(n, x) for n, x in enumerate(args)), **{k: plain(k, x) for k, x in kwargs.items()}
+        )
+
+    return function

@@ -1,0 +1,86 @@
+"""PyTorch's OpInfo database. It is private to torch, so no other module touches it."""
+
+from __future__ import annotations
+
+import itertools
+import random
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import torch
+from torch.testing._internal import common_methods_invocations as database
+
+from .portable import Portable
+
+
+def _unseeded(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    return function(*args, **kwargs)
+
+
+# OpInfo wraps its random operators so that every call draws the same numbers, which has no moments.
+vars(database)["wrapper_set_seed"] = _unseeded
+
+_ENTRIES: dict[str, Any] = {entry.full_name: entry for entry in database.op_db}
+
+
+@dataclass(frozen=True)
+class Sample:
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+
+def source_files() -> list[Path]:
+    """The files that define the samples. In a development build they change while the version stays."""
+    main = Path(database.__file__)
+    return [main, *sorted((main.parent / "opinfo").rglob("*.py"))]
+
+
+def names() -> list[str]:
+    return list(_ENTRIES)
+
+
+def function(op: str) -> Callable[..., Any]:
+    found: Callable[..., Any] = _ENTRIES[op].op
+    return found
+
+
+def numpy_function(op: str) -> Callable[..., Any] | None:
+    found: Callable[..., Any] | None = _ENTRIES[op].ref
+    return found
+
+
+def is_ufunc(op: str) -> bool:
+    return type(_ENTRIES[op]).__name__ in ("UnaryUfuncInfo", "BinaryUfuncInfo")
+
+
+def dtypes(op: str) -> list[torch.dtype]:
+    """The dtypes that the operator supports on any type of device."""
+    entry = _ENTRIES[op]
+    return sorted(set(entry.dtypes).union(*entry.dtypesIf.values()), key=str)
+
+
+@cache
+def declared_on(op: str, dtype: torch.dtype, device_type: str) -> bool:
+    """Whether torch's own tests expect the operator to work in this dtype on this type of device."""
+    entry = _ENTRIES[op]
+    if device_type != "cuda" and any(getattr(d, "__name__", "") == "onlyCUDA" for d in entry.decorators):
+        return False
+    return dtype in entry.dtypesIf.get(device_type, entry.dtypes)
+
+
+def samples(op: str, dtype: torch.dtype, seed: int, limit: int | None) -> list[Sample]:
+    """The first `limit` samples, on the CPU."""
+    entry = _ENTRIES[op]
+    # These two choose shapes and options more often than values, so the seed leaves them alone.
+    random.seed(0)
+    np.random.seed(0)
+    torch.default_generator.manual_seed(seed)
+    # Some generators add samples where they see a GPU, and the cases must be the same everywhere.
+    with mock.patch.object(torch.cuda, "is_available", bool), Portable():
+        made = itertools.islice(entry.sample_inputs_func(entry, "cpu", dtype, False), limit)
+        return [Sample((sample.input, *sample.args), dict(sample.kwargs)) for sample in made]

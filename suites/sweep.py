@@ -1,0 +1,215 @@
+"""Chooses the points at which a kernel is tested: its sizes, ranks, layouts, values and constants."""
+
+from __future__ import annotations
+
+import inspect
+import math
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from itertools import combinations, count
+from typing import Any
+
+import farm
+from farm import Depth, Kernel
+from farm.authoring.inputs import Choice, Input, Size, TensorInput
+
+MOST_ELEMENTS = 1 << 20
+
+# Sizes that differ from each other, so that a kernel that confuses two of them goes wrong.
+_ORDINARY = (5, 7, 3, 6, 9, 11, 10, 13)
+# Around the usual widths of vectors, tiles and work-groups.
+_EDGES = (1, 2, 4, 15, 16, 17, 32, 33, 63, 64, 65, 129, 256, 257, 1025)
+_MORE_EDGES = (3, 7, 8, 9, 31, 127, 128, 255, 511, 512, 513, 1000, 1024, 4099)
+_LONG = 65_537
+_BATCH = (2, 3, 1, 2, 5, 1, 3, 2)
+_RANKS = range(6)
+
+_FLOAT_VALUES = ("large", "large_mean", "wide", "same_sign", "special")
+_INTEGER_VALUES = ("large", "same_sign")
+
+
+@dataclass(frozen=True)
+class Point:
+    sizes: Mapping[str, int]
+    #: What `...` stands for.
+    batch: tuple[int, ...] = ()
+    values: str = "uniform"
+    #: Which input is not laid out plainly, and how it is.
+    layout: tuple[int | str, str] | None = None
+    #: For each `farm.choice`, the position of its value.
+    choices: Mapping[int | str, int] = field(default_factory=dict)
+
+    def resolve(self, given: Any) -> Any:
+        """The number that a size or a bound stands for here."""
+        if callable(given):
+            return given(**{name: self.sizes[name] for name in parameters(given)})
+        return self.sizes[given] if isinstance(given, str) else given
+
+    def shape(self, declared: TensorInput) -> tuple[int, ...]:
+        return tuple(
+            n for extent in declared.shape for n in (self.batch if extent is ... else [self.resolve(extent)])
+        )
+
+
+def parameters(function: Callable[..., Any]) -> list[str]:
+    return list(inspect.signature(function).parameters)
+
+
+def inputs_of(kernel: Kernel) -> dict[int | str, Input]:
+    """Each input, by its position or its keyword."""
+    return dict([*enumerate(kernel.inputs), *kernel.keywords.items()])
+
+
+class Sweep:
+    def __init__(self, kernel: Kernel, dtype: str) -> None:
+        self._kernel = kernel
+        self._inputs = inputs_of(kernel)
+        self._tensors = {key: x for key, x in self._inputs.items() if isinstance(x, TensorInput)}
+        self._choices = {
+            key: x for key, x in self._inputs.items() if isinstance(x, Choice) and len(x.values) > 1
+        }
+        self._names = list(dict.fromkeys(self._size_names()))
+        self._values = self._value_kinds(dtype)
+        fixed = max((len(x.shape) - 1 for x in self._tensors.values() if ... in x.shape), default=None)
+        ranks = (
+            []
+            if fixed is None
+            else [rank - fixed for rank in kernel.declared("ranks") or _RANKS if rank >= fixed]
+        )
+        self._batches = [_BATCH[:rank][::-1] for rank in ranks]
+        ordinary = {
+            name: self._fit(name, _ORDINARY[n % len(_ORDINARY)]) for n, name in enumerate(self._names)
+        }
+        self._base = Point(ordinary, min(self._batches, key=lambda batch: abs(len(batch) - 1), default=()))
+
+    def _size_names(self) -> Iterator[str]:
+        for declared in self._tensors.values():
+            for given in (*declared.shape, declared.low, declared.high):
+                yield from [given] if isinstance(given, str) else parameters(given) if callable(given) else ()
+        yield from self._kernel.sizes
+
+    def _value_kinds(self, dtype: str) -> tuple[str, ...]:
+        free = [x.dtype or dtype for x in self._tensors.values() if x.generate is None]
+        if not any("float" in name or "complex" in name for name in free):
+            return _INTEGER_VALUES if free else ()
+        return tuple(
+            kind for kind in _FLOAT_VALUES if kind != "special" or not self._kernel.promise.finite_only
+        )
+
+    def _fit(self, name: str, wanted: int) -> int:
+        """The allowed size that is nearest above the wanted one."""
+        rule: Size = self._kernel.sizes.get(name) or farm.size(min=0)
+        if rule.values:
+            return min(rule.values, key=lambda value: abs(value - wanted))
+        size = -(-max(wanted, rule.min) // rule.multiple_of) * rule.multiple_of
+        return size if rule.max is None else min(size, rule.max // rule.multiple_of * rule.multiple_of)
+
+    def _at(self, **wanted: int) -> Point:
+        point = replace(
+            self._base, sizes={**self._base.sizes, **{n: self._fit(n, x) for n, x in wanted.items()}}
+        )
+        if self._elements(point) <= MOST_ELEMENTS // 4:
+            return point
+        # Beside a long dimension the others give way.
+        return replace(
+            point, sizes={n: x if n in wanted else self._fit(n, 2) for n, x in point.sizes.items()}
+        )
+
+    def _elements(self, point: Point) -> int:
+        return max((math.prod(point.shape(declared)) for declared in self._tensors.values()), default=0)
+
+    def _candidates(self) -> Iterator[tuple[Depth, Point]]:
+        names = self._names
+
+        def each(*sizes: int) -> Iterator[Point]:
+            return (self._at(**{name: size}) for name in names for size in sizes)
+
+        def together(*sizes: int) -> Iterator[Point]:
+            return (self._at(**dict.fromkeys(names, size)) for size in sizes)
+
+        def laid_out(*points: Point) -> Iterator[Point]:
+            layouts = [layout for layout in self._kernel.declared("layouts") if layout != "contiguous"]
+            for key, declared in self._tensors.items():
+                for point in points if declared.pack is None else ():
+                    yield from (
+                        replace(point, layout=(key, x)) for x in layouts if _applies(x, point.shape(declared))
+                    )
+
+        def valued(*points: Point) -> Iterator[Point]:
+            return (replace(point, values=kind) for kind in self._values for point in points)
+
+        ranked = [replace(self._base, batch=batch) for batch in self._batches]
+        quick = [self._base, *each(65), *valued(self._base)]
+        standard = [
+            *(
+                replace(self._base, choices={key: n})
+                for key, x in self._choices.items()
+                for n in range(len(x.values))
+            ),
+            *each(*_EDGES, _LONG, *([0] if self._kernel.takes_empty else [])),
+            *(
+                self._at(**{name: x})
+                for name, rule in self._kernel.sizes.items()
+                for x in (*rule.values, rule.max or 1)
+            ),
+            *together(1, 16, 33, 64, 130),
+            *ranked,
+            *laid_out(self._base, *(point for point in ranked if len(point.batch) in (2, 4))),
+            *valued(*each(257)),
+            *(replace(point, values="same_sign") for point in each(_LONG) if self._values),
+        ]
+        deep = [
+            *each(*_MORE_EDGES),
+            *(
+                self._at(**{a: x, b: y})
+                for a, b in combinations(names, 2)
+                for x in (1, 17, 64, 129)
+                for y in (1, 33, 64, 257)
+            ),
+            *valued(*each(1, 17, 64, 65, 4099), *ranked),
+            *laid_out(*each(1, 33, 64), *ranked),
+            *(replace(point, batch=batch) for point in each(1, 4, 33) for batch in self._batches),
+        ]
+        stages: dict[Depth, list[Point]] = {"quick": quick, "standard": standard, "deep": deep}
+        return ((depth, point) for depth, points in stages.items() for point in points)
+
+    def points(self) -> dict[str, tuple[Depth, Point]]:
+        """Each point by its name, with the first depth that has it."""
+        found: dict[str, tuple[Depth, Point]] = {}
+        where = self._kernel.where
+        for turn, (depth, point) in zip(count(), self._candidates()):
+            # Constants take turns, each at its own pace, so that they meet every size and each other.
+            turns = {
+                key: (turn + turn // (n + 2)) % len(x.values)
+                for n, (key, x) in enumerate(self._choices.items())
+            }
+            point = replace(point, choices=turns | dict(point.choices))
+            if self._elements(point) <= MOST_ELEMENTS and (where is None or point.resolve(where)):
+                found.setdefault(self._name(point), (depth, point))
+        return found
+
+    def _name(self, point: Point) -> str:
+        parts = [f"batch={'x'.join(map(str, point.batch))}"] if point.batch else []
+        parts += [f"{name}={size}" for name, size in point.sizes.items()]
+        for key, position in point.choices.items():
+            spellings = [_spell(value) for value in self._choices[key].values]
+            clear = all(spellings) and len({spelling.lower() for spelling in spellings}) == len(spellings)
+            parts.append(
+                f"{key if isinstance(key, str) else f'arg{key}'}={spellings[position] if clear else position}"
+            )
+        parts += [] if point.values == "uniform" else [f"values={point.values}"]
+        parts += [f"layout={point.layout[1]}.{point.layout[0]}"] if point.layout else []
+        return "+".join(parts) or "only"
+
+
+def _applies(layout: str, shape: tuple[int, ...]) -> bool:
+    if layout.startswith("channels_last"):
+        return len(shape) == (5 if layout.endswith("3d") else 4)
+    return sum(size > 1 for size in shape) >= (2 if layout == "transposed" else 1) and all(shape)
+
+
+def _spell(value: Any) -> str:
+    """A constant as part of an id, or nothing if it has no short and stable spelling."""
+    text = re.sub(r"[^A-Za-z0-9.-]+", "_", str(value).removeprefix("torch.")).strip("_")
+    return text if len(text) <= 20 and " at 0x" not in str(value) else ""
