@@ -1,0 +1,59 @@
+"""The `farm` command. Each command imports what it needs only when it runs, so that the others start fast."""
+
+from __future__ import annotations
+
+import sys
+from typing import Annotated
+
+import typer
+
+import farm
+from farm.errors import UsageError
+from farm.exit_code import ExitCode
+
+from . import reading, running
+
+app = typer.Typer(
+    help="Finds where a PyTorch backend, a GPU driver or a kernel library computes the wrong numbers.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command("run")(running.run)
+app.command("compare")(reading.compare)
+app.command("results")(reading.results)
+app.command("runs")(reading.runs)
+app.command("list")(running.list_cases)
+app.command("doctor")(running.doctor)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(farm.__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    from farm.run.interrupt import Interrupted
+
+    try:
+        app(prog_name="farm")
+    except UsageError as error:
+        from farm.report.terminal import console, plain
+
+        console(stderr=True).print(plain("error:", "bold red"), plain(error))
+        sys.exit(ExitCode.BAD_INPUT)
+    except Interrupted:
+        print("Interrupted before any case ran.", file=sys.stderr)
+        sys.exit(ExitCode.INCOMPLETE)

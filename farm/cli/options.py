@@ -1,0 +1,41 @@
+"""The arguments that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+Db = Annotated[
+    str | None,
+    Option(
+        "--db",
+        envvar="FARM_DB",
+        metavar="URL",
+        help="The database: a URL or a SQLite file. Default: .farm/results.db.",
+    ),
+]
+ConfigFile = Annotated[
+    Path | None, Option("--config", metavar="FILE", help="Default: farm.toml, if present.")
+]
+Queries = Annotated[
+    list[str] | None,
+    Option("--query", "-q", metavar="QUERY", help="Such as 'op:add,nn.functional.conv* dtype:float16'."),
+]
+Suites = Annotated[
+    list[str] | None,
+    Argument(metavar="[SUITE|PATH]...", help="Built-in suites, or your own files and folders. Default: ops."),
+]
+Backends = Annotated[
+    list[str] | None,
+    Option(
+        "--backends",
+        "--backend",
+        "-b",
+        metavar="NAMES",
+        help="Such as cpu,opencl. Default: all that are found.",
+    ),
+]
+DepthName = Annotated[
+    str, Option("--depth", metavar="quick|standard|deep", help="Each includes the one before.")
+]
+RunName = Annotated[str, Argument(metavar="[RUN]", help="latest, an id, a name, a branch or a git ref.")]

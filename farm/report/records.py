@@ -1,0 +1,80 @@
+"""Results as JSON lines and as CSV. docs/commands.md lists the fields."""
+
+from __future__ import annotations
+
+import csv
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any, TextIO
+
+from farm.store.results import StoredResult
+from farm.store.runs import Run
+from farm.words import AXES, Case, Status, Worker
+
+_CSV_FIELDS = (
+    "case",
+    "suite",
+    "op",
+    *AXES,
+    "backend",
+    "status",
+    "reason",
+    "error",
+    "ulp",
+    "duration",
+    "message",
+)
+
+
+def case_record(case: Case) -> dict[str, Any]:
+    axes = {axis: getattr(case, axis) for axis in AXES}
+    return {"case": case.id, "suite": case.suite, "op": case.op, "dtype": case.dtype, "axes": axes}
+
+
+def record(stored: StoredResult) -> dict[str, Any]:
+    result, verdict = stored.result, stored.result.verdict
+    return {
+        **case_record(stored.case),
+        "backend": stored.backend,
+        "status": verdict.status,
+        "reason": verdict.reason,
+        "error": verdict.error,
+        "ulp": verdict.ulp,
+        "message": verdict.message,
+        "rule": verdict.rule,
+        "worst": verdict.worst and vars(verdict.worst),
+        "detail": verdict.detail,
+        "promise": result.promise or None,
+        "duration": round(result.duration, 6),
+        "digest": None if result.digest is None else f"{result.digest % 2**64:016x}",
+        "aten": result.aten,
+        "log": result.log,
+    }
+
+
+def run_record(
+    run: Run, totals: Mapping[str, Mapping[Status, int]], workers: Iterable[Worker]
+) -> dict[str, Any]:
+    times = {"started": run.started.isoformat(), "finished": run.finished and run.finished.isoformat()}
+    return {**vars(run), **times, "backends": totals, "workers": [vars(worker) for worker in workers]}
+
+
+def write_jsonl(records: Iterable[dict[str, Any]], out: TextIO) -> None:
+    for item in records:
+        out.write(json.dumps(item, allow_nan=False) + "\n")
+
+
+def write_csv(records: Iterable[dict[str, Any]], out: TextIO) -> None:
+    writer = csv.writer(out)
+    writer.writerow(_CSV_FIELDS)
+    for item in records:
+        flat = item | item["axes"]
+        writer.writerow([_inert(flat[name]) for name in _CSV_FIELDS])
+
+
+def _inert(value: Any) -> Any:
+    """Keeps a spreadsheet from reading text as a formula."""
+    is_formula = isinstance(value, str) and (
+        value.lstrip().startswith(tuple("=+-@")) or value.startswith(tuple("\t\r"))
+    )
+    return f"'{value}" if is_formula else value

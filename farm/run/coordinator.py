@@ -1,0 +1,195 @@
+"""Drives a run. One thread reacts to events and does all the writing; others only wait for workers."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import queue
+import threading
+from collections import deque
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+
+from farm.errors import UsageError
+from farm.protocol import Catalogue, GaveUp, WorkerLost
+from farm.store import runs
+from farm.store.database import Database
+from farm.store.writer import StoredShard
+from farm.words import Case, Group, Result, Verdict
+
+from .fleet import Fleet, Member, columns
+from .interrupt import Interrupted
+from .ledger import Ledger, Tally
+from .listings import Lister, batches, nothing_matches, selected_groups
+from .request import RunRequest
+from .scheduler import Capacity, Scheduler
+from .sharding import shards
+
+# Listing pauses at this many planned cases without a result, which bounds the coordinator's memory.
+_MOST_OUTSTANDING = 100_000
+
+#: Told each column's tally, and whether cases are still being listed.
+Progress = Callable[[Mapping[str, Tally], bool], None]
+
+
+@dataclass(frozen=True)
+class _Listing:
+    catalogue: Catalogue
+    groups: Sequence[Group]
+
+
+@dataclass
+class _Shard:
+    column: str
+    stored: StoredShard
+    #: The cases that have no result yet.
+    cases: list[Case]
+    seconds: float
+
+
+def coordinate(
+    request: RunRequest, fleet: Fleet, database: Database, stop: threading.Event, progress: Progress
+) -> int:
+    """Runs what was asked on the fleet's workers, and returns the id of the stored run."""
+    members = fleet.gather(request.backends, request.suites, request.seed, request.timeout)
+    for member in members:
+        if member.survey.bad_input:
+            raise UsageError(member.survey.bad_input)
+    wanted = [member for member in members if member.backend.required or not member.is_absent]
+    return _Coordinator(request, columns(wanted), database, progress).run(fleet, stop)
+
+
+class _Coordinator:
+    def __init__(
+        self,
+        request: RunRequest,
+        columns: Mapping[str, Sequence[Member]],
+        database: Database,
+        progress: Progress,
+    ) -> None:
+        self._request = request
+        self._progress = progress
+        self._ledger = Ledger(database, request, columns)
+        self._recorded = {column: runs.recorded_seconds(database, column) for column in columns}
+        self._column_of = {member: column for column, members in columns.items() for member in members}
+        self._scheduler: Scheduler[Member, _Listing | _Shard] = Scheduler()
+        self._events: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self._why_missing: dict[str, str] = {}
+        self._retired: set[Member] = set()
+        self._stopping = False
+
+        # Each column runs what its own torch lists. One that cannot list is due what the first can.
+        first = next((m.survey.catalogues for m in self._column_of if m.survey.catalogues), ())
+        self._due: dict[Catalogue, list[str]] = {}
+        for column, members in columns.items():
+            for catalogue in next((m.survey.catalogues for m in members if m.survey.catalogues), first):
+                self._due.setdefault(catalogue, []).append(column)
+        self._unlisted = deque(self._listings())
+        self._listing = 0
+        for member, column in self._column_of.items():
+            self._offer(member, [column, *member.survey.catalogues])
+            if member.problem:
+                what = "is absent" if member.is_absent else "takes no cases"
+                self._retire(member, f"{what}: {member.problem}. {member.advice}".strip(), can_list=True)
+
+    def _listings(self) -> list[_Listing]:
+        listings = []
+        selected = selected_groups(list(self._due), self._request.query) if self._due else {}
+        for catalogue, groups in selected.items():
+            # What was slow is listed first, so that it can also start first.
+            recorded = self._recorded[self._due[catalogue][0]]
+            groups.sort(key=lambda group: -recorded.get(group, 0))
+            listings += [_Listing(catalogue, batch) for batch in batches(groups)]
+        return listings
+
+    def run(self, fleet: Fleet, stop: threading.Event) -> int:
+        slots = sum(member.survey.slots for member in self._column_of)
+        with ThreadPoolExecutor(max(slots, 1)) as threads, contextlib.closing(fleet):
+            while True:
+                if stop.is_set() and not self._stopping:
+                    self._stopping = True
+                    # Each shard then hands in what it has finished, and ends.
+                    fleet.close()
+                if not self._stopping:
+                    self._dispatch(threads, listers=max(1, slots // 4))
+                if not self._scheduler.running and (self._stopping or not self._unlisted):
+                    break
+                self._progress(self._ledger.tallies, bool(self._unlisted or self._listing))
+                with contextlib.suppress(queue.Empty):
+                    self._events.get(timeout=0.1 if self._scheduler.running else 0)()
+        if not self._ledger.planned and self._stopping:
+            raise Interrupted
+        self._ledger.has_gaps |= not self._due
+        if not self._ledger.planned and not self._ledger.has_gaps:
+            raise nothing_matches(self._request.query, self._request.depth)
+        return self._ledger.finish(interrupted=self._stopping)
+
+    def _dispatch(self, threads: ThreadPoolExecutor, listers: int) -> None:
+        while self._unlisted and self._listing < listers and self._ledger.outstanding < _MOST_OUTSTANDING:
+            listing = self._unlisted.popleft()
+            self._scheduler.submit(listing.catalogue, math.inf, listing)
+            self._listing += 1
+        for member, job in self._scheduler.assign():
+            threads.submit(self._attend, member, job)
+        for job in self._scheduler.stranded():
+            if isinstance(job, _Listing):
+                self._listing -= 1
+                self._ledger.has_gaps = True
+            else:
+                verdict = Verdict("missing", self._why_missing[job.column])
+                self._on_results(None, job, [Result(case.id, verdict) for case in job.cases])
+
+    def _attend(self, member: Member, job: _Listing | _Shard) -> None:
+        """Waits for one job, in a thread of its own, and turns all that it hears into events."""
+        post = self._events.put
+        unfinished: _Listing | _Shard | None = job
+        try:
+            if isinstance(job, _Listing):
+                lister = Lister(self._request.query, self._request.depth)
+                post(
+                    partial(self._on_listed, job, lister.cases(member.supervisor, job.catalogue, job.groups))
+                )
+                unfinished = None
+            else:
+                for batch in member.supervisor.run(list(job.cases)):
+                    if isinstance(batch, GaveUp):
+                        post(partial(self._retire, member, f"was given up on: {batch.why}.", can_list=True))
+                    else:
+                        post(partial(self._on_results, member, job, batch))
+        except Exception as error:  # noqa: BLE001  (whatever it was, the job must not be waited for)
+            cause = error if isinstance(error, WorkerLost) else repr(error)
+            post(partial(self._retire, member, f"was lost: {cause}", can_list=False))
+        post(partial(self._on_ended, member, unfinished))
+
+    def _on_listed(self, listing: _Listing, cases: list[Case]) -> None:
+        self._listing -= 1
+        for column in self._due[listing.catalogue]:
+            for shard, seconds in shards(cases, self._recorded[column]):
+                self._scheduler.submit(
+                    column, seconds, _Shard(column, self._ledger.plan(column, shard), shard, seconds)
+                )
+
+    def _on_results(self, member: Member | None, shard: _Shard, batch: list[Result]) -> None:
+        shard.cases = shard.cases[len(batch) :]
+        self._ledger.record(shard.column, shard.stored, member, batch, last=not shard.cases)
+
+    def _on_ended(self, member: Member, job: _Listing | _Shard | None) -> None:
+        self._scheduler.finished(member)
+        if isinstance(job, _Listing):
+            self._scheduler.submit(job.catalogue, math.inf, job)
+        elif job is not None and job.cases:
+            self._scheduler.submit(job.column, job.seconds, job)
+
+    def _retire(self, member: Member, what_happened: str, can_list: bool) -> None:
+        self._offer(member, member.survey.catalogues if can_list else ())
+        if member not in self._retired and not self._stopping:
+            self._retired.add(member)
+            column = self._column_of[member]
+            self._why_missing[column] = f"{column} {what_happened}"
+            self._ledger.notes.append(self._why_missing[column])
+
+    def _offer(self, member: Member, queues: Sequence[Hashable]) -> None:
+        survey = member.survey
+        self._scheduler.offer(member, Capacity(queues, survey.slots, survey.worker.host, survey.cores))

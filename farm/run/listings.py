@@ -1,0 +1,114 @@
+"""Lists the cases that a query selects, through a cache that is kept for each build of a suite."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from farm.errors import UsageError
+from farm.protocol import Catalogue, Supervisor
+from farm.query import Query
+from farm.words import Case, Depth, Group
+
+_GROUPS_PER_BATCH = 48
+_BUILDS_KEPT = 8
+
+
+def selected_groups(catalogues: Sequence[Catalogue], query: Query) -> dict[Catalogue, list[Group]]:
+    """The groups that may hold selected cases. Refuses a query that names what no suite has."""
+    for key in ("suite", "op"):
+        query.require_known(
+            key, {getattr(group, key) for catalogue in catalogues for group in catalogue.groups}
+        )
+    selected = {catalogue: list(filter(query.may_select, catalogue.groups)) for catalogue in catalogues}
+    if not any(selected.values()):
+        raise nothing_matches(query)
+    return selected
+
+
+def batches(groups: Sequence[Group]) -> Iterator[Sequence[Group]]:
+    return (groups[start : start + _GROUPS_PER_BATCH] for start in range(0, len(groups), _GROUPS_PER_BATCH))
+
+
+def nothing_matches(query: Query, depth: Depth | None = None) -> UsageError:
+    deeper = " or a greater --depth" if depth == "quick" else ""
+    return UsageError(
+        f"no case matches {query.text!r}. Try fewer terms{deeper}; `farm list` shows what there is."
+    )
+
+
+@dataclass(frozen=True)
+class Lister:
+    query: Query
+    depth: Depth
+
+    def cases(self, supervisor: Supervisor, catalogue: Catalogue, groups: Sequence[Group]) -> list[Case]:
+        """The selected cases of these groups. The supervisor is asked only for what is not cached."""
+        trace = self.query.uses("aten")
+        cache = _Cache(catalogue.fingerprint, f"{self.depth} {trace}")
+        listed = {group: cache.read(group) for group in groups}
+        if unknown := [group for group in groups if not listed[group]]:
+            for group, cases in zip(unknown, supervisor.list_cases(unknown, self.depth, trace), strict=True):
+                listed[group] = cases
+                cache.write(group, cases)
+        # A group that could not be listed may hold selected cases, so its placeholder always stays.
+        return [
+            case
+            for group, cases in listed.items()
+            for case in cases
+            if case == group.placeholder() or self.query.selects(case)
+        ]
+
+    def all_cases(self, supervisor: Supervisor, catalogues: Sequence[Catalogue]) -> Iterator[Case]:
+        """Every selected case, from one supervisor."""
+        found = False
+        for catalogue, groups in selected_groups(catalogues, self.query).items():
+            for batch in batches(groups):
+                cases = self.cases(supervisor, catalogue, batch)
+                found |= bool(cases)
+                yield from cases
+        if not found:
+            raise nothing_matches(self.query, self.depth)
+
+
+class _Cache:
+    """A file for each group. Whatever goes wrong with it costs time and nothing else."""
+
+    def __init__(self, fingerprint: str | None, flavour: str) -> None:
+        root = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "farm", "listings")  # noqa: PTH111
+        self._folder = root / _short_hash(fingerprint) if fingerprint else None
+        self._flavour = flavour
+
+    def _path(self, folder: Path, group: Group) -> Path:
+        return folder / f"{_short_hash(f'{group} {self._flavour} {list(Case.__annotations__)}')}.json"
+
+    def read(self, group: Group) -> list[Case]:
+        if self._folder:
+            with contextlib.suppress(OSError, ValueError, TypeError):
+                rows = json.loads(self._path(self._folder, group).read_bytes())
+                return [Case(*(tuple(x) if isinstance(x, list) else x for x in row)) for row in rows]  # type: ignore[arg-type]
+        return []
+
+    def write(self, group: Group, cases: list[Case]) -> None:
+        # A failure to list may not happen next time.
+        if not self._folder or cases == [group.placeholder()]:
+            return
+        with contextlib.suppress(OSError):
+            if not self._folder.exists():
+                self._folder.mkdir(parents=True, exist_ok=True)
+                for old in sorted(self._folder.parent.iterdir(), key=os.path.getmtime)[:-_BUILDS_KEPT]:
+                    shutil.rmtree(old, ignore_errors=True)
+            with tempfile.NamedTemporaryFile("w", dir=self._folder, delete=False) as file:
+                file.write(json.dumps([list(vars(case).values()) for case in cases]))
+            Path(file.name).replace(self._path(self._folder, group))
+
+
+def _short_hash(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:32]

@@ -1,0 +1,29 @@
+"""Cuts cases into shards of about equal length."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from farm.words import Case, Group
+
+# Long enough that sending a shard costs little beside it, and short enough that the run's end is even.
+TARGET_SECONDS = 0.5
+MOST_CASES = 1000
+
+# For groups that have not been timed yet. Only their proportion to TARGET_SECONDS matters.
+_SECONDS_PER_CASE = 1e-3
+_SECONDS_PER_ELEMENT = 2e-7
+
+
+def shards(cases: Sequence[Case], recorded: Mapping[Group, float]) -> Iterator[tuple[list[Case], float]]:
+    """Each shard with its expected seconds. The order stays, since a group's inputs are made together."""
+    shard: list[Case] = []
+    seconds = 0.0
+    for case in cases:
+        shard.append(case)
+        seconds += recorded.get(case.group, _SECONDS_PER_CASE + _SECONDS_PER_ELEMENT * case.size)
+        if seconds >= TARGET_SECONDS or len(shard) == MOST_CASES:
+            yield shard, seconds
+            shard, seconds = [], 0.0
+    if shard:
+        yield shard, seconds

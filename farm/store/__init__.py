@@ -1,0 +1,1 @@
+"""The database of runs and results. docs/store.md describes the schema."""

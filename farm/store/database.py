@@ -1,0 +1,175 @@
+"""Opens a SQLite or PostgreSQL database, and brings its schema up to date."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import sqlite3
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import URL, Connection, Table, create_engine, event, inspect, make_url, text
+from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.exc import ArgumentError, DBAPIError
+
+from farm.errors import UsageError
+
+from .schema import REVISION
+
+DEFAULT_PATH = Path(".farm/results.db")
+_BUSY_SECONDS = 60
+_CONNECT_SECONDS = 10
+_MIGRATION_LOCK = 0x6661726D
+
+
+class DatabaseError(UsageError):
+    """The database cannot be reached or used."""
+
+
+class Database:
+    def __init__(self, address: str | None, *, create: bool) -> None:
+        """Opens the database at a URL or a path. Without `create`, it must already hold runs."""
+        self._url = _parse(address or str(DEFAULT_PATH))
+        self.is_sqlite = self._url.drivername == "sqlite"
+        if self.is_sqlite:
+            self._prepare_file(create)
+            self._engine = create_engine(
+                self._url, connect_args={"timeout": _BUSY_SECONDS, "isolation_level": None}
+            )
+            event.listen(self._engine, "connect", _configure_sqlite)
+        else:
+            options = {} if "connect_timeout" in self._url.query else {"connect_timeout": _CONNECT_SECONDS}
+            self._engine = create_engine(self._url, connect_args=options, pool_pre_ping=True)
+        try:
+            self._migrate(create)
+        except BaseException:
+            self.close()
+            raise
+
+    def __str__(self) -> str:
+        """Where it is, without any password."""
+        if self.is_sqlite:
+            return str(self._url.database)
+        return self._url.set(drivername="postgresql", query={}).render_as_string(hide_password=True)
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+    @contextlib.contextmanager
+    def reading(self) -> Iterator[Connection]:
+        try:
+            with self._engine.connect() as connection:
+                yield connection
+        except DBAPIError as error:
+            cause = str(error.orig).strip().partition("\n")[0]
+            raise DatabaseError(f"cannot use the database {self}: {cause}. Check --db or FARM_DB.") from None
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[Connection]:
+        """A transaction."""
+        with self.reading() as connection, connection.begin():
+            if self.is_sqlite:
+                # One that reads and only then writes can fail at once, whatever the busy timeout.
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            yield connection
+
+    def insert_new(self, table: Table) -> Any:
+        """An INSERT that passes over the rows that are already there."""
+        return (sqlite if self.is_sqlite else postgresql).insert(table).on_conflict_do_nothing()
+
+    def _prepare_file(self, create: bool) -> None:
+        path = Path(str(self._url.database))
+        try:
+            if not (create or path.exists()):
+                raise self._empty()
+            if not path.parent.exists():
+                path.parent.mkdir(parents=True, exist_ok=True)
+                if path == DEFAULT_PATH:
+                    # Otherwise the first run would make the checkout look modified.
+                    path.with_name(".gitignore").write_text("*\n")
+        except OSError as error:
+            raise DatabaseError(
+                f"cannot make the database {self}: {error.strerror}. Check --db or FARM_DB."
+            ) from None
+
+    def _empty(self) -> DatabaseError:
+        return DatabaseError(f"there are no runs in {self}. Make one with `farm run`, or check --db.")
+
+    def _migrate(self, create: bool) -> None:
+        with self.reading() as connection:
+            revision = _revision(connection)
+        if revision == REVISION:
+            return
+        if revision is None and not create:
+            raise self._empty()
+        from alembic import command, config, script
+
+        settings = config.Config()
+        settings.set_main_option("script_location", "farm.store:migrations")
+        if revision not in (
+            None,
+            *(s.revision for s in script.ScriptDirectory.from_config(settings).walk_revisions()),
+        ):
+            raise DatabaseError(
+                f"{self} was written by a newer farm, or by another program. Upgrade the farm."
+            )
+        with self.writing() as connection:
+            if not self.is_sqlite:
+                connection.execute(text("SELECT pg_advisory_xact_lock(:key)"), {"key": _MIGRATION_LOCK})
+            settings.attributes["connection"] = connection
+            command.upgrade(settings, "head")
+        if self.is_sqlite:
+            with self.reading() as connection:
+                _let_readers_in(connection)
+
+
+def _parse(address: str) -> URL:
+    if "://" not in address:
+        if re.search(r"\b(password|dbname|host)=|^(postgres(ql)?|sqlite):", address):
+            raise DatabaseError("the database must be a file's path, or a URL: postgresql://USER@HOST/NAME.")
+        return URL.create("sqlite", database=address)
+    try:
+        url = make_url(address)
+    except (ArgumentError, ValueError):
+        # The text is not repeated, because it may hold a password.
+        raise DatabaseError(
+            "the database URL is malformed. Write postgresql://USER:PASSWORD@HOST:PORT/NAME."
+        ) from None
+    kind = url.drivername.partition("+")[0].lower()
+    if kind in ("postgres", "postgresql"):
+        if "@" in (url.host or ""):
+            raise DatabaseError("the database URL has two @. In a password, write %40 for @.")
+        return url.set(drivername="postgresql+psycopg")
+    if kind != "sqlite":
+        raise DatabaseError(f"the farm stores results in sqlite or postgresql, not in {kind}.")
+    if url.host or url.database in (None, "", ":memory:"):
+        raise DatabaseError("a SQLite URL must name a file: sqlite:///relative.db or sqlite:////absolute.db.")
+    return url.set(drivername="sqlite")
+
+
+def _configure_sqlite(connection: sqlite3.Connection, record: object) -> None:
+    connection.execute("PRAGMA foreign_keys = ON")
+    # With the write-ahead log this can lose the last moments in a power cut, but cannot corrupt.
+    connection.execute("PRAGMA synchronous = NORMAL")
+
+
+def _let_readers_in(connection: Connection) -> None:
+    """Turns on the write-ahead log, for good. This one statement does not wait for a lock by itself."""
+    for attempts_left in reversed(range(100)):
+        try:
+            connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+        except DBAPIError:
+            if not attempts_left:
+                raise
+            time.sleep(0.05)
+        else:
+            return
+
+
+def _revision(connection: Connection) -> str | None:
+    if not inspect(connection).has_table("alembic_version"):
+        return None
+    found: str | None = connection.scalar(text("SELECT version_num FROM alembic_version"))
+    return found

@@ -1,0 +1,80 @@
+"""Turns a query into SQL over one run's results. Every value goes in as a parameter."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from sqlalchemy import REAL, ColumnElement, and_, cast, exists, false, func, not_, or_, select
+
+from farm.errors import unknown
+from farm.query import COMPARISONS, KEYS, NUMERIC_KEYS, Query, Term
+from farm.words import ERROR_CAP
+
+from .runs import Run
+from .schema import aten_sets, cases, results
+
+Condition = ColumnElement[bool]
+
+
+def condition(query: Query, run: Run) -> Condition:
+    """Holds for the rows of `results`, joined with `cases`, that are in the run and match the query."""
+    conditions = [results.c.backend_id.in_(run.backends.values())]
+    for term in query.terms:
+        holds = _term(term, run)
+        conditions.append(not_(holds) if term.negated else holds)
+    return and_(*conditions)
+
+
+def columns_named(run: Run, pattern: str) -> list[int]:
+    """The run's backends that a pattern means. `opencl` also means `opencl.pocl`."""
+    term = Term("backend", ":", (pattern, f"{pattern}.*"))
+    if found := [column for name, column in run.backends.items() if term.names(name)]:
+        return found
+    raise unknown("backend", pattern, run.backends, f"run {run.id}")
+
+
+def _term(term: Term, run: Run) -> Condition:
+    """Never NULL, so that negation selects exactly the rest."""
+    if term.key == "backend":
+        return results.c.backend_id.in_([n for pattern in term.values for n in columns_named(run, pattern)])
+    if term.key not in KEYS:
+        # Results on other input bits are another experiment.
+        other = results.alias()
+        comparable = or_(
+            other.c.digest == results.c.digest, other.c.digest.is_(None), results.c.digest.is_(None)
+        )
+        return _some_result(other, columns_named(run, term.key), other.c.status.in_(term.values), comparable)
+    if term.key == "aten":
+        # It is a fact about the case, which a backend that turned the case down has not recorded.
+        other = results.alias()
+        sets = select(aten_sets.c.id).where(_matches(aten_sets.c.op, term.values))
+        return _some_result(other, list(run.backends.values()), other.c.aten_id.in_(sets))
+    column = results.c.get(term.key, cases.c.get("name" if term.key == "case" else term.key))
+    assert column is not None
+    if term.key in NUMERIC_KEYS:
+        holds = or_(*(COMPARISONS[term.comparison](column, _number(column, value)) for value in term.values))
+    else:
+        holds = column.in_(term.values) if term.key in results.c else _matches(column, term.values)
+    return and_(column.is_not(None), holds)
+
+
+def _number(column: ColumnElement[Any], value: float) -> Any:
+    if not isinstance(column.type, REAL):
+        return value
+    # Rounded as the column is, so that a figure that was printed selects its own row.
+    return cast(
+        0 if abs(value) < 1 / ERROR_CAP / 10 else max(-10 * ERROR_CAP, min(value, 10 * ERROR_CAP)), REAL
+    )
+
+
+def _some_result(other: Any, columns: list[int], *conditions: Condition) -> Condition:
+    same_case = and_(other.c.backend_id.in_(columns), other.c.case_id == results.c.case_id)
+    return exists().where(same_case, *conditions).correlate(results)
+
+
+def _matches(column: ColumnElement[Any], patterns: tuple[str, ...]) -> Condition:
+    lowered = func.lower(column)
+    plain = [pattern for pattern in patterns if "*" not in pattern]
+    likes = (re.sub(r"\*+", "%", re.sub(r"([%_!])", r"!\1", p)) for p in patterns if "*" in p)
+    return or_(lowered.in_(plain) if plain else false(), *(lowered.like(like, escape="!") for like in likes))

@@ -1,0 +1,112 @@
+"""The first schema."""
+
+from typing import Any
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0001"
+down_revision = None
+
+
+def _required(type_: Any, *names: str) -> list[sa.Column[Any]]:
+    return [sa.Column(name, type_, nullable=False) for name in names]
+
+
+def _optional(type_: Any, *names: str) -> list[sa.Column[Any]]:
+    return [sa.Column(name, type_) for name in names]
+
+
+def _key(table: str, *names: str) -> sa.PrimaryKeyConstraint:
+    return sa.PrimaryKeyConstraint(*names, name=f"pk_{table}")
+
+
+def _belongs(table: str, column: str, parent: str) -> sa.ForeignKeyConstraint:
+    return sa.ForeignKeyConstraint([column], [f"{parent}.id"], name=f"fk_{table}_{column}")
+
+
+def upgrade() -> None:
+    op.create_table(
+        "runs",
+        *_required(sa.Integer, "id"),
+        *_optional(sa.Text, "name", "commit", "branch"),
+        *_required(sa.Text, "state", "farm_version"),
+        *_required(sa.DateTime, "started"),
+        *_optional(sa.DateTime, "finished"),
+        *_required(sa.Boolean, "dirty"),
+        *_required(sa.BigInteger, "seed"),
+        *_required(sa.JSON, "selection", "notes"),
+        _key("runs", "id"),
+        sqlite_autoincrement=True,
+    )
+    op.create_table(
+        "backends",
+        *_required(sa.Integer, "id", "run_id"),
+        *_required(sa.Text, "name", "kind"),
+        _key("backends", "id"),
+        _belongs("backends", "run_id", "runs"),
+        sa.UniqueConstraint("run_id", "name", name="uq_backends_run_id"),
+    )
+    op.create_table(
+        "workers",
+        *_required(sa.Integer, "id", "backend_id"),
+        *_required(sa.Text, "host", "device", "driver", "build", "problem"),
+        *_required(sa.JSON, "versions"),
+        _key("workers", "id"),
+        _belongs("workers", "backend_id", "backends"),
+        sa.Index("ix_workers_backend_id", "backend_id"),
+    )
+    op.create_table(
+        "cases",
+        *_required(sa.Integer, "id"),
+        *_required(sa.Text, "name", "suite", "op", "dtype", "variant", "layout", "values"),
+        *_required(sa.SmallInteger, "rank"),
+        *_required(sa.BigInteger, "size"),
+        _key("cases", "id"),
+        sa.UniqueConstraint("name", name="uq_cases_name"),
+    )
+    op.create_table(
+        "shards",
+        *_required(sa.Integer, "id", "backend_id"),
+        *_required(sa.LargeBinary, "case_ids"),
+        _key("shards", "id"),
+        _belongs("shards", "backend_id", "backends"),
+        sa.Index("ix_shards_backend_id", "backend_id"),
+    )
+    op.create_table(
+        "texts",
+        sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), autoincrement=False),
+        *_required(sa.Text, "text"),
+        _key("texts", "id"),
+    )
+    op.create_table(
+        "aten_sets",
+        *_required(sa.BigInteger, "id"),
+        *_required(sa.Text, "op"),
+        _key("aten_sets", "id", "op"),
+        sqlite_with_rowid=False,
+    )
+    op.create_table(
+        "results",
+        *_required(sa.Integer, "backend_id", "case_id"),
+        *_optional(sa.BigInteger, "digest", "message_id", "promise_id", "aten_id"),
+        *_optional(sa.Integer, "worker_id"),
+        *_optional(sa.REAL, "error", "ulp"),
+        *_required(sa.REAL, "duration"),
+        *_required(sa.SmallInteger, "status"),
+        *_optional(sa.SmallInteger, "reason", "rule"),
+        *_optional(sa.Text, "worst", "detail", "log"),
+        _key("results", "backend_id", "case_id"),
+        sqlite_with_rowid=False,
+    )
+    op.create_table(
+        "tallies",
+        *_required(sa.Integer, "backend_id"),
+        *_required(sa.Text, "suite", "op", "dtype"),
+        *_required(sa.SmallInteger, "status"),
+        *_required(sa.Integer, "count"),
+        *_required(sa.REAL, "seconds"),
+        _key("tallies", "backend_id", "suite", "op", "dtype", "status"),
+        _belongs("tallies", "backend_id", "backends"),
+        sqlite_with_rowid=False,
+    )

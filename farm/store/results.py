@@ -1,0 +1,127 @@
+"""Reads a run's results through a query."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import Connection, Row, Select, select
+
+from farm.errors import UsageError
+from farm.query import CASE_KEYS, Query
+from farm.words import AXES, Case, Result, Status, Verdict, Worst
+
+from .database import Database
+from .filters import columns_named, condition
+from .runs import Run
+from .schema import aten_sets, cases, results, texts
+
+_JOINED = results.join(cases, results.c.case_id == cases.c.id)
+_ROWS_PER_FETCH = 5000
+
+
+@dataclass(frozen=True)
+class StoredResult:
+    backend: str
+    case: Case
+    result: Result
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """As much of a result as a comparison of backends needs."""
+
+    case_id: int
+    suite: str
+    op: str
+    backend: str
+    status: Status
+    digest: int | None
+
+
+def matching(database: Database, run: Run, query: Query) -> Iterator[StoredResult]:
+    """The results that match, by case and then by backend."""
+    message, promise = texts.alias(), texts.alias()
+    source = _JOINED.outerjoin(message, message.c.id == results.c.message_id)
+    source = source.outerjoin(promise, promise.c.id == results.c.promise_id)
+    statement = (
+        select(results, *list(cases.c)[1:], message.c.text.label("message"), promise.c.text.label("promise"))
+        .select_from(source)
+        .where(condition(query, run))
+        .order_by(cases.c.name, results.c.backend_id)
+    )
+    names = {column: name for name, column in run.backends.items()}
+    aten: dict[int, tuple[str, ...]] = {}
+    with database.reading() as connection:
+        for key, op in connection.execute(select(aten_sets).order_by(aten_sets.c.op)):
+            aten[key] = (*aten.get(key, ()), op)
+    for row in _rows(database, run, query, statement):
+        yield StoredResult(names[row.backend_id], _case(row), _result(row, aten.get(row.aten_id, ())))
+
+
+def compared_backends(run: Run, query: Query) -> dict[str, int]:
+    """The columns that the query's `backend:` terms leave."""
+    kept = dict(run.backends)
+    for term in (term for term in query.terms if term.key == "backend"):
+        named = {column for pattern in term.values for column in columns_named(run, pattern)}
+        kept = {name: column for name, column in kept.items() if (column in named) != term.negated}
+    return kept
+
+
+def sightings(database: Database, run: Run, query: Query) -> Iterator[Sighting]:
+    """Every backend's result, case by case, for the cases where any result matches."""
+    names = {column: name for name, column in compared_backends(run, query).items()}
+    facts = (
+        results.c.case_id,
+        cases.c.suite,
+        cases.c.op,
+        results.c.backend_id,
+        results.c.status,
+        results.c.digest,
+    )
+    statement = select(*facts).select_from(_JOINED).where(results.c.backend_id.in_(names))
+    if query.terms:
+        selected = select(results.c.case_id).select_from(_JOINED).where(condition(query, run)).correlate(None)
+        statement = statement.where(results.c.case_id.in_(selected))
+    for case_id, suite, op, column, status, digest in _rows(
+        database, run, query, statement.order_by(results.c.case_id)
+    ):
+        yield Sighting(case_id, suite, op, names[column], status, digest)
+
+
+def _rows(database: Database, run: Run, query: Query, statement: Select[Any]) -> Iterator[Row[Any]]:
+    found = False
+    with database.reading() as connection:
+        for row in connection.execute(statement, execution_options={"yield_per": _ROWS_PER_FETCH}):
+            found = True
+            yield row
+        if not found:
+            _require_cases(connection, run, query)
+
+
+def _require_cases(connection: Connection, run: Run, query: Query) -> None:
+    """Finding no failures is an answer. Asking about cases that the run does not have is a mistake."""
+    about_cases = Query(query.text, tuple(term for term in query.terms if term.key in CASE_KEYS))
+    some = select(results.c.case_id).select_from(_JOINED).where(condition(about_cases, run)).limit(1)
+    if not about_cases.terms or connection.scalar(some) is not None:
+        return
+    for key in filter(query.uses, ("suite", "op", "variant", "layout", "values")):
+        known = select(cases.c[key]).select_from(_JOINED).where(condition(Query(), run)).distinct()
+        query.require_known(key, connection.scalars(known).all(), f"run {run.id}")
+    raise UsageError(f"no case of run {run.id} matches {query.text!r}. Drop a term, or see `farm runs`.")
+
+
+def _case(row: Row[Any]) -> Case:
+    return Case(row.name, row.suite, row.op, **{axis: row._mapping[axis] for axis in AXES})
+
+
+def _result(row: Row[Any], aten: tuple[str, ...]) -> Result:
+    worst = None
+    if row.worst:
+        output, index, expected, observed, inputs = json.loads(row.worst)
+        worst = Worst(output, tuple(index), expected, observed, tuple(inputs))
+    detail = json.loads(row.detail) if row.detail else None
+    verdict = Verdict(row.status, row.message or "", row.reason, row.rule, row.error, row.ulp, worst, detail)
+    return Result(row.name, verdict, row.duration, row.digest, aten, row.promise or "", row.log or "")

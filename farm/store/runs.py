@@ -1,0 +1,113 @@
+"""Reads runs: which there are, what they ran on, and their totals."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Literal
+
+from sqlalchemy import ColumnElement, Connection, func, select
+
+from farm import git
+from farm.errors import UsageError, unknown
+from farm.words import Group, Status, Worker
+
+from .database import Database
+from .schema import backends, results, runs, tallies, workers
+
+#: `incomplete` means that some planned case did not run, and `interrupted` that someone stopped the run.
+State = Literal["running", "complete", "incomplete", "interrupted"]
+
+
+@dataclass(frozen=True)
+class Run:
+    id: int
+    name: str | None
+    state: State
+    started: datetime
+    finished: datetime | None
+    commit: str | None
+    branch: str | None
+    dirty: bool
+    seed: int
+    selection: dict[str, Any]
+    notes: list[str]
+    farm_version: str
+    #: The id of each backend's column, by name, in the order in which they were asked for.
+    backends: dict[str, int]
+
+
+def _load(connection: Connection, where: ColumnElement[bool], limit: int) -> list[Run]:
+    rows = (
+        connection.execute(select(runs).where(where).order_by(runs.c.id.desc()).limit(limit)).mappings().all()
+    )
+    columns = select(backends.c.name, backends.c.id).order_by(backends.c.id)
+    return [
+        Run(
+            **row,
+            backends=dict(connection.execute(columns.where(backends.c.run_id == row["id"])).all()),
+        )
+        for row in rows
+    ]
+
+
+def recent(database: Database, limit: int) -> list[Run]:
+    with database.reading() as connection:
+        return _load(connection, runs.c.id > 0, limit)
+
+
+def find(database: Database, reference: str) -> Run:
+    """The newest run that this means: `latest`, an id, a name, a branch or a git ref, in that order."""
+    conditions = [runs.c.name == reference, runs.c.branch == reference]
+    if reference.isascii() and reference.isdigit() and len(reference) < 10:
+        conditions.insert(0, runs.c.id == int(reference))
+    if reference.lower() == "latest":
+        conditions = [runs.c.id > 0]
+    with database.reading() as connection:
+        for condition in conditions:
+            if found := _load(connection, condition, 1):
+                return found[0]
+        commit = git.commit_of(reference) or reference.lower()
+        if len(commit) >= 7 and commit.isascii() and commit.isalnum():
+            for run in _load(connection, runs.c.commit.startswith(commit), 1):
+                return run
+        known = connection.execute(select(runs.c.name, runs.c.branch).distinct()).all()
+    if not known:
+        raise UsageError(f"there are no runs in {database}. Make one with `farm run`.")
+    raise UsageError(
+        f"{unknown('run', reference, (x for row in known for x in row if x))} `farm runs` lists them."
+    )
+
+
+def workers_of(database: Database, run: Run) -> list[Worker]:
+    facts = [workers.c[name] for name in ("host", "device", "driver", "build", "versions", "problem")]
+    query = select(backends.c.name, *facts).join_from(workers, backends).where(backends.c.run_id == run.id)
+    with database.reading() as connection:
+        return [Worker(*row) for row in connection.execute(query.order_by(workers.c.id))]
+
+
+def totals(database: Database, run: Run) -> dict[str, Counter[Status]]:
+    """How many results of each status each backend has."""
+    table, count = (
+        (results, func.count()) if run.finished is None else (tallies, func.sum(tallies.c["count"]))
+    )
+    query = select(table.c.status, count).group_by(table.c.status)
+    with database.reading() as connection:
+        return {
+            name: Counter(dict(connection.execute(query.where(table.c.backend_id == column)).all()))
+            for name, column in run.backends.items()
+        }
+
+
+def recorded_seconds(database: Database, backend: str) -> dict[Group, float]:
+    """The mean duration of a case of each group, over this backend's last few runs."""
+    last_few = select(backends.c.id).where(backends.c.name == backend).order_by(backends.c.id.desc()).limit(5)
+    group = (tallies.c.suite, tallies.c.op, tallies.c.dtype)
+    query = (
+        select(*group, func.sum(tallies.c.seconds) / func.sum(tallies.c["count"]))
+        .where(tallies.c.backend_id.in_(last_few), tallies.c.status != "missing")
+        .group_by(*group)
+    )
+    with database.reading() as connection:
+        return {Group(suite, op, dtype): seconds for suite, op, dtype, seconds in connection.execute(query)}

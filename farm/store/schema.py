@@ -1,0 +1,211 @@
+"""The tables. A change here needs a migration, and a test checks that the two agree."""
+
+from __future__ import annotations
+
+import re
+from datetime import UTC, datetime
+from typing import Any
+
+from sqlalchemy import (
+    JSON,
+    REAL,
+    BigInteger,
+    Boolean,
+    Column,
+    DateTime,
+    Dialect,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    SmallInteger,
+    Table,
+    Text,
+    TypeDecorator,
+    UniqueConstraint,
+)
+
+from farm.words import REASONS, RULES, STATUSES
+
+#: The newest migration. Comparing with it spares most commands the import of Alembic.
+REVISION = "0001"
+
+_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+
+
+class AnyText(TypeDecorator[str]):
+    """Text from anywhere. Neither database takes a lone surrogate, and PostgreSQL takes no NUL."""
+
+    impl = Text
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
+        return value and _UNSTORABLE.sub("\ufffd", value)
+
+
+class Code(TypeDecorator[str]):
+    """One of a list of words, stored as its position."""
+
+    impl = SmallInteger
+    cache_ok = True
+
+    def __init__(self, words: tuple[str, ...]) -> None:
+        super().__init__()
+        self.words = words
+
+    def process_bind_param(self, value: str | None, dialect: Dialect) -> int | None:
+        return None if value is None else self.words.index(value)
+
+    def process_result_value(self, value: Any, dialect: Dialect) -> str | None:
+        return None if value is None else self.words[value]
+
+
+class Moment(TypeDecorator[datetime]):
+    """A time in UTC. SQLite drops time zones, so neither database is given one."""
+
+    impl = DateTime
+    cache_ok = True
+
+    def process_bind_param(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and value.astimezone(UTC).replace(tzinfo=None)
+
+    def process_result_value(self, value: Any, dialect: Dialect) -> datetime | None:
+        return None if value is None else value.replace(tzinfo=UTC)
+
+
+# In SQLite only a key of type INTEGER is the row's own id, and it has 64 bits anyway.
+_Hash = BigInteger().with_variant(Integer(), "sqlite")
+
+metadata = MetaData(
+    naming_convention={
+        "pk": "pk_%(table_name)s",
+        "fk": "fk_%(table_name)s_%(column_0_name)s",
+        "uq": "uq_%(table_name)s_%(column_0_name)s",
+    }
+)
+
+runs = Table(
+    "runs",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("name", AnyText),
+    Column("state", Text, nullable=False),
+    Column("started", Moment, nullable=False),
+    Column("finished", Moment),
+    Column("commit", Text),
+    Column("branch", AnyText),
+    Column("dirty", Boolean, nullable=False),
+    Column("seed", BigInteger, nullable=False),
+    Column("selection", JSON, nullable=False),
+    Column("notes", JSON, nullable=False),
+    Column("farm_version", Text, nullable=False),
+    # An id in someone's report must never come to mean another run.
+    sqlite_autoincrement=True,
+)
+
+# One column of a run's comparison.
+backends = Table(
+    "backends",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("run_id", ForeignKey("runs.id"), nullable=False),
+    Column("name", Text, nullable=False),
+    Column("kind", Text, nullable=False),
+    UniqueConstraint("run_id", "name"),
+)
+
+workers = Table(
+    "workers",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("backend_id", ForeignKey("backends.id"), nullable=False),
+    Column("host", AnyText, nullable=False),
+    Column("device", AnyText, nullable=False),
+    Column("driver", AnyText, nullable=False),
+    Column("build", AnyText, nullable=False),
+    Column("versions", JSON, nullable=False),
+    Column("problem", AnyText, nullable=False),
+    Index("ix_workers_backend_id", "backend_id"),
+)
+
+# A case is stored once, however many runs and backends have it.
+cases = Table(
+    "cases",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("name", Text, nullable=False, unique=True),
+    Column("suite", Text, nullable=False),
+    Column("op", Text, nullable=False),
+    Column("dtype", Text, nullable=False),
+    Column("variant", Text, nullable=False),
+    Column("layout", Text, nullable=False),
+    Column("values", Text, nullable=False),
+    Column("rank", SmallInteger, nullable=False),
+    Column("size", BigInteger, nullable=False),
+)
+
+# The plan: what a run has still to hear about. A shard is stored before it is sent.
+shards = Table(
+    "shards",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("backend_id", ForeignKey("backends.id"), nullable=False),
+    Column("case_ids", LargeBinary, nullable=False),
+    Index("ix_shards_backend_id", "backend_id"),
+)
+
+# Messages and promises repeat by the million, so results hold only their hashes.
+texts = Table(
+    "texts",
+    metadata,
+    Column("id", _Hash, primary_key=True, autoincrement=False),
+    Column("text", AnyText, nullable=False),
+)
+
+# So do the sets of ATen ops that cases dispatch.
+aten_sets = Table(
+    "aten_sets",
+    metadata,
+    Column("id", BigInteger, primary_key=True),
+    Column("op", Text, primary_key=True),
+    sqlite_with_rowid=False,
+)
+
+# The one large table. It has a single index, its key, in which a run's rows lie together. It has no
+# foreign keys, which would cost a lookup for each row. Wide columns come first, so PostgreSQL pads nothing.
+results = Table(
+    "results",
+    metadata,
+    Column("backend_id", Integer, primary_key=True),
+    Column("case_id", Integer, primary_key=True),
+    Column("digest", BigInteger),
+    Column("message_id", BigInteger),
+    Column("promise_id", BigInteger),
+    Column("aten_id", BigInteger),
+    Column("worker_id", Integer),
+    Column("error", REAL),
+    Column("ulp", REAL),
+    Column("duration", REAL, nullable=False),
+    Column("status", Code(STATUSES), nullable=False),
+    Column("reason", Code(REASONS)),
+    Column("rule", Code(RULES)),
+    Column("worst", Text),
+    Column("detail", Text),
+    Column("log", AnyText),
+    sqlite_with_rowid=False,
+)
+
+# A finished run's results, counted, so that overviews and the scheduler need not read them.
+tallies = Table(
+    "tallies",
+    metadata,
+    Column("backend_id", ForeignKey("backends.id"), primary_key=True),
+    Column("suite", Text, primary_key=True),
+    Column("op", Text, primary_key=True),
+    Column("dtype", Text, primary_key=True),
+    Column("status", Code(STATUSES), primary_key=True),
+    Column("count", Integer, nullable=False),
+    Column("seconds", REAL, nullable=False),
+    sqlite_with_rowid=False,
+)
