@@ -1,0 +1,122 @@
+"""The `math` and `math-exhaustive` suites: a conformance run of a driver's math library."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+
+from farm import Call, Case, Depth, Group, Traits
+
+from . import operands
+from .functions import FUNCTIONS
+from .kernels import WIDTHS, counterpart_of, kernel_of
+from .wide import Array
+
+_ALL_WIDTHS = WIDTHS["opencl"]
+_USUAL_WIDTHS = (1, 4)
+_SAMPLED, _DEEP, _RANGE = 1 << 16, 1 << 22, 1 << 22
+_BITS_OF_ONE = 0x3F800000
+
+
+class MathSuite:
+    """A case's recipe is its vector width and how many values it draws."""
+
+    def fingerprint(self) -> str | None:
+        # Listing costs less than looking a listing up.
+        return None
+
+    def groups(self) -> Sequence[Group]:
+        return [
+            Group("math", name, dtype) for name in FUNCTIONS for dtype in ("float16", "float32", "float64")
+        ]
+
+    def cases(self, group: Group, depth: Depth) -> Sequence[Case]:
+        return [
+            _case(group, values if values == "special" else f"{values}-{count}", values, width, count)
+            for values, width, count in _points(group, depth)
+        ]
+
+    def inflate(self, case: Case, seed: int) -> Call:
+        assert case.recipe is not None
+        width, count = case.recipe
+        signature, dtype = FUNCTIONS[case.op].operands, np.dtype(case.dtype)
+        if case.values == "special":
+            return _call(case, width, operands.special(signature, dtype))
+        draw = operands.sweep if case.values == "sweep" else operands.moderate
+        return _call(case, width, draw(signature, dtype, count, _source(case, count, seed)))
+
+
+def _points(group: Group, depth: Depth) -> Iterator[tuple[str, int, int]]:
+    signature = FUNCTIONS[group.op].operands
+    specials = operands.special(signature, np.dtype(group.dtype))[0].size
+    # The ordinary sweep already has every half there is.
+    complete = signature == "f" and group.dtype == "float16"
+    for width in (1,) if depth == "quick" else _ALL_WIDTHS:
+        yield "special", width, specials
+        if depth == "deep" or (depth == "standard" and width in _USUAL_WIDTHS):
+            yield "sweep", width, _SAMPLED
+            if not complete:
+                yield "moderate", width, _SAMPLED
+        if depth == "deep" and not complete:
+            yield "sweep", width, _DEEP
+
+
+class ExhaustiveMathSuite:
+    """Every float32 as the first operand. A case's recipe is its vector width and its first bit pattern."""
+
+    def fingerprint(self) -> str | None:
+        return None
+
+    def groups(self) -> Sequence[Group]:
+        return [Group("math-exhaustive", name, "float32") for name in FUNCTIONS]
+
+    def cases(self, group: Group, depth: Depth) -> Sequence[Case]:
+        return [
+            _case(group, f"from-{start:08x}", "sweep", width, _RANGE, start)
+            for width in (_ALL_WIDTHS if depth == "deep" else (1,))
+            for start in ((_BITS_OF_ONE,) if depth == "quick" else range(0, 1 << 32, _RANGE))
+        ]
+
+    def inflate(self, case: Case, seed: int) -> Call:
+        assert case.recipe is not None
+        width, count, start = case.recipe
+        made = operands.every_float(FUNCTIONS[case.op].operands, start, count, _source(case, start, seed))
+        return _call(case, width, made)
+
+
+def _case(group: Group, structure: str, values: str, width: int, count: int, *more: int) -> Case:
+    return Case(
+        group.case_id(f"width{width}-{structure}"),
+        group.suite,
+        group.op,
+        group.dtype,
+        variant=f"width{width}",
+        values=values,
+        rank=1,
+        size=-(-count // width) * width,
+        recipe=(width, count, *more),
+    )
+
+
+def _source(case: Case, part: int, seed: int) -> np.random.PCG64:
+    """The same for every width, so that a difference between widths is the driver's."""
+    return np.random.PCG64(zlib.crc32(f"{case.op} {case.dtype} {case.values} {part} {seed}".encode()))
+
+
+def _call(case: Case, width: int, made: Sequence[Array]) -> Call:
+    function = FUNCTIONS[case.op]
+    # The last vector is filled up from the start.
+    filled = (x if x.size == case.size else np.resize(x, case.size) for x in made)
+    return Call(
+        case.op,
+        case.dtype,
+        counterpart_of(case.op),
+        tuple(map(torch.from_numpy, filled)),
+        traits=Traits(function.kind, pointwise=True),
+        kernel=kernel_of(case.op, case.dtype),
+        builtin=function.builtin,
+        sizes={"width": width},
+    )

@@ -1,0 +1,221 @@
+"""Judges a math built-in under its language's limits. docs/math.md gives the rules and their reasons."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import mpmath
+import numpy as np
+
+from farm import Call, Promise, Unjudgeable
+from farm.authoring.builtin import CORRECTLY_ROUNDED, Builtin
+from farm.words import ERROR_CAP, Reason, Verdict, Worst
+
+from ..outcome import Outcome
+from ..tensors import OTHER_POISON, POISON
+from .builtin_answers import estimated, precise, settled
+from .builtin_rules import Rules
+from .formats import Array
+from .values import ULP_LIMITS
+
+# The temporaries of this many elements stay in the processor's cache.
+_CHUNK = 1 << 14
+# How many apparent failures mpmath checks at a time, and before it gives up on finding a real one.
+_BATCH, _MOST_CHECKED = 32, 4096
+# In float64, mpmath judges one element in so many, within bounds, and those that NumPy likes least.
+_SAMPLE_RATE, _SAMPLE_BOUNDS, _SUSPECTS = 512, (512, 8192), 128
+_BUCKET_BITS = 5
+
+
+@dataclass(frozen=True)
+class _Measured:
+    """The elements that were judged. `positions` are their places in the output, if they are not all."""
+
+    ulps: Array
+    shares: Array
+    worst: int
+    positions: Array | None = None
+
+
+def judge_builtin(call: Call, observed: Outcome, promise: Promise) -> Verdict:
+    """The verdict on a call with a `builtin`. Raises Unjudgeable where its two references disagree."""
+    assert call.builtin is not None
+    if fault := _structural_fault(call, observed):
+        return fault
+    assert observed.outputs[0] is not None
+    operands, output = [x.numpy() for x in call.tensors()], observed.outputs[0].numpy()
+    limit = _limit(call, call.builtin, observed.language, promise)
+    # With no limit, shares of one ULP still say which element is worst.
+    rules = Rules(call.builtin, limit or 1, promise, may_truncate=observed.language == "metal")
+    with np.errstate(all="ignore"):
+        ulps, shares = _screened(rules, operands, output)
+        settle = _sampled if output.dtype == np.float64 else _confirmed
+        measured = settle(rules, operands, output, ulps, shares)
+        verdict = _conclude(call, rules, operands, output, measured, limit)
+    if limit is not None:
+        return verdict
+    message = f"no limit is published for {call.op} in {call.dtype} on {observed.language}"
+    return replace(verdict, status="unjudged", message=message, reason=None, error=None)
+
+
+def _structural_fault(call: Call, observed: Outcome) -> Verdict | None:
+    operands = list(call.tensors())
+    output = observed.outputs[0] if len(observed.outputs) == 1 else None
+    if output is None or output.shape != operands[0].shape:
+        message = f"it must return one tensor of shape {list(operands[0].shape)}"
+        return Verdict("fail", message, "shape", "structure")
+    if output.dtype != operands[0].dtype:
+        return Verdict("fail", f"it returned {output.dtype}, not {operands[0].dtype}", "dtype", "structure")
+    for position, (before, after) in enumerate(zip(operands, observed.inputs, strict=True)):
+        if not np.array_equal(_bits(before.numpy()), _bits(after.numpy())):
+            return Verdict("fail", f"it changed its tensor argument {position}", "input-changed", "structure")
+    return None
+
+
+def _bits(values: Array) -> Array:
+    return values.view(f"u{values.itemsize}")
+
+
+def _limit(call: Call, builtin: Builtin, language: str | None, promise: Promise) -> float | None:
+    if promise.ulp or promise.absolute:
+        return promise.ulp or CORRECTLY_ROUNDED
+    if language is None:
+        kind = call.traits.kind
+        return CORRECTLY_ROUNDED if kind == "exact" else ULP_LIMITS[kind][call.dtype == "float16"]
+    limit = builtin.limits.get((language, call.dtype))
+    if language == "cuda" and limit is not None and limit != CORRECTLY_ROUNDED:
+        # CUDA measures from the rounded answer, which is up to half a ULP from the exact one.
+        return limit + 0.5
+    return limit
+
+
+def _screened(rules: Rules, operands: Sequence[Array], output: Array) -> tuple[Array, Array]:
+    ulps, shares = np.empty(output.size), np.empty(output.size)
+    for start in range(0, output.size, _CHUNK):
+        part = slice(start, start + _CHUNK)
+        ulps[part], shares[part] = rules.misses([x[part] for x in operands], output[part], estimated)
+    return ulps, shares
+
+
+def _largest(shares: Array, among: Array, count: int) -> Array:
+    """The positions of the largest shares, largest first, and the same ones on every machine."""
+    if among.size > count:
+        among = among[shares[among] >= np.partition(shares[among], -count)[-count]]
+    return np.asarray(among[np.argsort(-shares[among], kind="stable")[:count]])
+
+
+def _confirmed(
+    rules: Rules, operands: Sequence[Array], output: Array, ulps: Array, shares: Array
+) -> _Measured:
+    """The estimate stands where it finds nothing wrong. A failure needs mpmath's word."""
+    apparent = np.flatnonzero(shares > 1)
+    suspects = _largest(shares, apparent, _MOST_CHECKED)
+    for start in range(0, suspects.size, _BATCH):
+        batch = suspects[start : start + _BATCH]
+        ulps[batch], shares[batch] = rules.misses([x[batch] for x in operands], output[batch], settled)
+        if shares[batch].max() > 1:
+            return _Measured(ulps, shares, int(batch[shares[batch].argmax()]))
+    if apparent.size > suspects.size:
+        raise Unjudgeable(
+            f"the references disagree: float64 finds {apparent.size} elements wrong, "
+            f"and mpmath finds the worst {suspects.size} of them right"
+        )
+    return _Measured(ulps, shares, int(shares.argmax()))
+
+
+def _sampled(rules: Rules, operands: Sequence[Array], output: Array, ulps: Array, shares: Array) -> _Measured:
+    """float64 cannot judge itself, so its estimate only points at suspects, and knows the special values."""
+    estimate = estimated(rules.builtin, operands)
+    known = estimate.fixed | np.isnan(estimate.value)
+    others = np.flatnonzero(~known)
+    count = min(max(others.size // _SAMPLE_RATE, _SAMPLE_BOUNDS[0]), _SAMPLE_BOUNDS[1], others.size)
+    # A prime stride, so that the sample does not keep to one lane or to one column of a table of pairs.
+    spread = others[np.arange(count) * 2_147_483_647 % max(others.size, 1)]
+    sample = np.union1d(spread, _largest(shares, others[shares[others] > 0], _SUSPECTS))
+    ulps[sample], shares[sample] = rules.misses([x[sample] for x in operands], output[sample], settled)
+    known[sample] = True
+    return _Measured(ulps[known], shares[known], int(shares[known].argmax()), np.flatnonzero(known))
+
+
+def _conclude(
+    call: Call,
+    rules: Rules,
+    operands: Sequence[Array],
+    output: Array,
+    measured: _Measured,
+    limit: float | None,
+) -> Verdict:
+    judged = slice(None) if measured.positions is None else measured.positions
+    position = measured.worst if measured.positions is None else int(measured.positions[measured.worst])
+    failing = (measured.shares > 1) & (limit is not None)
+    worst = _worst(rules.builtin, operands, output, position)
+    verdict = Verdict(
+        "pass",
+        rule="promise" if rules.promised else "ulp",
+        error=min(float(measured.shares[measured.worst]), ERROR_CAP),
+        ulp=min(float(measured.ulps[measured.worst]), ERROR_CAP),
+        worst=worst,
+        detail={"limit": limit, **_histogram(operands[0][judged], measured.ulps, failing)},
+    )
+    if not failing.any():
+        return verdict
+    reason: Reason = "values"
+    if set(output[position].tobytes()) in ({POISON}, {OTHER_POISON}):
+        reason = "unwritten"
+    elif call.traits.kind != "exact" and measured.ulps[failing].max() <= np.finfo(output.dtype).eps ** -0.5:
+        reason = "accuracy"
+    if measured.shares[measured.worst] == math.inf and rules.builtin.fixed(*_at(operands, position)).all():
+        how = "where the answer is fixed"
+    elif measured.ulps[measured.worst] >= ERROR_CAP:
+        how = "beyond any limit"
+    else:
+        allowed = "correct rounding" if rules.correctly_rounded else f"a limit of {rules.limit:g}"
+        how = f"{verdict.ulp:.4g} ULP off, against {allowed}"
+    message = (
+        f"{failing.sum()} of {failing.size} elements are wrong; for {call.op}({', '.join(worst.inputs)}) "
+        f"expected {worst.expected}, got {worst.observed}: {how}"
+    )
+    return replace(verdict, status="fail", message=message, reason=reason)
+
+
+def _at(operands: Sequence[Array], position: int) -> list[Array]:
+    return [x[position : position + 1] for x in operands]
+
+
+def _worst(builtin: Builtin, operands: Sequence[Array], output: Array, position: int) -> Worst:
+    inputs = [x[position].item() for x in operands]
+    answer = settled(builtin, _at(operands, position))
+    expected = repr(answer.value.item())
+    if answer.rest is not None and answer.rest.item() and answer.value.item():
+        expected = mpmath.nstr(precise(builtin, *inputs), 21)
+    elif answer.rest is None and abs(answer.value.item()) >= 2.0**600:
+        expected = repr(math.copysign(math.inf, answer.value.item()))
+    elif answer.rest is None and abs(answer.value.item()) <= 2.0**-600:
+        expected = repr(math.copysign(0, answer.value.item()))
+    return Worst(0, (position,), expected, repr(output[position].item()), tuple(map(repr, inputs)))
+
+
+def _histogram(first: Array, ulps: Array, failing: Array) -> dict[str, Any]:
+    """The misses by the leading exponent bits of the first operand."""
+    info, size = np.finfo(first.dtype), 1 << _BUCKET_BITS
+    counts, most = np.zeros(size, np.int64), np.zeros(size)
+    buckets = (_bits(first) >> (info.bits - 1 - _BUCKET_BITS)).astype(np.uint8) & (size - 1)
+    for start in range(0, buckets.size, _CHUNK):
+        part = buckets[start : start + _CHUNK].astype(np.intp)
+        counts += np.bincount(part, minlength=size)
+        np.maximum.at(most, part, ulps[start : start + _CHUNK])
+    wrong = np.bincount(buckets[failing], minlength=size)
+    binades = 1 << (info.nexp - _BUCKET_BITS)
+    rows = [
+        [
+            n * binades + info.minexp - 1,
+            int(counts[n]),
+            int(wrong[n]),
+            float(f"{min(most[n], ERROR_CAP):.3g}"),
+        ]
+        for n in np.flatnonzero(counts).tolist()
+    ]
+    return {"binades": binades, "histogram": rows}

@@ -1,0 +1,127 @@
+"""The exact answers of a math built-in: estimated for whole arrays, or settled one at a time by mpmath."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import mpmath
+import numpy as np
+
+from farm.authoring.builtin import Builtin
+from farm.words import ERROR_CAP
+
+from .formats import Array
+
+_BITS = 128
+_EXPONENT = np.int64(0x7FF << 52)
+_FAR = 2.0**600
+
+
+@dataclass(frozen=True)
+class Answers:
+    """Each exact answer is `value + rest * ulp`, with ULP of the case's dtype."""
+
+    value: Array
+    ulp: Array
+    fixed: Array
+    #: Only float64 needs it, because `value` has bits to spare for the others.
+    rest: Array | None = None
+
+    def nearest(self, dtype: np.dtype[Any]) -> Array:
+        """The answers, correctly rounded."""
+        if self.rest is None:
+            return self.value.astype(dtype, copy=False)
+        outward = self.rest * np.sign(self.value)
+        overflows = (np.abs(self.value) == np.finfo(dtype).max) & (outward >= 0.5)
+        return np.where(overflows, self.value * np.inf, self.value)
+
+    def toward_zero(self, dtype: np.dtype[Any]) -> Array:
+        nearest = self.nearest(dtype)
+        too_far = (np.abs(nearest) > np.abs(self.value)) | np.isinf(nearest)
+        if self.rest is not None:
+            too_far |= self.rest * np.sign(self.value) < 0
+        return np.where(too_far & ~self.fixed, np.nextafter(nearest, dtype.type(0)), nearest)
+
+
+Reference = Callable[[Builtin, Sequence[Array]], Answers]
+
+
+def estimated(builtin: Builtin, operands: Sequence[Array]) -> Answers:
+    value = builtin.wide(*operands)
+    return Answers(value, _ulp(value, operands[0].dtype), builtin.fixed(*operands))
+
+
+def _ulp(value: Array, dtype: np.dtype[Any]) -> Array:
+    """`Format.ulp` in a third of the time: the exponent bits of the float64 just below the magnitude."""
+    info = np.finfo(dtype)
+    bits = np.clip(np.abs(value), float(info.tiny) * 1.5, float(info.max)).view(np.int64)
+    bits -= 1
+    bits &= _EXPONENT
+    return np.asarray(bits.view(np.float64) * float(info.eps))
+
+
+def settled(builtin: Builtin, operands: Sequence[Array]) -> Answers:
+    estimate, dtype = estimated(builtin, operands), operands[0].dtype
+    value, ulp, rest = estimate.value.copy(), estimate.ulp, np.zeros(estimate.value.shape)
+    for n in np.flatnonzero(~estimate.fixed & ~np.isnan(value)):
+        exact = precise(builtin, *(x[n].item() for x in operands))
+        if not exact:
+            # mpmath has only one zero.
+            value[n], ulp[n] = math.copysign(0, value[n]), np.finfo(dtype).smallest_subnormal
+        elif dtype == np.float64:
+            value[n], ulp[n], rest[n] = _split(exact)
+        else:
+            value[n] = _rounded_to_odd(exact)
+    if dtype == np.float64:
+        return Answers(value, ulp, estimate.fixed, rest)
+    return Answers(value, _ulp(value, dtype), estimate.fixed)
+
+
+# The vector widths of a function share their inputs. A key cannot tell 0.0 from -0.0, but their text can.
+def precise(builtin: Builtin, *operands: float) -> Any:
+    return _precise(builtin, operands, repr(operands))
+
+
+@lru_cache(maxsize=1 << 13)
+def _precise(builtin: Builtin, operands: tuple[float, ...], _spelling: str) -> Any:
+    with mpmath.workprec(_BITS):
+        exact = mpmath.mpmathify(builtin.precise(*operands))
+    if exact.man != 1:
+        return exact
+    # The ULP doubles just above a power of two, and cosh(x) is above 1 by as little as x * x / 2.
+    with mpmath.workprec(_BITS + 2 * max(abs(math.frexp(x)[1]) for x in operands)):
+        return mpmath.mpmathify(builtin.precise(*operands))
+
+
+def _rounded_to_odd(exact: Any) -> float:
+    """A float64 that any narrower format rounds as it would round `exact`, in any direction."""
+    mantissa, exponent = int(exact.man), int(exact.exp)
+    size = exponent + mantissa.bit_length()
+    if abs(size) > math.log2(_FAR):
+        magnitude = _FAR if size > 0 else 1 / _FAR
+    else:
+        # mpmath's mantissas are odd, so what is dropped is never zero.
+        dropped = max(mantissa.bit_length() - 53, 0)
+        magnitude = math.ldexp(mantissa >> dropped | 1, exponent + dropped)
+    return -magnitude if exact < 0 else magnitude
+
+
+def _split(exact: Any) -> tuple[float, float, float]:
+    """The nearest finite float64, the ULP at `exact`, and how many of them are left over."""
+    mantissa, exponent, sign = int(exact.man), int(exact.exp), -1.0 if exact < 0 else 1.0
+    size = exponent + mantissa.bit_length() - (mantissa == 1)
+    place = min(max(size - 53, -1074), 971)
+    if size < -1200:
+        return sign * 0.0, 2.0**place, sign / _FAR
+    if size > 1200:
+        return sign * float(np.finfo(np.float64).max), 2.0**place, sign * ERROR_CAP
+    numerator, unit = mantissa << max(exponent - place, 0), 1 << max(place - exponent, 0)
+    steps, left = divmod(numerator, unit)
+    steps += 2 * left > unit or (2 * left == unit and steps % 2 == 1)
+    if place == 971:
+        steps = min(steps, 2**53 - 1)
+    return sign * math.ldexp(steps, place), 2.0**place, sign * ((numerator - steps * unit) / unit)
