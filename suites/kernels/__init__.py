@@ -1,9 +1,9 @@
-"""The `kernels` suite: a library of torch operators as raw kernels."""
+"""The `kernels` suite: a library of torch operators as raw kernels. docs/kernel-library.md describes it."""
 
 from ..kernel_suite import KernelSuite
-from . import first
+from . import matmul, normalisation, pointwise, reductions
 
-LIBRARY = first.KERNELS
+LIBRARY = [kernel for family in (pointwise, reductions, normalisation, matmul) for kernel in family.KERNELS]
 
 
 class KernelsSuite(KernelSuite):

@@ -1,0 +1,123 @@
+"""Pointwise operators, with broadcasting, strides and type promotion."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+import farm
+from farm import Buffer, Device, Kernel
+
+from .program import FLOATS, INTEGERS, NUMBERS, Program, constant, converted, launch, number
+from .view import View, is_real
+
+Operand = Buffer | int | float
+
+_UNARY = ("neg", "abs", "relu", "floor", "sqrt", "rsqrt", "exp", "log", "sin", "tanh", "sigmoid")
+_BINARY = ("add", "sub", "mul", "div", "maximum", "minimum", "eq", "lt", "bitwise_xor")
+_COMPARISONS = ("eq", "lt")
+_PROGRAM = Program("pointwise.h", (*_UNARY, *_BINARY))
+
+_ANY_SHAPE = farm.tensor(..., "n")
+_ROW = farm.tensor("n")
+
+
+def _common_dtype(x: Operand, y: Operand) -> str:
+    # torch ranks tensors above those of rank 0, and those above numbers, so a stand-in keeps that much.
+    def stand_in(x: Operand) -> torch.Tensor | float:
+        return x if isinstance(x, (int, float)) else torch.empty([1][: x.ndim], dtype=getattr(torch, x.dtype))
+
+    if isinstance(x, complex) or isinstance(y, complex):
+        raise farm.Unsupported("the kernel library has no complex numbers")
+    return str(torch.result_type(stand_in(x), stand_in(y))).removeprefix("torch.")  # type: ignore[arg-type]
+
+
+def _operand(device: Device, x: Operand, dtype: str, rounded: bool) -> View:
+    """Arithmetic keeps a Python number in the type that it computes in. Other operators round it."""
+    if not isinstance(x, (int, float)):
+        return converted(device, x, dtype)
+    view = constant(device, x, is_real(dtype))
+    return converted(device, view.buffer, dtype) if rounded else view
+
+
+def _broadcast(*views: View) -> list[View]:
+    shape = np.broadcast_shapes(*(view.shape for view in views))
+    return [view.expand(shape) for view in views]
+
+
+def _combine(device: Device, op: str, x: Operand, y: Operand, alpha: float = 1) -> Buffer:
+    dtype = _common_dtype(x, y)
+    if op == "div" and not is_real(dtype):
+        dtype = "float32"
+    compares, real = op in _COMPARISONS, is_real(dtype)
+    left, right = _broadcast(*(_operand(device, each, dtype, compares) for each in (x, y)))
+    out = device.empty(left.shape, "bool" if compares else dtype)
+    arguments = View.of(out), left, right, number(alpha, real), _PROGRAM.code(op), out.size
+    launch(device, "map_binary", *arguments, threads=out.size, real=real)
+    return out
+
+
+def _unary(op: str, dtypes: Sequence[str], implements: str | None = None) -> Kernel:
+    @_PROGRAM.kernel(implements or op, name=op, inputs=[_ANY_SHAPE], dtypes=dtypes)
+    def launcher(device: Device, x: Buffer) -> Buffer:
+        out = device.empty(x.shape, x.dtype)
+        arguments = View.of(out), View.of(x), _PROGRAM.code(op), x.size
+        launch(device, "map_unary", *arguments, threads=x.size, real=is_real(x.dtype))
+        return out
+
+    return launcher
+
+
+def _binary(op: str, dtypes: Sequence[str], other: object, implements: str | None = None) -> Kernel:
+    @_PROGRAM.kernel(implements or op, name=op, inputs=[_ANY_SHAPE, other], dtypes=dtypes)
+    def launcher(device: Device, x: Operand, y: Operand) -> Buffer:
+        return _combine(device, op, x, y)
+
+    return launcher
+
+
+def _scaled(op: str, other: object) -> Kernel:
+    @_PROGRAM.kernel(op, name=op, inputs=[_ANY_SHAPE, other])
+    def launcher(device: Device, x: Operand, y: Operand, *, alpha: float = 1) -> Buffer:
+        return _combine(device, op, x, y, alpha)
+
+    return launcher
+
+
+@_PROGRAM.kernel("clamp", inputs=[_ANY_SHAPE, _ROW, _ANY_SHAPE])
+def clamp(device: Device, x: Buffer, min: Operand | None = None, max: Operand | None = None) -> Buffer:
+    if min is None and max is None:
+        raise farm.Unsupported("it needs a bound")
+    raised = x if min is None else _combine(device, "maximum", x, min)
+    return raised if max is None else _combine(device, "minimum", raised, max)
+
+
+# OpInfo puts the condition second.
+@_PROGRAM.kernel("where", inputs=[_ANY_SHAPE, farm.tensor(..., "n", dtype="bool"), _ROW])
+def where(device: Device, x: Operand, condition: Buffer, y: Operand) -> Buffer:
+    dtype = _common_dtype(x, y)
+    views = _broadcast(View.of(condition), *(_operand(device, each, dtype, True).bits() for each in (x, y)))
+    out = device.empty(views[0].shape, dtype)
+    launch(device, "map_where", View.of(out).bits(), *views, out.size, threads=out.size, real=False)
+    return out
+
+
+KERNELS = [
+    _unary("neg", NUMBERS),
+    _unary("abs", NUMBERS),
+    _unary("relu", NUMBERS, "nn.functional.relu"),
+    *(_unary(op, FLOATS) for op in ("floor", "sqrt", "rsqrt", "exp", "log", "sin", "tanh", "sigmoid")),
+    _scaled("add", _ANY_SHAPE),
+    _scaled("sub", _ROW),
+    _binary("mul", NUMBERS, _ANY_SHAPE),
+    _binary("div", NUMBERS, farm.tensor(..., 1), "div.no_rounding_mode"),
+    _binary("maximum", NUMBERS, _ANY_SHAPE),
+    _binary("minimum", NUMBERS, _ROW),
+    _binary("eq", NUMBERS, _ROW),
+    _binary("lt", NUMBERS, _ANY_SHAPE),
+    _binary("bitwise_xor", INTEGERS, _ROW),
+    clamp,
+    where,
+]

@@ -1,0 +1,119 @@
+"""Reductions, arg-reductions and scans."""
+
+from __future__ import annotations
+
+import farm
+from farm import Buffer, Device, Kernel
+
+from .program import FLOATS, converted
+from .rows import ROWS, Dims, Rows
+from .view import View, is_real
+
+_INPUTS = [farm.tensor(..., "m", "n")]
+_ONE_DIM = {"dim": farm.choice(-1, -2)}
+_ONE_OR_ALL = {"dim": farm.choice(-1, -2, None), "keepdim": farm.choice(False, True)}
+_SEVERAL = {"dim": farm.choice(-1, -2, (0, -1)), "keepdim": farm.choice(False, True)}
+
+
+def _summed_dtype(x: View, asked: object) -> str:
+    return x.dtype if asked or is_real(x.dtype) else "int64"
+
+
+def _reduce(device: Device, op: str, x: View, dim: Dims, keepdim: bool, dtype: str) -> Buffer:
+    rows = Rows(x, dim)
+    out = device.empty(rows.reduced_shape(keepdim), dtype)
+    rows.launch(device, "reduce_rows", [View.of(out)], ROWS.code(op))
+    return out
+
+
+def _find(device: Device, op: str, x: Buffer, dim: int | None, keepdim: bool) -> tuple[Buffer, Buffer]:
+    rows = Rows(View.of(x), dim)
+    values, indices = (device.empty(rows.reduced_shape(keepdim), dtype) for dtype in (x.dtype, "int64"))
+    rows.launch(device, "arg_reduce_rows", [View.of(values), View.of(indices)], ROWS.code(op))
+    return values, indices
+
+
+@ROWS.kernel("sum", name="sum", inputs=_INPUTS, keywords=_SEVERAL)
+def total(
+    device: Device, x: Buffer, dim: Dims = None, keepdim: bool = False, *, dtype: object = None
+) -> Buffer:
+    view = converted(device, x, dtype)
+    return _reduce(device, "sum", view, dim, keepdim, _summed_dtype(view, dtype))
+
+
+@ROWS.kernel("mean", inputs=_INPUTS, keywords=_ONE_OR_ALL, dtypes=FLOATS)
+def mean(
+    device: Device, x: Buffer, dim: Dims = None, keepdim: bool = False, *, dtype: object = None
+) -> Buffer:
+    view = converted(device, x, dtype)
+    return _reduce(device, "mean", view, dim, keepdim, view.dtype)
+
+
+@ROWS.kernel("var", inputs=_INPUTS, keywords={**_SEVERAL, "correction": farm.choice(1, 0)}, dtypes=FLOATS)
+def var(
+    device: Device,
+    x: Buffer,
+    dim: Dims = None,
+    unbiased: bool = True,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
+) -> Buffer:
+    # torch also has var(x, unbiased).
+    if isinstance(dim, bool):
+        dim, unbiased = None, dim
+    return Rows(View.of(x), dim).moments(
+        device, keepdim, unbiased if correction is None else correction, x.dtype
+    )[1]
+
+
+# An empty row has no extreme, so these take no empty tensors.
+def _extreme(op: str) -> Kernel:
+    @ROWS.kernel(op, name=op, inputs=_INPUTS, keywords=_SEVERAL, takes_empty=False)
+    def launcher(device: Device, x: Buffer, dim: Dims = None, keepdim: bool = False) -> Buffer:
+        return _reduce(device, op, View.of(x), dim, keepdim, x.dtype)
+
+    return launcher
+
+
+def _place_of(op: str, name: str) -> Kernel:
+    @ROWS.kernel(name, name=name, inputs=_INPUTS, keywords=_ONE_OR_ALL, takes_empty=False)
+    def launcher(device: Device, x: Buffer, dim: int | None = None, keepdim: bool = False) -> Buffer:
+        return _find(device, op, x, dim, keepdim)[1]
+
+    return launcher
+
+
+@ROWS.kernel("max.reduction_with_dim", name="max", inputs=_INPUTS, keywords=_ONE_DIM, takes_empty=False)
+def max_and_place(device: Device, x: Buffer, dim: int, keepdim: bool = False) -> tuple[Buffer, Buffer]:
+    return _find(device, "amax", x, dim, keepdim)
+
+
+@ROWS.kernel("cumsum", inputs=_INPUTS, keywords=_ONE_DIM)
+def cumsum(device: Device, x: Buffer, dim: int, *, dtype: object = None) -> Buffer:
+    view = converted(device, x, dtype)
+    rows, out = Rows(view, dim), device.empty(x.shape, _summed_dtype(view, dtype))
+    rows.launch(device, "scan_rows", [rows.arranged(out)])
+    return out
+
+
+@ROWS.kernel("logsumexp", inputs=_INPUTS, keywords=_SEVERAL, dtypes=FLOATS)
+def logsumexp(device: Device, x: Buffer, dim: Dims, keepdim: bool = False) -> Buffer:
+    rows = Rows(View.of(x), dim)
+    out = device.empty(rows.reduced_shape(keepdim), x.dtype)
+    rows.launch(device, "softmax_rows", [View.of(out)], ROWS.code("logsumexp"))
+    return out
+
+
+KERNELS = [
+    total,
+    mean,
+    var,
+    _extreme("amax"),
+    _extreme("amin"),
+    _place_of("amax", "argmax"),
+    _place_of("amin", "argmin"),
+    max_and_place,
+    cumsum,
+    logsumexp,
+]

@@ -1,0 +1,34 @@
+// The words of prelude.cl, for Metal. Buffers and textures take their indices from their order.
+
+#include <metal_stdlib>
+using namespace metal;
+
+typedef int8_t i8;
+typedef uint8_t u8;
+typedef int64_t i64;
+typedef uint64_t u64;
+
+#define KERNEL kernel
+#define FUNCTION static inline
+#define VALUE(type) constant type&
+#define THREAD_IDS \
+    , uint global_id [[thread_position_in_grid]], uint local_id [[thread_position_in_threadgroup]], \
+    uint group_id [[threadgroup_position_in_grid]]
+#define GLOBAL_ID ((int)global_id)
+#define LOCAL_ID ((int)local_id)
+#define GROUP_ID ((int)group_id)
+
+#define GLOBAL device
+#define LOCAL threadgroup
+#define SHARED threadgroup
+#define BARRIER() threadgroup_barrier(mem_flags::mem_threadgroup)
+
+FUNCTION float load_half(device const u8* data, int at) { return (float)((device const half*)data)[at]; }
+FUNCTION void store_half(device u8* data, int at, float value) { ((device half*)data)[at] = (half)value; }
+FUNCTION float round_to_half(float value) { return (float)(half)value; }
+
+#define TEXTURE_IN texture2d_array<float, access::read>
+#define TEXTURE_OUT texture2d_array<float, access::write>
+#define TEXEL(r, g, b, a) float4(r, g, b, a)
+#define READ_TEXEL(image, x, y, slice) image.read(uint2(x, y), slice)
+#define WRITE_TEXEL(image, x, y, slice, texel) image.write(texel, uint2(x, y), slice)
