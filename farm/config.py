@@ -49,6 +49,7 @@ class _BackendTable(_Table):
     device: str | None = None
     imports: list[str] = []
     memory: ByteSize | None = Field(default=None, ge=1 << 26)
+    oclgrind: bool = True
     promise: _PromiseTable = _PromiseTable()
 
 
@@ -204,6 +205,7 @@ def _backend(name: str, table: _BackendTable, folder: Path) -> Backend:
         device=table.device,
         imports=tuple(table.imports),
         promise=promise,
+        oclgrind=table.oclgrind,
         folder=str(folder),
         memory=None if table.memory is None else int(table.memory),
     )

@@ -23,8 +23,8 @@ def part(name: str) -> str:
     return _targets("farm.parts")[name]
 
 
-def start_supervisor(assignment: Assignment) -> Supervisor:
-    return cast(Supervisor, pkgutil.resolve_name(part("supervisor"))(assignment))
+def start_supervisor(assignment: Assignment, which: str = "supervisor") -> Supervisor:
+    return cast(Supervisor, pkgutil.resolve_name(part(which))(assignment))
 
 
 @cache

@@ -42,6 +42,8 @@ class BackendSpec:
     folder: str | None = None
     #: Bytes by which an executor may grow. None leaves it to the worker.
     memory: int | None = None
+    #: Whether OpenCL kernels also run on Oclgrind, where it is installed.
+    oclgrind: bool = True
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,8 @@ from .fill import make_input
 from .sweep import Point, Sweep, inputs_of
 
 _DEPTHS = get_args(Depth)
+# The simulator is about a thousand times slower than a processor.
+_MOST_SIMULATED_ELEMENTS = 1024
 
 
 class KernelSuite:

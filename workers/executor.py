@@ -18,8 +18,9 @@ from typing import NoReturn
 from farm.protocol import Assignment
 
 from .process import wire
-from .runner import Runner, configure_torch
+from .runner import Runner
 from .tensors import POISON
+from .torch_settings import native_and_ieee
 
 _PR_SET_PDEATHSIG = 1
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_PERTURB = -1, -3, -6
@@ -28,7 +29,6 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_PERTURB = -1, -3, -6
 def import_all(assignment: Assignment) -> None:
     """Does the slow imports, and touches no device. Users' files are left until after the fork."""
     warnings.simplefilter("ignore")
-    configure_torch()
     for target in (assignment.backend, *assignment.suites):
         # The survey imports it again, and reports what went wrong.
         with contextlib.suppress(ImportError):
@@ -55,10 +55,11 @@ def main(descriptor: int) -> NoReturn:
         runner = Runner(assignment)
         _poison_new_memory()
         reply(None)
-        while True:
-            for request in wire.receive(channel):
-                runner.on_stage = announce if request.staged else None
-                reply(getattr(runner, request.method)(*request.args))
+        with native_and_ieee():
+            while True:
+                for request in wire.receive(channel):
+                    runner.on_stage = announce if request.staged else None
+                    reply(getattr(runner, request.method)(*request.args))
     os._exit(0)
 
 

@@ -14,7 +14,7 @@ import traceback
 import zlib
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 from typing import cast
 
@@ -34,14 +34,6 @@ from .known_answers import known_answers, problem_of
 from .outcome import Bypassed, Context, Fault, Outcome, describe
 from .process.wire import Stage
 from .tensors import digest
-
-
-@cache
-def configure_torch() -> None:
-    """Must come before OpInfo is imported, which freezes these flags."""
-    torch.backends.mkldnn.enabled = False  # type: ignore[assignment]
-    torch.backends.nnpack.set_flags(False)
-    torch.backends.fp32_precision = "ieee"  # type: ignore[attr-defined]
 
 
 class Runner:

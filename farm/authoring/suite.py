@@ -11,6 +11,7 @@ from farm.words import Case, Depth, Group
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from .builtin import Builtin
     from .kernel import Kernel
 
 
@@ -78,6 +79,10 @@ class Call:
     precise: Callable[..., Any] | None = None
     #: The kernel under test, for which `function` is the reference.
     kernel: Kernel | None = None
+    #: Whether the kernel should also run on a simulator that checks each access, if there is one.
+    simulate: bool = False
+    #: For a math built-in: its exact function and its limits, by which it is judged instead.
+    builtin: Builtin | None = None
     #: The named sizes from which a kernel's inputs were made.
     sizes: Mapping[str, int] = field(default_factory=dict)
     #: Whether torch says that it has this operator, in this dtype, on a type of device.

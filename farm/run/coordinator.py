@@ -12,14 +12,13 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 
-from farm.errors import UsageError
 from farm.protocol import Catalogue, GaveUp, WorkerLost
 from farm.store import runs
 from farm.store.database import Database
 from farm.store.writer import StoredShard
 from farm.words import Case, Group, Result, Verdict
 
-from .fleet import Fleet, Member, columns
+from .fleet import Fleet, Member, columns, wanted
 from .interrupt import Interrupted
 from .ledger import Ledger, Tally
 from .listings import Lister, batches, nothing_matches, selected_groups
@@ -54,11 +53,7 @@ def coordinate(
 ) -> int:
     """Runs what was asked on the fleet's workers, and returns the id of the stored run."""
     members = fleet.gather(request.backends, request.suites, request.seed, request.timeout)
-    for member in members:
-        if member.survey.bad_input:
-            raise UsageError(member.survey.bad_input)
-    wanted = [member for member in members if member.backend.required or not member.is_absent]
-    return _Coordinator(request, columns(wanted), database, progress).run(fleet, stop)
+    return _Coordinator(request, columns(wanted(members)), database, progress).run(fleet, stop)
 
 
 class _Coordinator:

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 from farm import plugins
 from farm.config import Backend
+from farm.errors import UsageError
 from farm.protocol import Assignment, SuiteSpec, Supervisor, Survey, WorkerLost
 from farm.words import Worker
 
@@ -98,6 +99,14 @@ def _survey(supervisor: Supervisor, backend: Backend) -> Survey:
         return Survey(
             Worker(backend.spec.name, socket.gethostname(), problem=f"it was lost: {lost}"), devices=1
         )
+
+
+def wanted(members: Sequence[Member]) -> list[Member]:
+    """Leaves out the absent backends that nobody asked for, and refuses broken files."""
+    for member in members:
+        if member.survey.bad_input:
+            raise UsageError(member.survey.bad_input)
+    return [member for member in members if member.backend.required or not member.is_absent]
 
 
 def columns(members: Sequence[Member]) -> dict[str, list[Member]]:

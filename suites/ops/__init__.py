@@ -18,10 +18,6 @@ from .opinfo import Sample
 from .precise import precise_function
 from .traits import traits_of
 
-# `quick` takes a few samples, spread over the first ones, so that it need not generate the rest.
-_QUICK_SAMPLES = 3
-_QUICK_RANGE = 16
-
 
 class OpsSuite:
     def fingerprint(self) -> str:
@@ -38,10 +34,11 @@ class OpsSuite:
         ]
 
     def cases(self, group: Group, depth: Depth) -> Sequence[Case]:
-        samples = list(_samples(group, 0, _QUICK_RANGE if depth == "quick" else None).items())
+        taken, among = _quick(group)
+        samples = list(_samples(group, 0, among if depth == "quick" else None).items())
         positions: Sequence[int] = range(len(samples))
-        if depth == "quick" and len(samples) > _QUICK_SAMPLES:
-            positions = [(2 * n + 1) * len(samples) // (2 * _QUICK_SAMPLES) for n in range(_QUICK_SAMPLES)]
+        if depth == "quick" and len(samples) > taken:
+            positions = [(2 * n + 1) * len(samples) // (2 * taken) for n in range(taken)]
         return [_case(group, position, *samples[position]) for position in positions]
 
     def inflate(self, case: Case, seed: int) -> Call:
@@ -50,10 +47,16 @@ class OpsSuite:
             if not _samples(group, 0, None):
                 raise Unjudgeable("OpInfo has no samples for it that can be made on the CPU")
             raise Unjudgeable("its samples could not be listed")
-        limit = _QUICK_RANGE if case.recipe[0] < _QUICK_RANGE else None
+        among = _quick(group)[1]
+        limit = among if case.recipe[0] < among else None
         # Where a generator lets values decide structure, another seed may not yield this sample at all.
         sample = _samples(group, seed, limit).get(case.id) or _samples(group, 0, limit)[case.id]
         return call_of(group.op, group.dtype, sample)
+
+
+def _quick(group: Group) -> tuple[int, int]:
+    """`quick` takes this many samples, from this many first ones, so that it need not generate the rest."""
+    return (4, 12) if group.dtype == "float32" else (1, 2)
 
 
 @lru_cache(maxsize=4)

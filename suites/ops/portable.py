@@ -27,9 +27,9 @@ def _fill(tensor: Tensor, draw: Callable[[tuple[int, ...]], Any]) -> Tensor:
 
 
 def _uniform(tensor: Tensor, low: float = 0.0, high: float = 1.0) -> Tensor:
-    _fill(tensor, lambda shape: _unit(*shape) * (high - low) + low)
-    # Rounding to a narrow dtype can reach the upper bound, which is excluded.
-    return tensor if tensor.is_complex() else tensor.masked_fill_(tensor >= high, low)
+    # Stopping short of the upper bound, which is excluded, keeps rounding from reaching it.
+    top = high - min(abs(high) * torch.finfo(tensor.dtype).eps, (high - low) / 2)
+    return _fill(tensor, lambda shape: _unit(*shape) * (top - low) + low)
 
 
 def _normal(tensor: Tensor, mean: float = 0.0, std: float = 1.0) -> Tensor:
@@ -77,6 +77,11 @@ def _in_float64(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dic
     wide = torch.complex128 if dtype.is_complex else torch.float64
     options = {key: value for key, value in kwargs.items() if key != "dtype"}
     returned = function(*(x.to(wide) if isinstance(x, Tensor) else x for x in args), **options)
+
+    if function is torch.linalg.qr:
+        # LAPACKs differ in the signs that they choose.
+        signs = torch.where(returned.R.diagonal(dim1=-2, dim2=-1).real < 0, -1, 1)
+        returned = type(returned)([returned.Q * signs.unsqueeze(-2), returned.R * signs.unsqueeze(-1)])
 
     def narrow(output: Tensor) -> Tensor:
         if output.dtype not in (torch.float64, torch.complex128):

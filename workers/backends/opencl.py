@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import pkgutil
+from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 from farm import Call, Case, Kernel, Unsupported
 from farm.protocol import Assignment
 
-from ..kernels import opencl
+from ..kernels import oclgrind, opencl
 from ..kernels.harness import run_kernel, why_not
-from ..outcome import Context, Outcome
+from ..outcome import Context, Fault, Outcome
 from .base import Absent, Backend, Description
 
 _PLATFORM_LABELS = {"Portable Computing Language": "pocl"}
@@ -20,17 +23,23 @@ class OpenCl(Backend):
     def __init__(self, assignment: Assignment) -> None:
         super().__init__(assignment)
         wanted = (assignment.backend.device or "").lower()
-        self._devices = [
-            d
-            for d in opencl.devices()
-            if wanted in f"{_label(d.platform.name)} {d.platform.name} {d.name}".lower()
-        ]
+        if assignment.backend.oclgrind or wanted == "oclgrind":
+            oclgrind.offer()
+        found = opencl.devices()
+        self._simulated = [device for device in found if device.platform.name == oclgrind.PLATFORM][:1]
+        real = [d for d in found if d.platform.name != oclgrind.PLATFORM and wanted in _names(d)]
+        self._devices = self._simulated if wanted == "oclgrind" else real
         if not self._devices:
             raise Absent(
-                f"no OpenCL device has {wanted!r} in its name" if wanted else "no OpenCL driver has a device"
+                f"no OpenCL device is called {wanted!r}" if wanted else "no OpenCL driver has a device"
             )
         self._device = self._devices[assignment.device_index]
-        self.runtime = opencl.OpenClRuntime(self._device)
+        self.runtime = (oclgrind.Simulator if wanted == "oclgrind" else opencl.OpenClRuntime)(self._device)
+
+    @cached_property
+    def _simulator(self) -> oclgrind.Simulator | None:
+        wanted = self.assignment.backend.oclgrind and self._simulated not in ([], self._devices)
+        return oclgrind.Simulator(self._simulated[0]) if wanted else None
 
     def describe(self) -> Description:
         device = self._device
@@ -59,10 +68,26 @@ class OpenCl(Backend):
     def run(self, call: Call, context: Context) -> Outcome:
         if call.kernel is None and (why := self._lacks(call.op, call.dtype)):
             raise Unsupported(why)
+        if call.kernel and call.simulate and self._simulator:
+            # First, because on the device itself a stray write may end the process without a line number.
+            _simulate(self._simulator, call.kernel, call)
         return run_kernel(self.runtime, call.kernel or self._library[call.op], call, context)
 
     def check_health(self) -> None:
         self.runtime.finish()
+
+
+def _simulate(simulator: oclgrind.Simulator, kernel: Kernel, call: Call) -> None:
+    try:
+        run_kernel(simulator, replace(kernel, repeat=False), call, contextlib.nullcontext)
+    except Exception as error:
+        # All else is for the real device to say, since the simulator lacks much that it has.
+        if isinstance(error, Fault) and error.reason in ("race", "out-of-bounds"):
+            raise
+
+
+def _names(device: Any) -> str:
+    return f"{_label(device.platform.name)} {device.platform.name} {device.name}".lower()
 
 
 def _label(platform: str) -> str:

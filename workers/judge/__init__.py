@@ -15,6 +15,7 @@ from farm.words import Verdict
 from ..outcome import Outcome, describe
 from ..tensors import differs
 from . import reference, structure
+from .builtin import judge_builtin
 from .draws import judge_draws
 from .formats import Format, format_of, is_inexact, to_array, widened
 from .measure import distance
@@ -26,6 +27,8 @@ def judge(
     call: Call, observed: Outcome, native: Native, promise: Promise, draw_again: Callable[[], Outcome]
 ) -> Verdict:
     """The verdict on a call that finished. Raises Unjudgeable where there is no reference to trust."""
+    if call.builtin is not None:
+        return judge_builtin(call, observed, promise)
     verdicts = [_judge_one(call, each, native, promise, draw_again) for each in (observed, *observed.repeats)]
     worst = max(verdicts, key=lambda verdict: (verdict.status == "fail", verdict.error or 0))
     if observed.suspicion and worst.reason == "values":

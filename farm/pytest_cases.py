@@ -1,0 +1,165 @@
+"""The pytest nodes behind the plugin: a collector for each kernel or suite, and an item for each result."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from farm import Kernel, config, plugins
+from farm.errors import UsageError, choose
+from farm.protocol import Assignment, GaveUp, SuiteSpec, Supervisor
+from farm.query import parse
+from farm.run.fleet import Fleet, Member, columns, wanted
+from farm.run.listings import Lister, nothing_matches
+from farm.words import DEPTHS, FAILURES, JUDGED, Case, Verdict
+
+
+class Cases:
+    """What one pytest session knows of the farm."""
+
+    def __init__(self, pytest_config: pytest.Config) -> None:
+        self._option = pytest_config.getoption
+        self._fleet = Fleet(self._start, threading.Event())
+        self._columns: dict[SuiteSpec, dict[str, list[Member]]] = {}
+        self._seen: set[tuple[Path, Kernel]] = set()
+        self._mistake: UsageError | None = None
+        self._listed = 0
+        self.ran = self.judged = 0
+        with self._noting_mistakes():
+            given = self._option("farm_config")
+            self.settings = config.load(given and Path(given))
+            self._backends = self.settings.select(self._option("farm_backend"))
+            self._lister = Lister(
+                parse(self._option("farm_query")), choose("depth", self._option("farm_depth"), DEPTHS)
+            )
+            self._lister.query.require_cases_only()
+
+    @contextlib.contextmanager
+    def _noting_mistakes(self) -> Iterator[None]:
+        """Raised during collection, a mistake would get a traceback, and once for each file."""
+        try:
+            yield
+        except UsageError as error:
+            self._mistake = self._mistake or error
+
+    def require_sound_request(self) -> None:
+        if self._mistake or not self._listed:
+            raise pytest.UsageError(
+                str(self._mistake or nothing_matches(self._lister.query, self._lister.depth))
+            )
+
+    def _start(self, assignment: Assignment) -> Supervisor:
+        # Another interpreter or environment can only be had in another process.
+        apart = self._option("farm_supervised") or assignment.backend.python or assignment.backend.env
+        return plugins.start_supervisor(assignment, "supervisor" if apart else "in-process")
+
+    def collectors(self, module: pytest.Module, kernels: Sequence[Kernel]) -> list[pytest.Collector]:
+        new = [kernel for kernel in kernels if (module.path, kernel) not in self._seen]
+        self._seen.update((module.path, kernel) for kernel in new)
+        return [
+            SuiteNode.from_parent(module, name=k.name, cases=self, suite=str(module.path), op=k.name)
+            for k in new
+        ]
+
+    def built_in(self, session: pytest.Session, name: str) -> pytest.Collector:
+        return SuiteNode.from_parent(session, name=name, nodeid=name, cases=self, suite=name, op=None)
+
+    def listed(self, suite: str, op: str | None) -> list[tuple[str, Member, Case | None]]:
+        """Each column with each of its cases. A column that cannot run any has one entry, without a case."""
+        found: list[tuple[str, Member, Case | None]] = []
+        with self._noting_mistakes():
+            for column, (member, *_) in ({} if self._mistake else self._columns_for(suite)).items():
+                if member.problem:
+                    found.append((column, member, None))
+                    continue
+                for catalogue in member.survey.catalogues:
+                    if op is None:
+                        cases = list(self._lister.all_cases(member.supervisor, [catalogue]))
+                    else:
+                        groups = [
+                            g for g in catalogue.groups if g.op == op and self._lister.query.may_select(g)
+                        ]
+                        cases = self._lister.cases(member.supervisor, catalogue, groups)
+                    found += [(column, member, case) for case in cases]
+        self._listed += len(found)
+        return found
+
+    def _columns_for(self, suite: str) -> dict[str, list[Member]]:
+        (spec,) = plugins.find_suites([suite])
+        if spec not in self._columns:
+            members = self._fleet.gather(
+                self._backends, (spec,), self._option("farm_seed"), self._option("farm_timeout")
+            )
+            self._columns[spec] = columns(wanted(members))
+        return self._columns[spec]
+
+    def conclude(self, session: pytest.Session) -> None:
+        if self.ran and not self.judged and session.exitstatus == pytest.ExitCode.OK:
+            session.exitstatus = pytest.ExitCode.NO_TESTS_COLLECTED
+            if reporter := session.config.pluginmanager.get_plugin("terminalreporter"):
+                reporter.write_line(
+                    "\nThe farm judged nothing: every case was skipped. -rs says why.", red=True
+                )
+
+    def close(self) -> None:
+        self._fleet.__exit__()
+
+
+class SuiteNode(pytest.Collector):
+    def __init__(self, *, cases: Cases, suite: str, op: str | None, **node: Any) -> None:
+        super().__init__(**node)
+        self._cases, self._suite, self._op = cases, suite, op
+
+    def collect(self) -> Iterator[pytest.Item]:
+        for column, member, case in self._cases.listed(self._suite, self._op):
+            # The names of the nodes above already say the rest of the id.
+            label = case.id.split("/", 2 if self._op else 1)[-1] if case else "device"
+            yield CaseItem.from_parent(
+                self, name=f"{label}[{column}]", cases=self._cases, member=member, case=case
+            )
+
+
+class CaseItem(pytest.Item):
+    def __init__(self, *, cases: Cases, member: Member, case: Case | None, **node: Any) -> None:
+        super().__init__(**node)
+        self._cases, self._member, self._case = cases, member, case
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return (
+            self.path,
+            0,
+            f"{self._case.id if self._case else self.name} on {self._member.backend.spec.name}",
+        )
+
+    def runtest(self) -> None:
+        verdict, log = self._verdict()
+        self._cases.ran += 1
+        self._cases.judged += verdict.status in JUDGED
+        self.user_properties += [(key, getattr(verdict, key)) for key in ("status", "reason", "error", "ulp")]
+        summary = f"{verdict.reason or verdict.status}: {verdict.message}"
+        if verdict.reason == "accuracy" and self._cases.settings.accept_accuracy:
+            pytest.xfail(summary)
+        if verdict.status in (*FAILURES, "missing"):
+            inputs = (
+                f"\ninputs there: {', '.join(verdict.worst.inputs)}"
+                if verdict.worst and verdict.worst.inputs
+                else ""
+            )
+            pytest.fail(f"{summary}{inputs}\n{log}".strip(), pytrace=False)
+        if verdict.status != "pass":
+            raise pytest.skip.Exception(summary, _use_item_location=True)
+
+    def _verdict(self) -> tuple[Verdict, str]:
+        if self._case is None:
+            return Verdict("missing", f"{self._member.problem}. {self._member.advice}"), ""
+        first, *_ = self._member.supervisor.run([self._case])
+        return (
+            (Verdict("missing", first.why), "")
+            if isinstance(first, GaveUp)
+            else (first[0].verdict, first[0].log)
+        )

@@ -1,0 +1,48 @@
+"""Runs cases in the caller's own process, where a debugger can reach them and a crash ends everything."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import warnings
+from collections.abc import Iterator, Sequence
+
+import torch
+
+from farm.protocol import Assignment, Survey
+from farm.words import Case, Depth, Group, Result
+
+from .runner import Runner
+from .torch_settings import native_and_ieee
+
+# Importing suites and changing torch's settings are not safe from two threads at once.
+_ONE_AT_A_TIME = threading.Lock()
+
+
+class InProcess:
+    def __init__(self, assignment: Assignment) -> None:
+        self._runner = Runner(assignment)
+
+    @contextlib.contextmanager
+    def _as_an_executor(self) -> Iterator[None]:
+        """The caller's other tests get their settings and their random numbers back."""
+        with _ONE_AT_A_TIME, warnings.catch_warnings(), torch.random.fork_rng(devices=[]), native_and_ieee():
+            warnings.simplefilter("ignore")
+            yield
+
+    def survey(self) -> Survey:
+        with self._as_an_executor():
+            survey = self._runner.catalogue()
+            return survey if survey.bad_input else self._runner.probe(survey)
+
+    def list_cases(self, groups: Sequence[Group], depth: Depth, trace: bool) -> list[list[Case]]:
+        with self._as_an_executor():
+            return [self._runner.list_cases(group, depth, trace) for group in groups]
+
+    def run(self, cases: Sequence[Case]) -> Iterator[list[Result]]:
+        with self._as_an_executor():
+            results = [self._runner.run_case(case) for case in cases]
+        yield results
+
+    def close(self) -> None:
+        """There is no process to end."""
