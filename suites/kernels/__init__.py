@@ -1,9 +1,10 @@
 """The `kernels` suite: a library of torch operators as raw kernels. docs/kernel-library.md describes it."""
 
 from ..kernel_suite import KernelSuite
-from . import matmul, normalisation, pointwise, reductions
+from . import indexing, matmul, movement, normalisation, pointwise, reductions, textures, windows
 
-LIBRARY = [kernel for family in (pointwise, reductions, normalisation, matmul) for kernel in family.KERNELS]
+FAMILIES = (pointwise, reductions, normalisation, matmul, windows, indexing, movement, textures)
+LIBRARY = [kernel for family in FAMILIES for kernel in family.KERNELS]
 
 
 class KernelsSuite(KernelSuite):

@@ -29,13 +29,13 @@ class Program:
 
     def __init__(
         self,
-        source: str,
+        source: str | None = None,
         ops: Sequence[str] = (),
         defines: Mapping[str, int] | None = None,
         languages: Sequence[str] = tuple(_PRELUDES),
     ) -> None:
         self._sources = {
-            language: [_SOURCES / name for name in (_PRELUDES[language], "view.h", "copy.h", source)]
+            language: [_SOURCES / name for name in (_PRELUDES[language], "view.h", "copy.h", source) if name]
             for language in languages
         }
         self._ops = list(ops)
