@@ -46,8 +46,9 @@ def kernel_of(name: str, dtype: str) -> Kernel:
         sources=_SOURCES,
         dtypes=_DTYPES,
         extensions={"opencl": _EXTENSIONS[dtype]},
-        type_macro="T",
-        defines={"OPERANDS": len(operands), "SECOND": "int" if operands == "fi" else "T"},
+        # Not T, which would be defined before the templates of Metal's headers.
+        type_macro="REAL",
+        defines={"OPERANDS": len(operands), "SECOND": "int" if operands == "fi" else "REAL"},
         repeat=False,
     )
     def launcher(device: Device, x: Buffer, y: Buffer | None = None, z: Buffer | None = None) -> Buffer:

@@ -72,7 +72,10 @@ def special(operands: str, dtype: np.dtype[Any]) -> list[Array]:
     axes = [
         _special_values(dtype, len(operands)) if x == "f" else _special_exponents(dtype) for x in operands
     ]
-    return [grid.ravel() for grid in np.meshgrid(*axes, indexing="ij")]
+    grids = np.meshgrid(*axes, indexing="ij")
+    # Shuffled, because a vector library may choose one method for all its lanes by looking at any of them.
+    order = np.argsort(np.random.PCG64(0).random_raw(grids[0].size))
+    return [grid.ravel()[order] for grid in grids]
 
 
 def sweep(operands: str, dtype: np.dtype[Any], count: int, source: np.random.PCG64) -> list[Array]:

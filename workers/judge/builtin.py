@@ -187,14 +187,12 @@ def _at(operands: Sequence[Array], position: int) -> list[Array]:
 
 def _worst(builtin: Builtin, operands: Sequence[Array], output: Array, position: int) -> Worst:
     inputs = [x[position].item() for x in operands]
-    answer = settled(builtin, _at(operands, position))
-    expected = repr(answer.value.item())
-    if answer.rest is not None and answer.rest.item() and answer.value.item():
-        expected = mpmath.nstr(precise(builtin, *inputs), 21)
-    elif answer.rest is None and abs(answer.value.item()) >= 2.0**600:
-        expected = repr(math.copysign(math.inf, answer.value.item()))
-    elif answer.rest is None and abs(answer.value.item()) <= 2.0**-600:
-        expected = repr(math.copysign(0, answer.value.item()))
+    estimate = estimated(builtin, _at(operands, position))
+    expected = repr(estimate.value.item())
+    if not (estimate.fixed | np.isnan(estimate.value)).item() and (exact := precise(builtin, *inputs)):
+        # A float64 answer needs more digits than a float64 has. Far outside every range, digits mislead.
+        digits = output.dtype == np.float64 and abs(mpmath.mag(exact)) < 1100
+        expected = mpmath.nstr(exact, 21) if digits else repr(float(exact))
     return Worst(0, (position,), expected, repr(output[position].item()), tuple(map(repr, inputs)))
 
 

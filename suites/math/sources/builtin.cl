@@ -1,4 +1,4 @@
-// One built-in, FUNCTION, at every vector width. It has OPERANDS of type T, but the second is a SECOND.
+// One built-in, FUNCTION, at every vector width. It has OPERANDS of type REAL, but the second is a SECOND.
 #ifdef FARM_FLOAT16
 #pragma OPENCL EXTENSION cl_khr_fp16 : enable
 #endif
@@ -22,7 +22,7 @@
 #define scalar(i, from) from[i]
 
 // Drivers compile kernel by kernel, so the widths share one.
-kernel void apply(global const T *x, global const SECOND *y, global const T *z, global T *out,
+kernel void apply(global const REAL *x, global const SECOND *y, global const REAL *z, global REAL *out,
                   uint count, uint width) {
     uint i = get_global_id(0);
     if (i >= count) return;

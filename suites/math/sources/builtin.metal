@@ -1,4 +1,4 @@
-// One built-in, FUNCTION, at every vector width. It has OPERANDS of type T, but the second is a SECOND.
+// One built-in, FUNCTION, at every vector width. It has OPERANDS of type REAL, but the second is a SECOND.
 #include <metal_stdlib>
 using namespace metal;
 
@@ -24,13 +24,13 @@ vec<E, N> gathered(device const E *from, uint i) {
 }
 
 template <int N>
-void apply_to_vector(device const T *x, device const SECOND *y, device const T *z, device T *out, uint i) {
-    vec<T, N> lanes = APPLY(gathered<N>(x, i), gathered<N>(y, i), gathered<N>(z, i));
+void apply_to_vector(device const REAL *x, device const SECOND *y, device const REAL *z, device REAL *out, uint i) {
+    vec<REAL, N> lanes = APPLY(gathered<N>(x, i), gathered<N>(y, i), gathered<N>(z, i));
     for (int lane = 0; lane < N; lane++) out[i * N + lane] = lanes[lane];
 }
 
-kernel void apply(device const T *x [[buffer(0)]], device const SECOND *y [[buffer(1)]],
-                  device const T *z [[buffer(2)]], device T *out [[buffer(3)]],
+kernel void apply(device const REAL *x [[buffer(0)]], device const SECOND *y [[buffer(1)]],
+                  device const REAL *z [[buffer(2)]], device REAL *out [[buffer(3)]],
                   constant uint &count [[buffer(4)]], constant uint &width [[buffer(5)]],
                   uint i [[thread_position_in_grid]]) {
     if (i >= count) return;
