@@ -80,14 +80,10 @@ class KernelSuite:
         args = tuple(made[position] for position in range(len(kernel.inputs)))
         call = self._model(kernel, case.dtype)
         kwargs = {key: made[key] for key in kernel.keywords}
-        return replace(
-            call,
-            args=args,
-            kwargs=kwargs,
-            traits=kernel.traits or call.traits,
-            kernel=kernel,
-            sizes=point.sizes,
-        )
+        call = replace(call, args=args, kwargs=kwargs, traits=kernel.traits or call.traits, kernel=kernel)
+        # Races and stray accesses depend on sizes and layouts, and seldom on values.
+        simulate = case.size <= _MOST_SIMULATED_ELEMENTS and point.values == "uniform"
+        return replace(call, sizes=point.sizes, simulate=simulate)
 
     def _model(self, kernel: Kernel, dtype: str) -> Call:
         """The kernel's call, but for its arguments."""

@@ -21,8 +21,8 @@ def supervisor(*suites, backend="cpu", config_file=None, seed=0, timeout=60.0):
 
 def listed(started, query="", depth="standard"):
     survey = started.survey()
-    assert not survey.bad_input
-    assert not survey.worker.problem
+    assert not survey.bad_input, survey.bad_input
+    assert not survey.worker.problem, survey.worker.problem
     return list(Lister(parse(query), depth).all_cases(started, survey.catalogues))
 
 

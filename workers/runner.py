@@ -188,7 +188,8 @@ class Runner:
         return replace(self._judged(case, call, observed), digest=inputs)
 
     def _judged(self, case: Case, call: Call, observed: Outcome | BaseException) -> Result:
-        native = reference.native(call)
+        # A built-in has references of its own, and millions of values.
+        native = reference.Native(None, None, ()) if call.builtin else reference.native(call)
         promise, log = self._spec.promise, ""
         try:
             if isinstance(observed, Outcome):

@@ -180,16 +180,15 @@ class Supervisor:
         self, requests: Sequence[Request], timeout: float, fresh: bool = False
     ) -> Iterator[Reply | _Died | None]:
         """A reply to each request, until the executor dies. None marks a moment in which nothing came."""
-        executor = self._pool.take(fresh)
-        if fresh:
-            self._pool.keep_spare()
+        executor = yield from self._started(fresh)
+        if isinstance(executor, Death):
+            # A launcher that has just been killed takes its newest child with it.
+            executor = yield from self._started(fresh)
+        if isinstance(executor, Death):
+            yield _Died(executor, "start")
+            return
         healthy = False
         try:
-            while not executor.ready:
-                if isinstance(event := self._receive(executor, _PATIENCE), Death):
-                    yield _Died(event, "start")
-                    return
-                yield None
             executor.send(requests)
             stage: Stage | None = None
             remaining = len(requests)
@@ -211,6 +210,20 @@ class Supervisor:
                 self._pool.give_back(executor)
             else:
                 executor.end()
+
+    def _started(self, fresh: bool) -> Generator[None, None, Executor | Death]:
+        executor = self._pool.take(fresh)
+        try:
+            if fresh:
+                self._pool.keep_spare()
+            while not executor.ready:
+                if isinstance(event := self._receive(executor, _PATIENCE), Death):
+                    return event
+                yield None
+        except BaseException:
+            executor.end()
+            raise
+        return executor
 
     def _receive(self, executor: Executor, timeout: float) -> Reply | Stage | Death | None:
         event = executor.receive(timeout)

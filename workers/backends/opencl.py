@@ -13,7 +13,7 @@ from farm.protocol import Assignment
 
 from ..kernels import oclgrind, opencl
 from ..kernels.harness import run_kernel, why_not
-from ..outcome import Context, Fault, Outcome
+from ..outcome import Context, Fault, Outcome, describe
 from .base import Absent, Backend, Description
 
 _PLATFORM_LABELS = {"Portable Computing Language": "pocl"}
@@ -43,10 +43,11 @@ class OpenCl(Backend):
 
     def describe(self) -> Description:
         device = self._device
+        simulator = {"oclgrind": self._simulated[0].driver_version.split()[-1]} if self._simulated else {}
         return Description(
             device.name.strip(),
             f"{device.platform.name} {device.driver_version}",
-            {"pyopencl": opencl.VERSION, "opencl": device.version.strip()},
+            {"pyopencl": opencl.VERSION, "opencl": device.version.strip(), **simulator},
             devices=len(self._devices),
             label=_label(device.platform.name),
             on_processor=opencl.is_processor(device),
@@ -84,6 +85,7 @@ def _simulate(simulator: oclgrind.Simulator, kernel: Kernel, call: Call) -> None
         # All else is for the real device to say, since the simulator lacks much that it has.
         if isinstance(error, Fault) and error.reason in ("race", "out-of-bounds"):
             raise
+        print(f"Oclgrind did not check this case: {describe(error)}")
 
 
 def _names(device: Any) -> str:

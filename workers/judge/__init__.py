@@ -31,7 +31,9 @@ def judge(
         return judge_builtin(call, observed, promise)
     verdicts = [_judge_one(call, each, native, promise, draw_again) for each in (observed, *observed.repeats)]
     worst = max(verdicts, key=lambda verdict: (verdict.status == "fail", verdict.error or 0))
-    if observed.suspicion and worst.reason == "values":
+    # Poison in an output may also have been read from a guard band.
+    from_band = observed.suspicion and (worst.reason, observed.suspicion[0]) == ("unwritten", "out-of-bounds")
+    if observed.suspicion and (worst.reason == "values" or from_band):
         reason, evidence = observed.suspicion
         return replace(worst, reason=reason, message=f"{evidence}: {worst.message}")
     return worst

@@ -23,6 +23,10 @@ OUTPUT_ULPS = 2
 MOVEMENTS = 4
 
 
+def _same(one: Array, other: Array) -> Array:
+    return np.asarray((one == other) | (np.isnan(one) & np.isnan(other)))
+
+
 class Budget:
     """Collects how far each output moves under noise of size `epsilon`. It only ever grows.
 
@@ -50,6 +54,11 @@ class Budget:
         model = Model(self._storage, self._epsilon, formulas)
         # Under a dispatch mode some ops take another path, so movement is measured from a quiet run.
         origins = self._run(self._call, quiet := Noise(model, None))
+        for miss, origin in zip(self._misses, origins if formulas else (), strict=False):
+            # Given an infinity, x * a + (b - mean * a) is NaN where (x - mean) * a + b is not. Both are right.
+            miss.distance[
+                ~np.isfinite(miss.expected) & ~np.isfinite(origin) & _same(miss.observed, origin)
+            ] = 0
         for seed in seeds if origins and quiet.followed_a_formula == formulas else ():
             noise = Noise(model, seed)
             moved = self._run(self._call, noise)

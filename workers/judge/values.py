@@ -144,6 +144,11 @@ class Trial:
             yield _scores(misses, budget)
 
     def _narrow_intermediates_explain(self, misses: list[Miss]) -> bool:
+        # Rounding a wide input to 16 bits can explain anything, even the loss of the whole answer.
+        if self.storage.dtype.itemsize > 2 and any(
+            miss.distance.max() > miss.size.max() / 4 for miss in misses
+        ):
+            return False
         narrower = format_of(torch.float32 if self.storage.dtype == torch.float64 else torch.float16)
         budget = Budget(self.call, misses, self.pick, self.storage, max(self.storage.eps, narrower.eps) / 2)
         runs = chain(budget.runs(_SEEDS), budget.runs(_SEEDS, formulas=True))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import importlib.util
 import json
+import multiprocessing.connection
 import os
 import signal
 import socket
@@ -79,7 +80,8 @@ class Pool:
             self._log.close()
 
     def _start(self) -> Executor:
-        if self._launcher is None or self._launcher.poll() is not None:
+        # The launcher never writes to its control socket, so anything to read is its end.
+        if self._control is None or multiprocessing.connection.wait([self._control], 0):
             self._stop_launcher()
             self._start_launcher()
         assert self._control is not None

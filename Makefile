@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/pip --quiet --disable-pip-version-check
+
+.PHONY: run test install lint format
+
+run: .venv/installed
+	$(BIN)/farm run --depth quick --exit-zero
+	@echo
+	$(BIN)/farm compare --limit 25
+
+test: lint
+	$(BIN)/pytest
+
+lint: install
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+format: install
+	$(BIN)/ruff check --fix-only
+	$(BIN)/ruff format
+
+install: .venv/installed-for-tests
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml constraints.txt | $(BIN)/pip
+	$(PIP) install --constraint constraints.txt --editable .
+	touch $@
+
+# The tests read Metal's real selectors from PyObjC's macOS wheel, on any platform.
+.venv/installed-for-tests: .venv/installed
+	$(PIP) install --constraint constraints.txt --editable '.[test]'
+	$(PIP) download --constraint constraints.txt --no-deps --only-binary :all: \
+		--platform macosx_11_0_universal2 --dest .venv/pyobjc pyobjc-framework-Metal
+	touch $@

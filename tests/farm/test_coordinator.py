@@ -1,0 +1,130 @@
+"""The coordinator with scripted workers, for what real ones cannot be made to do on demand."""
+
+import threading
+from dataclasses import dataclass, field
+
+import pytest
+
+from farm import Case, Group, config
+from farm.errors import UsageError
+from farm.protocol import Catalogue, GaveUp, Survey, WorkerLost
+from farm.query import parse
+from farm.run.coordinator import coordinate
+from farm.run.fleet import Fleet
+from farm.run.request import RunRequest
+from farm.store import results, runs
+from farm.words import Result, Verdict, Worker
+
+GROUPS = tuple(Group("ops", f"op{n}", "float32") for n in range(100))
+CASES_PER_GROUP = 12
+ALL = len(GROUPS) * CASES_PER_GROUP
+
+
+@dataclass
+class Scripted:
+    device: str = "gpu"
+    problem: str = ""
+    fingerprint: str | None = None
+    #: What it does after its fifth result, ever.
+    then: object = None
+    ran: list = field(default_factory=list)
+    listed: int = 0
+    closed: bool = False
+
+    def survey(self):
+        worker = Worker("cuda", "host", self.device, problem=self.problem)
+        catalogue = Catalogue("ops", "build", self.fingerprint, GROUPS)
+        return Survey(worker, self.devices, self.device, cores=4, catalogues=(catalogue,))
+
+    def list_cases(self, groups, depth, trace):
+        self.listed += len(groups)
+        return [
+            [Case(g.case_id(f"t{n}"), g.suite, g.op, g.dtype, recipe=(n,)) for n in range(CASES_PER_GROUP)]
+            for g in groups
+        ]
+
+    def run(self, cases):
+        for case in cases:
+            if self.then and len(self.ran) >= 5:
+                yield from self.then(self)
+                return
+            self.ran.append(case)
+            yield [Result(case.id, Verdict("pass"))]
+
+    def close(self):
+        self.closed = True
+
+
+def run_on(database, workers, query="", stop=None):
+    for worker in workers:
+        worker.devices = len(workers)
+    stop = stop or threading.Event()
+    request = RunRequest((), tuple(config.Config().select(["cuda"])), parse(query))
+    with Fleet(lambda assignment: workers[assignment.device_index], stop) as fleet:
+        run = runs.find(database, str(coordinate(request, fleet, database, stop, lambda *_: None)))
+    assert all(worker.closed for worker in workers)
+    return run, runs.totals(database, run)
+
+
+def lost(worker):
+    raise WorkerLost("its host went away")
+
+
+def test_a_lost_workers_cases_go_to_another(database):
+    workers = [Scripted(then=lost), Scripted()]
+    run, totals = run_on(database, workers)
+    assert (run.state, totals) == ("complete", {"cuda": {"pass": ALL}})
+    assert [len(worker.ran) for worker in workers] == [5, ALL - 5]
+    assert run.notes == ["cuda was lost: its host went away"]
+
+
+def test_losing_the_only_worker_leaves_the_run_incomplete(database):
+    run, totals = run_on(database, [Scripted(then=lost)])
+    assert (run.state, totals["cuda"]["pass"]) == ("incomplete", 5)
+    assert totals["cuda"]["missing"]
+
+
+def test_the_cases_of_a_backend_that_is_given_up_on_are_missing_with_why(database):
+    run, totals = run_on(database, [Scripted(then=lambda worker: [GaveUp("it always dies")])])
+    assert (run.state, totals) == ("incomplete", {"cuda": {"pass": 5, "missing": ALL - 5}})
+    messages = {
+        stored.result.verdict.message for stored in results.matching(database, run, parse("status:missing"))
+    }
+    assert messages == {"cuda was given up on: it always dies."}
+
+
+def test_a_worker_that_fails_its_known_answers_takes_no_cases(database):
+    workers = [Scripted(problem="it cannot add"), Scripted()]
+    run, totals = run_on(database, workers)
+    assert (workers[0].ran, totals) == ([], {"cuda": {"pass": ALL}})
+    assert run.notes == ["cuda takes no cases: it cannot add."]
+
+
+def test_unlike_devices_are_separate_columns(database):
+    _, totals = run_on(database, [Scripted("H100"), Scripted("A10"), Scripted("H100")], "op:op1")
+    assert totals == {"cuda.h100": {"pass": CASES_PER_GROUP}, "cuda.a10": {"pass": CASES_PER_GROUP}}
+
+
+def test_a_stop_keeps_what_was_finished(database):
+    stop = threading.Event()
+    run, totals = run_on(database, [Scripted(then=lambda worker: stop.set() or ())], stop=stop)
+    assert (run.state, totals["cuda"]["pass"]) == ("interrupted", 5)
+    assert totals["cuda"]["missing"]
+
+
+def test_a_query_that_matches_nothing_stores_no_run(database):
+    with pytest.raises(UsageError, match="no case matches"):
+        run_on(database, [Scripted()], "rank>9")
+    assert runs.recent(database, 1) == []
+
+
+def test_listings_are_cached_by_build(database, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    first, again, rebuilt = Scripted(fingerprint="a"), Scripted(fingerprint="a"), Scripted(fingerprint="b")
+    for worker in (first, again, rebuilt):
+        run_on(database, [worker], "op:op1")
+    assert [first.listed, again.listed, rebuilt.listed] == [1, 0, 1]
+    assert again.ran == first.ran
+    for file in tmp_path.rglob("*.json"):
+        file.write_text("[[1")
+    assert run_on(database, [Scripted(fingerprint="a")], "op:op1")[1] == {"cuda": {"pass": CASES_PER_GROUP}}

@@ -1,0 +1,103 @@
+import re
+from fnmatch import fnmatchcase
+
+import pytest
+
+from farm.suites.ops import opinfo, traits
+from tests.supervised import listed, results, supervisor
+
+# Generators that build their inputs by factorising, multiplying or drawing normal numbers.
+DERIVED = "op:add,linalg.svd,linalg.pinv.singular,cholesky_solve,lu_solve,ormqr,logdet,*kl_div,masked_scatter,*ctc_loss"
+
+
+@pytest.fixture(scope="module")
+def cpu():
+    with supervisor("ops") as started:
+        yield started
+
+
+@pytest.fixture(scope="module")
+def quick(cpu):
+    return results(cpu, "dtype:float32,complex64,int64,bool -op:grid_sampler_3d", "quick")
+
+
+def test_every_entry_is_there_in_every_dtype(cpu):
+    from torch.testing._internal.common_methods_invocations import op_db
+
+    groups = {(group.op, f"torch.{group.dtype}") for group in cpu.survey().catalogues[0].groups}
+    assert groups >= {
+        (op.full_name, str(dtype))
+        for op in op_db
+        for on in ("cpu", "cuda")
+        for dtype in op.supported_dtypes(on)
+    }
+
+
+def test_there_is_one_case_for_each_sample(cpu):
+    import torch
+    from torch.testing._internal.common_methods_invocations import op_db
+
+    for op in op_db:
+        if op.full_name in ("add", "nn.functional.max_pool1d", "to"):
+            assert len(listed(cpu, f"op:{op.full_name} dtype:float16")) == len(
+                list(op.sample_inputs("cpu", torch.half))
+            )
+
+
+def test_ids_are_distinct_and_need_no_quoting(quick):
+    ids = [case.id for case, _ in quick]
+    assert len(set(ids)) == len(ids) > 3000
+    assert [name for name in ids if not re.fullmatch(r"[\w./+=@-]+", name, re.ASCII)] == []
+
+
+def test_nearly_all_is_judged_and_the_rest_says_why(quick):
+    verdicts = [result.verdict for case, result in quick if case.dtype == "float32"]
+    assert sum(verdict.status in ("pass", "fail") for verdict in verdicts) > 0.95 * len(verdicts)
+    assert all(result.verdict.message for _, result in quick if result.verdict.status != "pass")
+    assert [case.id for case, result in quick if "judge itself" in result.verdict.message] == []
+
+
+def test_torchs_own_samples_raise_no_alarm_beyond_accuracy(quick):
+    alarms = [case.id for case, result in quick if result.verdict.reason not in (None, "accuracy")]
+    assert alarms == []
+    assert {result.verdict.status for _, result in quick} <= {"pass", "fail", "unsupported", "unjudged"}
+
+
+def test_what_cannot_be_listed_is_not_dropped(cpu):
+    ((case, result),) = results(cpu, "op:nn.functional.max_unpool1d dtype:bool rank>1")
+    assert case.id.endswith("/unlisted")
+    assert result.verdict.status == "unjudged"
+    assert "not implemented for 'Bool'" in result.verdict.message
+
+
+def test_aten_ops_select_cases(cpu):
+    assert {case.op for case in listed(cpu, "op:matmul,add,mm dtype:float32 aten:mm")} == {"matmul", "mm"}
+
+
+def digests(started, query, depth="standard"):
+    return {
+        case.id: (result.digest, result.verdict.status) for case, result in results(started, query, depth)
+    }
+
+
+def test_other_processors_get_the_same_ids_and_bits(cpu, tmp_path):
+    (tmp_path / "farm.toml").write_text(
+        '[backends.cpu]\nenv = { ATEN_CPU_CAPABILITY = "default", MKL_CBWR = "COMPATIBLE" }'
+    )
+    query = f"{DERIVED} dtype:float32,float64"
+    with supervisor("ops", config_file=tmp_path / "farm.toml") as other:
+        assert digests(other, query) == digests(cpu, query)
+
+
+def test_the_seed_changes_values_and_never_ids(cpu):
+    query = "op:add,masked.var,clamp,*max_unpool1d.grad dtype:float32,int8 size>20"
+    with supervisor("ops", seed=9) as other:
+        first, second = digests(cpu, query), digests(other, query)
+    assert first.keys() == second.keys()
+    assert sum(first[case][0] != second[case][0] for case in first) > 0.9 * len(first)
+    assert digests(cpu, query, "quick").items() < first.items()
+
+
+def test_every_trait_names_an_operator():
+    patterns = [pattern for names, _ in traits._NAMED for pattern in names.split()]
+    assert [p for p in patterns if not any(fnmatchcase(name, p) for name in opinfo.names())] == []

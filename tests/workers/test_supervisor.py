@@ -1,0 +1,163 @@
+"""Executors that really crash, hang, flood and hoard."""
+
+import contextlib
+import json
+import sys
+import venv
+from pathlib import Path
+
+import psutil
+import pytest
+import torch
+
+from farm.protocol import GaveUp
+from tests.supervised import listed, results, supervisor
+
+DATA = Path(__file__).parents[1] / "data/contexts"
+SUITE = DATA / "tiny_suite.py"
+
+
+@contextlib.contextmanager
+def backend(folder, context=None, timeout=30, suite=SUITE, **settings):
+    settings = {"kind": "cpu", "env.MARKER": str(folder / "marker"), **settings}
+    if context:
+        settings["context"] = f"{DATA}/planted.py:{context}"
+    config = folder / "farm.toml"
+    config.write_text(
+        "[backends.mine]\n" + "".join(f"{key} = {json.dumps(x)}\n" for key, x in settings.items())
+    )
+    with supervisor(suite, backend="mine", config_file=config, timeout=timeout) as started:
+        yield started
+
+
+def the_planted_result(started):
+    """Runs the twelve cases, checks that the other eleven pass quietly, and gives the one."""
+    found = {case.id.rpartition("/")[2]: result for case, result in results(started, "op:mul")}
+    planted = found.pop("n=8")
+    assert [(result.verdict.status, result.log) for result in found.values()] == [("pass", "")] * 11
+    return planted
+
+
+@pytest.mark.parametrize(
+    ("context", "status", "message", "log"),
+    [
+        ("segfaults", "crash", "killed by SIGSEGV", "planted.py"),
+        ("aborts", "crash", "killed by SIGABRT", "about to misbehave"),
+        ("exits", "crash", "exited with code 0", "about to misbehave"),
+        ("kills_its_parent", "crash", "lost its parent", "about to misbehave"),
+        ("hoards", "crash", "over 200 MiB of memory", "about to misbehave"),
+        ("floods", "pass", "", "bytes of output before this"),
+        ("raises", "fail", "RuntimeError: planted", "in _raise"),
+        ("exits_politely", "fail", "SystemExit", "about to misbehave"),
+        ("crashes_once", "pass", "on its first the process was killed by SIGABRT", "Aborted"),
+    ],
+)
+def test_a_misbehaving_case_costs_only_itself(tmp_path, context, status, message, log):
+    with backend(tmp_path, context, memory="200 MiB") as started:
+        result = the_planted_result(started)
+    assert result.verdict.status == status
+    assert message in result.verdict.message
+    assert log in result.log
+    assert len(result.log) < 10_000
+
+
+def test_a_hang_says_where_and_takes_its_children_with_it(tmp_path):
+    with backend(tmp_path, "hangs", timeout=2) as started:
+        result = the_planted_result(started)
+    assert (result.verdict.status, result.verdict.message) == (
+        "timeout",
+        "the process was killed by SIGKILL after 2 s, the limit",
+    )
+    assert "in _hang_with_child" in result.log
+    with contextlib.suppress(psutil.NoSuchProcess):
+        assert psutil.Process(int((tmp_path / "marker").read_text())).status() == psutil.STATUS_ZOMBIE
+
+
+def test_an_endless_flood_is_a_timeout_with_its_end(tmp_path):
+    with backend(tmp_path, "floods_for_ever", timeout=2) as started:
+        result = the_planted_result(started)
+    assert result.verdict.status == "timeout"
+    assert "bytes of output before this" in result.log
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only glibc poisons new memory")
+def test_an_output_that_was_never_written_is_seen(tmp_path):
+    with backend(tmp_path, "unwritten") as started:
+        assert the_planted_result(started).verdict.reason == "unwritten"
+
+
+def test_the_backend_is_blamed_for_neither_reference_nor_inputs(tmp_path):
+    with backend(tmp_path, "only_the_backend") as started:
+        verdicts = {case.op: result.verdict for case, result in results(started)}
+    assert {op: verdict.status for op, verdict in verdicts.items()} == {
+        "mul": "pass",
+        "bad_reference": "unjudged",
+        "bad_inputs": "unjudged",
+    }
+    assert "while it computed the reference" in verdicts["bad_reference"].message
+    assert "before the case reached the backend" in verdicts["bad_inputs"].message
+
+
+def test_a_backend_that_crashes_on_everything_is_given_up_on(tmp_path):
+    with backend(tmp_path, "always_crashes") as started:
+        *batches, last = started.run(listed(started, "op:mul"))
+    assert [result.verdict.status for batch in batches for result in batch] == ["crash"] * 3
+    assert isinstance(last, GaveUp)
+
+
+def test_secrets_do_not_reach_an_executor(tmp_path, monkeypatch):
+    for name in (
+        "FARM_DB",
+        "GITHUB_TOKEN",
+        "RAY_AUTH_TOKEN",
+        "PGPASSWORD",
+        "AWS_SECRET_ACCESS_KEY",
+        "HARMLESS",
+    ):
+        monkeypatch.setenv(name, "hunter2")
+    monkeypatch.setenv("SOMEWHERE", "https://me:hunter2@localhost/")
+    with backend(tmp_path, "shows_environment") as started:
+        assert the_planted_result(started).log.split()[3:] == ["HARMLESS=hunter2"]
+
+
+def test_an_executor_needs_only_torch_and_numpy(tmp_path):
+    """Another interpreter, which has neither the farm nor Ray nor a database."""
+    venv.create(tmp_path / "other", symlinks=True)
+    (packages,) = tmp_path.glob("other/lib/*/site-packages")
+    needed = "torch functorch numpy sympy mpmath typing_extensions expecttest networkx jinja2 markupsafe"
+    needed += " filelock fsspec setuptools _distutils_hack packaging"
+    for entry in Path(torch.__file__).parents[1].iterdir():
+        if entry.name.startswith(tuple(needed.split())):
+            (packages / entry.name).symlink_to(entry)
+    with backend(tmp_path, suite="ops", python="other/bin/python") as started:
+        assert {result.verdict.status for _, result in results(started, "op:mul,softmax dtype:float32")} == {
+            "pass"
+        }
+
+
+def test_an_interpreter_without_torch_says_so(tmp_path):
+    venv.create(tmp_path / "bare", symlinks=True)
+    with backend(tmp_path, python="bare/bin/python") as started:
+        assert "No module named" in started.survey().worker.problem
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"python": "nowhere/python"}, "cannot run"),
+        ({"context": "wrang"}, "Did you mean wrong"),
+        ({"imports": ["not_a_module"]}, "No module named 'not_a_module'"),
+    ],
+)
+def test_broken_settings_are_bad_input(tmp_path, settings, message):
+    with backend(tmp_path, **settings) as started:
+        assert message in started.survey().bad_input
+
+
+def test_closing_leaves_no_process(tmp_path):
+    before = set(psutil.Process().children(recursive=True))
+    with backend(tmp_path) as started:
+        results(started, "op:mul")
+        ours = set(psutil.Process().children(recursive=True)) - before
+    assert len(ours) == 2
+    assert not any(process.is_running() for process in ours)
