@@ -124,9 +124,7 @@ _FUNCTIONS = (
     _elementary("acosh", mpmath.acosh, _special_or(1)),
     _elementary("atanh", mpmath.atanh, _special_or(1, -1)),
     _function("erf", "f", "special", through_torch(torch.erf), clamped(mpmath.erf, 8), torch.erf),
-    _function(
-        "erfc", "f", "special", through_torch(torch.erfc), clamped(mpmath.erfc, 32), torch.erfc, _not_finite
-    ),
+    _function("erfc", "f", "special", through_torch(torch.erfc), precise.erfc, torch.erfc, _not_finite),
     _function("tgamma", "f", "special", widening(wide.tgamma), precise.tgamma, None),
     _function("ceil", "f", "exact", widening(np.ceil), math.ceil, torch.ceil),
     _function("floor", "f", "exact", widening(np.floor), math.floor, torch.floor),

@@ -65,6 +65,10 @@ def atan2(y: float, x: float) -> Any:
     return mpmath.atan2(y, x)
 
 
+def erfc(x: float) -> Any:
+    return mpmath.erfc(max(-8, min(x, 32)))
+
+
 def tgamma(x: float) -> Any:
     # Two terms of the series are enough here, and at high precision mpmath takes seconds to prepare its own.
     return 1 / mpmath.mpf(x) - mpmath.euler if abs(x) < 2.0**-64 else mpmath.gamma(min(x, 256))
