@@ -1,15 +1,18 @@
-"""`cuda`: torch's CUDA device, one worker for each GPU."""
+"""`cuda`: torch's CUDA device for operators and NVRTC for raw kernels, one worker for each GPU."""
 
 from __future__ import annotations
 
 import re
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 import torch
 
+from farm import Unsupported
 from farm.protocol import Assignment
 
+from ..kernels.runtime import Runtime
 from .base import Description
 from .torch_device import TorchDevice
 
@@ -23,11 +26,28 @@ class Cuda(TorchDevice):
         torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
         torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
 
+    @cached_property
+    def runtime(self) -> Runtime:
+        if torch.version.hip:
+            raise Unsupported("raw CUDA kernels need an NVIDIA GPU, and this torch is built for ROCm")
+        try:
+            from ..kernels import cuda, nvrtc
+
+            # The binding loads its library on first use, and raises RuntimeError without one.
+            nvrtc.version()
+        except (ImportError, RuntimeError) as error:
+            major = (torch.version.cuda or "13").partition(".")[0]
+            raise Unsupported(
+                f"raw CUDA kernels need cuda.core and NVRTC: pip install 'cuda-core[cu{major}]' ({error})"
+            ) from error
+        return cuda.CudaRuntime(self.device)
+
     def describe(self) -> Description:
         libraries = {
             "cuda": torch.version.cuda,
             "hip": torch.version.hip,
             "cudnn": torch.backends.cudnn.version(),
+            "nvrtc": _nvrtc_version(),
         }
         versions = {name: str(version) for name, version in libraries.items() if version}
         return replace(super().describe(), driver=_driver_version(), versions=versions)
@@ -37,3 +57,12 @@ def _driver_version() -> str:
     report = Path("/proc/driver/nvidia/version")
     found = re.search(r"\b\d{3}\.[\d.]+", report.read_text()) if report.exists() else None
     return found[0] if found else ""
+
+
+def _nvrtc_version() -> str | None:
+    try:
+        from ..kernels import nvrtc
+
+        return nvrtc.version()
+    except (ImportError, RuntimeError):
+        return None

@@ -1,7 +1,21 @@
 // The words of prelude.cl, for Metal. Buffers and textures take their indices from their order.
 
 #include <metal_stdlib>
-using namespace metal;
+
+// One by one, so that none of Metal's many other names can clash with the kernels' own.
+using metal::exp;
+using metal::fabs;
+using metal::floor;
+using metal::isfinite;
+using metal::isinf;
+using metal::isnan;
+using metal::log;
+using metal::max;
+using metal::min;
+using metal::rsqrt;
+using metal::sin;
+using metal::sqrt;
+using metal::tanh;
 
 typedef int8_t i8;
 typedef uint8_t u8;
@@ -21,14 +35,14 @@ typedef uint64_t u64;
 #define GLOBAL device
 #define LOCAL threadgroup
 #define SHARED threadgroup
-#define BARRIER() threadgroup_barrier(mem_flags::mem_threadgroup)
+#define BARRIER() metal::threadgroup_barrier(metal::mem_flags::mem_threadgroup)
 
 FUNCTION float load_half(device const u8* data, int at) { return (float)((device const half*)data)[at]; }
 FUNCTION void store_half(device u8* data, int at, float value) { ((device half*)data)[at] = (half)value; }
 FUNCTION float round_to_half(float value) { return (float)(half)value; }
 
-#define TEXTURE_IN texture2d_array<float, access::read>
-#define TEXTURE_OUT texture2d_array<float, access::write>
+#define TEXTURE_IN metal::texture2d_array<float, metal::access::read>
+#define TEXTURE_OUT metal::texture2d_array<float, metal::access::write>
 #define TEXEL(r, g, b, a) float4(r, g, b, a)
 #define READ_TEXEL(image, x, y, slice) image.read(uint2(x, y), slice)
 #define WRITE_TEXEL(image, x, y, slice, texel) image.write(texel, uint2(x, y), slice)
