@@ -96,6 +96,7 @@ def _conclude(database: "Database", run_id: int, accept_accuracy: bool, exit_zer
         out.print("\nThe cases that failed:")
         failing.sort(key=lambda row: (-row.disagreements, -row.failures))
         tables.print_matrix(out, list(stored.backends), failing, _FAILING_OPERATORS_SHOWN)
+        tables.print_build_errors(out, results.matching(database, stored, parse("reason:build")))
         out.print(f"\nSee each with: farm results {run_id} -q {shlex.quote(unexpected.text)}")
     judged = sum(counts[status] for counts in totals.values() for status in JUDGED)
     if not judged:

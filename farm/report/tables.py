@@ -16,6 +16,8 @@ from farm.words import FAILURES, Status, Worker
 
 from .terminal import counts_text, plain, print_table, status_text
 
+_BUILD_ERRORS_SHOWN, _LOG_LINES_SHOWN = 5, 20
+
 Totals = Mapping[str, Counter[Status]]
 
 
@@ -64,6 +66,21 @@ def print_matrix(out: Console, backends: Sequence[str], rows: Sequence[Row], lim
     if limit is not None and (rest := rows[limit:]):
         failing = sum(bool(row.failures) for row in rest)
         out.print(f"and {len(rest):,} more operators, {failing:,} of them with failures")
+
+
+def print_build_errors(out: Console, failures: Iterable[StoredResult]) -> None:
+    """Each error once, however many cases it failed."""
+    counts: Counter[tuple[str, str]] = Counter()
+    logs = {}
+    for stored in failures:
+        key = (stored.backend, stored.result.verdict.message)
+        counts[key] += 1
+        logs[key] = stored.result.log
+    for (backend, message), count in counts.most_common(_BUILD_ERRORS_SHOWN):
+        out.print()
+        out.print(plain(f"{backend}, {count:,} cases: {message}", "bold red"))
+        for line in logs[backend, message].splitlines()[:_LOG_LINES_SHOWN]:
+            out.print(plain(f"  {line}"))
 
 
 def print_results(out: Console, results: Iterable[StoredResult]) -> None:

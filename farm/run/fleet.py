@@ -116,11 +116,18 @@ def columns(members: Sequence[Member]) -> dict[str, list[Member]]:
         worker = member.survey.worker
         alike.setdefault((worker.backend, worker.device, worker.driver), []).append(member)
     kinds = Counter(backend for backend, _, _ in alike)
+    labels = Counter((backend, group[0].survey.label) for (backend, _, _), group in alike.items())
     used: Counter[str] = Counter()
     named = {}
     for (backend, device, _), group in alike.items():
-        label = re.sub(r"[^a-z0-9]+", "-", (group[0].survey.label or device or "unknown").lower()).strip("-")
-        name = backend if kinds[backend] == 1 else f"{backend}.{label}"
+        label = group[0].survey.label
+        # Two devices of one driver have the same label.
+        words = label if label and labels[backend, label] == 1 else f"{label} {device}"
+        name = (
+            backend
+            if kinds[backend] == 1
+            else f"{backend}.{'-'.join(re.findall('[a-z0-9]+', words.lower())) or 'broken'}"
+        )
         used[name] += 1
         named[name if used[name] == 1 else f"{name}-{used[name]}"] = group
     return named

@@ -9,7 +9,7 @@ from collections import Counter
 import pytest
 
 from farm.exit_code import of_run
-from tests.command import PLANTED, TINY_SUITE, farm, records
+from tests.command import PLANTED, SOFTMAX_SUITE, TINY_SUITE, farm, records
 
 CONFIG = f"""\
 [backends.wrong]
@@ -188,6 +188,21 @@ def test_absent_and_hopeless_backends_make_a_run_incomplete(tmp_path, postgres):
         "gone": {"missing": 12},
         "hopeless": {"crash": 3, "missing": 9},
     }
+
+
+def test_each_opencl_device_is_a_column_and_a_build_error_is_told_once(tmp_path):
+    (tmp_path / "farm.toml").write_text(
+        '[backends.opencl]\ndevice = "pocl"\nenv.POCL_DEVICES = "basic pthread"'
+    )
+    (tmp_path / "softmax_suite.py").write_text(SOFTMAX_SUITE.read_text())
+    (tmp_path / "softmax.cl").write_text("// A comment.\nkernel void softmax() { nonsense; }")
+    summary = farm(tmp_path, "run", "softmax_suite.py", "-b", "opencl", "--depth", "quick", exits=1).stdout
+    found = records(tmp_path, "results", "-q", "backend:opencl")
+    assert {(r["backend"].split("-")[1], r["reason"]) for r in found} == {
+        ("basic", "build"),
+        ("pthread", "build"),
+    }
+    assert summary.count("softmax.cl does not compile: error: softmax.cl:2:") == 2
 
 
 def test_a_team_can_accept_inaccuracy(tmp_path):

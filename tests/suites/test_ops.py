@@ -7,7 +7,8 @@ from farm.suites.ops import opinfo, traits
 from tests.supervised import listed, results, supervisor
 
 # Generators that build their inputs by factorising, multiplying or drawing normal numbers.
-DERIVED = "op:add,linalg.svd,linalg.pinv.singular,cholesky_solve,lu_solve,ormqr,logdet,*kl_div,masked_scatter,*ctc_loss"
+DERIVED = "op:add,linalg.svd,linalg.pinv.singular,cholesky_solve,lu_solve,ormqr,logdet"
+DERIVED += ",*kl_div,masked_scatter,*ctc_loss"
 
 
 @pytest.fixture(scope="module")

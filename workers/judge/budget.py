@@ -55,7 +55,7 @@ class Budget:
         # Under a dispatch mode some ops take another path, so movement is measured from a quiet run.
         origins = self._run(self._call, quiet := Noise(model, None))
         for miss, origin in zip(self._misses, origins if formulas else (), strict=False):
-            # Given an infinity, x * a + (b - mean * a) is NaN where (x - mean) * a + b is not. Both are right.
+            # Given an infinity, x * a + (b - mean * a) is NaN and (x - mean) * a + b is not. Both are right.
             miss.distance[
                 ~np.isfinite(miss.expected) & ~np.isfinite(origin) & _same(miss.observed, origin)
             ] = 0

@@ -39,13 +39,21 @@ def source_of(
     kernel: Kernel, language: str, types: Mapping[str, str], dtype: str, defines: Mapping[str, object]
 ) -> Source:
     target = kernel.targets[language]
-    macros = {f"FARM_{dtype.upper()}": 1, **kernel.defines, **defines}
+    code = "".join(map(_read, target.sources))
+    macros = {**kernel.defines, **defines}
+    # A source that cannot ask for the dtype is built once for all of them.
+    if _may_read_dtype(code):
+        macros[f"FARM_{dtype.upper()}"] = 1
     if kernel.type_macro:
         macros[kernel.type_macro] = types[dtype]
     text = "".join(f"#define {name} {int(x) if isinstance(x, bool) else x}\n" for name, x in macros.items())
-    text += "".join(map(_read, target.sources))
     folders = dict.fromkeys([*(path.parent for path in target.sources), *kernel.include])
-    return Source(target.sources[-1].name, text, tuple(folders), target.options, kernel.fast_math)
+    return Source(target.sources[-1].name, text + code, tuple(folders), target.options, kernel.fast_math)
+
+
+@cache
+def _may_read_dtype(code: str) -> bool:
+    return bool(re.search(r"FARM_|#\s*include\s*(?!<metal_stdlib>)\S", code))
 
 
 @cache
