@@ -155,7 +155,8 @@ def _interpret(document: dict[str, Any], folder: Path) -> Config:
         first = invalid.errors()[0]
         keys = [key for key in first["loc"] if isinstance(key, str)]
         if first["type"] == "extra_forbidden":
-            table = {1: _File, 3: _BackendTable, 4: _PromiseTable}[len(keys)]
+            tables: dict[int, type[_Table]] = {1: _File, 3: _BackendTable, 4: _PromiseTable}
+            table = tables[len(keys)]
             raise _Mistake(keys, unknown("key", keys[-1], table.model_fields)) from None
         problem = "this should be a table" if first["type"] in ("model_type", "dict_type") else first["msg"]
         raise _Mistake(keys, f"{problem[0].lower()}{problem[1:]}.") from None

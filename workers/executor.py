@@ -29,10 +29,10 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_PERTURB = -1, -3, -6
 def import_all(assignment: Assignment) -> None:
     """Does the slow imports, and touches no device. Users' files are left until after the fork."""
     warnings.simplefilter("ignore")
-    for target in (assignment.backend, *assignment.suites):
+    for target in (assignment.backend.implementation, *(suite.implementation for suite in assignment.suites)):
         # The survey imports it again, and reports what went wrong.
         with contextlib.suppress(ImportError):
-            importlib.import_module(target.implementation.partition(":")[0])
+            importlib.import_module(target.partition(":")[0])
 
 
 def main(descriptor: int) -> NoReturn:

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from farm.dtypes import dtype_name
 from farm.errors import UsageError, choose
@@ -19,7 +19,7 @@ LANGUAGES = ("opencl", "cuda", "metal")
 
 T = TypeVar("T")
 #: One setting for all languages, or one for each. A language that is left out gets the default.
-PerLanguage = T | Mapping[str, T]
+PerLanguage: TypeAlias = T | Mapping[str, T]
 Files = str | Path | Sequence[str | Path]
 
 

@@ -20,6 +20,8 @@ _SETTINGS = {
     "RAY_AUTH_MODE": "token",
     # Supervisors enforce memory limits. Ray's monitor would kill the supervisor and not the case.
     "RAY_memory_monitor_refresh_ms": "0",
+    # Executors inherit it, and at Ray's default any other load on the host would make cases time out.
+    "RAY_worker_niceness": "0",
     # Workers choose their GPUs themselves, and Ray must not hide them.
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
 }
@@ -53,6 +55,9 @@ def private_ray() -> Iterator[None]:
                     "_get_current_node_accelerator",
                     return_value=(None, 0),
                 ),
+                # Nothing autoscales or reads Ray's logs, and each of these costs a second to start.
+                mock.patch.object(node.Node, "start_monitor"),
+                mock.patch.object(node.Node, "start_log_monitor"),
             ):
                 ray.init(
                     address="local",

@@ -19,7 +19,7 @@ Condition = ColumnElement[bool]
 
 def condition(query: Query, run: Run) -> Condition:
     """Holds for the rows of `results`, joined with `cases`, that are in the run and match the query."""
-    conditions = [results.c.backend_id.in_(run.backends.values())]
+    conditions: list[Condition] = [results.c.backend_id.in_(run.backends.values())]
     for term in query.terms:
         holds = _term(term, run)
         conditions.append(not_(holds) if term.negated else holds)

@@ -5,9 +5,9 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
-from sqlalchemy import Connection, Row, Select, select
+from sqlalchemy import Connection, Executable, select
 
 from farm.errors import UsageError
 from farm.query import CASE_KEYS, Query
@@ -20,6 +20,8 @@ from .schema import aten_sets, cases, results, texts
 
 _JOINED = results.join(cases, results.c.case_id == cases.c.id)
 _ROWS_PER_FETCH = 5000
+# SQLAlchemy types a row by its columns, and these rows have several sets of them.
+_Row: TypeAlias = Any
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,7 @@ def sightings(database: Database, run: Run, query: Query) -> Iterator[Sighting]:
         yield Sighting(case_id, suite, op, names[column], status, digest)
 
 
-def _rows(database: Database, run: Run, query: Query, statement: Select[Any]) -> Iterator[Row[Any]]:
+def _rows(database: Database, run: Run, query: Query, statement: Executable) -> Iterator[_Row]:
     found = False
     with database.reading() as connection:
         for row in connection.execute(statement, execution_options={"yield_per": _ROWS_PER_FETCH}):
@@ -113,11 +115,11 @@ def _require_cases(connection: Connection, run: Run, query: Query) -> None:
     raise UsageError(f"no case of run {run.id} matches {query.text!r}. Drop a term, or see `farm runs`.")
 
 
-def _case(row: Row[Any]) -> Case:
+def _case(row: _Row) -> Case:
     return Case(row.name, row.suite, row.op, **{axis: row._mapping[axis] for axis in AXES})
 
 
-def _result(row: Row[Any], aten: tuple[str, ...]) -> Result:
+def _result(row: _Row, aten: tuple[str, ...]) -> Result:
     worst = None
     if row.worst:
         output, index, expected, observed, inputs = json.loads(row.worst)

@@ -8,10 +8,10 @@ from dataclasses import replace
 import farm
 from farm import Buffer, Device
 
-from .program import Program, constant, converted, copied, launch
+from .program import COMMON, Program, constant, converted, copied, launch
 from .view import View, is_real
 
-_PROGRAM = Program("indexing.h")
+_PROGRAM = Program("indexing.h", ("replace", "add", "multiply"))
 
 # An index needs something to point at.
 _SIZES = {"n": farm.size(min=1)}
@@ -21,28 +21,29 @@ _SCATTERED = [_TENSOR, -2, _INDEX, farm.tensor(..., "picks", "m")]
 
 
 def _rows_under(index: View, x: View) -> View:
-    """The rows of x that the index has a row for, since it may be smaller in every dimension."""
-    return replace(x, shape=(*index.shape[:-1], x.shape[-1]))
+    """The rows of x for which the index has one. It may be smaller than x, and if empty of any rank."""
+    return replace(x, shape=(*index.shape[:-1], x.shape[-1])) if index.size else x
 
 
 def _gather(device: Device, out: Buffer, x: Buffer, dim: int, index: View) -> Buffer:
     index = index.with_last(dim)
-    rows = _rows_under(index, View.of(x).with_last(dim)) if out.size else View.of(x).with_last(dim)
+    rows = _rows_under(index, View.of(x).with_last(dim))
     arguments = View.of(out).with_last(dim).bits(), rows.bits(), index, rows.shape[-1], index.shape[-1]
     launch(device, "gather_elements", *arguments, out.size, threads=out.size, real=False)
     return out
 
 
-def _scatter(device: Device, out: Buffer, dim: int, index: Buffer, source: View, adds: bool) -> Buffer:
+def _scatter(device: Device, op: str, x: Buffer, dim: int, index: Buffer, source: View) -> Buffer:
+    real = op != "replace" and is_real(x.dtype)
+    out = copied(device, View.of(x), "float32" if real else x.dtype)
     picks = View.of(index).with_last(dim)
     target = _rows_under(picks, View.of(out).with_last(dim))
-    source = replace(source.with_last(dim), shape=picks.shape)
-    if not adds:
-        target, source = target.bits(), source.bits()
+    source = replace(source.with_last(dim), shape=picks.shape) if index.size else source
+    tensors = (target, source, picks) if real else (target.bits(), source.bits(), picks)
     rows = math.prod(picks.shape[:-1])
-    arguments = target, source, picks, adds, target.shape[-1], picks.shape[-1], rows
-    launch(device, "scatter_rows", *arguments, threads=rows, real=is_real(target.dtype))
-    return out
+    sizes = target.shape[-1], picks.shape[-1], rows
+    launch(device, "scatter_rows", *tensors, _PROGRAM.code(op), *sizes, threads=rows, real=real)
+    return converted(device, out, x.dtype).buffer
 
 
 @_PROGRAM.kernel("gather", inputs=[_TENSOR, -2, _INDEX], sizes=_SIZES)
@@ -53,6 +54,7 @@ def gather(device: Device, x: Buffer, dim: int, index: Buffer) -> Buffer:
 @_PROGRAM.kernel(
     "index_select",
     inputs=[farm.tensor(..., "n"), -1, farm.tensor("picks", dtype="int32", low=0, high="n")],
+    dtypes=COMMON,
     sizes=_SIZES,
 )
 def index_select(device: Device, x: Buffer, dim: int, index: Buffer) -> Buffer:
@@ -70,27 +72,17 @@ def index_select(device: Device, x: Buffer, dim: int, index: Buffer) -> Buffer:
 def scatter(
     device: Device, x: Buffer, dim: int, index: Buffer, source: Buffer | float, *, reduce: str | None = None
 ) -> Buffer:
-    if reduce not in (None, "add"):
-        raise farm.Unsupported(f"it does not {reduce}")
     if isinstance(source, (int, float)):
-        values = converted(device, constant(device, source, is_real(x.dtype)).buffer, x.dtype).expand(
-            index.shape
-        )
+        number = constant(device, source, is_real(x.dtype))
+        values = converted(device, number.buffer, x.dtype).expand(index.shape)
     else:
         values = View.of(source)
-    if reduce:
-        return _accumulate(device, x, dim, index, values)
-    return _scatter(device, copied(device, View.of(x)), dim, index, values, adds=False)
+    return _scatter(device, reduce or "replace", x, dim, index, values)
 
 
-def _accumulate(device: Device, x: Buffer, dim: int, index: Buffer, source: View) -> Buffer:
-    sums = copied(device, View.of(x), "float32" if is_real(x.dtype) else x.dtype)
-    return converted(device, _scatter(device, sums, dim, index, source, adds=True), x.dtype).buffer
-
-
-@_PROGRAM.kernel("scatter_add", inputs=_SCATTERED, sizes=_SIZES)
+@_PROGRAM.kernel("scatter_add", inputs=_SCATTERED, sizes=_SIZES, dtypes=COMMON)
 def scatter_add(device: Device, x: Buffer, dim: int, index: Buffer, source: Buffer) -> Buffer:
-    return _accumulate(device, x, dim, index, View.of(source))
+    return _scatter(device, "add", x, dim, index, View.of(source))
 
 
 KERNELS = [gather, index_select, scatter, scatter_add]

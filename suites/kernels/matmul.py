@@ -9,7 +9,7 @@ import numpy as np
 import farm
 from farm import Buffer, Device
 
-from .program import FLOATS, GROUP, Program, launch, number
+from .program import COMMON, FLOATS, GROUP, Program, launch, number
 from .view import View, is_real
 
 _TILE = math.isqrt(GROUP)
@@ -55,7 +55,7 @@ def bmm(device: Device, a: Buffer, b: Buffer) -> Buffer:
     return _product(device, View.of(a), View.of(b))
 
 
-@_PROGRAM.kernel("matmul", inputs=[farm.tensor(..., "m", "k"), _RIGHT], dtypes=(*FLOATS, "int32"))
+@_PROGRAM.kernel("matmul", inputs=[farm.tensor(..., "m", "k"), _RIGHT], dtypes=COMMON)
 def matmul(device: Device, a: Buffer, b: Buffer) -> Buffer:
     return _product(device, View.of(a), View.of(b))
 

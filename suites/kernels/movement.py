@@ -9,7 +9,7 @@ import torch
 import farm
 from farm import Buffer, Device, Kernel
 
-from .program import FLOATS, INTEGERS, NUMBERS, Program, copied, copy
+from .program import COMMON, FLOATS, INTEGERS, NUMBERS, Program, copied, copy
 from .view import View
 
 _PROGRAM = Program()
@@ -29,6 +29,7 @@ def transpose_copy(device: Device, x: Buffer, dim0: int, dim1: int) -> Buffer:
 @_PROGRAM.kernel(
     "permute_copy",
     inputs=[farm.tensor(2, "m", 3, "n"), farm.choice((0, 2, 3, 1), (0, 3, 1, 2), (3, 2, 1, 0))],
+    dtypes=COMMON,
 )
 def permute_copy(device: Device, x: Buffer, dims: Sequence[int]) -> Buffer:
     return copied(device, View.of(x).permute(dims))
@@ -80,6 +81,7 @@ def cat(device: Device, *given: Buffer | Sequence[Buffer] | int, dim: int = 0) -
     reference=lambda *parts, dim: torch.stack(parts, dim),
     inputs=[farm.tensor(..., "n")] * 2,
     keywords={"dim": farm.choice(0, -1)},
+    dtypes=COMMON,
     traits=_MOVES,
 )
 def stack(device: Device, *given: Buffer | Sequence[Buffer] | int, dim: int = 0) -> Buffer:
@@ -109,6 +111,7 @@ def slice_scatter(
 @_PROGRAM.kernel(
     "select_scatter",
     inputs=[_MATRICES, farm.tensor(..., "n"), -2, farm.choice(0, -1)],
+    dtypes=COMMON,
     sizes={"m": farm.size(min=1)},
 )
 def select_scatter(device: Device, x: Buffer, source: Buffer, dim: int, index: int) -> Buffer:

@@ -10,7 +10,7 @@ import torch
 import farm
 from farm import Buffer, Device, Kernel
 
-from .program import FLOATS, INTEGERS, NUMBERS, Program, constant, converted, launch, number
+from .program import COMMON, FLOATS, INTEGERS, NUMBERS, Program, constant, converted, launch, number
 from .view import View, is_real
 
 Operand = Buffer | int | float
@@ -31,7 +31,7 @@ def _common_dtype(x: Operand, y: Operand) -> str:
 
     if isinstance(x, complex) or isinstance(y, complex):
         raise farm.Unsupported("the kernel library has no complex numbers")
-    return str(torch.result_type(stand_in(x), stand_in(y))).removeprefix("torch.")  # type: ignore[arg-type]
+    return str(torch.result_type(stand_in(x), stand_in(y))).removeprefix("torch.")
 
 
 def _operand(device: Device, x: Operand, dtype: str, rounded: bool) -> View:
@@ -86,7 +86,7 @@ def _scaled(op: str, other: object) -> Kernel:
     return launcher
 
 
-@_PROGRAM.kernel("clamp", inputs=[_ANY_SHAPE, _ROW, _ANY_SHAPE])
+@_PROGRAM.kernel("clamp", inputs=[_ANY_SHAPE, _ROW, _ANY_SHAPE], dtypes=COMMON)
 def clamp(device: Device, x: Buffer, min: Operand | None = None, max: Operand | None = None) -> Buffer:
     if min is None and max is None:
         raise farm.Unsupported("it needs a bound")
@@ -112,9 +112,9 @@ KERNELS = [
     _scaled("add", _ANY_SHAPE),
     _scaled("sub", _ROW),
     _binary("mul", NUMBERS, _ANY_SHAPE),
-    _binary("div", NUMBERS, farm.tensor(..., 1), "div.no_rounding_mode"),
+    _binary("div", COMMON, farm.tensor(..., 1), "div.no_rounding_mode"),
     _binary("maximum", NUMBERS, _ANY_SHAPE),
-    _binary("minimum", NUMBERS, _ROW),
+    _binary("minimum", COMMON, _ROW),
     _binary("eq", NUMBERS, _ROW),
     _binary("lt", NUMBERS, _ANY_SHAPE),
     _binary("bitwise_xor", INTEGERS, _ROW),

@@ -19,6 +19,8 @@ GROUP = 64
 FLOATS = ("float32", "float16")
 INTEGERS = ("int8", "int32", "int64")
 NUMBERS = (*FLOATS, *INTEGERS)
+#: For an operator that shares its kernel with another, which has all five. Each dtype costs a whole sweep.
+COMMON = (*FLOATS, "int32")
 
 _SOURCES = Path(__file__).parent / "sources"
 _PRELUDES = {"opencl": "prelude.cl", "cuda": "prelude.cu", "metal": "prelude.metal"}

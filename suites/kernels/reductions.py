@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import farm
 from farm import Buffer, Device, Kernel
 
-from .program import FLOATS, converted
+from .program import COMMON, FLOATS, NUMBERS, converted
 from .rows import ROWS, Dims, Rows
 from .view import View, is_real
 
@@ -60,31 +62,32 @@ def var(
     correction: float | None = None,
 ) -> Buffer:
     # torch also has var(x, unbiased).
-    if isinstance(dim, bool):
-        dim, unbiased = None, dim
-    return Rows(View.of(x), dim).moments(
-        device, keepdim, unbiased if correction is None else correction, x.dtype
-    )[1]
+    dim, unbiased = (None, dim) if isinstance(dim, bool) else (dim, unbiased)
+    correction = unbiased if correction is None else correction
+    _, variance = Rows(View.of(x), dim).moments(device, keepdim, correction, x.dtype)
+    return variance
 
 
 # An empty row has no extreme, so these take no empty tensors.
-def _extreme(op: str) -> Kernel:
-    @ROWS.kernel(op, name=op, inputs=_INPUTS, keywords=_SEVERAL, takes_empty=False)
+def _extreme(op: str, dtypes: Sequence[str]) -> Kernel:
+    @ROWS.kernel(op, name=op, inputs=_INPUTS, keywords=_SEVERAL, dtypes=dtypes, takes_empty=False)
     def launcher(device: Device, x: Buffer, dim: Dims = None, keepdim: bool = False) -> Buffer:
         return _reduce(device, op, View.of(x), dim, keepdim, x.dtype)
 
     return launcher
 
 
-def _place_of(op: str, name: str) -> Kernel:
-    @ROWS.kernel(name, name=name, inputs=_INPUTS, keywords=_ONE_OR_ALL, takes_empty=False)
+def _place_of(op: str, name: str, dtypes: Sequence[str]) -> Kernel:
+    @ROWS.kernel(name, name=name, inputs=_INPUTS, keywords=_ONE_OR_ALL, dtypes=dtypes, takes_empty=False)
     def launcher(device: Device, x: Buffer, dim: int | None = None, keepdim: bool = False) -> Buffer:
         return _find(device, op, x, dim, keepdim)[1]
 
     return launcher
 
 
-@ROWS.kernel("max.reduction_with_dim", name="max", inputs=_INPUTS, keywords=_ONE_DIM, takes_empty=False)
+@ROWS.kernel(
+    "max.reduction_with_dim", name="max", inputs=_INPUTS, keywords=_ONE_DIM, dtypes=COMMON, takes_empty=False
+)
 def max_and_place(device: Device, x: Buffer, dim: int, keepdim: bool = False) -> tuple[Buffer, Buffer]:
     return _find(device, "amax", x, dim, keepdim)
 
@@ -109,10 +112,10 @@ KERNELS = [
     total,
     mean,
     var,
-    _extreme("amax"),
-    _extreme("amin"),
-    _place_of("amax", "argmax"),
-    _place_of("amin", "argmin"),
+    _extreme("amax", NUMBERS),
+    _extreme("amin", COMMON),
+    _place_of("amax", "argmax", NUMBERS),
+    _place_of("amin", "argmin", COMMON),
     max_and_place,
     cumsum,
     logsumexp,

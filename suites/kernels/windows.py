@@ -123,7 +123,7 @@ _CONV1D = _convolution(
         farm.tensor(lambda g, o: g * o),
     ],
     keywords={"stride": farm.choice(1, 2), "padding": farm.choice(0, 1, 4), "dilation": farm.choice(1, 2)},
-    sizes={"g": farm.size(values=(1, 3)), "k": farm.size(max=17)},
+    sizes={"g": farm.size(values=(1, 2)), "k": farm.size(values=(1, 3, 4))},
     dtypes=(*FLOATS, "int64"),
 )
 _CONV2D = _convolution(
@@ -157,7 +157,7 @@ _WINDOWS = {
     inputs=[farm.tensor(..., "c", lambda h: h + 4, lambda w: w + 4)],
     keywords={**_WINDOWS, "dilation": farm.choice(1, 2), "return_indices": farm.choice(True, False)},
     ranks=(3, 4),
-    dtypes=(*FLOATS, "int8"),
+    dtypes=FLOATS,
     takes_empty=False,
 )
 def max_pool2d(

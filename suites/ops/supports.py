@@ -46,12 +46,12 @@ def _integer(call: Call, draw: Tensor) -> Tensor:
 
 
 def _coin(call: Call, draw: Tensor) -> Tensor:
-    chance = call.args[0]
+    chance: Tensor = call.args[0]
     return ((draw == 0) & (chance < 1)) | ((draw == 1) & (chance > 0))
 
 
 def _category(call: Call, draw: Tensor) -> Tensor:
-    weights = call.args[0]
+    weights: Tensor = call.args[0]
     inside = _between(draw, 0, weights.shape[-1] - 1)
     possible = inside & (weights.gather(-1, draw * inside) > 0)
     if call.argument(2, "replacement", False):
@@ -60,7 +60,7 @@ def _category(call: Call, draw: Tensor) -> Tensor:
 
 
 def _zero_or_scaled(call: Call, draw: Tensor) -> Tensor:
-    kept = call.args[0].double() / (1 - call.argument(1, "p", 0.5))
+    kept: Tensor = call.args[0].double() / (1 - call.argument(1, "p", 0.5))
     info = torch.finfo(call.args[0].dtype)
     return (draw == 0) | ((draw - kept).abs() <= 2 * info.eps * kept.abs().clamp(min=info.tiny))
 

@@ -135,7 +135,7 @@ class Device:
         # Nothing says in which order Metal lists them.
         for resource in reversed(function.built.kernels[function.name]):
             table = {"threadgroup": "ThreadgroupMemory"}.get(resource.table, resource.table.title())
-            facts = {"name": resource.name, "index": resource.index, "isArgument": True}
+            facts = {"name": resource.name, "index": resource.index}
             if table == "Buffer":
                 pointee = function.built.pointee(function.name, resource.name)
                 facts["bufferDataType"] = _constant(f"MTLDataType{pointee.type.decode()}")

@@ -26,6 +26,9 @@ _MOST_PRECISE_ELEMENTS = 2000
 class Transparent(TorchDispatchMode):
     """A dispatch mode that changes nothing."""
 
+    def __init__(self) -> None:
+        TorchDispatchMode.__init__(self)
+
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         return func(*args, **(kwargs or {}))
 

@@ -67,7 +67,7 @@ class GuardedDevice:
             else storage_of(tensor)
         )
         skipped = 0 if takes_offset or whole is tensor else tensor.storage_offset()
-        key = (whole.data_ptr() + skipped * tensor.element_size(), whole.nbytes)
+        key = (whole.data_ptr() + int(skipped) * tensor.element_size(), whole.nbytes)
         if key not in self._inputs or not whole.numel():
             content = np.frombuffer(bits(whole), np.uint8)[skipped * tensor.element_size() :]
             self._inputs[key] = self._storage(content, f"input {position}")

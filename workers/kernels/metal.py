@@ -164,7 +164,7 @@ class MetalRuntime(Runtime):
             )
             if pipeline is None:
                 raise Fault("build", f"kernel {name} does not compile for this GPU", _described(error))
-            slots = [_slot(name, binding) for binding in reflection.bindings() if binding.isArgument()]
+            slots = [_slot(name, binding) for binding in reflection.bindings()]
             return Function(
                 _Kernel(name, pipeline, slots),
                 parameters_of(slots, program.text, name),

@@ -12,7 +12,7 @@ KERNEL void gather_elements(
 
 // Only the indices of one row can collide. So a thread takes a whole row, and needs no atomics.
 KERNEL void scatter_rows(
-    OUT(out), IN(source), IN(index), VALUE(int) adds, VALUE(int) extent, VALUE(int) picks, VALUE(int) rows
+    OUT(out), IN(source), IN(index), VALUE(int) op, VALUE(int) extent, VALUE(int) picks, VALUE(int) rows
     THREAD_IDS
 ) {
     int row = GLOBAL_ID;
@@ -22,6 +22,10 @@ KERNEL void scatter_rows(
         if (pick < 0 || pick >= extent) continue;
         int target = row * extent + (int)pick;
         Number value = LOAD(source, i);
-        STORE(out, target, adds ? plus(LOAD(out, target), value) : value);
+        if (op != OP_REPLACE) {
+            Number held = LOAD(out, target);
+            value = op == OP_ADD ? plus(held, value) : times(held, value);
+        }
+        STORE(out, target, value);
     }
 }

@@ -19,8 +19,9 @@ FUNCTION Number apply_unary(int op, Number x) {
         return (x < 0 ? small : 1.0f) / (1.0f + small);
     }
 #else
-    case OP_NEG: return times(x, -1);
-    case OP_ABS: return x < 0 ? times(x, -1) : x;
+    // Written alone, abs compiles to an LLVM intrinsic that Oclgrind cannot run.
+    case OP_NEG:
+    case OP_ABS: return times(x, ((op == OP_NEG) | (x < 0)) ? -1 : 1);
 #endif
     default: return x;
     }
@@ -49,7 +50,9 @@ KERNEL void map_unary(OUT(out), IN(x), VALUE(int) op, VALUE(int) count THREAD_ID
     if (i < count) STORE(out, i, apply_unary(op, LOAD(x, i)));
 }
 
-KERNEL void map_binary(OUT(out), IN(x), IN(y), VALUE(Number) alpha, VALUE(int) op, VALUE(int) count THREAD_IDS) {
+KERNEL void map_binary(
+    OUT(out), IN(x), IN(y), VALUE(Number) alpha, VALUE(int) op, VALUE(int) count THREAD_IDS
+) {
     int i = GLOBAL_ID;
     if (i < count) STORE(out, i, apply_binary(op, LOAD(x, i), LOAD(y, i), alpha));
 }

@@ -23,7 +23,9 @@ typedef ulong u64;
 
 // These need no cl_khr_fp16.
 FUNCTION float load_half(GLOBAL const u8* data, int at) { return vload_half(at, (GLOBAL const half*)data); }
-FUNCTION void store_half(GLOBAL u8* data, int at, float value) { vstore_half_rte(value, at, (GLOBAL half*)data); }
+FUNCTION void store_half(GLOBAL u8* data, int at, float value) {
+    vstore_half_rte(value, at, (GLOBAL half*)data);
+}
 
 FUNCTION float round_to_half(float value) {
     ushort bits;

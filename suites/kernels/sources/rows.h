@@ -45,7 +45,8 @@ FUNCTION Number across_row(int op, Number value, Share share, LOCAL Number* scra
     scratch[share.slot] = value;
     BARRIER();
     for (int gap = share.lanes / 2; gap > 0; gap /= 2) {
-        if (share.lane < gap) scratch[share.slot] = combine(op, scratch[share.slot], scratch[share.slot + gap]);
+        if (share.lane < gap)
+            scratch[share.slot] = combine(op, scratch[share.slot], scratch[share.slot + gap]);
         BARRIER();
     }
     value = scratch[share.slot - share.lane];
@@ -152,7 +153,9 @@ KERNEL void softmax_rows(OUT(out), IN(x), VALUE(int) op, VALUE(Rows) rows THREAD
 }
 
 // Each row's mean, and its squared deviations summed and divided by `divisor`.
-KERNEL void moments_of_rows(OUT(means), OUT(variances), IN(x), VALUE(float) divisor, VALUE(Rows) rows THREAD_IDS) {
+KERNEL void moments_of_rows(
+    OUT(means), OUT(variances), IN(x), VALUE(float) divisor, VALUE(Rows) rows THREAD_IDS
+) {
     SHARED float scratch[GROUP];
     Share share = share_of(rows, GLOBAL_ID, LOCAL_ID);
     float sum = 0.0f;
@@ -177,7 +180,8 @@ KERNEL void moments_of_rows(OUT(means), OUT(variances), IN(x), VALUE(float) divi
 
 // The host broadcasts the statistics and the affine terms, which is all that tells the norms apart.
 KERNEL void normalise(
-    OUT(out), IN(x), IN(mean), IN(variance), IN(weight), IN(shift), VALUE(float) eps, VALUE(int) count THREAD_IDS
+    OUT(out), IN(x), IN(mean), IN(variance), IN(weight), IN(shift),
+    VALUE(float) eps, VALUE(int) count THREAD_IDS
 ) {
     int i = GLOBAL_ID;
     if (i >= count) return;
@@ -185,7 +189,9 @@ KERNEL void normalise(
     STORE(out, i, standard * LOAD(weight, i) + LOAD(shift, i));
 }
 
-KERNEL void update_running(OUT(running), IN(batch), VALUE(float) keep, VALUE(float) take, VALUE(int) count THREAD_IDS) {
+KERNEL void update_running(
+    OUT(running), IN(batch), VALUE(float) keep, VALUE(float) take, VALUE(int) count THREAD_IDS
+) {
     int i = GLOBAL_ID;
     if (i < count) STORE(running, i, keep * LOAD(running, i) + take * LOAD(batch, i));
 }

@@ -33,7 +33,8 @@ FUNCTION Place place_of(Planes planes, int texel) {
 
 // The row-major position of one of a texel's four values.
 FUNCTION int position_of(Planes planes, Place place, int lane) {
-    return ((place.image * planes.channels + place.channel + lane) * planes.height + place.y) * planes.width + place.x;
+    int plane = place.image * planes.channels + place.channel + lane;
+    return (plane * planes.height + place.y) * planes.width + place.x;
 }
 
 FUNCTION float lane_of(float4 texel, int lane) {
@@ -49,7 +50,8 @@ KERNEL void pack_texels(TEXTURE_OUT out, IN(x), VALUE(Planes) planes THREAD_IDS)
     if (!place.exists) return;
     float lanes[4];
     for (int lane = 0; lane < 4; lane++)
-        lanes[lane] = place.channel + lane < planes.channels ? LOAD(x, position_of(planes, place, lane)) : 0.0f;
+        lanes[lane] =
+            place.channel + lane < planes.channels ? LOAD(x, position_of(planes, place, lane)) : 0.0f;
     WRITE_AT(out, place, lanes);
 }
 
@@ -61,7 +63,9 @@ KERNEL void unpack_texels(OUT(out), TEXTURE_IN x, VALUE(Planes) planes THREAD_ID
         STORE(out, position_of(planes, place, lane), lane_of(texel, lane));
 }
 
-KERNEL void add_texels(TEXTURE_OUT out, TEXTURE_IN x, TEXTURE_IN y, VALUE(int) halves, VALUE(Planes) planes THREAD_IDS) {
+KERNEL void add_texels(
+    TEXTURE_OUT out, TEXTURE_IN x, TEXTURE_IN y, VALUE(int) halves, VALUE(Planes) planes THREAD_IDS
+) {
     Place place = place_of(planes, GLOBAL_ID);
     if (!place.exists) return;
     float4 left = READ_AT(x, place);
@@ -85,7 +89,9 @@ KERNEL void relu_texels(TEXTURE_OUT out, TEXTURE_IN x, VALUE(Planes) planes THRE
 }
 
 // Unless `split`, the number of x's channels, is a multiple of four, each of y's moves to another lane.
-KERNEL void join_channels(TEXTURE_OUT out, TEXTURE_IN x, TEXTURE_IN y, VALUE(int) split, VALUE(Planes) planes THREAD_IDS) {
+KERNEL void join_channels(
+    TEXTURE_OUT out, TEXTURE_IN x, TEXTURE_IN y, VALUE(int) split, VALUE(Planes) planes THREAD_IDS
+) {
     Place place = place_of(planes, GLOBAL_ID);
     if (!place.exists) return;
     float lanes[4];

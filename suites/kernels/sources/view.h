@@ -88,7 +88,8 @@ FUNCTION bool is_nan(Number a) { return false; }
 #endif
 
 #define LOAD(name, position) load_number(name, name##_view.dtype, locate(name##_view, position))
-#define STORE(name, position, value) store_number(name, name##_view.dtype, locate(name##_view, position), value)
+#define STORE(name, position, value) \
+    store_number(name, name##_view.dtype, locate(name##_view, position), value)
 
 // Unlike fmax and fmin, these keep a NaN.
 FUNCTION Number larger(Number a, Number b) { return a > b || is_nan(a) ? a : b; }

@@ -110,10 +110,12 @@ KERNEL void pool_average(
     float sum = 0.0f;
     for (int h = rows.first; h < rows.end; h++) {
         float part = 0.0f;
-        for (int w = columns.first; w < columns.end; w++) part += LOAD(x, (plane * down.extent + h) * across.extent + w);
+        for (int w = columns.first; w < columns.end; w++)
+            part += LOAD(x, (plane * down.extent + h) * across.extent + w);
         sum += part;
     }
-    int size = counts_padding ? rows.padded * columns.padded : (rows.end - rows.first) * (columns.end - columns.first);
+    int size = counts_padding ? rows.padded * columns.padded
+                              : (rows.end - rows.first) * (columns.end - columns.first);
     STORE(out, i, sum / (float)(divisor ? divisor : size));
 }
 
