@@ -1,1 +1,1 @@
-"""The database of runs and results. docs/store.md describes the schema."""
+"""The database of runs and results. docs/architecture.md describes the schema."""

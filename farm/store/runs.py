@@ -110,4 +110,6 @@ def recorded_seconds(database: Database, backend: str) -> dict[Group, float]:
         .group_by(*group)
     )
     with database.reading() as connection:
-        return {Group(suite, op, dtype): float(seconds) for suite, op, dtype, seconds in connection.execute(query)}
+        return {
+            Group(suite, op, dtype): float(seconds) for suite, op, dtype, seconds in connection.execute(query)
+        }

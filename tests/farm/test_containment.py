@@ -53,7 +53,7 @@ def test_a_run_listens_on_and_connects_to_loopback_only(tmp_path, monkeypatch):
 
 
 def wait_until(condition):
-    deadline = time.monotonic() + 300
+    deadline = time.monotonic() + 90
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.1)

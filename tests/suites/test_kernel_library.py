@@ -16,7 +16,8 @@ FAMILIES = {
     "indexing": {"gather", "scatter", "scatter_add"},
     "movement": {"cat", "slice_scatter", "select_scatter", "transpose_copy", "half", "long"},
 }
-OPERATORS = [kernel for kernel in kernels.LIBRARY if kernel.implements]
+# In a list, the farm's pytest plugin would collect them.
+OPERATORS = {kernel for kernel in kernels.LIBRARY if kernel.implements}
 
 
 @pytest.fixture(scope="module")
