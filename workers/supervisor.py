@@ -144,7 +144,7 @@ class Supervisor:
         assert last is not None
         if isinstance(last, Reply):
             result = self._completed(last)
-            if first.timed_out:
+            if first.timed_out and result.verdict.status == "pass":
                 # Alone, only the backend's part is timed. The rest may have been what was slow.
                 return result
             note = f"this is its second try, alone; on its first the process {first.how}"

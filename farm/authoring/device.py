@@ -21,6 +21,8 @@ class Limits:
     #: Width, height and slices of a texture array. None where there are no textures.
     texture_shape: tuple[int, int, int] | None = None
     extensions: frozenset[str] = frozenset()
+    #: The widest vector that built-ins can take, where a fault of the driver limits it.
+    vector_bytes: int | None = None
 
 
 class Buffer(Protocol):

@@ -24,8 +24,6 @@ _SETTINGS = {
     "RAY_worker_niceness": "0",
     # A launcher ends its executors and all that they started, but only if Ray does not kill it first.
     "RAY_kill_child_processes_on_worker_exit": "0",
-    # How long Ray's processes outlive a coordinator that was killed. The default is a minute.
-    "RAY_gcs_rpc_server_reconnect_timeout_s": "15",
     # Workers choose their GPUs themselves, and Ray must not hide them.
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
 }

@@ -57,6 +57,12 @@ def kernel_of(name: str, dtype: str) -> Kernel:
             raise Unsupported(f"Metal has no {name}")
         if width not in WIDTHS[language]:
             raise Unsupported(f"{_TITLES[language]} has no built-ins on vectors of {width}")
+        widest = min((device.limits.vector_bytes or 128) // x.itemsize, 16)
+        if width > widest:
+            raise Unsupported(
+                f"on this processor the driver hangs on vectors of over {device.limits.vector_bytes} bytes. "
+                "A newer PoCL knows the processor"
+            )
         suffixed = language == "cuda" and dtype == "float32" and name not in _OPERATORS
         out, count = device.empty(x.shape, x.dtype), x.size // width
         # x stands in for the operands that the function lacks: they are never read, but must be bound.
@@ -65,7 +71,7 @@ def kernel_of(name: str, dtype: str) -> Kernel:
             *(x, y or x, z or x, out, np.uint32(count), np.uint32(width)),
             threads=count,
             group=min(_GROUP, device.limits.group_size),
-            defines={"FUNCTION": f"{name}f" if suffixed else name},
+            defines={"FUNCTION": f"{name}f" if suffixed else name, "WIDEST": widest},
         )
         return out
 

@@ -52,7 +52,7 @@ _DRAWS: dict[Any, Callable[..., Tensor]] = {
 _PROCESSOR_DEPENDENT = frozenset(
     """
     __matmul__ bmm geqrf linalg_cholesky linalg_ldl_factor_ex linalg_lu_factor linalg_pinv linalg_qr
-    linalg_slogdet linalg_svd log_softmax matmul mm softmax
+    linalg_slogdet linalg_svd log_softmax matmul mm qr softmax
     """.split()
 )
 _KEPT_BITS = 24
@@ -78,7 +78,7 @@ def _in_float64(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dic
     options = {key: value for key, value in kwargs.items() if key != "dtype"}
     returned = function(*(x.to(wide) if isinstance(x, Tensor) else x for x in args), **options)
 
-    if function is torch.linalg.qr:
+    if function.__name__ in ("linalg_qr", "qr"):
         # LAPACKs differ in the signs that they choose.
         signs = torch.where(returned.R.diagonal(dim1=-2, dim2=-1).real < 0, -1, 1)
         returned = type(returned)([returned.Q * signs.unsqueeze(-2), returned.R * signs.unsqueeze(-1)])

@@ -28,7 +28,7 @@ def test_the_example_works_as_written_with_no_ray_or_database(tmp_path):
     output = pytest_output(tmp_path, "softmax_suite.py", "--farm-backend", "opencl", "-rA")
     listed = farm(tmp_path, "list", "softmax_suite.py").stdout.split()
     assert f"{len(listed)} passed in" in output
-    assert "PASSED softmax_suite.py::softmax::float32/rows=5+cols=65537[opencl]" in output
+    assert "PASSED softmax_suite.py::softmax::float32/rows=2+cols=65537[opencl]" in output
     assert "loaded: ['pyopencl']" in output
     assert not (tmp_path / ".farm").exists()
 

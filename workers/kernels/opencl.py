@@ -84,7 +84,18 @@ class OpenClRuntime(Runtime):
             device.max_mem_alloc_size,
             images if device.image_support else None,
             frozenset(device.extensions.split()),
+            32 if self._misreads_processor() else None,
         )
+
+    def _misreads_processor(self) -> bool:
+        """PoCL links its AVX-512 library even where its compiler is too old to know that the processor has it.
+
+        The two then disagree on how to pass a 512-bit vector, and compiling such a call never ends.
+        """
+        if "PoCL" not in self._device.version or self._device.native_vector_width_float < 16:
+            return False
+        probe = "#if defined(__x86_64__) && !defined(__AVX512F__)\nkernel void misread() {}\n#endif\n"
+        return "misread" in self.names(self.build(Source("probe", probe, (), (), fast_math=False)))
 
     def promise(self, dtype: str) -> Promise:
         native_half = dtype == "float16" and "cl_khr_fp16" in self.limits.extensions

@@ -31,7 +31,11 @@ kernel void apply(global const REAL *x, global const SECOND *y, global const REA
         case 2: vstore2(APPLY(vload2), i, out); break;
         case 3: vstore3(APPLY(vload3), i, out); break;
         case 4: vstore4(APPLY(vload4), i, out); break;
+#if WIDEST >= 8
         case 8: vstore8(APPLY(vload8), i, out); break;
+#endif
+#if WIDEST >= 16
         case 16: vstore16(APPLY(vload16), i, out); break;
+#endif
     }
 }
