@@ -7,6 +7,8 @@ Importing this package loads only the standard library, because executors import
 from farm.authoring.device import Buffer, Device, Limits, Texture
 from farm.authoring.inputs import choice, scalar, size, tensor
 from farm.authoring.kernel import Kernel, kernel
+from farm.authoring.operator import Operator, operator
+from farm.authoring.recipe import seeded
 from farm.authoring.suite import Call, Suite, Traits, Unjudgeable, Unsupported, layout_of
 from farm.words import Case, Depth, Group, Promise
 
@@ -21,6 +23,7 @@ __all__ = [
     "Group",
     "Kernel",
     "Limits",
+    "Operator",
     "Promise",
     "Suite",
     "Texture",
@@ -30,7 +33,9 @@ __all__ = [
     "choice",
     "kernel",
     "layout_of",
+    "operator",
     "scalar",
+    "seeded",
     "size",
     "tensor",
 ]

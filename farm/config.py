@@ -8,7 +8,7 @@ import re
 import shutil
 import tomllib
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +50,7 @@ class _BackendTable(_Table):
     imports: list[str] = []
     memory: ByteSize | None = Field(default=None, ge=1 << 26)
     oclgrind: bool = True
+    forms: int | None = Field(default=None, ge=1)
     promise: _PromiseTable = _PromiseTable()
 
 
@@ -66,6 +67,8 @@ class Backend:
     kind: str
     #: Whether the user named it, on the command line or in farm.toml. Then it may not be absent.
     required: bool
+    #: How many forms of each operator it may compile, if farm.toml says.
+    forms: int | None = None
 
 
 @dataclass(frozen=True)
@@ -89,7 +92,7 @@ class Config:
             return [b for b in known.values() if b.required or plugins.backend_kinds()[b.kind].likely_here()]
         typed = " ".join(options).replace(",", " ").split() or [""]
         names = dict.fromkeys(choose("backend", name, known) for name in typed)
-        return [Backend(known[name].spec, known[name].kind, required=True) for name in names]
+        return [replace(known[name], required=True) for name in names]
 
 
 class _Mistake(Exception):
@@ -199,7 +202,7 @@ def _backend(name: str, table: _BackendTable, folder: Path) -> Backend:
     spec = BackendSpec(
         name.lower(),
         kind.implementation,
-        kind.forkable,
+        kind.forkable and (not kind.compiles or table.device in (None, "cpu")),
         context=table.context and _context(table.context, folder),
         python=table.python and _interpreter(table.python, folder),
         env=table.env,
@@ -210,7 +213,7 @@ def _backend(name: str, table: _BackendTable, folder: Path) -> Backend:
         folder=str(folder),
         memory=None if table.memory is None else int(table.memory),
     )
-    return Backend(spec, kind_name, required=True)
+    return Backend(spec, kind_name, required=True, forms=table.forms)
 
 
 def _beside(folder: Path, path: str) -> Path:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from farm.query import Query
 from farm.words import Case, Depth, Group, Promise, Result, Worker
 
 
@@ -19,10 +20,12 @@ class BackendKind:
     forkable: bool
     #: What to tell someone who lacks it.
     how_to_get: str
-    #: A cheap guess at whether this host has it. Only runs that name no backend rely on it.
+    #: Whether a run that names no backend should try it: a cheap guess at whether this host has the device.
     likely_here: Callable[[], bool]
     #: The keys that its table in farm.toml must have. If there are any, it is no backend by itself.
     requires: tuple[str, ...] = ()
+    #: Whether it compiles each form of a call, which takes seconds, so that it can afford only some.
+    compiles: bool = False
 
 
 @dataclass(frozen=True)
@@ -79,6 +82,17 @@ class Catalogue:
 
 
 @dataclass(frozen=True)
+class Scope:
+    """Which of a group's cases to list."""
+
+    depth: Depth
+    #: Terms about the variant. Cases that fail them may be left out.
+    variants: Query = field(default_factory=Query)
+    #: Whether the cases come with the ATen ops that they dispatch.
+    trace: bool = False
+
+
+@dataclass(frozen=True)
 class Survey:
     """A worker's first answer."""
 
@@ -112,8 +126,8 @@ class Supervisor(Protocol):
     def survey(self) -> Survey:
         """Describes the worker, and runs the known-answer test."""
 
-    def list_cases(self, groups: Sequence[Group], depth: Depth, trace: bool) -> list[list[Case]]:
-        """The cases of each group. With `trace`, they come with the ATen ops that they dispatch."""
+    def list_cases(self, groups: Sequence[Group], scope: Scope) -> list[list[Case]]:
+        """The cases of each group."""
 
     def run(self, cases: Sequence[Case]) -> Iterator[list[Result] | GaveUp]:
         """A result for each case, in order, in batches as they finish."""

@@ -10,7 +10,7 @@ from typing import Any
 
 import pytest
 
-from farm import Kernel, config, plugins
+from farm import Kernel, Operator, config, plugins
 from farm.errors import UsageError, choose
 from farm.protocol import Assignment, GaveUp, SuiteSpec, Supervisor
 from farm.query import parse
@@ -26,7 +26,7 @@ class Cases:
         self._option = pytest_config.getoption
         self._fleet = Fleet(self._start, threading.Event())
         self._columns: dict[SuiteSpec, dict[str, list[Member]]] = {}
-        self._seen: set[tuple[Path, Kernel]] = set()
+        self._seen: set[tuple[Path, Kernel | Operator]] = set()
         self._mistake: UsageError | None = None
         self._listed = 0
         self.ran = self.judged = 0
@@ -58,7 +58,9 @@ class Cases:
         apart = self._option("farm_supervised") or assignment.backend.python or assignment.backend.env
         return plugins.start_supervisor(assignment, "supervisor" if apart else "in-process")
 
-    def collectors(self, module: pytest.Module, kernels: Sequence[Kernel]) -> list[pytest.Collector]:
+    def collectors(
+        self, module: pytest.Module, kernels: Sequence[Kernel | Operator]
+    ) -> list[pytest.Collector]:
         new = [kernel for kernel in kernels if (module.path, kernel) not in self._seen]
         self._seen.update((module.path, kernel) for kernel in new)
         return [

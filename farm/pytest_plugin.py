@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from farm import Kernel
+from farm import Kernel, Operator
 
 if TYPE_CHECKING:
     from farm.pytest_cases import Cases
@@ -52,7 +52,7 @@ def _cases(config: pytest.Config) -> Cases:
 
 
 def pytest_pycollect_makeitem(collector: pytest.Module | pytest.Class, name: str, obj: object) -> Any:
-    kernels = [x for x in (obj if type(obj) in (list, tuple) else [obj]) if type(x) is Kernel]  # type: ignore[attr-defined]
+    kernels = [x for x in (obj if type(obj) in (list, tuple) else [obj]) if type(x) in (Kernel, Operator)]  # type: ignore[attr-defined]
     if not kernels or not isinstance(collector, pytest.Module):
         return None
     return _cases(collector.config).collectors(collector, kernels)

@@ -13,13 +13,13 @@ from typing import Any
 
 from farm import dtypes
 from farm.errors import UsageError, choose, unknown
-from farm.words import REASONS, RULES, STATUSES, Case, Group
+from farm.words import AXES, REASONS, RULES, STATUSES, Case, Group
 
 MAX_LENGTH = 8192
 MAX_VALUES = 400
 
 GROUP_KEYS = ("suite", "op", "dtype")
-CASE_KEYS = (*GROUP_KEYS, "case", "variant", "layout", "values", "rank", "size", "aten")
+CASE_KEYS = ("suite", "op", "case", *AXES, "aten")
 RESULT_KEYS = ("backend", "status", "reason", "rule", "error", "ulp", "duration")
 KEYS = (*CASE_KEYS, *RESULT_KEYS)
 NUMERIC_KEYS = ("rank", "size", "error", "ulp", "duration")
@@ -75,6 +75,14 @@ class Query:
 
     def selects(self, case: Case) -> bool:
         return all(term.accepts(case) for term in self.terms)
+
+    def only(self, key: str) -> Query:
+        """Its terms about one key."""
+        return Query(terms=tuple(term for term in self.terms if term.key == key))
+
+    def admits(self, key: str, value: str) -> bool:
+        """Whether a case with this value for `key` may match."""
+        return all(term.names(value) != term.negated for term in self.terms if term.key == key)
 
     def may_select(self, group: Group) -> bool:
         """False only if no case of the group can match, so that the group need not be listed."""

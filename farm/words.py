@@ -33,7 +33,7 @@ DEPTHS: tuple[Depth, ...] = get_args(Depth)
 FAILURES: tuple[Status, ...] = ("fail", "crash", "timeout")
 JUDGED: tuple[Status, ...] = ("pass", *FAILURES)
 
-AXES = ("dtype", "variant", "layout", "values", "rank", "size")
+AXES = ("dtype", "variant", "layout", "values", "shape", "args", "rank", "size")
 LAYOUTS = ("contiguous", "offset", "transposed", "stepped", "broadcast", "channels_last", "channels_last_3d")
 
 # `error` and `ulp` are capped so that they stay finite, in JSON and in a 32-bit column.
@@ -67,10 +67,16 @@ class Case:
     variant: str = "plain"
     layout: str = "contiguous"
     values: str = "sample"
+    shape: str = "sample"
+    args: str = "sample"
     rank: int = 0
     size: int = 0
-    recipe: tuple[int, ...] | None = None
+    recipe: tuple[int | str, ...] | None = None
     aten: tuple[str, ...] = ()
+    #: Equal for the cases of a group that differ only in values, so that one compilation serves them.
+    form: int = 0
+    #: The bytes that it needs, where that may be more than an executor is allowed.
+    memory: int = 0
 
     @property
     def group(self) -> Group:
@@ -158,3 +164,5 @@ class Worker:
     build: str = ""
     versions: dict[str, str] = field(default_factory=dict)
     problem: str = ""
+    #: The ATen ops for which the device has kernels of its own.
+    registered: tuple[str, ...] = ()

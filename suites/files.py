@@ -6,18 +6,18 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from farm import Kernel
+from farm import Kernel, Operator
 from farm.errors import UsageError, unknown
 from farm.user_code import blamed_on, load_file
 
-from .kernel_suite import KernelSuite
+from .declared import DeclaredSuite
 
-_DECLARES_KERNELS = re.compile(rb"\bfarm\.kernel\b|^\s*from farm import\b", re.MULTILINE)
+_DECLARES_KERNELS = re.compile(rb"\bfarm\.(kernel|operator)\b|^\s*from farm import\b", re.MULTILINE)
 
 
-class FileSuite(KernelSuite):
+class FileSuite(DeclaredSuite):
     def __init__(self, name: str, path: Path) -> None:
-        kernels: dict[str, Kernel] = {}
+        kernels: dict[str, Kernel | Operator] = {}
         for file in _files(path):
             for kernel in kernels_in(vars(load_file(file))):
                 if kernels.setdefault(kernel.name, kernel) is not kernel:
@@ -25,26 +25,29 @@ class FileSuite(KernelSuite):
                         f"{_place(kernel)}: another kernel is called {kernel.name} too. Give one a name=."
                     )
         if not kernels:
-            raise UsageError(f"{path} has no kernels. Declare one with @farm.kernel.")
+            raise UsageError(
+                f"{path} has no kernels. Declare one with @farm.kernel, or an operator with @farm.operator."
+            )
         super().__init__(name, kernels.values())
         for kernel in kernels.values():
-            _require_sources(kernel)
-            _require_operator(kernel)
+            if isinstance(kernel, Kernel):
+                _require_sources(kernel)
+                _require_operator(kernel)
         for group in self.groups():
             kernel = kernels[group.op]
-            with blamed_on(kernel.launcher.__code__.co_filename):
+            with blamed_on(_place(kernel).rpartition(":")[0]):
                 points = self.points(group)
-            if not (points or kernel.implements):
-                raise UsageError(
-                    f"{_place(kernel)}: no sizes of kernel {kernel.name} satisfy where=. Add sizes=."
-                )
+            if not (points or (kernel.cases if isinstance(kernel, Operator) else kernel.implements)):
+                raise UsageError(f"{_place(kernel)}: no sizes of {kernel.name} satisfy where=. Add sizes=.")
 
 
-def kernels_in(namespace: dict[str, object]) -> Iterator[Kernel]:
-    """The kernels that a module has as globals, alone or in a list."""
+def kernels_in(namespace: dict[str, object]) -> Iterator[Kernel | Operator]:
+    """The kernels and operators that a module has as globals, alone or in a list."""
     for value in list(namespace.values()):
         yield from (
-            x for x in (value if isinstance(value, (list, tuple)) else [value]) if isinstance(x, Kernel)
+            x
+            for x in (value if isinstance(value, (list, tuple)) else [value])
+            if isinstance(x, (Kernel, Operator))
         )
 
 
@@ -62,9 +65,12 @@ def _files(path: Path) -> Iterator[Path]:
             yield entry
 
 
-def _place(kernel: Kernel) -> str:
-    code = kernel.launcher.__code__
-    return f"{code.co_filename}:{code.co_firstlineno}"
+def _place(declared: Kernel | Operator) -> str:
+    functions = (
+        [declared.launcher] if isinstance(declared, Kernel) else [declared.function, declared.reference]
+    )
+    codes = (function.__code__ for function in functions if hasattr(function, "__code__"))
+    return next((f"{code.co_filename}:{code.co_firstlineno}" for code in codes), f"{declared.name}:1")
 
 
 def _require_sources(kernel: Kernel) -> None:

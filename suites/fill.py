@@ -1,7 +1,4 @@
-"""Makes a kernel's inputs at one point of its sweep.
-
-They come from NumPy's uniform numbers by single IEEE operations, so the bits are the same everywhere.
-"""
+"""Makes declared inputs at one point of their sweep, within their declared ranges."""
 
 from __future__ import annotations
 
@@ -14,16 +11,23 @@ from torch import Tensor
 
 from farm.authoring.inputs import Choice, Input, ScalarInput, TensorInput
 
+from .layouts import laid_out
 from .sweep import Point
+from .values import ORDINARY, interval, wide
 
-_ORDINARY = 4
-# Far enough out that exp overflows in float32, and near enough that a square does not in float16.
-_LARGE = 120
+# The other kinds of values are for inputs that may hold anything.
+_WITHIN_ANY_RANGE = ("uniform", "large", "large_mean", "wide", "same_sign", "special")
 
 
 def make_input(
-    key: int | str, declared: Input, point: Point, case_dtype: str, rng: np.random.Generator
+    key: int | str,
+    declared: Input,
+    point: Point,
+    case_dtype: str,
+    rng: np.random.Generator,
+    operand: tuple[int, int] | None,
 ) -> Any:
+    """`operand` is its place among a pointwise operator's, and their number."""
     if isinstance(declared, Choice):
         return declared.values[point.choices.get(key, 0)]
     if isinstance(declared, ScalarInput):
@@ -31,6 +35,10 @@ def make_input(
     shape, dtype = point.shape(declared), getattr(torch, declared.dtype or case_dtype)
     if declared.generate:
         tensor = torch.as_tensor(declared.generate(shape, rng)).to(dtype).contiguous()
+    elif (
+        point.values not in _WITHIN_ANY_RANGE and declared.low is None is declared.high and not declared.pack
+    ):
+        tensor = Draw(shape, rng, operand).tensor(point.values, dtype)
     else:
         tensor = _values(
             shape,
@@ -45,12 +53,13 @@ def make_input(
         return torch.as_tensor(
             np.frombuffer(packed, np.uint8).copy() if isinstance(packed, bytes) else packed
         ).contiguous()
-    return _laid_out(tensor, point.layout[1]) if point.layout and point.layout[0] == key else tensor
+    return laid_out(tensor, point.layout[1]) if point.layout and point.layout[0] == key else tensor
 
 
 def _kind_for(declared: TensorInput, point: Point) -> str:
     """What is to be packed is no kernel's input, so a packer is spared the values that it need not handle."""
-    return "uniform" if declared.pack and point.values in ("special", "wide") else point.values
+    spared = declared.pack and point.values in ("special", "wide")
+    return "uniform" if spared or point.values not in _WITHIN_ANY_RANGE else point.values
 
 
 def _values(
@@ -68,10 +77,10 @@ def _values(
     if not dtype.is_floating_point:
         return _integers(shape, dtype, kind, low, high, rng)
     least, most = -np.inf if low is None else low, np.inf if high is None else high
-    start, stop = _within(*_float_range(dtype, kind), least, most)
+    start, stop = _within(*interval(dtype, kind), least, most)
     values = np.asarray(rng.random(shape) * (stop - start) + start)
     if kind in ("wide", "special"):
-        hard = _wide(shape, dtype, rng) if kind == "wide" else _special(values, dtype, rng)
+        hard = wide(shape, dtype, rng) if kind == "wide" else _special(values, dtype, rng)
         # NaN is within no range.
         values = np.where(
             (low is None and high is None) | ((least <= hard) & ((hard < most) | (high is None))),
@@ -85,29 +94,14 @@ def _values(
     )
 
 
-def _float_range(dtype: torch.dtype, kind: str) -> tuple[float, float]:
-    if kind == "large_mean":
-        # The spread keeps two thirds of the format's bits, and so the square of the mean drowns it.
-        mean = min(2.0 ** round(-np.log2(torch.finfo(dtype).eps) / 2), 2.0**24)
-        return mean - 1, mean + 1
-    return {"large": (-_LARGE, _LARGE), "same_sign": (0.25, 1.0)}.get(kind, (-_ORDINARY, _ORDINARY))
-
-
 def _within(start: float, stop: float, least: float, most: float) -> tuple[float, float]:
     """The usual range, cut to the declared one. Given both ends, the ordinary values span all of it."""
-    if start == -_ORDINARY and np.isfinite([least, most]).all():
+    if start == -ORDINARY and np.isfinite([least, most]).all():
         return least, most
     if max(start, least) < min(stop, most):
         return max(start, least), min(stop, most)
     width = stop - start
     return (least, min(least + width, most)) if least >= stop else (max(most - width, least), most)
-
-
-def _wide(shape: tuple[int, ...], dtype: torch.dtype, rng: np.random.Generator) -> NDArray[Any]:
-    # A quarter of the exponent range leaves room for a product of three.
-    reach = np.frexp(torch.finfo(dtype).max)[1] // 4
-    exponents = (rng.random(shape) * 2 * reach).astype(np.int32) - reach
-    return np.asarray(np.ldexp(1 + rng.random(shape), exponents) * np.where(rng.random(shape) < 0.5, -1, 1))
 
 
 def _special(ordinary: NDArray[Any], dtype: torch.dtype, rng: np.random.Generator) -> NDArray[Any]:
@@ -138,24 +132,3 @@ def _integers(
         start, stop = map(int, _within(1 if kind == "same_sign" else -9, 10, least, most))
     drawn = rng.integers(start, max(stop, start + 1), shape, dtype=np.uint64 if info.min == 0 else np.int64)
     return torch.from_numpy(np.asarray(drawn)).to(dtype)
-
-
-def _laid_out(tensor: Tensor, layout: str) -> Tensor:
-    """The same values in another layout. Between them lies a value that no answer could hide."""
-    if layout.startswith("channels_last"):
-        return tensor.contiguous(memory_format=getattr(torch, layout))
-    if layout == "transposed":
-        backwards = list(range(tensor.dim()))[::-1]
-        return tensor.permute(backwards).contiguous().permute(backwards)
-    if layout == "broadcast":
-        return (
-            tensor.narrow(next(n for n, size in enumerate(tensor.shape) if size > 1), 0, 1)
-            .clone()
-            .expand(tensor.shape)
-        )
-    filler = torch.nan if tensor.is_floating_point() or tensor.is_complex() else 113
-    if layout == "offset":
-        room = torch.full((tensor.numel() + 3,), filler, dtype=tensor.dtype)[3:].view(tensor.shape)
-    else:
-        room = torch.full((*tensor.shape, 2), filler, dtype=tensor.dtype)[..., 0]
-    return room.copy_(tensor)

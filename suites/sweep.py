@@ -1,20 +1,26 @@
-"""Chooses the points at which a kernel is tested: its sizes, ranks, layouts, values and constants."""
+"""Chooses the points at which a kernel or an operator is tested: its sizes, ranks, layouts, values and constants."""
 
 from __future__ import annotations
 
 import inspect
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import combinations, count
+from itertools import combinations, count, product
 from typing import Any
 
+import torch
+
 import farm
-from farm import Depth, Kernel
+from farm import Depth, Kernel, Operator, Traits
 from farm.authoring.inputs import Choice, Input, Size, TensorInput
 
+from .layouts import HARD_LAYOUTS, OVERLAPPING, applies, family_of
+from .values import GRADIENT_KINDS, NOT_FINITE, hard_kinds
+
 MOST_ELEMENTS = 1 << 20
+TARGET = "->"
 
 # Sizes that differ from each other, so that a kernel that confuses two of them goes wrong.
 _ORDINARY = (5, 7, 3, 6, 9, 11, 10, 13)
@@ -35,10 +41,11 @@ class Point:
     #: What `...` stands for.
     batch: tuple[int, ...] = ()
     values: str = "uniform"
-    #: Which input is not laid out plainly, and how it is.
+    #: Which input is not laid out plainly, and how it is. TARGET is `out=`, or the outputs' gradients.
     layout: tuple[int | str, str] | None = None
     #: For each `farm.choice`, the position of its value.
     choices: Mapping[int | str, int] = field(default_factory=dict)
+    variant: str = "sweep"
 
     def resolve(self, given: Any) -> Any:
         """The number that a size or a bound stands for here."""
@@ -56,14 +63,15 @@ def parameters(function: Callable[..., Any]) -> list[str]:
     return list(inspect.signature(function).parameters)
 
 
-def inputs_of(kernel: Kernel) -> dict[int | str, Input]:
+def inputs_of(kernel: Kernel | Operator) -> dict[int | str, Input]:
     """Each input, by its position or its keyword."""
     return dict([*enumerate(kernel.inputs), *kernel.keywords.items()])
 
 
 class Sweep:
-    def __init__(self, kernel: Kernel, dtype: str) -> None:
+    def __init__(self, kernel: Kernel | Operator, dtype: str) -> None:
         self._kernel = kernel
+        self._dtype = getattr(torch, dtype)
         self._inputs = inputs_of(kernel)
         self._tensors = {key: x for key, x in self._inputs.items() if isinstance(x, TensorInput)}
         self._choices = {
@@ -91,11 +99,21 @@ class Sweep:
 
     def _value_kinds(self, dtype: str) -> tuple[str, ...]:
         free = [x.dtype or dtype for x in self._tensors.values() if x.generate is None]
+        if isinstance(self._kernel, Operator) and free:
+            kinds = dict.fromkeys([*hard_kinds(self._dtype, self._kernel.traits or Traits()), "same_sign"])
+            return tuple(x for x in kinds if x not in NOT_FINITE or not self._kernel.promise.finite_only)
         if not any("float" in name or "complex" in name for name in free):
             return _INTEGER_VALUES if free else ()
         return tuple(
             kind for kind in _FLOAT_VALUES if kind != "special" or not self._kernel.promise.finite_only
         )
+
+    def _variants(self) -> list[str]:
+        if not isinstance(operator := self._kernel, Operator):
+            return []
+        differentiable = operator.gradient and (self._dtype.is_floating_point or self._dtype.is_complex)
+        has = {"gradient": differentiable, "out": operator.out, "inplace": operator.in_place}
+        return [variant for variant, present in has.items() if present]
 
     def _fit(self, name: str, wanted: int) -> int:
         """The allowed size that is nearest above the wanted one."""
@@ -128,19 +146,38 @@ class Sweep:
         def together(*sizes: int) -> Iterator[Point]:
             return (self._at(**dict.fromkeys(names, size)) for size in sizes)
 
-        def laid_out(*points: Point) -> Iterator[Point]:
-            layouts = [layout for layout in self._kernel.declared("layouts") if layout != "contiguous"]
-            for key, declared in self._tensors.items():
-                for point in points if declared.pack is None else ():
-                    yield from (
-                        replace(point, layout=(key, x)) for x in layouts if _applies(x, point.shape(declared))
-                    )
+        taken = self._kernel.declared("layouts")
+        every_layout = [layout for layout in HARD_LAYOUTS if family_of(layout) in taken]
+        usual_layouts = [layout for layout in every_layout if layout in (*taken, "misaligned")]
+
+        def laid_out(layouts: Sequence[str], *points: Point) -> Iterator[Point]:
+            for (key, declared), point, layout in product(self._tensors.items(), points, layouts):
+                if declared.pack is None and applies(layout, point.shape(declared), self._dtype):
+                    yield replace(point, layout=(key, layout))
+
+        def varied(*points: Point) -> Iterator[Point]:
+            for variant, point in product(self._variants(), points):
+                overwrites_itself = variant == "inplace" and point.layout and point.layout[1] in OVERLAPPING
+                if not overwrites_itself and (variant != "gradient" or point.values in GRADIENT_KINDS):
+                    yield replace(point, variant=variant)
+
+        def targeted(*points: Point) -> Iterator[Point]:
+            for point in varied(*(replace(x, layout=(TARGET, y)) for x, y in product(points, every_layout))):
+                assert point.layout is not None
+                fits = any(
+                    applies(point.layout[1], point.shape(x), self._dtype) for x in self._tensors.values()
+                )
+                if fits and (
+                    point.variant == "gradient"
+                    or (point.variant == "out" and point.layout[1] not in OVERLAPPING)
+                ):
+                    yield point
 
         def valued(*points: Point) -> Iterator[Point]:
             return (replace(point, values=kind) for kind in self._values for point in points)
 
         ranked = [replace(self._base, batch=batch) for batch in self._batches]
-        quick = [self._base, *each(65), *valued(self._base)]
+        quick = [self._base, *each(65), *valued(self._base), *varied(self._base)]
         standard = [
             *(
                 replace(self._base, choices={key: n})
@@ -155,7 +192,9 @@ class Sweep:
             ),
             *together(1, 16, 33, 64, 130),
             *ranked,
-            *laid_out(self._base, *(point for point in ranked if len(point.batch) in (2, 4))),
+            *laid_out(usual_layouts, self._base, *(point for point in ranked if len(point.batch) in (2, 4))),
+            *varied(*each(1, 17, 65), *laid_out(usual_layouts, self._base), *valued(self._base)),
+            *targeted(self._base),
             *valued(*each(257)),
             *(replace(point, values="same_sign") for point in each(_LONG) if self._values),
         ]
@@ -168,7 +207,10 @@ class Sweep:
                 for y in (1, 33, 64, 257)
             ),
             *valued(*each(1, 17, 64, 65, 4099), *ranked),
-            *laid_out(*each(1, 33, 64), *ranked),
+            *laid_out(every_layout, self._base, *each(1, 33, 64), *ranked),
+            *valued(*laid_out(every_layout, self._base, *ranked[2:5])),
+            *varied(*each(*_EDGES), *ranked, *laid_out(every_layout, *each(33))),
+            *targeted(*each(33), *ranked),
             *(replace(point, batch=batch) for point in each(1, 4, 33) for batch in self._batches),
         ]
         stages: dict[Depth, list[Point]] = {"quick": quick, "standard": standard, "deep": deep}
@@ -198,15 +240,13 @@ class Sweep:
             parts.append(
                 f"{key if isinstance(key, str) else f'arg{key}'}={spellings[position] if clear else position}"
             )
+        parts += [] if point.variant == "sweep" else [point.variant]
+        if point.layout:
+            parts.append(
+                f"layout={point.layout[1]}.{'out' if point.layout[0] == TARGET else point.layout[0]}"
+            )
         parts += [] if point.values == "uniform" else [f"values={point.values}"]
-        parts += [f"layout={point.layout[1]}.{point.layout[0]}"] if point.layout else []
         return "+".join(parts) or "only"
-
-
-def _applies(layout: str, shape: tuple[int, ...]) -> bool:
-    if layout.startswith("channels_last"):
-        return len(shape) == (5 if layout.endswith("3d") else 4)
-    return sum(size > 1 for size in shape) >= (2 if layout == "transposed" else 1) and all(shape)
 
 
 def _spell(value: Any) -> str:

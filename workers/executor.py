@@ -15,11 +15,11 @@ import warnings
 from pathlib import Path
 from typing import NoReturn
 
+from farm.authoring.suite import POISON
 from farm.protocol import Assignment
 
 from .process import wire
 from .runner import Runner
-from .tensors import POISON
 from .torch_settings import native_and_ieee
 
 _PR_SET_PDEATHSIG = 1

@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 
 import torch
 
-from farm.protocol import Assignment, Survey
-from farm.words import Case, Depth, Group, Result
+from farm.protocol import Assignment, Scope, Survey
+from farm.words import Case, Group, Result
 
 from .runner import Runner
 from .torch_settings import native_and_ieee
@@ -35,9 +35,9 @@ class InProcess:
             survey = self._runner.catalogue()
             return survey if survey.bad_input else self._runner.probe(survey)
 
-    def list_cases(self, groups: Sequence[Group], depth: Depth, trace: bool) -> list[list[Case]]:
+    def list_cases(self, groups: Sequence[Group], scope: Scope) -> list[list[Case]]:
         with self._as_an_executor():
-            return [self._runner.list_cases(group, depth, trace) for group in groups]
+            return [self._runner.list_cases(group, scope) for group in groups]
 
     def run(self, cases: Sequence[Case]) -> Iterator[list[Result]]:
         with self._as_an_executor():

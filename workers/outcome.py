@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from farm import Call, Promise
-from farm.authoring.suite import leaves
+from farm.authoring.suite import leaves, mapped
 from farm.words import Reason
 
-from .tensors import as_tensors, mapped
+from .tensors import as_tensors, differs
 
 #: Makes what is entered around the call under test.
 Context = Callable[[], AbstractContextManager[Any]]
@@ -25,7 +26,7 @@ class Outcome:
 
     outputs: list[Tensor | None]
     inputs: list[Tensor]
-    #: The positions of the tensor arguments that a kernel returned as its outputs, and so may have changed.
+    #: The positions of the tensor arguments that hold its outputs, and so may have changed.
     reused: frozenset[int] = frozenset()
     #: What the kernel that did the work promises.
     promise: Promise = field(default_factory=Promise)
@@ -33,6 +34,14 @@ class Outcome:
     language: str | None = None
     #: Repeats of the call that came out differently. Each must be right too.
     repeats: tuple[Outcome, ...] = ()
+    #: How it was run, where a backend has several ways.
+    path: str = ""
+    #: Why the backend did not do the work, if it did not. A wrong answer of its own making still fails.
+    idle: str = ""
+    #: The ATen ops that it dispatched, where they may differ from the CPU's.
+    aten: tuple[str, ...] = ()
+    #: Whether the outputs have only shapes and dtypes.
+    inferred: bool = False
     #: What the repeats suggest, should any be wrong: a reason, and the evidence.
     suspicion: tuple[Reason, str] | None = None
 
@@ -53,9 +62,32 @@ class Fault(Exception):
 def perform(call: Call, prepare: Callable[[Any], Any], around: Context) -> Outcome:
     """Makes the call on prepared arguments, inside the context `around()`."""
     args, kwargs = mapped(prepare, (call.args, dict(call.kwargs)))
+    inputs = [x for x in leaves((args, kwargs)) if isinstance(x, Tensor)]
+    if call.backward:
+        cotangents = mapped(prepare, call.backward.cotangents)
+        wanted = [inputs[n].requires_grad_() for n in call.backward.inputs]
+        with around():
+            gradients = _gradients(call.function(*args, **kwargs), wanted, cotangents)
+        return Outcome(as_tensors(gradients), [x.detach() for x in inputs])
+    if call.out is not None:
+        kwargs["out"] = mapped(prepare, call.out)
     with around():
         returned = call.function(*args, **kwargs)
-    return Outcome(as_tensors(returned), [x for x in leaves((args, kwargs)) if isinstance(x, Tensor)])
+    if call.out is None and not call.in_place:
+        return Outcome(as_tensors(returned), inputs)
+    targets = as_tensors(args[0] if call.in_place else kwargs["out"])
+    return Outcome(targets, inputs, reused=frozenset(n for n, x in enumerate(inputs) if x is targets[0]))
+
+
+def _gradients(returned: Any, inputs: list[Tensor], cotangents: Sequence[Tensor | None]) -> Sequence[Tensor]:
+    pairs = zip(leaves([returned]), cotangents, strict=True)
+    ends = [(output, given) for output, given in pairs if given is not None and output.requires_grad]
+    return torch.autograd.grad([x for x, _ in ends], inputs, [x for _, x in ends], materialize_grads=True)
+
+
+def differ(one: Outcome, other: Outcome) -> bool:
+    ours, theirs = ([x for x in (*each.outputs, *each.inputs) if x is not None] for each in (one, other))
+    return len(ours) != len(theirs) or any(map(differs, ours, theirs))
 
 
 def describe(error: BaseException) -> str:

@@ -14,7 +14,7 @@ import traceback
 import zlib
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import cast
 
@@ -22,9 +22,9 @@ import numpy as np
 import torch
 
 import farm
-from farm import Call, Case, Depth, Group, Suite, Unjudgeable, Unsupported
+from farm import Call, Case, Group, Suite, Unjudgeable, Unsupported
 from farm.errors import UsageError, unknown
-from farm.protocol import Assignment, Catalogue, Survey
+from farm.protocol import Assignment, Catalogue, Scope, Survey
 from farm.user_code import blamed_on, load_file
 from farm.words import Result, Verdict, Worker
 
@@ -114,6 +114,7 @@ class Runner:
             driver=found.driver,
             versions=survey.worker.versions | found.versions,
             problem=problem_of(self._backend),
+            registered=tuple(sorted(self._backend.registered())),
         )
         slots = survey.cores if found.on_processor else 1
         return replace(survey, worker=worker, devices=found.devices, label=found.label, slots=slots)
@@ -126,21 +127,26 @@ class Runner:
             self._enter("backend")
             backend.run(known_answers()[which][0], context)
 
-    def list_cases(self, group: Group, depth: Depth, trace: bool) -> list[Case]:
+    def list_cases(self, group: Group, scope: Scope) -> list[Case]:
         suite = self._suites[group.suite]
         try:
-            cases = list(suite.cases(group, depth))
-            if trace:
-                cases = [replace(case, aten=reference.native(suite.inflate(case, 0)).aten) for case in cases]
+            cases = list(suite.cases(group, scope.depth, partial(scope.variants.admits, "variant")))
         except Exception:  # noqa: BLE001  (running the placeholder meets the error again, and reports it)
-            cases = []
-        return cases or [group.placeholder()]
+            return [group.placeholder()]
+        return [self._traced(case) for case in cases] if scope.trace else cases
+
+    def _traced(self, case: Case) -> Case:
+        try:
+            return replace(case, aten=reference.native(self._suites[case.suite].inflate(case, 0)).aten)
+        except Exception:  # noqa: BLE001  (a case without inputs dispatches nothing)
+            return case
 
     def rehearse(self, case: Case) -> None:
         """Does all that a case does but for the backend's part. Only whether it returns matters."""
         with contextlib.suppress(Exception):
             call = self._suites[case.suite].inflate(case, self._assignment.seed)
-            reference.native(call)
+            if (native := reference.native(call)).outcome:
+                self._judged(case, reference.functional(call), native.outcome)
             reference.wide(call)
 
     def run_case(self, case: Case) -> Result:
@@ -156,6 +162,11 @@ class Runner:
         self._enter("inputs")
         if lacking := self._backend.lacks(case):
             return Result(case.id, Verdict("unsupported", lacking))
+        if self._spec.memory and case.memory > self._spec.memory:
+            why = (
+                f"it needs {case.memory / 2**30:.1f} GiB, and `memory` allows {self._spec.memory / 2**30:.1f}"
+            )
+            return Result(case.id, Verdict("unsupported", why))
         try:
             call = self._suites[case.suite].inflate(case, self._assignment.seed)
         except Exception as error:  # noqa: BLE001
@@ -188,15 +199,16 @@ class Runner:
         return replace(self._judged(case, call, observed), digest=inputs)
 
     def _judged(self, case: Case, call: Call, observed: Outcome | BaseException) -> Result:
-        # A built-in has references of its own, and millions of values.
-        native = reference.Native(None, None, ()) if call.builtin else reference.native(call)
-        promise, log = self._spec.promise, ""
+        native = reference.native(call)
+        promise, log = self._spec.promise | call.promise, ""
         try:
             if isinstance(observed, Outcome):
                 promise |= observed.promise
                 verdict = judge(
                     call, observed, native, promise, lambda: self._backend.run(call, self._context)
                 )
+                if observed.idle and (verdict.status != "fail" or native.equals(observed)):
+                    verdict = Verdict("bypassed", observed.idle)
             elif isinstance(observed, Fault):
                 verdict, log = Verdict("fail", str(observed), observed.reason, "structure"), observed.log
             else:
@@ -213,4 +225,7 @@ class Runner:
                 Verdict("unjudged", f"the judge itself failed: {describe(error)}"),
                 traceback.format_exc(),
             )
-        return Result(case.id, verdict, aten=native.aten, promise=str(promise), log=log)
+        if call.detail:
+            verdict = replace(verdict, detail={**call.detail, **(verdict.detail or {})})
+        aten = observed.aten if isinstance(observed, Outcome) and observed.aten else native.aten
+        return Result(case.id, verdict, aten=aten, promise=str(promise), log=log)

@@ -16,8 +16,8 @@ from typing import cast
 
 import psutil
 
-from farm.protocol import Assignment, GaveUp, Survey
-from farm.words import Case, Depth, Group, Result, Verdict, Worker
+from farm.protocol import Assignment, GaveUp, Scope, Survey
+from farm.words import Case, Group, Result, Verdict, Worker
 
 from .process.handle import TAIL_BYTES, Death, Executor, Reply
 from .process.pool import Closed, Pool
@@ -41,9 +41,10 @@ class _Died:
 
 class Supervisor:
     def __init__(self, assignment: Assignment) -> None:
-        self._assignment = assignment
         share = psutil.virtual_memory().total // 2 // (os.cpu_count() or 1)
-        self._pool = Pool(assignment, assignment.backend.memory or max(share, 2 << 30))
+        memory = assignment.backend.memory or max(share, 2 << 30)
+        self._assignment = replace(assignment, backend=replace(assignment.backend, memory=memory))
+        self._pool = Pool(self._assignment, memory)
         self._streak = 0
         self._gave_up: GaveUp | None = None
 
@@ -74,11 +75,11 @@ class Supervisor:
         ]
         return f"its executor {died.death.how} while starting" + (f": {telling[-1][:400]}" if telling else "")
 
-    def list_cases(self, groups: Sequence[Group], depth: Depth, trace: bool) -> list[list[Case]]:
+    def list_cases(self, groups: Sequence[Group], scope: Scope) -> list[list[Case]]:
         listed: list[list[Case]] = []
         while waiting := groups[len(listed) :]:
             for event in self._stream(
-                [Request("list_cases", (group, depth, trace)) for group in waiting], _PATIENCE
+                [Request("list_cases", (group, scope)) for group in waiting], _PATIENCE
             ):
                 if event is not None:
                     listed.append(

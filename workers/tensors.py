@@ -13,19 +13,8 @@ from torch import Tensor
 from farm import Call
 from farm.authoring.suite import leaves
 
-#: The byte that fills memory which nothing has written. As a float it is huge or NaN.
-POISON = 0x7F
-#: What a repeat uses instead, because as an integer the first could be the right answer.
+#: What a repeat fills memory with in place of POISON, because as an integer the first could be the right answer.
 OTHER_POISON = 0xA5
-
-
-def mapped(change: Callable[[Any], Any], tree: Any) -> Any:
-    """`tree` with `change` applied to what is inside its lists, tuples and dicts."""
-    if type(tree) in (list, tuple):
-        return type(tree)([mapped(change, item) for item in tree])
-    if type(tree) is dict:
-        return {key: mapped(change, item) for key, item in tree.items()}
-    return change(tree)
 
 
 def as_tensors(returned: Any) -> list[Tensor | None]:
@@ -49,6 +38,8 @@ def dense(tensor: Tensor) -> Tensor:
     """The same values in plain row-major memory. It may be `tensor` itself."""
     if tensor.layout != torch.strided:
         tensor = tensor.to_dense()
+    if tensor._is_zerotensor():
+        return torch.zeros(tensor.shape, dtype=tensor.dtype)
     if tensor.is_conj() or tensor.is_neg():
         tensor = tensor.resolve_conj().resolve_neg()
     return tensor.contiguous()
@@ -95,14 +86,18 @@ class Copies:
 
     def __init__(self, convert: Callable[[Tensor], Tensor]) -> None:
         self._convert = convert
+        self._made: dict[int, Tensor] = {}
         # For each storage: the original, its copy, and the original tensors that look into it.
         self._storages: dict[tuple[int, torch.dtype], tuple[Tensor, Tensor, list[Tensor]]] = {}
 
     def __call__(self, leaf: Any) -> Any:
         if not isinstance(leaf, Tensor):
             return leaf
-        if leaf.layout != torch.strided:
-            return self._convert(leaf)
+        if id(leaf) not in self._made:
+            self._made[id(leaf)] = self._copy(leaf) if leaf.layout == torch.strided else self._convert(leaf)
+        return self._made[id(leaf)]
+
+    def _copy(self, leaf: Tensor) -> Tensor:
         storage = storage_of(leaf)
         key = (storage.data_ptr() or id(leaf), leaf.dtype)
         first = key not in self._storages
@@ -127,3 +122,20 @@ class Copies:
             if differs(original.flatten()[~covered], now.flatten()[~covered]):
                 return True
         return False
+
+
+class Move(Copies):
+    """Takes a call's arguments to a device, but for those that belong on the host."""
+
+    def __init__(self, call: Call, device: torch.device) -> None:
+        super().__init__(lambda tensor: tensor.to(device, copy=True))
+        self._device = device
+        self._names_device = "device" in call.kwargs
+        self._on_host = {id(call.args[n]) for n in call.traits.host_arguments if n < len(call.args)}
+
+    def __call__(self, leaf: Any) -> Any:
+        if self._names_device and isinstance(leaf, (str, torch.device)) and str(leaf) == "cpu":
+            return self._device
+        return (
+            leaf.clone() if isinstance(leaf, Tensor) and id(leaf) in self._on_host else super().__call__(leaf)
+        )

@@ -89,9 +89,7 @@ def kernel(
     """Declares a kernel, by decorating the function that launches it. Paths are relative to its file."""
 
     def declare(launcher: Callable[..., Any]) -> Kernel:
-        title = name or launcher.__name__
-        if not all(part.isidentifier() for part in title.replace("-", "_").split(".")):
-            raise UsageError(f"a kernel's name has only letters, digits, dots, - and _, unlike {title!r}.")
+        title = checked_name("kernel", name or launcher.__name__)
         if implements is None and reference is None:
             raise UsageError(f"kernel {title} needs a reference=, or the torch operator that it implements=.")
         if not isinstance(sources, Mapping) or not sources:
@@ -104,7 +102,7 @@ def kernel(
             taken = [choose("layout", x, (*LAYOUTS, "any")) for x in _for(language, layouts, ["contiguous"])]
             flags = _for(language, options, [])
             return Target(
-                tuple(folder / file for file in _several(files)),
+                tuple(folder / file for file in several(files)),
                 tuple(dict.fromkeys(map(dtype_name, _for(language, dtypes, ["float32"])))),
                 tuple(_for(language, ranks, [])) or None,
                 LAYOUTS if "any" in taken else tuple(taken),
@@ -119,12 +117,12 @@ def kernel(
             {language: target(language, files) for language, files in languages.items()},
             reference,
             implements,
-            tuple(map(_as_input, inputs)),
-            {key: _as_input(value) for key, value in (keywords or {}).items()},
+            tuple(map(as_input, inputs)),
+            {key: as_input(value) for key, value in (keywords or {}).items()},
             dict(sizes or {}),
             where,
             takes_empty,
-            tuple(folder / path for path in _several(include)),
+            tuple(folder / path for path in several(include)),
             dict(defines or {}),
             type_macro,
             fast_math,
@@ -136,7 +134,15 @@ def kernel(
     return declare
 
 
-def _several(setting: Any) -> list[Any]:
+def checked_name(what: str, name: str) -> str:
+    if not all(part.isidentifier() for part in name.replace("-", "_").split(".")):
+        raise UsageError(
+            f"{what} names have only letters, digits, dots, - and _, unlike {name!r}. Give it a name=."
+        )
+    return name
+
+
+def several(setting: Any) -> list[Any]:
     """One item is as good as a list of one."""
     return list(setting) if isinstance(setting, Iterable) and not isinstance(setting, str) else [setting]
 
@@ -144,8 +150,8 @@ def _several(setting: Any) -> list[Any]:
 def _for(language: str, setting: Any, default: list[Any]) -> list[Any]:
     if isinstance(setting, Mapping):
         setting = {choose("language", key, LANGUAGES): value for key, value in setting.items()}.get(language)
-    return default if setting is None else _several(setting)
+    return default if setting is None else several(setting)
 
 
-def _as_input(given: Any) -> Input:
+def as_input(given: Any) -> Input:
     return given if isinstance(given, Input) else Choice((given,))

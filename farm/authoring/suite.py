@@ -6,13 +6,17 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
-from farm.words import Case, Depth, Group
+from farm.words import Case, Depth, Group, Promise
 
 if TYPE_CHECKING:
     from torch import Tensor
 
     from .builtin import Builtin
     from .kernel import Kernel
+
+
+#: The byte that fills memory which nothing has written. As a float it is huge or NaN.
+POISON = 0x7F
 
 
 class Unsupported(Exception):
@@ -47,12 +51,22 @@ class Traits:
     compares: bool = False
     #: It reads its input's storage or strides, so the reference must keep them.
     reads_storage: bool = False
+    #: It only reinterprets its input's memory, and refuses a layout that it would have to copy.
+    views: bool = False
     #: Its arguments say which strides the output has.
     sets_strides: bool = False
     #: It is defined on the bits of its dtype, so the reference must not be widened.
     bit_level: bool = False
     #: Its error is bounded relative to the whole output, as in linear algebra, not to each element.
     normwise: bool = False
+    #: Its inputs are matrices with a structure, such as a factorisation, that other values would break.
+    matrices: bool = False
+    #: It takes only moderate magnitudes: it raises them to high powers, or loops for as long as they are large.
+    moderate: bool = False
+    #: The arguments, by position or name, whose values have a meaning and so are only ever repeated.
+    tame: tuple[int | str, ...] = ()
+    #: The arguments that must also keep their shape, such as sorted boundaries and distinct indices.
+    fixed: tuple[int | str, ...] = ()
     #: Positions of the arguments that stay on the CPU whatever the device.
     host_arguments: tuple[int, ...] = ()
     #: The keyword arguments that spell out the defaults that depend on the dtype.
@@ -61,6 +75,16 @@ class Traits:
     invariants: Callable[[Call, Sequence[Tensor]], Sequence[Tensor]] | None = None
     #: For a random operator: which elements of a draw are possible at all.
     support: Callable[[Call, Tensor], Tensor] | None = None
+
+
+@dataclass(frozen=True)
+class Backward:
+    """Makes a call's outputs its gradients."""
+
+    #: Which of the call's tensors are differentiated, by their order among them.
+    inputs: tuple[int, ...]
+    #: The gradient of each output, or None where it has none.
+    cotangents: tuple[Tensor | None, ...]
 
 
 @dataclass(frozen=True)
@@ -73,6 +97,19 @@ class Call:
     args: tuple[Any, ...]
     kwargs: Mapping[str, Any] = field(default_factory=dict)
     traits: Traits = Traits()
+    #: What the references call in place of `function`, with no `out`.
+    reference: Callable[..., Any] | None = None
+    #: Passed as `out=`. What it holds afterwards counts as the outputs.
+    out: Tensor | tuple[Tensor, ...] | None = None
+    #: Whether `function` leaves its answer in its first argument.
+    in_place: bool = False
+    backward: Backward | None = None
+    #: Why the call is invalid and must raise: for its shapes and options, or for what its memory holds.
+    invalid: Literal["structure", "contents"] | None = None
+    #: What `function` promises.
+    promise: Promise = field(default_factory=Promise)
+    #: The types of device on which `function` may be called. None means any.
+    devices: tuple[str, ...] | None = None
     #: The same function on NumPy arrays, sharing no code with torch.
     independent: Callable[..., Any] | None = None
     #: The same function on single mpmath numbers. It decides when the other two references differ.
@@ -83,6 +120,8 @@ class Call:
     simulate: bool = False
     #: For a math built-in: its exact function and its limits, by which it is judged instead.
     builtin: Builtin | None = None
+    #: JSON values to keep with the result.
+    detail: Mapping[str, Any] | None = None
     #: The named sizes from which a kernel's inputs were made.
     sizes: Mapping[str, int] = field(default_factory=dict)
     #: Whether torch says that it has this operator, in this dtype, on a type of device.
@@ -106,6 +145,15 @@ def leaves(tree: Any) -> Iterator[Any]:
             yield from leaves(item)
         else:
             yield item
+
+
+def mapped(change: Callable[[Any], Any], tree: Any) -> Any:
+    """`tree` with `change` applied to what is inside its lists, tuples and dicts."""
+    if type(tree) in (list, tuple):
+        return type(tree)([mapped(change, item) for item in tree])
+    if type(tree) is dict:
+        return {key: mapped(change, item) for key, item in tree.items()}
+    return change(tree)
 
 
 def layout_of(tensor: Tensor) -> str:
@@ -134,8 +182,11 @@ class Suite(Protocol):
 
     def groups(self) -> Sequence[Group]: ...
 
-    def cases(self, group: Group, depth: Depth) -> Sequence[Case]:
-        """The group's cases. They do not depend on the seed, and each depth includes the one before."""
+    def cases(self, group: Group, depth: Depth, wanted: Callable[[str], bool]) -> Sequence[Case]:
+        """The group's cases. They do not depend on the seed, and each depth includes the one before.
+
+        To save time, it may leave out each variant that is not `wanted`.
+        """
 
     def inflate(self, case: Case, seed: int) -> Call:
         """The call, with the same input bits on every machine."""

@@ -56,7 +56,8 @@ def run_record(
     run: Run, totals: Mapping[str, Mapping[Status, int]], workers: Iterable[Worker]
 ) -> dict[str, Any]:
     times = {"started": run.started.isoformat(), "finished": run.finished and run.finished.isoformat()}
-    return {**vars(run), **times, "backends": totals, "workers": [vars(worker) for worker in workers]}
+    facts = [{key: x for key, x in vars(worker).items() if key != "registered"} for worker in workers]
+    return {**vars(run), **times, "backends": totals, "workers": facts}
 
 
 def write_jsonl(records: Iterable[dict[str, Any]], out: TextIO) -> None:

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from farm.errors import UsageError
-from farm.protocol import Catalogue, Supervisor
+from farm.protocol import Catalogue, Scope, Supervisor
 from farm.query import Query
 from farm.words import Case, Depth, Group
 
@@ -51,18 +51,18 @@ class Lister:
 
     def cases(self, supervisor: Supervisor, catalogue: Catalogue, groups: Sequence[Group]) -> list[Case]:
         """The selected cases of these groups. The supervisor is asked only for what is not cached."""
-        trace = self.query.uses("aten")
-        cache = _Cache(catalogue.fingerprint, f"{self.depth} {trace}")
+        scope = Scope(self.depth, self.query.only("variant"), trace=self.query.uses("aten"))
+        cache = _Cache(catalogue.fingerprint, repr(scope))
         listed = {group: cache.read(group) for group in groups}
-        if unknown := [group for group in groups if not listed[group]]:
-            for group, cases in zip(unknown, supervisor.list_cases(unknown, self.depth, trace), strict=True):
+        if unknown := [group for group in groups if listed[group] is None]:
+            for group, cases in zip(unknown, supervisor.list_cases(unknown, scope), strict=True):
                 listed[group] = cases
                 cache.write(group, cases)
         # A group that could not be listed may hold selected cases, so its placeholder always stays.
         return [
             case
             for group, cases in listed.items()
-            for case in cases
+            for case in cases or ()
             if case == group.placeholder() or self.query.selects(case)
         ]
 
@@ -89,12 +89,12 @@ class _Cache:
     def _path(self, folder: Path, group: Group) -> Path:
         return folder / f"{_short_hash(f'{group} {self._flavour} {list(Case.__annotations__)}')}.json"
 
-    def read(self, group: Group) -> list[Case]:
+    def read(self, group: Group) -> list[Case] | None:
         if self._folder:
             with contextlib.suppress(OSError, ValueError, TypeError):
                 rows = json.loads(self._path(self._folder, group).read_bytes())
                 return [Case(*(tuple(x) if isinstance(x, list) else x for x in row)) for row in rows]  # type: ignore[arg-type]
-        return []
+        return None
 
     def write(self, group: Group, cases: list[Case]) -> None:
         # A failure to list may not happen next time.

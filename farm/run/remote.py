@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from farm import plugins
-from farm.protocol import Assignment, GaveUp, Survey, WorkerLost
-from farm.words import Case, Depth, Group, Result
+from farm.protocol import Assignment, GaveUp, Scope, Survey, WorkerLost
+from farm.words import Case, Group, Result
 
 # An upper bound on the shards that one worker runs at once. Ray makes its threads only as needed.
 _MOST_CALLS = 1024
@@ -46,8 +46,8 @@ class RemoteSupervisor:
         survey: Survey = self._get(self._actor.call.remote("survey"))
         return survey
 
-    def list_cases(self, groups: Sequence[Group], depth: Depth, trace: bool) -> list[list[Case]]:
-        listed: list[list[Case]] = self._get(self._actor.call.remote("list_cases", groups, depth, trace))
+    def list_cases(self, groups: Sequence[Group], scope: Scope) -> list[list[Case]]:
+        listed: list[list[Case]] = self._get(self._actor.call.remote("list_cases", groups, scope))
         return listed
 
     def run(self, cases: Sequence[Case]) -> Iterator[list[Result] | GaveUp]:

@@ -109,7 +109,7 @@ def _require_cases(connection: Connection, run: Run, query: Query) -> None:
     some = select(results.c.case_id).select_from(_JOINED).where(condition(about_cases, run)).limit(1)
     if not about_cases.terms or connection.scalar(some) is not None:
         return
-    for key in filter(query.uses, ("suite", "op", "variant", "layout", "values")):
+    for key in filter(query.uses, ("suite", "op", "variant", "layout", "values", "shape", "args")):
         known = select(cases.c[key]).select_from(_JOINED).where(condition(Query(), run)).distinct()
         query.require_known(key, connection.scalars(known).all(), f"run {run.id}")
     raise UsageError(f"no case of run {run.id} matches {query.text!r}. Drop a term, or see `farm runs`.")

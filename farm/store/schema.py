@@ -126,6 +126,8 @@ workers = Table(
     Column("build", AnyText, nullable=False),
     Column("versions", JSON, nullable=False),
     Column("problem", AnyText, nullable=False),
+    # The set of ATen ops that the device registers.
+    Column("aten_id", BigInteger),
     Index("ix_workers_backend_id", "backend_id"),
 )
 
@@ -141,8 +143,11 @@ cases = Table(
     Column("variant", Text, nullable=False),
     Column("layout", Text, nullable=False),
     Column("values", Text, nullable=False),
+    Column("shape", Text, nullable=False),
+    Column("args", Text, nullable=False),
     Column("rank", SmallInteger, nullable=False),
     Column("size", BigInteger, nullable=False),
+    Index("ix_cases_op", "op"),
 )
 
 # The plan: what a run has still to hear about. A shard is stored before it is sent.

@@ -57,8 +57,12 @@ class RunWriter:
             return int(connection.execute(statement.returning(backends.c.id)).scalar_one())
 
     def add_worker(self, backend_id: int, worker: Worker) -> int:
-        facts = {key: value for key, value in vars(worker).items() if key != "backend"}
+        facts = {key: value for key, value in vars(worker).items() if key in workers.c}
         with self._database.writing() as connection:
+            if worker.registered:
+                facts["aten_id"] = key = _hash(worker.registered)
+                ops = [{"id": key, "op": op} for op in worker.registered]
+                connection.execute(self._database.insert_new(aten_sets), ops)
             statement = insert(workers).values(backend_id=backend_id, **facts)
             return int(connection.execute(statement.returning(workers.c.id)).scalar_one())
 

@@ -1,12 +1,32 @@
 """The `kernels` suite: a library of torch operators as raw kernels. docs/kernel-library.md describes it."""
 
-from ..kernel_suite import KernelSuite
+from collections.abc import Callable, Sequence
+from itertools import compress
+
+from farm import Case, Depth, Group
+
+from ..declared import DeclaredSuite
 from . import indexing, matmul, movement, normalisation, pointwise, reductions, textures, windows
 
 FAMILIES = (pointwise, reductions, normalisation, matmul, windows, indexing, movement, textures)
 LIBRARY = [kernel for family in FAMILIES for kernel in family.KERNELS]
 
 
-class KernelsSuite(KernelSuite):
+class KernelsSuite(DeclaredSuite):
+    # The hard cases of these operators reach the same kernels as `ops` on `opencl`.
+    borrowed = ("plain",)
+
     def __init__(self) -> None:
         super().__init__("kernels", LIBRARY)
+
+    def cases(self, group: Group, depth: Depth, wanted: Callable[[str], bool]) -> Sequence[Case]:
+        cases = super().cases(group, depth, wanted)
+        if depth != "standard" or group.dtype == "float32":
+            return cases
+        # One program serves all dtypes, so the others leave most sizes to `deep`. Values are their own.
+        quick = {case.id for case in super().cases(group, "quick", wanted)}
+        kept = (
+            case.id in quick or case.values not in ("uniform", "sample") or n % 4 == 0
+            for n, case in enumerate(cases)
+        )
+        return list(compress(cases, kept))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import torch
@@ -33,7 +33,7 @@ class MathSuite:
             Group("math", name, dtype) for name in FUNCTIONS for dtype in ("float16", "float32", "float64")
         ]
 
-    def cases(self, group: Group, depth: Depth) -> Sequence[Case]:
+    def cases(self, group: Group, depth: Depth, wanted: Callable[[str], bool]) -> Sequence[Case]:
         return [
             _case(group, values if values == "special" else f"{values}-{count}", values, width, count)
             for values, width, count in _points(group, depth)
@@ -41,7 +41,7 @@ class MathSuite:
 
     def inflate(self, case: Case, seed: int) -> Call:
         assert case.recipe is not None
-        width, count = case.recipe
+        width, count = map(int, case.recipe)
         signature, dtype = FUNCTIONS[case.op].operands, np.dtype(case.dtype)
         if case.values == "special":
             return _call(case, width, operands.special(signature, dtype))
@@ -73,7 +73,7 @@ class ExhaustiveMathSuite:
     def groups(self) -> Sequence[Group]:
         return [Group("math-exhaustive", name, "float32") for name in FUNCTIONS]
 
-    def cases(self, group: Group, depth: Depth) -> Sequence[Case]:
+    def cases(self, group: Group, depth: Depth, wanted: Callable[[str], bool]) -> Sequence[Case]:
         return [
             _case(group, f"from-{start:08x}", "sweep", width, _RANGE, start)
             for width in (_ALL_WIDTHS if depth == "deep" else (1,))
@@ -82,7 +82,7 @@ class ExhaustiveMathSuite:
 
     def inflate(self, case: Case, seed: int) -> Call:
         assert case.recipe is not None
-        width, count, start = case.recipe
+        width, count, start = map(int, case.recipe)
         made = operands.every_float(FUNCTIONS[case.op].operands, start, count, _source(case, start, seed))
         return _call(case, width, made)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import re
+import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -13,24 +14,46 @@ from torch import Tensor
 
 from farm import layout_of
 
+from .hard.twist import TARGET, Twist
 from .opinfo import Sample
 
 _LONGEST = 120
-_LONGEST_FLOAT = 6
+_LONGEST_FLOAT = 8
 
 
 def structures(samples: Sequence[Sample], dtype: torch.dtype) -> Iterator[str]:
     """A distinct name for each sample, such as `t5x10+t10+alpha=2`. Equal ones get `@2`, `@3` and so on."""
     seen: Counter[str] = Counter()
     for sample in samples:
-        parts = [_spell(argument, dtype) for argument in sample.args]
-        parts += [f"{key}={_spell(x, dtype)}" for key, x in sample.kwargs.items() if key != "device"]
-        name = "+".join(parts)
-        if len(name) > _LONGEST:
-            name = f"{name[: _LONGEST - 10]}..{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+        name = _structure(sample, dtype)
         # Queries ignore letter case, so names may not differ in that alone.
         seen[name.lower()] += 1
         yield name if seen[name.lower()] == 1 else f"{name}@{seen[name.lower()]}"
+
+
+def hard_name(outline: Sample, dtype: torch.dtype, twist: Twist) -> str:
+    """Such as `t5x33+1/out+layout=stepped.out+values=nan.0`, where numbers say which tensors are meant."""
+    parts = [twist.variant]
+    for layout in list(twist.layouts.values())[:1]:
+        which = ("out" if n == TARGET else str(n) for n in twist.layouts)
+        parts.append(f"layout={layout}.{'_'.join(which)}")
+    if twist.values != "uniform":
+        parts.append(".".join([f"values={twist.values}", *map(str, twist.valued)]))
+    return f"{_structure(outline, dtype)}/{'+'.join(parts)}"
+
+
+def form_of(name: str) -> int:
+    """The same number for the names of calls that differ only in values. It is never 0."""
+    return zlib.crc32(re.sub(r"@\d+|\+values=.*", "", name).removesuffix("/forward").encode()) + 1
+
+
+def _structure(sample: Sample, dtype: torch.dtype) -> str:
+    parts = [_spell(argument, dtype) for argument in sample.args]
+    parts += [f"{key}={_spell(x, dtype)}" for key, x in sample.kwargs.items() if key != "device"]
+    name = "+".join(parts)
+    if len(name) > _LONGEST:
+        return f"{name[: _LONGEST - 10]}..{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+    return name
 
 
 def _spell(value: Any, dtype: torch.dtype) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -49,6 +49,11 @@ def function(op: str) -> Callable[..., Any]:
     return found
 
 
+def in_place_function(op: str) -> Callable[..., Any] | None:
+    found: Callable[..., Any] | None = _ENTRIES[op].inplace_variant
+    return found
+
+
 def numpy_function(op: str) -> Callable[..., Any] | None:
     found: Callable[..., Any] | None = _ENTRIES[op].ref
     return found
@@ -76,11 +81,29 @@ def declared_on(op: str, dtype: torch.dtype, device_type: str) -> bool:
 def samples(op: str, dtype: torch.dtype, seed: int, limit: int | None) -> list[Sample]:
     """The first `limit` samples, on the CPU."""
     entry = _ENTRIES[op]
+    return _generated(
+        lambda: itertools.islice(entry.sample_inputs_func(entry, "cpu", dtype, False), limit), seed
+    )
+
+
+def invalid_samples(op: str) -> list[Sample]:
+    """The arguments that torch's own tests expect the operator to reject."""
+    entry = _ENTRIES[op]
+    if entry.error_inputs_func is None:
+        return []
+    return _generated(lambda: (each.sample_input for each in entry.error_inputs_func(entry, "cpu")), 0)
+
+
+def doubts_its_errors(op: str) -> bool:
+    """Whether torch's own test of the invalid samples is skipped, or is expected to fail."""
+    return any(getattr(each, "test_name", None) == "test_errors" for each in _ENTRIES[op].decorators)
+
+
+def _generated(generate: Callable[[], Iterable[Any]], seed: int) -> list[Sample]:
     # These two choose shapes and options more often than values, so the seed leaves them alone.
     random.seed(0)
     np.random.seed(0)
     torch.default_generator.manual_seed(seed)
     # Some generators add samples where they see a GPU, and the cases must be the same everywhere.
     with mock.patch.object(torch.cuda, "is_available", bool), Portable():
-        made = itertools.islice(entry.sample_inputs_func(entry, "cpu", dtype, False), limit)
-        return [Sample((sample.input, *sample.args), dict(sample.kwargs)) for sample in made]
+        return [Sample((sample.input, *sample.args), dict(sample.kwargs)) for sample in generate()]

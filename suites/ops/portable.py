@@ -93,7 +93,7 @@ def _in_float64(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dic
 
 class Portable(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        # The suite calls forward only, and a tensor that requires gradients cannot be filled in place.
+        # Gradients are a variant of their own, and a tensor that requires gradients cannot be filled in place.
         kwargs = {key: value for key, value in kwargs.items() if key != "requires_grad"} if kwargs else {}
         if func in _DRAWS:
             return _DRAWS[func](*args, **kwargs)

@@ -52,6 +52,16 @@ _NORMWISE = """
     *interpolate.bicubic *upsample_bilinear*
 """
 
+_MATRICES = """
+    *_lowrank *det cholesky* geqrf linalg.cholesky* linalg.cond linalg.eig* linalg.householder_product
+    linalg.inv* linalg.ldl_* linalg.lstsq* linalg.lu* linalg.matrix_power linalg.matrix_rank* linalg.pinv*
+    linalg.qr linalg.solve* linalg.svd* linalg.tensor* lu lu_* matrix_exp ormqr pinverse qr svd
+    triangular_solve
+"""
+_POINTWISE = """
+    addcdiv addcmul clamp lerp nn.functional.gelu nn.functional.hardswish nn.functional.leaky_relu where
+"""
+
 _NAMED: list[tuple[str, dict[str, Any]]] = [
     (_MOVES, {"kind": "moves"}),
     (_EXACT, {"kind": "exact"}),
@@ -64,13 +74,34 @@ _NAMED: list[tuple[str, dict[str, Any]]] = [
     ("__rpow__ erf erfc float_power pow", {"kind": "special"}),
     ("digamma erfinv i0 igamma* *lgamma* polygamma.* special.*", {"kind": "series"}),
     ("empty* new_empty* resize_*", {"kind": "uninitialised"}),
-    ("addcdiv addcmul clamp lerp nn.functional.gelu nn.functional.hardswish where", {"pointwise": True}),
+    (_POINTWISE, {"pointwise": True}),
     (_COMPARISONS, {"compares": True}),
     ("as_strided* view_as_complex", {"reads_storage": True}),
     ("empty_permuted empty_strided new_empty_strided", {"sets_strides": True}),
     ("hash_tensor nextafter", {"bit_level": True}),
     ("tensor_split", {"host_arguments": (1,)}),
     (_NORMWISE, {"normwise": True}),
+    ("view view_as view_copy", {"views": True}),
+    (_MATRICES, {"matrices": True}),
+    (
+        "*prod *vander dist norm* linalg.*norm* masked.norm* *cdist *pdist renorm *lp_pool* *_distance*",
+        {"moderate": True},
+    ),
+    ("igamma* *polygamma* special.zeta", {"moderate": True}),
+    ("normal* cartesian_prod", {"moderate": False}),
+    # The degree of a polynomial, and coordinates.
+    ("special.*polynomial* *grid_sample*", {"tame": (1,)}),
+    # Boundaries are sorted, and an element that is written twice may keep either value.
+    ("searchsorted", {"fixed": (0, "sorter")}),
+    (
+        "bucketize histogram* tensor_split index_put put *max_unpool* *multilabel_margin_loss",
+        {"fixed": (1, "bins")},
+    ),
+    ("index_copy scatter", {"fixed": (2,)}),
+    (
+        "*ctc_loss *embedding_bag _segment_reduce* repeat_interleave",
+        {"fixed": (1, 2, 3, "offsets", "lengths", "repeats")},
+    ),
 ]
 
 

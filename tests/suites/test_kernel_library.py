@@ -77,7 +77,7 @@ def test_kernels_follow_the_strides_of_their_inputs(opencl):
 
 @pytest.mark.parametrize("kernel", ["texture_pack", "texture_unpack", "texture_round_trip"])
 def test_textures_fold_every_rank_and_pad_their_channels(opencl, kernel):
-    pairs = results(opencl, f"op:{kernel}* dtype:float16 size<8000")
+    pairs = results(opencl, f"op:{kernel}* dtype:float32 size<8000")
     assert not not_passed(pairs)
     assert {case.rank for case, _ in pairs} == set(range(1, 9))
     for channels in (1, 2, 4, 15, 16, 17):

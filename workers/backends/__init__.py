@@ -15,6 +15,22 @@ CPU = BackendKind(
     how_to_get="Install torch 2.11 or later, NumPy and expecttest for the executor's interpreter.",
     likely_here=lambda: True,
 )
+ONEDNN = BackendKind(
+    "farm.workers.backends.onednn:OneDnn",
+    forkable=_FORKS,
+    how_to_get="It needs a build of torch with oneDNN, as those for x86_64 and for Linux on Arm are.",
+    likely_here=lambda: False,
+)
+INDUCTOR = BackendKind(
+    "farm.workers.backends.inductor:Inductor",
+    forkable=_FORKS,
+    how_to_get="It needs a C++ compiler and Python's headers on the CPU, and Triton on a GPU.",
+    likely_here=lambda: False,
+    compiles=True,
+)
+META = BackendKind(
+    "farm.workers.backends.meta:Meta", forkable=_FORKS, how_to_get=CPU.how_to_get, likely_here=lambda: False
+)
 OPENCL = BackendKind(
     "farm.workers.backends.opencl:OpenCl",
     forkable=_FORKS,

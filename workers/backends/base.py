@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from farm import Call, Case
+from farm import Call, Case, Unsupported
 from farm.protocol import Assignment
 
 from ..outcome import Context, Outcome
@@ -28,6 +29,11 @@ class Description:
     on_processor: bool = False
 
 
+def require_device(call: Call, device_type: str) -> None:
+    if call.devices is not None and device_type not in call.devices:
+        raise Unsupported(f"{call.op} is declared for {', '.join(call.devices)}, not {device_type}")
+
+
 class Backend(ABC):
     """One device. Constructing it may touch the driver, and raises Absent if there is none."""
 
@@ -47,6 +53,10 @@ class Backend(ABC):
     def lacks(self, case: Case) -> str | None:
         """Why the case is unsupported, where that is known without making its inputs."""
         return None
+
+    def registered(self) -> Iterable[str]:
+        """The ATen ops for which it has kernels of its own."""
+        return ()
 
     def seed(self, seed: int) -> None:  # noqa: B027
         """Seeds the device's own random numbers, if it has any."""

@@ -10,16 +10,21 @@ import torch
 
 from farm import Call, Unsupported
 
+from ..dispatched import registered_for
 from ..outcome import Context, Fault, Outcome, perform
 from ..tensors import Copies
-from .base import Backend, Description
+from .base import Backend, Description, require_device
 
 
 class Cpu(Backend):
     def describe(self) -> Description:
-        return Description(_processor(), f"ATen {torch.backends.cpu.get_cpu_capability()}", on_processor=True)
+        return Description(processor(), f"ATen {torch.backends.cpu.get_cpu_capability()}", on_processor=True)
+
+    def registered(self) -> list[str]:
+        return registered_for("CPU")
 
     def run(self, call: Call, context: Context) -> Outcome:
+        require_device(call, "cpu")
         copies = Copies(torch.clone)
         try:
             outcome = perform(call, copies, context)
@@ -32,7 +37,7 @@ class Cpu(Backend):
         return outcome
 
 
-def _processor() -> str:
+def processor() -> str:
     info = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
     return model[1] if model else platform.processor() or platform.machine()

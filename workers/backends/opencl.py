@@ -64,6 +64,10 @@ class OpenCl(Backend):
         return why_not(self.runtime, self._library[op], dtype)
 
     def lacks(self, case: Case) -> str | None:
+        if case.suite == "graphs":
+            return "this backend runs one kernel for a case, and no program"
+        if case.suite == "ops" and case.variant not in ("plain", "forward"):
+            return f"the OpenCL kernels have no {case.variant} variant"
         return self._lacks(case.op, case.dtype) if case.suite == "ops" else None
 
     def run(self, call: Call, context: Context) -> Outcome:

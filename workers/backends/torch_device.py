@@ -5,21 +5,24 @@ from __future__ import annotations
 import contextlib
 import warnings
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import profiler_legacy
 
 from farm import Call, Unsupported
 from farm.authoring.suite import leaves
 from farm.protocol import Assignment
 
+from ..dispatched import Recorder, dispatch_key, registered_for
 from ..kernels.harness import run_kernel
 from ..kernels.runtime import Runtime
 from ..outcome import Bypassed, Context, Fault, Outcome, describe, perform
-from ..tensors import Copies
-from .base import Absent, Backend, Description
+from ..tensors import Move
+from .base import Absent, Backend, Description, require_device
 
 
 class TorchDevice(Backend):
@@ -27,6 +30,8 @@ class TorchDevice(Backend):
     default_device = ""
     #: The dtypes that the device cannot hold at all.
     lacking: tuple[torch.dtype, ...] = ()
+    #: Whether calls go through the dispatcher op by op, so that they can be traced.
+    traces = True
 
     def __init__(self, assignment: Assignment) -> None:
         super().__init__(assignment)
@@ -58,6 +63,9 @@ class TorchDevice(Backend):
         model = next((word for word in name.split() if any(map(str.isdigit, word))), name)
         return Description(name, devices=self._devices, label=model, on_processor=self.device.type == "cpu")
 
+    def registered(self) -> list[str]:
+        return registered_for(dispatch_key(self.device.type))
+
     def seed(self, seed: int) -> None:
         self._ask("manual_seed_all" if hasattr(self.module, "manual_seed_all") else "manual_seed", None, seed)
 
@@ -67,14 +75,10 @@ class TorchDevice(Backend):
     def run(self, call: Call, context: Context) -> Outcome:
         if call.kernel is not None:
             return run_kernel(self.runtime, call.kernel, call, context)
-        copies = Copies(lambda tensor: tensor.to(self.device, copy=True))
-        on_host = {id(call.args[n]) for n in call.traits.host_arguments if n < len(call.args)}
-
-        def move(leaf: Any) -> Any:
-            if isinstance(leaf, (str, torch.device)) and str(leaf) == "cpu" and "device" in call.kwargs:
-                return self.device
-            return leaf.clone() if isinstance(leaf, Tensor) and id(leaf) in on_host else copies(leaf)
-
+        require_device(call, self.device.type)
+        if call.invalid == "contents" and self.device.type != "cpu":
+            raise Unsupported("the call is invalid for what its memory holds, which a device need not check")
+        move = Move(call, self.device)
         for leaf in leaves((call.args, call.kwargs, getattr(torch, call.dtype))):
             if (dtype := leaf.dtype if isinstance(leaf, Tensor) else leaf) in self.lacking:
                 raise Unsupported(f"{self.device.type} has no {dtype}")
@@ -92,15 +96,25 @@ class TorchDevice(Backend):
             x is not None and x.device.type == self.device.type for x in outcome.inputs + outcome.outputs
         ):
             raise Bypassed(f"neither its inputs nor its outputs were on {self.device.type}")
-        if copies.wrote_between_elements():
+        if move.wrote_between_elements():
             raise Fault("out-of-bounds", "it wrote between the elements of a strided argument")
-        return Outcome(
-            [x if x is None else _fetch(x) for x in outcome.outputs], list(map(_fetch, outcome.inputs))
-        )
+        outputs = [x if x is None else _fetch(x) for x in outcome.outputs]
+        outcome = replace(outcome, outputs=outputs, inputs=list(map(_fetch, outcome.inputs)))
+        return self._traced(call, context, outcome) if self.traces and not call.invalid else outcome
+
+    def _traced(self, call: Call, context: Context, outcome: Outcome) -> Outcome:
+        """Makes the call again to see its ops. Under a dispatch mode it may take other paths, so not before."""
+        recorder = Recorder(self.device.type)
+        with contextlib.suppress(Exception), context():
+            perform(call, Move(call, self.device), lambda: recorder)
+        if recorder.fell_back:
+            raise Bypassed(f"{recorder.fell_back[0]} has no kernel here, and the device's fallback served it")
+        return replace(outcome, aten=recorder.names())
 
     @contextlib.contextmanager
     def _on_device(self, context: Context) -> Iterator[None]:
-        with warnings.catch_warnings(record=True) as warned, context():
+        profiled = _profiled() if self.traces else contextlib.nullcontext([])
+        with profiled as events, warnings.catch_warnings(record=True) as warned, context():
             warnings.simplefilter("always")
             yield
             # Waiting here blames an asynchronous error on the case that caused it.
@@ -108,6 +122,22 @@ class TorchDevice(Backend):
         for warning in warned:
             if "fall back to run on the CPU" in str(warning.message):
                 raise Bypassed(str(warning.message).partition(". ")[0])
+        # torch's stock fallback begins by calling this, whether it serves all ops or is registered for one.
+        if "aten::_to_cpu" in events:
+            raise Bypassed(f"{events[events.index('aten::_to_cpu') - 1]} fell back to the CPU")
+
+
+@contextlib.contextmanager
+def _profiled() -> Iterator[list[str]]:
+    """Afterwards, the names of the ops that began inside, those called from C++ included."""
+    names: list[str] = []
+    autograd: Any = torch.autograd
+    autograd._enable_profiler_legacy(profiler_legacy.profile().config())
+    try:
+        yield names
+    finally:
+        threads = autograd._disable_profiler_legacy()
+    names += (event.name() for events in threads for event in events if event.kind() == "push")
 
 
 def _fetch(tensor: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -10,17 +11,24 @@ import torch
 from torch import Tensor
 
 from farm import Call, Promise, Unjudgeable
+from farm.authoring.suite import leaves
 from farm.words import Verdict
 
 from ..outcome import Outcome, describe
 from ..tensors import differs
 from . import reference, structure
 from .builtin import judge_builtin
+from .disputes import cross_checked
 from .draws import judge_draws
 from .formats import Format, format_of, is_inexact, to_array, widened
 from .measure import distance
 from .reference import Native
 from .values import Trial
+
+# A plain refusal is no wrong answer. A `view` that fails somewhere inside is one, and is worded otherwise.
+_REFUSES_LAYOUT = re.compile(
+    r"(must|should|to) be (a )?contiguous|(requires|expected) (a )?contiguous", re.IGNORECASE
+)
 
 
 def judge(
@@ -29,14 +37,39 @@ def judge(
     """The verdict on a call that finished. Raises Unjudgeable where there is no reference to trust."""
     if call.builtin is not None:
         return judge_builtin(call, observed, promise)
-    verdicts = [_judge_one(call, each, native, promise, draw_again) for each in (observed, *observed.repeats)]
+    if call.invalid:
+        return Verdict("fail", "it accepted a call that the CPU rejects", "not-raised", "structure")
+    if observed.inferred:
+        return _judge_inference(call, observed, native)
+    verdicts = [
+        _placed(_judge_one(call, each, native, promise, draw_again), call, each)
+        for each in (observed, *observed.repeats)
+    ]
     worst = max(verdicts, key=lambda verdict: (verdict.status == "fail", verdict.error or 0))
+    if observed.path:
+        worst = replace(worst, detail={"paths": [each.path for each in (observed, *observed.repeats)]})
     # Poison in an output may also have been read from a guard band.
     from_band = observed.suspicion and (worst.reason, observed.suspicion[0]) == ("unwritten", "out-of-bounds")
     if observed.suspicion and (worst.reason == "values" or from_band):
         reason, evidence = observed.suspicion
         return replace(worst, reason=reason, message=f"{evidence}: {worst.message}")
     return worst
+
+
+def _placed(verdict: Verdict, call: Call, outcome: Outcome) -> Verdict:
+    """Says of a failure that it is in a gradient, and on which of the backend's paths."""
+    if verdict.status != "fail":
+        return verdict
+    reason = "gradient" if call.backward and verdict.reason == "values" else verdict.reason
+    return replace(verdict, reason=reason, message=": ".join(filter(None, [outcome.path, verdict.message])))
+
+
+def _judge_inference(call: Call, observed: Outcome, native: Native) -> Verdict:
+    if native.outcome is None:
+        raise Unjudgeable(f"the CPU cannot run it, to compare with: {describe(native.error or Exception())}")
+    return structure.mismatch(call, observed, native.outcome, native.outcome) or Verdict(
+        "pass", rule="structure"
+    )
 
 
 def _judge_one(
@@ -82,10 +115,18 @@ def judge_error(call: Call, error: BaseException, native: Native) -> Verdict:
     """The verdict on a call that raised."""
     if is_lacking(error):
         return Verdict("unsupported", describe(error))
+    if call.invalid:
+        return Verdict("pass", rule="structure")
+    if _REFUSES_LAYOUT.search(str(error)) and any(not x.is_contiguous() for x in _memory_of(call)):
+        return Verdict("unsupported", describe(error))
     if native.error is not None:
         # If the CPU also raises in float64, the fault is in the arguments and not in the backend.
         reference.trusted(call)
     return Verdict("fail", describe(error), "raised", "structure")
+
+
+def _memory_of(call: Call) -> list[Tensor]:
+    return [*call.tensors(), *(x for x in leaves([call.out]) if x is not None)]
 
 
 def is_lacking(error: BaseException) -> bool:
@@ -105,8 +146,10 @@ def _written_inputs(call: Call, native: Native, wide: Outcome) -> list[int]:
     return [position for position, pair in enumerate(zip(before, after, strict=True)) if differs(*pair)]
 
 
-def _storage_format(tensors: Sequence[Tensor]) -> Format:
-    formats = (format_of(x.dtype) for x in tensors if is_inexact(x.dtype))
+def _storage_format(call: Call, tensors: Sequence[Tensor]) -> Format:
+    formats = [format_of(x.dtype) for x in tensors if is_inexact(x.dtype)]
+    # Integers become floats of the default dtype, even on the way to a wider answer.
+    formats += [] if is_inexact(getattr(torch, call.dtype)) else [format_of(torch.float32)]
     return max(formats, key=lambda format: format.eps, default=format_of(torch.float32))
 
 
@@ -126,12 +169,12 @@ def _judge_values(
         values = pick(observed)
     except (RuntimeError, IndexError) as error:
         return Verdict("fail", f"its outputs do not fit together: {describe(error)}", "values", "property")
-    trial = Trial(call, values, pick, _storage_format([*call.tensors(), *results(observed)]), promise)
+    trial = Trial(call, values, pick, _storage_format(call, [*call.tensors(), *results(observed)]), promise)
     verdict = trial.against(expected)
     if verdict.status == "fail" and promise.flushes_subnormals:
         flushed = pick(reference.wide(reference.with_subnormals_flushed(call)))
         verdict = trial.against([_nearer(*three) for three in zip(values, expected, flushed, strict=True)])
-    return verdict if invariants else _cross_checked(trial, verdict, list(expected))
+    return verdict if invariants else cross_checked(trial, verdict, list(expected))
 
 
 def _nearer(observed: Tensor, one: Tensor, other: Tensor) -> Tensor:
@@ -142,20 +185,3 @@ def _nearer(observed: Tensor, one: Tensor, other: Tensor) -> Tensor:
         distance(to_array(observed), to_array(x), format_of(observed.dtype)) for x in (one, other)
     )
     return torch.where(torch.from_numpy(to_other < to_one).reshape(one.shape), other, one)
-
-
-def _cross_checked(trial: Trial, verdict: Verdict, expected: list[Tensor]) -> Verdict:
-    """Holds the outputs against a second reference, since torch's float64 shares code with its backends."""
-    second = reference.independent(trial.call, expected)
-    if second is None or all(map(torch.equal, second, expected)):
-        return verdict
-    other = trial.against(second)
-    if other.status == verdict.status:
-        # torch against its own float64 measures nothing, so then the other figure is the real one.
-        return other if verdict.status == "pass" and not verdict.error else verdict
-    disputed = np.flatnonzero(distance(to_array(expected[0]), to_array(second[0]), format_of(torch.float64)))
-    if len(expected) == 1 and (precise := reference.precise(trial.call, expected[0], disputed)) is not None:
-        settled = trial.against([precise])
-        return replace(settled, message=f"{settled.message} (by mpmath)") if settled.message else settled
-    wrong_by, failure = ("torch in float64", verdict) if verdict.status == "fail" else ("NumPy", other)
-    raise Unjudgeable(f"the references disagree, and only by {wrong_by}, {failure.message}")

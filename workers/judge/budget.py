@@ -12,11 +12,11 @@ from torch import Tensor
 
 from farm import Call
 
+from ..dispatched import Transparent
 from ..outcome import Outcome
-from ..tensors import mapped
 from . import reference
-from .formats import Array, Format, is_inexact, to_array
-from .measure import Miss
+from .formats import Array, Format, to_array, widened
+from .measure import Miss, Score, distance
 from .noise import Model, Noise
 
 OUTPUT_ULPS = 2
@@ -25,6 +25,10 @@ MOVEMENTS = 4
 
 def _same(one: Array, other: Array) -> Array:
     return np.asarray((one == other) | (np.isnan(one) & np.isnan(other)))
+
+
+def _step(origin: Array, values: Array) -> Array:
+    return np.asarray(np.abs(np.subtract(values, origin, dtype=np.result_type(origin, np.float64))))
 
 
 class Budget:
@@ -47,7 +51,8 @@ class Budget:
         self._storage = storage
         self._epsilon = epsilon
         self._movements = [np.zeros(miss.expected.shape) for miss in misses]
-        self._intermediate_overflowed = False
+        # The elements that rounding alone can turn from a number into none, or the reverse.
+        self._unsettled = [np.zeros(miss.expected.shape, bool) for miss in misses]
 
     def runs(self, seeds: range, formulas: bool = False) -> Iterator[None]:
         """Reruns the reference with each seed, yielding after each."""
@@ -61,11 +66,16 @@ class Budget:
             ] = 0
         for seed in seeds if origins and quiet.followed_a_formula == formulas else ():
             noise = Noise(model, seed)
-            moved = self._run(self._call, noise)
-            self._intermediate_overflowed |= noise.overflowed
-            for largest, origin, values in zip(self._movements, origins, moved, strict=False):
-                step = np.abs(np.subtract(values, origin, dtype=np.result_type(origin, np.float64)))
-                np.maximum(largest, step, out=largest, where=np.isfinite(step))
+            # Which of several equal elements gets a gradient is free, so ties are broken before the call.
+            moved = self._run(
+                reference.with_floats(self._call, noise.nudged) if self._call.backward else self._call, noise
+            )
+            for n, (origin, values) in enumerate(zip(origins, moved, strict=False)):
+                finite = np.isfinite(step := _step(origin, values))
+                np.maximum(self._movements[n], step, out=self._movements[n], where=finite)
+                # A pointwise operator's inputs are exact, so for it a pole is a pole.
+                if not (finite.all() or self._call.traits.pointwise):
+                    self._unsettled[n] |= np.isfinite(origin) != np.isfinite(values)
             yield
 
     def _run(self, call: Call, mode: object) -> list[Array]:
@@ -86,22 +96,59 @@ class Budget:
         if self._call.traits.normwise:
             extent = max((size for x in (miss.output, *self._call.tensors()) for size in x.shape), default=1)
             movement = movement.max() + self._epsilon * math.sqrt(extent) * miss.size.max()
-        underflow = min(miss.format.tiny, torch.finfo(torch.float32).tiny)
+        # A step that underflowed may since have been multiplied by an input.
+        underflow = min(miss.format.tiny, torch.finfo(torch.float32).tiny) * 2**10
         return np.asarray(MOVEMENTS * movement + OUTPUT_ULPS * miss.ulp + underflow)
 
-    def may_overflow(self, miss: Miss, elements: Array) -> bool:
-        """Whether a legitimate order of evaluation overflows on the way to these elements."""
-        if self._intermediate_overflowed:
-            return True
-        if self._call.traits.pointwise or miss.format is None:
-            return False
+    def excuse_undefined(self) -> None:
+        """Where an input is not finite and the reference says NaN, lets other answers that are right stand.
 
-        def magnitude(leaf: object) -> object:
-            return leaf.abs().to(leaf.dtype) if isinstance(leaf, Tensor) and is_inexact(leaf.dtype) else leaf
+        inf - inf may come out as any infinity. A formula may be written so that it has its limit, as gelu(-inf)
+        is 0. And a kernel may skip a term that is zero whatever the input, as padding times a weight is.
+        """
+        undefined = [np.isnan(miss.expected) & (miss.distance > 0) for miss in self._misses]
+        if not any(map(np.any, undefined)):
+            return
+        for miss, where in zip(self._misses, undefined, strict=True):
+            # Complex formulas overflow into NaN even in float64, and C leaves open what NaN and infinity give.
+            miss.distance[where & miss.output.is_complex()] = 0
+        far = torch.finfo(torch.float32).max * 2.0**20
 
-        # Adding the terms of one sign first is an order like any other.
-        sums = self._run(
-            replace(self._call, args=mapped(magnitude, self._call.args)), reference.Transparent()
-        )
-        limit = max(miss.format.largest, torch.finfo(torch.float32).max)
-        return bool(sums) and bool((np.abs(sums[self._misses.index(miss)][elements]) > limit).all())
+        def finite(nan: float) -> list[Array]:
+            call = reference.with_floats(self._call, lambda x: x.double().nan_to_num(nan, far, -far))
+            return self._run(call, Transparent())
+
+        has_infinity = any(bool(widened(x).isinf().any()) for x in self._call.tensors())
+        limits = zip(*map(finite, (far, -far, 0.7)), strict=False)
+        for miss, where, (limit, *others) in zip(self._misses, undefined, limits, strict=False):
+            assert miss.format is not None
+            reached = distance(miss.observed, limit, miss.format) <= (np.abs(limit) + 1) * 2.0**-8
+            agreed = np.logical_and.reduce([_same(limit, other) for other in others]) & ~np.isnan(limit)
+            miss.distance[where & ((agreed & reached) | (np.isinf(miss.observed) & has_infinity))] = 0
+
+    def round_for_real(self) -> None:
+        """Adds runs that round each intermediate as its format does. Unlike noise, that can be biased."""
+        for formulas in (False, True) if self._call.traits.pointwise else (False,):
+            model = Model(self._storage, self._epsilon, formulas)
+            origins = self._run(self._call, Noise(model, None))
+            rounded = self._run(self._call, Noise(replace(model, rounds=True), None))
+            for n, (origin, values) in enumerate(zip(origins, rounded, strict=False)):
+                step = _step(origin, values)
+                # Only overflow and underflow take the whole of an element that noise has left steady.
+                lost = ~_same(origin, values) & ~(
+                    step <= np.maximum(np.abs(origin) / 2, MOVEMENTS * self._movements[n])
+                )
+                self._unsettled[n] |= lost & np.isfinite(origin)
+                np.maximum(self._movements[n], step, out=self._movements[n], where=np.isfinite(step) & ~lost)
+
+    def has_no_answer(self, score: Score) -> bool:
+        """Whether a legitimate order of evaluation loses each failing element altogether."""
+        miss, place = score.miss, self._misses.index(score.miss)
+        lost = ~score.failing | self._unsettled[place]
+        overflowed = ~np.isfinite(miss.observed) & np.isfinite(miss.expected)
+        if not (self._call.traits.pointwise or lost.all()) and miss.format and overflowed.any():
+            # Adding the terms of one sign first is an order like any other.
+            sums = self._run(reference.with_floats(self._call, torch.abs), Transparent())
+            limit = max(miss.format.largest, torch.finfo(torch.float32).max)
+            lost |= overflowed & (np.abs(sums[place]) > limit if sums else False)
+        return bool(lost.all())

@@ -12,10 +12,11 @@ import numpy as np
 
 from farm import Call, Promise, Unjudgeable
 from farm.authoring.builtin import CORRECTLY_ROUNDED, Builtin
+from farm.authoring.suite import POISON
 from farm.words import ERROR_CAP, Reason, Verdict, Worst
 
 from ..outcome import Outcome
-from ..tensors import OTHER_POISON, POISON
+from ..tensors import OTHER_POISON
 from .builtin_answers import estimated, precise, settled
 from .builtin_rules import Rules
 from .formats import Array

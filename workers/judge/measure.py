@@ -9,9 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from farm.authoring.suite import POISON
 from farm.words import ERROR_CAP
 
-from ..tensors import OTHER_POISON, POISON, bits, dense
+from ..tensors import OTHER_POISON, bits, dense
 from .formats import Array, Format, to_array
 
 
@@ -82,7 +83,8 @@ def distance(observed: Array, expected: Array, format: Format | None) -> Array:
     if plain.dtype != observed.dtype:
         # C leaves open which part of a complex infinity is NaN, so all that is not finite is alike.
         parts = distance(observed.real, expected.real, format), distance(observed.imag, expected.imag, format)
-        return np.where(~np.isfinite(observed) & ~np.isfinite(expected), 0.0, np.hypot(*parts))
+        beyond = ~(np.maximum(np.abs(expected.real), np.abs(expected.imag)) <= format.largest)
+        return np.where(~np.isfinite(observed) & beyond, 0.0, np.hypot(*parts))
     top = format.overflow
     capped = np.abs(np.clip(observed, -top, top) - np.clip(expected, -top, top))
     same = (observed == expected) | (np.isnan(observed) & np.isnan(expected))

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
+from functools import cache
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -11,11 +13,12 @@ import torch
 from torch import Tensor
 from torch._decomp import decomposition_table
 
-from farm.authoring.suite import leaves
+from farm.authoring.suite import leaves, mapped
 
-from ..tensors import mapped
-from .formats import Format, format_of, is_inexact, representable
-from .reference import Transparent
+from ..dispatched import Transparent, body_key
+from .formats import Array, Format, format_of, is_inexact, representable
+
+_POOLED = 1 << 20
 
 # ATen ops that round nothing. Noise on them would only widen the budget.
 _EXACT = frozenset(
@@ -45,6 +48,8 @@ class Model:
     epsilon: float
     #: Whether to also follow each op into torch's own formula for it, where terms may cancel.
     formulas: bool = False
+    #: Whether a run without a seed really rounds each intermediate to the format that holds it.
+    rounds: bool = False
     #: For each op in turn: how many terms it sums for an output, and how many of those are equal.
     reductions: list[tuple[int, int]] = field(default_factory=list)
 
@@ -64,8 +69,7 @@ class Noise(Transparent):
         self._model = model
         self._generator = None if seed is None else np.random.default_rng(seed)
         self._reductions = iter(model.reductions)
-        #: Whether an intermediate was too large for the storage format.
-        self.overflowed = False
+        self._rounding = _Rounding()
         self.followed_a_formula = False
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -83,6 +87,8 @@ class Noise(Transparent):
                 return returned
             args = mapped(lambda x: x.double() if isinstance(x, Tensor) else x, args)
         if self._generator is None:
+            if self._model.rounds:
+                return self._rounding.follow(func, args, self._with_moved_operands(func, args, kwargs, 0.0))
             returned = self._apply(func, args, kwargs)
             self._model.reductions.append((1, 0) if pointwise else _reduction(operands, returned))
             return returned
@@ -99,6 +105,9 @@ class Noise(Transparent):
         if not (self._model.formulas and _has_formula(func)):
             return func(*args, **kwargs)
         self.followed_a_formula = True
+        if func not in decomposition_table:
+            with self:
+                return func._op_dk(body_key(func), *args, **kwargs)
         # A pointwise formula may be written as one op for each step, each rounding to the storage format.
         stored = self._model.storage.eps / 2 if torch.Tag.pointwise in func.tags else 0
         with _Formula(self, max(self._model.epsilon, stored)):
@@ -138,21 +147,65 @@ class Noise(Transparent):
         if not _is_perturbable(leaf):
             return leaf
         storage = self._model.storage
+        if self._model.rounds:
+            return self._rounding.rounded(leaf, storage)
         leaf = leaf.resolve_conj().resolve_neg()
+        if (held := representable(leaf, storage)).all() and not leaf.is_complex():
+            return torch.mul(self.draw(leaf), amount).add_(1).mul_(leaf) if amount else leaf
         size = leaf.abs().nan_to_num(0, 0, 0)
-        step = size * amount
-        if not (held := representable(leaf, storage)).all():
-            self.overflowed |= bool(size.max() > storage.largest)
-            # The gap between numbers stops shrinking below the smallest normal one.
-            step += ~held * size.clamp(min=storage.tiny) * (storage.eps / 2)
+        # The gap between numbers stops shrinking below the smallest normal one.
+        step = size * amount + ~held * size.clamp(min=storage.tiny) * (storage.eps / 2)
         return torch.where(step > 0, leaf + self.draw(leaf) * step, leaf)
+
+    def nudged(self, tensor: Tensor) -> Tensor:
+        return tensor.double() * (1 + self.draw(tensor.double()) * self._model.epsilon)
+
+    def stepped(self, func: Any, args: Any, result: Any) -> Any:
+        """The result of one step inside a formula, which has float32's range at least."""
+        if not self._model.rounds or self._model.storage.dtype == torch.float64:
+            return result
+        self._rounding.follow(func, args, result)
+        narrow = self._model.storage
+        return mapped(lambda x: self._rounding.rounded(x, format_of(torch.float32), narrow.eps), result)
 
     def draw(self, like: Tensor) -> Tensor:
         """Uniform numbers between -1 and 1, or zeros in a run without a seed."""
         if self._generator is None:
             return torch.zeros(like.shape, dtype=like.dtype)
-        parts = torch.from_numpy(self._generator.uniform(-1, 1, (*like.shape, 1 + like.is_complex())))
-        return (torch.view_as_complex(parts) if like.is_complex() else parts[..., 0]).to(like.dtype)
+        count = like.numel() * (1 + like.is_complex())
+        if count > _POOLED // 2:
+            numbers = self._generator.uniform(-1, 1, count)
+        else:
+            start = self._generator.integers(_POOLED - count)
+            numbers = _pool()[start : start + count]
+        numbers = numbers.view(np.complex128) if like.is_complex() else numbers
+        return torch.from_numpy(numbers.reshape(like.shape)).to(like.dtype)
+
+
+class _Rounding:
+    """Rounds intermediates, except for exponentials and all that follows from them.
+
+    A product may overflow in any order. An exponential that does so is what stable formulas avoid.
+    """
+
+    def __init__(self) -> None:
+        self._exempt: dict[int, Any] = {}
+
+    def follow(self, func: Any, args: Any, returned: Any) -> Any:
+        exponential = func.overloadpacket.__name__.rstrip("_") in ("exp", "exp2", "expm1", "cosh", "sinh")
+        if exponential or any(id(x) in self._exempt for x in leaves(args)):
+            self._exempt |= {id(x): x for x in leaves([returned])}
+        return returned
+
+    def rounded(self, leaf: Any, format: Format, eps: float | None = None) -> Any:
+        if not _is_perturbable(leaf) or id(leaf) in self._exempt:
+            return leaf
+        if leaf.is_complex():
+            return torch.complex(*(self.rounded(part, format, eps) for part in (leaf.real, leaf.imag)))
+        if eps:
+            fraction, exponent = np.frexp(leaf.resolve_neg().numpy(force=True))
+            leaf = torch.from_numpy(np.asarray(np.ldexp(np.rint(fraction * 2 / eps) * eps / 2, exponent)))
+        return leaf.to(format.dtype).to(leaf.dtype)
 
 
 class _Formula(Transparent):
@@ -165,7 +218,9 @@ class _Formula(Transparent):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
-        return result if func.is_view or func._schema.is_mutable else mapped(self._rounded, result)
+        if func.is_view or func._schema.is_mutable:
+            return result
+        return self._noise.stepped(func, args, mapped(self._rounded, result))
 
     def _rounded(self, result: Any) -> Any:
         if not _is_perturbable(result):
@@ -174,8 +229,17 @@ class _Formula(Transparent):
         return torch.where(representable(result, format_of(torch.float32)), result, rounded)
 
 
+@cache
+def _pool() -> Array:
+    """Slicing these costs nothing, where drawing new ones would cost more than most ops."""
+    return np.random.default_rng(0).uniform(-1, 1, _POOLED)
+
+
 def _has_formula(func: Any) -> bool:
-    return func in decomposition_table and not func._schema.is_mutable
+    """A custom op's formula is its own body, if that is written with other ops."""
+    return (
+        func in decomposition_table or body_key(func) is not None
+    ) and not func._schema.is_mutable
 
 
 def _is_perturbable(leaf: Any) -> bool:
@@ -190,6 +254,12 @@ def _reduction(operands: list[Tensor], returned: Any) -> tuple[int, int]:
     *_, second, first = [0, *sorted(x.numel() for x in operands)]
     # An M x K matrix times a K x N one sums sqrt(MK * KN / MN) terms.
     shrinkage = max(first / smallest, math.sqrt(first * second / smallest))
+    # Windows overlap, and a dimension that grows does not shorten the sum along one that shrinks.
+    for x, y in product(operands, (y for y in leaves([returned]) if isinstance(y, Tensor))):
+        if x.dim() == y.dim() and y.numel():
+            shrinkage = max(
+                shrinkage, math.prod(max(a / b, 1) for a, b in zip(x.shape, y.shape, strict=True))
+            )
     longest = max((size for x in operands for size in x.shape), default=1)
     # A scan or a softmax keeps its size, and still sums along a dimension.
     terms = max(1, round(shrinkage if first > smallest else max(shrinkage, longest)))

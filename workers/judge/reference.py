@@ -11,41 +11,16 @@ import mpmath
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from farm import Call, Unjudgeable
-from farm.authoring.suite import leaves
+from farm.authoring.suite import leaves, mapped
 
-from ..outcome import Outcome, describe, perform
-from ..tensors import Copies, mapped
+from ..dispatched import Recorder
+from ..outcome import Outcome, describe, differ, perform
+from ..tensors import Copies, dense
 from .formats import Array, format_of, is_inexact, wide_dtype, widened
 
 _MOST_PRECISE_ELEMENTS = 2000
-
-
-class Transparent(TorchDispatchMode):
-    """A dispatch mode that changes nothing."""
-
-    def __init__(self) -> None:
-        TorchDispatchMode.__init__(self)
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return func(*args, **(kwargs or {}))
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        # Otherwise the first use imports torch._dynamo, which takes seconds.
-        return False
-
-
-class _Recorder(Transparent):
-    def __init__(self) -> None:
-        super().__init__()
-        self.seen: set[Any] = set()
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        self.seen.add(func)
-        return func(*args, **(kwargs or {}))
 
 
 @dataclass(frozen=True)
@@ -56,15 +31,33 @@ class Native:
     error: Exception | None
     aten: tuple[str, ...]
 
+    def equals(self, other: Outcome) -> bool:
+        return self.outcome is not None and not differ(self.outcome, other)
+
 
 def native(call: Call) -> Native:
-    recorder = _Recorder()
+    # A built-in has references of its own and millions of values, and an invalid call needs none.
+    if call.builtin or call.invalid:
+        return Native(None, None, ())
+    recorder = Recorder()
     outcome, error = None, None
     try:
-        outcome = perform(call, Copies(torch.clone), lambda: recorder)
+        outcome = perform(functional(call), Copies(torch.clone), lambda: recorder)
+        if call.out is not None or call.in_place:
+            # These dispatch other overloads. Plain memory keeps a fault of the CPU's away from this process.
+            recorder = Recorder()
+            with contextlib.suppress(Exception):
+                perform(call, lambda x: dense(x).clone() if isinstance(x, Tensor) else x, lambda: recorder)
     except Exception as raised:  # noqa: BLE001
         error = raised
-    return Native(outcome, error, tuple(sorted(op.name().removeprefix("aten::") for op in recorder.seen)))
+    return Native(outcome, error, recorder.names())
+
+
+def functional(call: Call) -> Call:
+    """The call as the references make it, so that they share no fault of an `out=` or in-place kernel."""
+    if call.reference is None and call.out is None:
+        return call
+    return replace(call, function=call.reference or call.function, reference=None, out=None, in_place=False)
 
 
 @contextlib.contextmanager
@@ -96,8 +89,14 @@ def _widen_storage(tensor: Tensor) -> Tensor:
     return tensor.to(wide_dtype(tensor.dtype), copy=True)
 
 
-def wide(call: Call, inside: Callable[[], Any] = contextlib.nullcontext) -> Outcome:
-    """The call on the CPU in float64, on dense copies of its inputs."""
+def wide(call: Call, inside: Callable[[], Any] = contextlib.nullcontext, vectorised: bool = False) -> Outcome:
+    """The call on the CPU in float64, on dense copies of its inputs.
+
+    Unless `vectorised`, a pointwise operator gets every other slot of a buffer. That takes it through ATen's
+    scalar loop and the C library, which share no code with the vector loops that backends mostly run.
+    """
+    call = functional(call)
+    stepped = call.traits.pointwise and not vectorised
     if call.traits.bit_level:
         return perform(call, Copies(torch.clone), inside)
     keep_storage = Copies(_widen_storage)
@@ -110,6 +109,8 @@ def wide(call: Call, inside: Callable[[], Any] = contextlib.nullcontext) -> Outc
             return leaf
         if call.traits.reads_storage or leaf.layout != torch.strided:
             return keep_storage(leaf)
+        if stepped and (size := leaf.numel()) > 1:
+            return torch.empty(2 * size, dtype=wide_dtype(leaf.dtype))[::2].view(leaf.shape).copy_(leaf)
         return leaf.to(wide_dtype(leaf.dtype), copy=True, memory_format=torch.contiguous_format)
 
     return perform(_resolved(call), widen, lambda: _float64_by_default(inside))
@@ -176,11 +177,16 @@ def precise(call: Call, expected: Tensor, disputed: Array) -> Tensor | None:
     return patched.reshape(expected.shape)
 
 
-def with_subnormals_flushed(call: Call) -> Call:
-    def flush(leaf: Any) -> Any:
-        if not isinstance(leaf, Tensor) or not leaf.is_floating_point() or leaf.layout != torch.strided:
-            return leaf
-        return torch.where(leaf.abs() < format_of(leaf.dtype).tiny, leaf * 0, leaf)
+def with_floats(call: Call, change: Callable[[Tensor], Tensor]) -> Call:
+    """The call with each of its floating-point tensors changed."""
 
-    args, kwargs = mapped(flush, (call.args, dict(call.kwargs)))
+    def changed(leaf: Any) -> Any:
+        is_float = isinstance(leaf, Tensor) and leaf.is_floating_point() and leaf.layout == torch.strided
+        return change(leaf) if is_float else leaf
+
+    args, kwargs = mapped(changed, (call.args, dict(call.kwargs)))
     return replace(call, args=args, kwargs=kwargs)
+
+
+def with_subnormals_flushed(call: Call) -> Call:
+    return with_floats(call, lambda x: torch.where(x.abs() < format_of(x.dtype).tiny, x * 0, x))

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from farm import Call, Promise, Unjudgeable
-from farm.authoring.suite import leaves
+from farm.authoring.suite import POISON, leaves
 from farm.words import Reason, Rule, Verdict, Worst
 
 from ..outcome import Outcome
@@ -26,6 +26,8 @@ from .measure import Miss, Score
 ULP_LIMITS = {"arithmetic": (0.5, 0.5), "division": (3, 1.5), "elementary": (6, 2.5), "special": (16, 4)}
 # Rounding to float32 and then to a narrower type can lose this many ULP more than rounding once.
 _DOUBLE_ROUNDING = 2.0**-12
+
+_POISONED = np.frombuffer(bytes([POISON] * 8))[0]
 
 _SEEDS, _MORE_SEEDS = range(8), range(8, 32)
 _NEAR_MISS = 8
@@ -45,7 +47,7 @@ class Trial:
 
     def against(self, expected: Sequence[Tensor]) -> Verdict:
         traits = self.call.traits
-        exact = traits.kind in ("moves", "exact")
+        exact = traits.kind == "moves" or (traits.kind == "exact" and self._takes_scalars_exactly())
         misses = [
             Miss(position, output, answer.to(output.dtype) if exact else answer, self._format(output))
             for position, (output, answer) in enumerate(zip(self.observed, expected, strict=True))
@@ -65,7 +67,7 @@ class Trial:
                 miss.distance[~np.isfinite(miss.expected)] = 0
         if promised:
             return self._conclude("promise", [miss.score(self._promised(miss)) for miss in misses])
-        if exact or (traits.kind != "formula" and all(miss.format is None for miss in misses)):
+        if exact or (traits.kind not in ("formula", "exact") and all(miss.format is None for miss in misses)):
             return self._conclude("exact", [miss.score(miss.ulp / 2) for miss in misses])
         if single_step:
             return self._conclude("ulp", [miss.score(miss.ulp * self._ulp_limit(miss)) for miss in misses])
@@ -75,6 +77,13 @@ class Trial:
         if not is_inexact(output.dtype):
             return None
         return self.storage if self.call.traits.invariants else format_of(output.dtype)
+
+    def _takes_scalars_exactly(self) -> bool:
+        """A remainder by 0.1 depends on the precision in which 0.1 is held, and that is the backend's choice."""
+        scalars = [x for x in self.call.args if isinstance(x, float)] if self.call.traits.pointwise else []
+        if self.call.traits.compares or not scalars:
+            return True
+        return bool(representable(torch.tensor(scalars, dtype=torch.float64), self.storage).all())
 
     def _is_single_step(self) -> bool:
         """Whether nothing is rounded before the function itself, as `alpha` or a scalar like 0.1 would be."""
@@ -108,16 +117,17 @@ class Trial:
         if _passes(scores):
             return self._conclude(rule, scores)
         budget = Budget(self.call, misses, self.pick, self.storage, self._epsilon())
+        budget.excuse_undefined()
         for scores in self._growing(budget, misses):
             if _passes(scores):
                 for miss, allowed in zip(misses, budget.allowances(), strict=True):
                     _require_meaningful(miss, allowed)
                 return self._conclude(rule, scores)
         failing = [score for score in scores if score.error > 1]
-        if all(
-            _only_overflows(score) and budget.may_overflow(score.miss, score.failing) for score in failing
-        ):
-            raise Unjudgeable("the answer is representable, but a legitimate order of evaluation overflows")
+        if all(budget.has_no_answer(score) for score in failing):
+            raise Unjudgeable(
+                "a legitimate order of evaluation overflows, underflows or divides zero by zero on the way"
+            )
         return self._conclude(rule, scores, lambda: self._narrow_intermediates_explain(misses))
 
     def _epsilon(self) -> float:
@@ -131,12 +141,13 @@ class Trial:
     def _growing(self, budget: Budget, misses: list[Miss]) -> Iterator[list[Score]]:
         """Scores under ever larger parts of the budget, so that a right answer does not pay for all of it."""
         for runs, _ in enumerate(chain([None], budget.runs(_SEEDS))):
-            if runs in (0, 2):
+            if runs != 1:
                 scores = _scores(misses, budget)
                 if all(score.error <= 0.5 for score in scores):
                     yield scores
         yield _scores(misses, budget)
         deque(budget.runs(_SEEDS, formulas=True), maxlen=0)
+        budget.round_for_real()
         yield (scores := _scores(misses, budget))
         # Eight runs can all move an element little by chance, so a near miss has to outlast more.
         if all(score.error < _NEAR_MISS for score in scores):
@@ -165,6 +176,8 @@ class Trial:
         reason: Reason = "values"
         if any(score.miss.is_poison(score.worst) for score in failing):
             reason = "unwritten"
+        elif any((score.miss.expected == _POISONED).any() for score in failing):
+            raise Unjudgeable("the reference itself leaves some of its output unwritten")
         elif rule != "exact" and (all(map(_keeps_most_bits, failing)) or explained()):
             reason = "accuracy"
         what = "invariant" if self.call.traits.invariants else "output"
@@ -202,11 +215,6 @@ def _keeps_most_bits(score: Score) -> bool:
     if miss.format is None:
         return False
     return bool((miss.distance <= miss.ulp / math.sqrt(miss.format.eps))[score.failing].all())
-
-
-def _only_overflows(score: Score) -> bool:
-    miss = score.miss
-    return bool((~np.isfinite(miss.observed) & np.isfinite(miss.expected))[score.failing].all())
 
 
 def _require_meaningful(miss: Miss, allowed: Array) -> None:

@@ -12,10 +12,11 @@ import torch
 from torch import Tensor
 
 from farm import Call, Kernel, Unsupported, layout_of
+from farm.authoring.suite import POISON
 from farm.dtypes import dtype_name
 
 from ..outcome import Fault
-from ..tensors import POISON, bits, storage_of
+from ..tensors import bits, storage_of
 from .arguments import Local, arguments_for, checked_group, chosen_group, shape_of
 from .memory import DeviceBuffer, Storage
 from .programs import function_in, source_of

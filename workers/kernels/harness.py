@@ -11,11 +11,11 @@ from torch import Tensor
 
 from farm import Call, Kernel, Unsupported, layout_of
 from farm.authoring.inputs import Input, ScalarInput
-from farm.authoring.suite import leaves
+from farm.authoring.suite import leaves, mapped
 from farm.words import Reason
 
-from ..outcome import Bypassed, Context, Fault, Outcome
-from ..tensors import OTHER_POISON, as_tensors, differs, mapped
+from ..outcome import Bypassed, Context, Fault, Outcome, differ
+from ..tensors import OTHER_POISON, as_tensors
 from .device import Conditions, GuardedDevice
 from .memory import DeviceBuffer
 from .programs import promise_of
@@ -38,6 +38,10 @@ def why_not(runtime: Runtime, kernel: Kernel, dtype: str) -> str | None:
 def _require_taken(runtime: Runtime, kernel: Kernel, call: Call) -> None:
     if why := why_not(runtime, kernel, call.dtype):
         raise Unsupported(why)
+    if call.backward or call.reference or call.invalid or call.out is not None:
+        raise Unsupported(
+            f"kernel {kernel.name} takes only valid forward calls of its operator, with no out="
+        )
     target, tensors = kernel.targets[runtime.language], list(call.tensors())
     rank = max((tensor.dim() for tensor in tensors), default=0)
     if target.ranks is not None and rank not in target.ranks:
@@ -70,27 +74,22 @@ def run_kernel(runtime: Runtime, kernel: Kernel, call: Call, context: Context) -
     repoisoned, _ = run(output_byte=OTHER_POISON, band_byte=OTHER_POISON)
     regrouped, other_device = run(usual_group=False)
     repeats = tuple(
-        replace(x, language=runtime.language) for x in (repoisoned, regrouped) if _differ(first, x)
+        replace(x, language=runtime.language) for x in (repoisoned, regrouped) if differ(first, x)
     )
     if not repeats:
         return first
     suspicion: tuple[Reason, str]
     same_groups = device.chosen_groups == other_device.chosen_groups
-    if (same_groups and _differ(first, regrouped)) or any(_differ(first, run()[0]) for _ in range(2)):
+    if (same_groups and differ(first, regrouped)) or any(differ(first, run()[0]) for _ in range(2)):
         suspicion = "race", "its answer changes from one run to the next"
-    elif not _differ(first, repoisoned):
+    elif not differ(first, repoisoned):
         sizes = f"{device.chosen_groups[0]} and {other_device.chosen_groups[0]}"
         suspicion = "race", f"its answer changes with the work-group size, between {sizes}"
-    elif _differ(first, run(band_byte=OTHER_POISON)[0]):
+    elif differ(first, run(band_byte=OTHER_POISON)[0]):
         suspicion = "out-of-bounds", "its answer changes with the bytes around its buffers, so it reads them"
     else:
         suspicion = "unwritten", "its answer changes with what its buffers held before it wrote them"
     return replace(first, repeats=repeats, suspicion=suspicion)
-
-
-def _differ(one: Outcome, other: Outcome) -> bool:
-    ours, theirs = ([x for x in (*each.outputs, *each.inputs) if x is not None] for each in (one, other))
-    return len(ours) != len(theirs) or any(map(differs, ours, theirs))
 
 
 def run_once(

@@ -52,6 +52,7 @@ def upgrade() -> None:
         *_required(sa.Integer, "id", "backend_id"),
         *_required(sa.Text, "host", "device", "driver", "build", "problem"),
         *_required(sa.JSON, "versions"),
+        *_optional(sa.BigInteger, "aten_id"),
         _key("workers", "id"),
         _belongs("workers", "backend_id", "backends"),
         sa.Index("ix_workers_backend_id", "backend_id"),
@@ -59,11 +60,12 @@ def upgrade() -> None:
     op.create_table(
         "cases",
         *_required(sa.Integer, "id"),
-        *_required(sa.Text, "name", "suite", "op", "dtype", "variant", "layout", "values"),
+        *_required(sa.Text, "name", "suite", "op", "dtype", "variant", "layout", "values", "shape", "args"),
         *_required(sa.SmallInteger, "rank"),
         *_required(sa.BigInteger, "size"),
         _key("cases", "id"),
         sa.UniqueConstraint("name", name="uq_cases_name"),
+        sa.Index("ix_cases_op", "op"),
     )
     op.create_table(
         "shards",

@@ -1,4 +1,4 @@
-"""Makes a suite of any kernels that were declared with `farm.kernel`."""
+"""Makes a suite of what was declared with `farm.kernel` and `farm.operator`."""
 
 from __future__ import annotations
 
@@ -11,21 +11,25 @@ from typing import Any, get_args
 import numpy as np
 import torch
 
-from farm import Call, Case, Depth, Group, Kernel, Suite
+from farm import Call, Case, Depth, Group, Kernel, Operator, Suite
 from farm.authoring.inputs import TensorInput
 
+from . import operator_cases
 from .fill import make_input
-from .sweep import Point, Sweep, inputs_of
+from .sweep import TARGET, Point, Sweep, inputs_of
 
 _DEPTHS = get_args(Depth)
 # The simulator is about a thousand times slower than a processor.
 _MOST_SIMULATED_ELEMENTS = 1024
 
 
-class KernelSuite:
+class DeclaredSuite:
     """A kernel's cases are the points of its sweep, and the samples of the operator that it implements."""
 
-    def __init__(self, name: str, kernels: Iterable[Kernel]) -> None:
+    #: The variants of its operator's cases that a kernel runs.
+    borrowed: tuple[str, ...] = ("plain", "forward")
+
+    def __init__(self, name: str, kernels: Iterable[Kernel | Operator]) -> None:
         self._name = name
         self._kernels = {kernel.name: kernel for kernel in kernels}
         self._sweeps: dict[Group, dict[str, tuple[Depth, Point]]] = {}
@@ -45,41 +49,62 @@ class KernelSuite:
         return None
 
     def groups(self) -> Sequence[Group]:
-        kernels = self._kernels.values()
-        return [
-            Group(self._name, kernel.name, dtype) for kernel in kernels for dtype in kernel.declared("dtypes")
-        ]
+        groups: list[Group] = []
+        for each in self._kernels.values():
+            dtypes = each.declared("dtypes")
+            if isinstance(each, Operator):
+                dtypes = [*(dtypes if each.inputs else ()), *operator_cases.attached_dtypes(each)]
+            groups += (Group(self._name, each.name, dtype) for dtype in dict.fromkeys(dtypes))
+        return groups
 
     def points(self, group: Group) -> dict[str, tuple[Depth, Point]]:
         if group not in self._sweeps:
             kernel = self._kernels[group.op]
-            swept = bool(kernel.inputs) or not kernel.implements
+            swept = bool(kernel.inputs) or (isinstance(kernel, Kernel) and not kernel.implements)
+            swept &= group.dtype in kernel.declared("dtypes")
             self._sweeps[group] = Sweep(kernel, group.dtype).points() if swept else {}
         return self._sweeps[group]
 
-    def cases(self, group: Group, depth: Depth) -> Sequence[Case]:
+    def cases(self, group: Group, depth: Depth, wanted: Callable[[str], bool]) -> Sequence[Case]:
         kernel = self._kernels[group.op]
         cases = [
             _case(group, name, point, kernel)
             for name, (first, point) in self.points(group).items()
             if _DEPTHS.index(first) <= _DEPTHS.index(depth)
         ]
-        if kernel.implements and (theirs := Group("ops", kernel.implements, group.dtype)) in self._op_groups:
-            cases += [_moved(case, group) for case in self._ops.cases(theirs, depth)]
+        if isinstance(kernel, Operator):
+            cases += operator_cases.attached_cases(kernel, group)
+        elif (
+            kernel.implements and (theirs := Group("ops", kernel.implements, group.dtype)) in self._op_groups
+        ):
+            taken = [variant for variant in self.borrowed if wanted(variant)]
+            borrowed = self._ops.cases(theirs, depth, taken.__contains__)
+            cases += [_moved(case, group) for case in borrowed if case.variant in taken]
         return cases
 
     def inflate(self, case: Case, seed: int) -> Call:
         kernel = self._kernels[case.op]
-        found = self.points(case.group).get(case.id.rpartition("/")[2])
+        found = self.points(case.group).get(case.id.split("/", 3)[3])
         if found is None:
+            if isinstance(kernel, Operator):
+                return operator_cases.attached_call(kernel, case)
             sample = self._ops.inflate(_moved(case, Group("ops", kernel.implements or "", case.dtype)), seed)
             return replace(sample, kernel=kernel)
         point = found[1]
         rng = np.random.default_rng(zlib.crc32(f"{case.id} {seed}".encode()))
-        made = {key: make_input(key, x, point, case.dtype, rng) for key, x in inputs_of(kernel).items()}
+        inputs, pointwise = inputs_of(kernel), kernel.traits and kernel.traits.pointwise
+        made = {
+            key: make_input(key, x, point, case.dtype, rng, (n, len(inputs)) if pointwise else None)
+            for n, (key, x) in enumerate(inputs.items())
+        }
         args = tuple(made[position] for position in range(len(kernel.inputs)))
-        call = self._model(kernel, case.dtype)
         kwargs = {key: made[key] for key in kernel.keywords}
+        if isinstance(kernel, Operator):
+            call = replace(operator_cases.call_of(kernel, case.dtype), args=args, kwargs=kwargs)
+            call = replace(call, reference=_unpacking(kernel, kernel.reference, case.dtype))
+            target = point.layout[1] if point.layout and point.layout[0] == TARGET else None
+            return operator_cases.in_variant(call, kernel, point.variant, target, rng)
+        call = self._model(kernel, case.dtype)
         call = replace(call, args=args, kwargs=kwargs, traits=kernel.traits or call.traits, kernel=kernel)
         # Races and stray accesses depend on sizes and layouts, and seldom on values.
         simulate = case.size <= _MOST_SIMULATED_ELEMENTS and point.values == "uniform"
@@ -95,26 +120,27 @@ class KernelSuite:
 
 
 def _moved(case: Case, group: Group) -> Case:
-    return replace(case, id=group.case_id(case.id.rpartition("/")[2]), suite=group.suite, op=group.op)
+    return replace(case, id=group.case_id(case.id.split("/", 3)[3]), suite=group.suite, op=group.op)
 
 
-def _case(group: Group, name: str, point: Point, kernel: Kernel) -> Case:
+def _case(group: Group, name: str, point: Point, kernel: Kernel | Operator) -> Case:
     shapes = [point.shape(x) for x in inputs_of(kernel).values() if isinstance(x, TensorInput)]
     return Case(
         group.case_id(name),
         group.suite,
         group.op,
         group.dtype,
-        variant="sweep",
+        variant=point.variant,
         layout=point.layout[1] if point.layout else "contiguous",
         values=point.values,
         rank=max(map(len, shapes), default=0),
         size=max((int(np.prod(shape)) for shape in shapes), default=0),
         recipe=(),
+        form=zlib.crc32(name.partition("+values=")[0].encode()) + 1,
     )
 
 
-def _unpacking(kernel: Kernel, reference: Callable[..., Any], dtype: str) -> Callable[..., Any]:
+def _unpacking(kernel: Kernel | Operator, reference: Callable[..., Any], dtype: str) -> Callable[..., Any]:
     """The reference, taking packed inputs as the kernel does."""
     packed = {key: x for key, x in inputs_of(kernel).items() if isinstance(x, TensorInput) and x.unpack}
     if not packed:

@@ -1,0 +1,106 @@
+"""`farm.operator`: how an author declares any torch callable. docs/operators.md explains each argument."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from farm.dtypes import dtype_name
+from farm.errors import UsageError, choose
+from farm.words import LAYOUTS, Promise
+
+from .inputs import Input, Size
+from .kernel import as_input, checked_name, several
+from .recipe import as_recipe
+from .suite import Traits, mapped
+
+
+@dataclass(frozen=True, eq=False)
+class Operator:
+    """What `farm.operator` makes of a function. Calling it calls the function."""
+
+    name: str
+    function: Callable[..., Any]
+    reference: Callable[..., Any]
+    inputs: tuple[Input, ...]
+    keywords: Mapping[str, Input]
+    sizes: Mapping[str, Size]
+    where: Callable[..., bool] | None
+    dtypes: tuple[str, ...]
+    ranks: tuple[int, ...]
+    layouts: tuple[str, ...]
+    takes_empty: bool
+    devices: tuple[str, ...] | None
+    gradient: bool
+    out: bool
+    in_place: Callable[..., Any] | None
+    cases: Mapping[str, tuple[Any, ...]]
+    promise: Promise
+    traits: Traits | None
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.function(*args, **kwargs)
+
+    def declared(self, what: str) -> list[Any]:
+        """The dtypes, ranks or layouts that it takes."""
+        return list(getattr(self, what))
+
+
+def operator(
+    *,
+    reference: Callable[..., Any],
+    inputs: Sequence[Any] = (),
+    keywords: Mapping[str, Any] | None = None,
+    sizes: Mapping[str, Size] | None = None,
+    where: Callable[..., bool] | None = None,
+    dtypes: Sequence[object] = ("float32",),
+    ranks: Iterable[int] = (),
+    layouts: Sequence[str] = ("any",),
+    takes_empty: bool = True,
+    devices: Sequence[str] | None = None,
+    gradient: bool = False,
+    out: bool = False,
+    in_place: Callable[..., Any] | None = None,
+    cases: Mapping[str, Any] | None = None,
+    promise: Promise | None = None,
+    traits: Traits | None = None,
+    name: str | None = None,
+) -> Callable[[Callable[..., Any]], Operator]:
+    """Declares a function of torch tensors, such as a custom op, a Triton kernel's wrapper or an extension."""
+
+    def declare(function: Callable[..., Any]) -> Operator:
+        title = checked_name("operator", name or getattr(function, "__name__", repr(function)))
+        if not inputs and not cases:
+            raise UsageError(f"operator {title} needs inputs= to sweep, or cases= of your own.")
+        if not callable(reference):
+            raise UsageError(f"the reference= of operator {title} must be a function.")
+        for label in cases or ():
+            if not isinstance(label, str) or not re.fullmatch(r"[A-Za-z0-9_.-]{1,100}", label):
+                raise UsageError(
+                    f"a case's name has up to 100 letters, digits, dots, - and _, unlike {label!r}."
+                )
+        taken = [choose("layout", x, (*LAYOUTS, "any")) for x in several(layouts)]
+        return Operator(
+            title,
+            function,
+            reference,
+            tuple(map(as_input, inputs)),
+            {key: as_input(value) for key, value in (keywords or {}).items()},
+            dict(sizes or {}),
+            where,
+            tuple(dict.fromkeys(map(dtype_name, several(dtypes)))),
+            tuple(several(ranks)),
+            LAYOUTS if "any" in taken else tuple(taken),
+            takes_empty,
+            None if devices is None else tuple(several(devices)),
+            gradient,
+            out,
+            in_place,
+            {label: mapped(as_recipe, x if type(x) is tuple else (x,)) for label, x in (cases or {}).items()},
+            promise or Promise(),
+            traits,
+        )
+
+    return declare

@@ -1,0 +1,83 @@
+"""The `graphs` suite: programs of two to four ops, where fusing compilers go wrong."""
+
+from __future__ import annotations
+
+import linecache
+import math
+import zlib
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from itertools import islice, product
+from typing import Any
+
+import numpy as np
+import torch
+
+from farm import Call, Case, Depth, Group
+
+from .programs import programs
+from .steps import STEPS
+
+_DTYPES = ("float32", "int64", "float16")
+# How many programs each op has in float32. The other dtypes have a third as many.
+_PROGRAMS = {"quick": 2, "standard": 9, "deep": 48}
+
+
+class GraphsSuite:
+    """A group's programs are all built around its op. A recipe is the program's source and its shape."""
+
+    def fingerprint(self) -> str | None:
+        return None
+
+    def groups(self) -> Sequence[Group]:
+        ops = dict.fromkeys(step.op for step in STEPS)
+        return [Group("graphs", op, dtype) for op, dtype in product(ops, _DTYPES) if _has_programs(op, dtype)]
+
+    def cases(self, group: Group, depth: Depth, wanted: Callable[[str], bool]) -> Sequence[Case]:
+        count = max(_PROGRAMS[depth] // (1 if group.dtype == "float32" else 3), 1)
+        cases = []
+        for program in islice(programs(group.op, getattr(torch, group.dtype)), count):
+            for variant in ("program", "intermediates"):
+                name = f"t{'x'.join(map(str, program.shape))}/{program.name}/{variant}"
+                cases.append(
+                    Case(
+                        group.case_id(name),
+                        group.suite,
+                        group.op,
+                        group.dtype,
+                        variant,
+                        values="distinct",
+                        rank=len(program.shape),
+                        size=math.prod(program.shape),
+                        recipe=(program.source(variant == "intermediates"), *program.shape),
+                        form=zlib.crc32(name.encode()) + 1,
+                    )
+                )
+        return cases
+
+    def inflate(self, case: Case, seed: int) -> Call:
+        assert case.recipe is not None
+        source, *shape = case.recipe
+        rng, dtype = (
+            np.random.default_rng(zlib.crc32(f"{case.id} {seed}".encode())),
+            getattr(torch, case.dtype),
+        )
+        # Distinct, so that a misplaced element shows. Eighths, so that most steps are exact.
+        numbers = torch.from_numpy(np.argsort(rng.random(2 * case.size), kind="stable") - case.size)
+        both = (numbers / 8 if dtype.is_floating_point else numbers).to(dtype).view(2, *map(int, shape))
+        return Call(case.op, case.dtype, _function(str(source)), tuple(x.clone() for x in both))
+
+
+def _has_programs(op: str, dtype: str) -> bool:
+    return dtype != "int64" or op not in ("mean", "var", "softmax")
+
+
+@lru_cache(maxsize=16)
+def _function(source: str) -> Callable[..., Any]:
+    # With its lines on record, a traceback or a compiler's log can quote the program.
+    name = f"<program {zlib.crc32(source.encode()):08x}>"
+    linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
+    namespace: dict[str, Any] = {"torch": torch}
+    exec(compile(source, name, "exec"), namespace)
+    function: Callable[..., Any] = namespace["program"]
+    return function

@@ -1,0 +1,97 @@
+"""Tries calls that may crash, hang or corrupt memory, in a child process."""
+
+from __future__ import annotations
+
+import contextlib
+import faulthandler
+import mmap
+import os
+import pickle
+import resource
+import signal
+import struct
+import sys
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import NoReturn, TypeVar
+
+import torch
+
+T = TypeVar("T")
+
+_MOST_DEATHS = 24
+_PROCESSOR_SECONDS, _SECONDS = 10, 200
+_BYTES = 2 << 30
+
+
+class Crashed(Exception):
+    """Stands for an attempt that killed an earlier child."""
+
+
+class Attempts:
+    """Numbers the attempts of one child. Since work repeats exactly, a number names the same one each time."""
+
+    def __init__(self, progress: mmap.mmap, fatal: set[int]) -> None:
+        self._progress = progress
+        self._fatal = fatal
+        self._number = 0
+
+    def __call__(self, attempt: Callable[[], T]) -> T | Exception:
+        """What the attempt returns or raises."""
+        self._number += 1
+        if self._number in self._fatal:
+            return Crashed()
+        if len(self._fatal) >= _MOST_DEATHS and self._number > max(self._fatal):
+            return NotImplementedError("too many attempts have crashed")
+        struct.pack_into("q", self._progress, 0, self._number)
+        signal.setitimer(signal.ITIMER_VIRTUAL, _PROCESSOR_SECONDS)
+        signal.alarm(_SECONDS)
+        try:
+            return attempt()
+        except Exception as error:  # noqa: BLE001
+            return error.with_traceback(None)
+
+
+def sandboxed(work: Callable[[Attempts], T]) -> T:
+    """What `work` returns. Each time that an attempt kills it, it starts again without that attempt."""
+    fatal: set[int] = set()
+    with mmap.mmap(-1, 8) as progress:
+        while True:
+            theirs, ours = os.pipe()
+            if not (child := os.fork()):
+                _work_and_exit(work, Attempts(progress, fatal), ours)
+            os.close(ours)
+            with os.fdopen(theirs, "rb") as pipe:
+                answer = pipe.read()
+            if os.waitpid(child, 0)[1] == 0 and answer:
+                returned: T
+                returned, failure = pickle.loads(answer)
+                if failure:
+                    raise RuntimeError(failure)
+                return returned
+            if (last := struct.unpack("q", progress)[0]) in fatal:
+                raise RuntimeError("the sandbox dies whichever attempt is left out")
+            fatal.add(last)
+
+
+def _work_and_exit(work: Callable[[Attempts], object], attempts: Attempts, pipe: int) -> NoReturn:
+    try:
+        faulthandler.disable()
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        for descriptor in (1, 2):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
+        # The parent's other threads did not come along.
+        torch.set_num_threads(1)
+        if sys.platform == "linux":
+            limit = int(Path("/proc/self/statm").read_text().split()[0]) * mmap.PAGESIZE + _BYTES
+            with contextlib.suppress(ValueError):
+                resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
+        try:
+            answer = (work(attempts), "")
+        except Exception:  # noqa: BLE001  (the parent raises it)
+            answer = (None, traceback.format_exc())
+        with os.fdopen(pipe, "wb") as file:
+            pickle.dump(answer, file)
+    finally:
+        os._exit(0)

@@ -1,0 +1,145 @@
+"""The `ops-huge` suite: operators on more than 2^31 elements, where a 32-bit index wraps around.
+
+A float64 reference of that size would not fit in memory. So the input is a small sample with a long run of
+zeros put in its middle, made on the device, and only the two ends of each long output are judged. The
+reference does the same with a short run.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import count, islice
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from farm import Call, Case, Depth, Group
+from farm.authoring.suite import leaves, mapped
+
+from . import OpsSuite, source_of, subject_of
+from .hard.bases import Base, Reshaper, base_of, plain_twists
+from .hard.sandbox import Attempts, sandboxed
+from .hard.subject import Prober
+from .hard.twist import Twist
+from .traits import traits_of
+
+ELEMENTS = 2**31 + 2**16
+_DTYPES = ("int8", "float16")
+_ROWS = 4
+# The lengths with which the ends are tried, and the first of them the reference's. Each is unlike any other size.
+_SHORT = (22, 26)
+
+
+@dataclass(frozen=True)
+class Stretched:
+    """A function, on inputs whose first dimension is stretched to `length`."""
+
+    function: Callable[..., Any]
+    tensors: tuple[int, ...]
+    length: int
+
+    def __call__(self, *args: Any, **kwargs: Any) -> list[Any]:
+        numbers, half = count(), _ROWS // 2
+
+        def stretch(leaf: Any) -> Any:
+            if not isinstance(leaf, Tensor) or next(numbers) not in self.tensors:
+                return leaf
+            long = leaf.new_zeros((self.length, *leaf.shape[1:]))
+            long[:half], long[-half:] = leaf[:half], leaf[half:]
+            return long
+
+        def ends(leaf: Any) -> Any:
+            is_long = isinstance(leaf, Tensor) and leaf.shape[:1] == (self.length,)
+            return torch.cat([leaf[:half], leaf[-half:]]) if is_long else leaf
+
+        args, kwargs = mapped(stretch, (args, kwargs))
+        return [ends(leaf) for leaf in leaves([self.function(*args, **kwargs)])]
+
+
+class HugeSuite:
+    def fingerprint(self) -> str:
+        return f"huge {OpsSuite().fingerprint()}"
+
+    def groups(self) -> Sequence[Group]:
+        groups = (Group("ops-huge", g.op, g.dtype) for g in OpsSuite().groups() if g.dtype in _DTYPES)
+        return [group for group in groups if _has_one_answer(group.op)]
+
+    def cases(self, group: Group, depth: Depth, wanted: Callable[[str], bool]) -> Sequence[Case]:
+        return sandboxed(partial(_planned, group))
+
+    def inflate(self, case: Case, seed: int) -> Call:
+        assert case.recipe is not None
+        text, tensors, length = case.recipe
+        twist = Twist.loads(str(text))
+        rng = np.random.default_rng(zlib.crc32(f"{case.id} {seed}".encode()))
+        call = subject_of(case.op, twist.source).call(twist, case.dtype, rng)
+        stretched = partial(Stretched, call.function, tuple(json.loads(str(tensors))))
+        return replace(
+            call,
+            function=stretched(int(length)),
+            reference=stretched(_SHORT[0]),
+            traits=replace(call.traits, pointwise=call.traits.pointwise and call.traits.kind != "formula"),
+            independent=None,
+            precise=None,
+        )
+
+
+def _has_one_answer(op: str) -> bool:
+    traits = traits_of(op)
+    special = traits.invariants or traits.support or traits.matrices or traits.reads_storage or traits.views
+    return not special and traits.kind != "uninitialised"
+
+
+def _planned(group: Group, attempts: Attempts) -> list[Case]:
+    """One case, if some sample's ends do not depend on the length of its middle."""
+    probe = Prober(subject_of(group.op, source_of(group.op)), attempts)
+    for base in filter(None, map(partial(base_of, probe), islice(plain_twists(probe.subject), 4))):
+        for dimension in Reshaper(probe, base).with_dimensions().dimensions[:1]:
+            if (
+                dimension.members[0] != (0, 0)
+                or dimension.entries
+                or dimension.degree > 1
+                or any(d for _, d in dimension.members)
+            ):
+                continue
+            twist, tensors = base.resized(dimension, _ROWS), tuple(number for number, _ in dimension.members)
+            row_bytes = attempts(partial(_bytes_per_row, probe, twist, tensors, group.dtype))
+            if isinstance(row_bytes, int):
+                return [_case(group, base, twist, tensors, row_bytes)]
+    return []
+
+
+def _bytes_per_row(probe: Prober, twist: Twist, tensors: tuple[int, ...], dtype: str) -> int | None:
+    call = probe.subject.call(twist, dtype, np.random.default_rng(0))
+    short, longer = (Stretched(call.function, tensors, n)(*call.args, **call.kwargs) for n in _SHORT)
+    torch.testing.assert_close(short, longer, rtol=0, atol=0, equal_nan=True)
+    inputs = [x for number, x in enumerate(call.tensors()) if number in tensors]
+    widest = max(x.element_size() for x in (*inputs, *short))
+    outputs = sum(x.nbytes for x in short if x.shape[:1] == (_ROWS,))
+    # Besides its outputs, an operator may need a copy of its input in their dtype.
+    return (sum(x.nbytes for x in inputs) + outputs + inputs[0].numel() * widest) // _ROWS
+
+
+def _case(group: Group, base: Base, twist: Twist, tensors: tuple[int, ...], row_bytes: int) -> Case:
+    row = base.shapes[0][1:]
+    length = -(-ELEMENTS // math.prod(row))
+    return Case(
+        group.case_id(f"t{'x'.join(map(str, (length, *row)))}"),
+        group.suite,
+        group.op,
+        group.dtype,
+        "forward",
+        values="uniform",
+        shape="huge",
+        rank=1 + len(row),
+        size=length * math.prod(row),
+        recipe=(twist.dumps(), json.dumps(tensors), length),
+        memory=length * row_bytes,
+    )

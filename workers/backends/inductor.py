@@ -1,0 +1,124 @@
+"""`inductor`: `torch.compile`, on the CPU or on any torch device."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+from unittest import mock
+
+import torch
+import torch._inductor.compile_fx
+from torch import Tensor
+from torch._dynamo import exc
+from torch._inductor import cpp_builder, lowering
+from torch._inductor.graph import GraphLowering
+
+from farm import Call, Unsupported
+from farm.authoring.suite import mapped
+from farm.protocol import Assignment
+
+from ..outcome import Context, Fault, Outcome, describe
+from .base import Absent, Description
+from .cpu import processor
+from .torch_device import TorchDevice
+
+_KERNEL = re.compile(
+    r"^\s+(?:cpp|triton_[a-z]+|mps_lib\w*)_fused_?(\w*?)_?\d+(?:\.run)?\(|generated_kernel\(", re.MULTILINE
+)
+_EXTERNAL = re.compile(r"^\s+(?:buf\d+ = )?(?:extern_kernels|torch\.ops\.\w+|aten)\.(\w+)", re.MULTILINE)
+# What a generated kernel does when it only prepares the arguments of a library's kernel.
+_MOVING = "_to_copy _unsafe_view clone copy empty expand permute reshape select slice squeeze t transpose unsqueeze view"
+
+
+@dataclass
+class _Compiled:
+    form: object
+    function: Callable[..., Any]
+    #: The code that Inductor has written for it, forward and backward.
+    sources: list[str] = field(default_factory=list)
+
+
+class Inductor(TorchDevice):
+    default_device = "cpu"
+    traces = False
+
+    def __init__(self, assignment: Assignment) -> None:
+        super().__init__(assignment)
+        if self.device.type == "cpu":
+            try:
+                self._compiler = str(cpp_builder.get_cpp_compiler())
+            except RuntimeError as error:
+                raise Absent(describe(error)) from error
+        config: Any = torch._inductor.config
+        config.compile_threads = 1
+        # These caches are keyed by the graph, so they would hide a `context` that changes the compiler.
+        # Built kernels are cached by their source, and that is the slow part.
+        config.fx_graph_cache = False
+        torch._functorch.config.enable_autograd_cache = False
+        self._last: _Compiled | None = None
+
+    def describe(self) -> Description:
+        described = super().describe()
+        if self.device.type != "cpu":
+            return described
+        version = cpp_builder.get_compiler_version_info(self._compiler).split("_Copyright")[0]
+        return replace(described, device=processor(), driver=version.replace("_", " ")[:80])
+
+    def registered(self) -> list[str]:
+        lowered = (op for op in lowering.lowerings if op not in lowering.fallbacks and hasattr(op, "_schema"))
+        return [op.name().removeprefix("aten::") for op in lowered if op.namespace == "aten"]
+
+    def run(self, call: Call, context: Context) -> Outcome:
+        if call.kernel is not None:
+            raise Unsupported("Inductor compiles torch operators, and not raw kernels")
+        if call.invalid == "contents":
+            raise Unsupported("compiled code does not check what its arguments hold")
+        compiled = self._compiled(call)
+        try:
+            with mock.patch.object(GraphLowering, "save_output_code", compiled.sources.append):
+                outcome = super().run(replace(call, function=compiled.function), context)
+        except (exc.Unsupported, exc.UserError) as error:
+            if call.invalid:
+                raise
+            raise Unsupported(f"torch.compile cannot trace it as one graph: {describe(error)}") from error
+        except exc.ShortenTraceback as error:
+            inner = getattr(error, "inner_exception", error)
+            if call.invalid or isinstance(inner, NotImplementedError):
+                raise inner from None
+            raise Fault("build", f"it does not compile: {describe(inner)}", str(error)[-4000:]) from error
+        return replace(outcome, idle=_why_idle("\n".join(compiled.sources)))
+
+    def _compiled(self, call: Call) -> _Compiled:
+        """Cases that differ only in values come one after another, and share one compilation."""
+        arguments = mapped(_form, (call.args, dict(call.kwargs), call.out))
+        form = (call.function, arguments, call.backward and call.backward.inputs)
+        if self._last is None or self._last.form != form:
+            # Otherwise each form would count towards the limit on recompiling one function.
+            torch._dynamo.reset()
+            function = call.function
+
+            def entry(*args: Any, **kwargs: Any) -> Any:
+                return function(*args, **kwargs)
+
+            self._last = _Compiled(form, torch.compile(entry, fullgraph=True, dynamic=False))
+        return self._last
+
+
+def _form(leaf: Any) -> object:
+    if isinstance(leaf, Tensor) and leaf.layout == torch.strided:
+        return leaf.dtype, leaf.shape, leaf.stride(), leaf.storage_offset()
+    return id(leaf) if isinstance(leaf, Tensor) else repr(leaf)
+
+
+def _why_idle(source: str) -> str:
+    """Why no generated kernel did the work, or nothing if one did. A kernel is named after its ops."""
+    kernels, external = _KERNEL.findall(source), sorted(set(_EXTERNAL.findall(source)))
+    if not external:
+        return "" if kernels else "Inductor generated no kernel for it"
+    names = sorted({name.strip("_") for name in (*_MOVING.split(), *external)}, key=len, reverse=True)
+    prepares = re.compile(rf"(?:_|{'|'.join(names)})*")
+    if all(map(prepares.fullmatch, kernels)):
+        return f"Inductor left the work to {', '.join(external)}"
+    return ""

@@ -1,0 +1,132 @@
+"""`onednn`: oneDNN's kernels, reached through dense tensors, through `to_mkldnn()` ones, and through both."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import sys
+import tempfile
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import count
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from farm import Call, Unsupported
+from farm.authoring.suite import mapped
+from farm.protocol import Assignment
+
+from ..dispatched import registered_for
+from ..outcome import Bypassed, Context, Fault, Outcome
+from ..tensors import differs
+from .base import Absent, Description
+from .cpu import Cpu
+
+_C: Any = torch._C
+_DTYPES = (torch.float32, torch.bfloat16, torch.float16)
+_EXECUTED = re.compile(r"^onednn_verbose,(?:v\d+,)?(?:primitive,)?exec,\w+,(\w+),", re.MULTILINE)
+
+
+class OneDnn(Cpu):
+    def __init__(self, assignment: Assignment) -> None:
+        super().__init__(assignment)
+        if not torch.backends.mkldnn.is_available():
+            raise Absent(f"torch {torch.__version__} was built without oneDNN")
+        self._output = tempfile.TemporaryFile()  # noqa: SIM115  (it lasts as long as the process)
+
+    def describe(self) -> Description:
+        version = re.search(r"(?:MKL-DNN|oneDNN) v([\d.]+)", torch.__config__.show())
+        return replace(super().describe(), driver=f"oneDNN {version[1] if version else ''}".strip())
+
+    def registered(self) -> list[str]:
+        return registered_for("MkldnnCPU") + [name for name in registered_for("CPU") if "mkldnn" in name]
+
+    def run(self, call: Call, context: Context) -> Outcome:
+        if call.invalid:
+            raise Bypassed("torch checks the arguments, before oneDNN could be reached")
+        outcomes: list[Outcome] = []
+        refusal: Exception | None = None
+        for path, chosen in _paths(call).items():
+            primitives: set[str] = set()
+            function = partial(_on_onednn_tensors, call.function, chosen) if chosen else call.function
+            try:
+                outcome = super().run(
+                    replace(call, function=function), partial(self._watched, context, primitives)
+                )
+            except Fault:
+                raise
+            except Exception as error:  # noqa: BLE001  (oneDNN tensors take few operators, and few options)
+                refusal = refusal if chosen else error
+                continue
+            # A reorder only converts between the two kinds of tensor, unless moving is the operator's work.
+            if primitives - (set() if chosen and call.traits.kind == "moves" else {"reorder"}):
+                outcomes.append(replace(outcome, path=path))
+        if refusal and not (outcomes and isinstance(refusal, (Unsupported, NotImplementedError))):
+            raise refusal
+        if not outcomes:
+            raise Bypassed("oneDNN ran no primitive for it, on dense tensors or on its own")
+        return replace(outcomes[0], repeats=tuple(outcomes[1:]))
+
+    @contextlib.contextmanager
+    def _watched(self, context: Context, primitives: set[str]) -> Iterator[None]:
+        """Turns oneDNN on, and collects the primitives that its verbose mode says it ran."""
+        sys.stdout.flush()
+        stdout = os.dup(1)
+        os.dup2(self._output.fileno(), 1)
+        _C._set_mkldnn_enabled(True)
+        _C._verbose.mkldnn_set_verbose(1)
+        try:
+            with context():
+                yield
+        finally:
+            _C._verbose.mkldnn_set_verbose(0)
+            _C._set_mkldnn_enabled(False)
+            os.dup2(stdout, 1)
+            os.close(stdout)
+            self._output.seek(0)
+            printed = self._output.read().decode(errors="replace")
+            self._output.seek(0)
+            self._output.truncate()
+            primitives.update(_EXECUTED.findall(printed))
+            print(re.sub(r"(?m)^onednn_verbose,.*\n", "", printed), end="")
+
+
+def _paths(call: Call) -> dict[str, tuple[int, ...]]:
+    """Each way to make the call, with the tensors that it converts."""
+    able = tuple(
+        n
+        for n, x in enumerate(call.tensors())
+        if x.dtype in _DTYPES and x.layout == torch.strided and x.dim() and x.numel()
+    )
+    paths = {(): "on dense tensors", able: "on oneDNN tensors"}
+    if len(able) > 1:
+        paths[able[:1]] = "with only the first tensor a oneDNN one"
+        paths[able[1:]] = "with all but the first tensor oneDNN ones"
+    return {"on dense tensors": ()} | {name: chosen for chosen, name in paths.items() if chosen}
+
+
+def _on_onednn_tensors(
+    function: Callable[..., Any], chosen: Collection[int], /, *args: Any, **kwargs: Any
+) -> Any:
+    numbers = count()
+    pairs: list[tuple[Tensor, Tensor]] = []
+
+    def convert(leaf: Any) -> Any:
+        if not isinstance(leaf, Tensor):
+            return leaf
+        if next(numbers) not in chosen:
+            return leaf
+        pairs.append((leaf, leaf.to_mkldnn()))
+        return pairs[-1][1]
+
+    args, kwargs = mapped(convert, (args, kwargs))
+    returned = function(*args, **kwargs)
+    for original, converted in pairs:
+        # What it wrote to its arguments, such as running statistics, is judged too.
+        if differs(original.detach(), after := converted.detach().to_dense()):
+            original.detach().copy_(after)
+    return mapped(lambda x: x.to_dense() if isinstance(x, Tensor) and x.is_mkldnn else x, returned)

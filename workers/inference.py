@@ -1,0 +1,113 @@
+"""What `farm infer` does: runs an operator on meta tensors, and on real ones where they are small."""
+
+from __future__ import annotations
+
+import ast
+import math
+import pkgutil
+import re
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from farm.authoring.suite import leaves
+from farm.dtypes import dtype_name, spelled
+from farm.errors import UsageError, unknown
+
+from .outcome import describe
+
+_TENSOR = re.compile(r"([A-Za-z][\w.]*)\[([\d,\s]*)\]")
+_LONGEST_ARGUMENT = 1000
+_MOST_REAL_ELEMENTS = 1 << 22
+_NAMESPACES = ("torch", "torch.nn.functional", "torch.linalg", "torch.special", "torch.fft", "torch.Tensor")
+
+
+def infer(op: str, arguments: Sequence[str]) -> tuple[str, str | None]:
+    """What inference gives, and what the CPU gives, unless it was not tried."""
+    function = _function(op)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        inferred, elements = _outputs(function, arguments, "meta")
+        return inferred, _outputs(function, arguments, "cpu")[0] if elements <= _MOST_REAL_ELEMENTS else None
+
+
+def _function(op: str) -> Callable[..., Any]:
+    name = op.strip().removeprefix("torch.")
+    known = {}
+    for space in reversed(_NAMESPACES):
+        holder = pkgutil.resolve_name(space)
+        for short in dir(holder):
+            if not short.startswith("__") and short == short.lower():
+                known[short] = known[f"{space}.{short}".removeprefix("torch.").lower()] = (holder, short)
+    found = getattr(*known[name.lower()], None) if name.lower() in known else None
+    # Only operators: torch also has functions that read files and start processes.
+    is_operator = found and hasattr(
+        torch.ops.aten, re.sub(r"^(linalg|special|fft)\.", r"\1_", name.lower()).split(".")[-1]
+    )
+    if not callable(found) or not (is_operator or getattr(found, "__module__", "") == "torch.nn.functional"):
+        raise unknown("operator", op, (each for each in known if each != name.lower()))
+    return found  # type: ignore[no-any-return]
+
+
+def _outputs(function: Callable[..., Any], arguments: Sequence[str], device: str) -> tuple[str, int]:
+    args, kwargs = [], {}
+    for argument in arguments:
+        named = re.fullmatch(r"(\w+)=(.*)", argument, re.DOTALL)
+        if named:
+            kwargs[named[1]] = _value(named[2], device)
+        else:
+            args.append(_value(argument, device))
+    returned = []
+    try:
+        with torch.device(device):
+            returned = list(leaves([function(*args, **kwargs)]))
+        said = ", ".join(map(_spell, returned))
+    except Exception as error:  # noqa: BLE001
+        said = f"raises {describe(error)}"
+    return said, sum(x.numel() for x in (*leaves((args, kwargs)), *returned) if isinstance(x, Tensor))
+
+
+def _value(text: str, device: str) -> Any:
+    if len(text) > _LONGEST_ARGUMENT:
+        raise UsageError(f"an argument has {len(text):,} characters, and the limit is {_LONGEST_ARGUMENT:,}.")
+    tensors = [_tensor(*match, device) for match in _TENSOR.findall(text)]
+    if _TENSOR.fullmatch(text.strip()):
+        return tensors[0]
+    if tensors and not _TENSOR.sub("", text).strip("[](), "):
+        return tensors
+    if "[" in text and re.match(r"\s*[A-Za-z]", text):
+        raise UsageError(
+            f"{text!r} is not a tensor. Write a dtype and sizes, such as float16[2,3], or float16[] for rank 0."
+        )
+    try:
+        return ast.literal_eval(text.strip())
+    except (ValueError, SyntaxError, MemoryError, RecursionError):
+        dtype = getattr(torch, spelled(text), None)
+        words = {
+            "true": True,
+            "false": False,
+            "none": None,
+            "inf": math.inf,
+            "-inf": -math.inf,
+            "nan": math.nan,
+        }
+        return (
+            dtype if isinstance(dtype, (torch.dtype, torch.memory_format)) else words.get(text.lower(), text)
+        )
+
+
+def _tensor(dtype: str, sizes: str, device: str) -> Tensor:
+    shape = [int(size) for size in sizes.replace(",", " ").split()]
+    if math.prod(shape) >= 2**56 or max(shape, default=0) >= 2**56:
+        raise UsageError(f"{dtype}[{sizes}] has more elements than a tensor can.")
+    # Zero is an index into anything.
+    return torch.zeros(shape, dtype=getattr(torch, dtype_name(dtype)), device=device)
+
+
+def _spell(value: Any) -> str:
+    if isinstance(value, Tensor):
+        return f"{spelled(value.dtype)}[{','.join(map(str, value.shape))}]"
+    return repr(value)
