@@ -2,33 +2,26 @@
 
 from __future__ import annotations
 
-import codecs
 import os
 import re
 import shutil
-import tomllib
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ByteSize, ConfigDict, Field, ValidationError, field_validator
+from pydantic import ByteSize, Field, field_validator
 
-from farm import plugins
+from farm import plugins, toml_file
 from farm.dtypes import spelled
-from farm.errors import UsageError, choose, unknown
+from farm.errors import UsageError, choose
 from farm.protocol import BackendSpec
 from farm.query import KEYS
+from farm.toml_file import Mistake, Table
 from farm.words import Promise
 
-MAX_BYTES = 1 << 20
 
-
-class _Table(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
-
-
-class _PromiseTable(_Table):
+class _PromiseTable(Table):
     ulp: float | None = None
     absolute: float | None = None
     finite_only: bool = False
@@ -41,22 +34,24 @@ class _PromiseTable(_Table):
         return spelled(name)
 
 
-class _BackendTable(_Table):
+class _BackendTable(Table):
     kind: str | None = None
     context: str | None = None
     python: str | None = None
-    env: dict[str, str] = {}
+    env: dict[str, str] = Field(default={})
     device: str | None = None
-    imports: list[str] = []
+    imports: list[str] = Field(default=[])
     memory: ByteSize | None = Field(default=None, ge=1 << 26)
     oclgrind: bool = True
     forms: int | None = Field(default=None, ge=1)
     promise: _PromiseTable = _PromiseTable()
 
 
-class _File(_Table):
+class _File(Table):
     accept_accuracy: bool = False
-    backends: dict[str, _BackendTable] = {}
+    expectations: str | list[str] | None = None
+    shipped_expectations: bool = True
+    backends: dict[str, _BackendTable] = Field(default={})
 
 
 @dataclass(frozen=True)
@@ -70,11 +65,17 @@ class Backend:
     #: How many forms of each operator it may compile, if farm.toml says.
     forms: int | None = None
 
+    @property
+    def compiles(self) -> bool:
+        return plugins.backend_kinds()[self.kind].compiles
+
 
 @dataclass(frozen=True)
 class Config:
     accept_accuracy: bool = False
     configured: dict[str, Backend] = field(default_factory=dict)
+    expectations: Sequence[Path] = ()
+    shipped_expectations: bool = True
 
     def backends(self) -> dict[str, Backend]:
         """Every backend, the built-in ones first."""
@@ -95,85 +96,32 @@ class Config:
         return [replace(known[name], required=True) for name in names]
 
 
-class _Mistake(Exception):
-    """Something wrong at a path of keys in the file."""
-
-    def __init__(self, keys: Sequence[str], message: object) -> None:
-        super().__init__(str(message))
-        self.keys = keys
-
-
 def load(path: Path | None) -> Config:
     """Reads the given file, or else farm.toml if there is one."""
     if path is None:
         path = Path("farm.toml")
         if not path.exists():
-            return Config()
-    text = _read(path)
-    try:
-        return _interpret(tomllib.loads(text), path.absolute().parent)
-    except tomllib.TOMLDecodeError as error:
-        hint = " In a path, write / for \\." if "\\" in text and re.search("escape|hex", str(error)) else ""
-        if re.search("[\u2018\u2019\u201c\u201d\u00a0]", text):
-            hint = " The file has curly quotes or non-breaking spaces: type plain ones."
-        line = re.search(r"at line (\d+)", str(error))
-        place = line[1] if line else len(text.splitlines())
-        raise UsageError(f"{path}:{place}: this is not valid TOML: {error}.{hint}") from None
-    except RecursionError:
-        raise UsageError(f"{path}: its tables and arrays are nested too deeply to be read.") from None
-    except _Mistake as mistake:
-        keys = ".".join(mistake.keys)
-        raise UsageError(f"{path}:{_line_of(mistake.keys, text)}: {keys}: {mistake}") from None
-
-
-def _read(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise UsageError(f"cannot read the configuration {path}: {error.strerror}.") from None
-    if len(data) > MAX_BYTES:
-        raise UsageError(f"{path} is larger than 1 MiB, the limit for a configuration.")
-    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        return re.sub("\r+\n?", "\n", data.decode("utf-16" if utf16 else "utf-8-sig"))
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise UsageError(f"{path}:{line}: this is not UTF-8 text. Save the file as UTF-8.") from None
-
-
-def _line_of(keys: Sequence[str], text: str) -> int:
-    """The line where a path of keys ends. tomllib keeps no positions, so each key is sought in turn."""
-    lines, number = text.split("\n"), 0
-    for key in keys:
-        pattern = re.compile(rf"^[^#]*?(?<![\w-]){re.escape(key)}[\"']?\s*[=.\]]")
-        number = next((n for n in range(number, len(lines)) if pattern.match(lines[n])), number)
-    return number + 1
+            return _interpret({}, Path())
+    return toml_file.load(path, "configuration", lambda document, _: _interpret(document, path.parent))
 
 
 def _interpret(document: dict[str, Any], folder: Path) -> Config:
-    try:
-        file = _File.model_validate(document)
-    except ValidationError as invalid:
-        first = invalid.errors()[0]
-        keys = [key for key in first["loc"] if isinstance(key, str)]
-        if first["type"] == "extra_forbidden":
-            tables: dict[int, type[_Table]] = {1: _File, 3: _BackendTable, 4: _PromiseTable}
-            table = tables[len(keys)]
-            raise _Mistake(keys, unknown("key", keys[-1], table.model_fields)) from None
-        problem = "this should be a table" if first["type"] in ("model_type", "dict_type") else first["msg"]
-        raise _Mistake(keys, f"{problem[0].lower()}{problem[1:]}.") from None
+    tables: dict[int, type[Table]] = {1: _File, 3: _BackendTable, 4: _PromiseTable}
+    file = toml_file.validated(_File, document, lambda depth: tables[depth].model_fields)
+    named = [file.expectations] if isinstance(file.expectations, str) else file.expectations
+    usual = [path for path in [folder / "expectations.toml"] if path.exists()]
+    expectations = usual if named is None else [_beside(folder, path) for path in named]
     configured: dict[str, Backend] = {}
     for name, backend in file.backends.items():
         if name.lower() in configured:
-            raise _Mistake(["backends", name], "another backend has this name, in another letter case.")
-        configured[name.lower()] = _backend(name, backend, folder)
-    return Config(file.accept_accuracy, configured)
+            raise Mistake(["backends", name], "another backend has this name, in another letter case.")
+        configured[name.lower()] = _backend(name, backend, folder.absolute())
+    return Config(file.accept_accuracy, configured, expectations, file.shipped_expectations)
 
 
 def _backend(name: str, table: _BackendTable, folder: Path) -> Backend:
-    def mistake(key: str, message: object) -> _Mistake:
-        return _Mistake(["backends", name, key] if key else ["backends", name], message)
+    def mistake(key: str, message: object) -> Mistake:
+        return Mistake(["backends", name, key] if key else ["backends", name], message)
 
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,39}", name):
         raise mistake("", "a backend's name is a letter and then up to 39 letters, digits, - or _.")

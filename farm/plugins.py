@@ -51,10 +51,17 @@ def _find_suite(name: str) -> SuiteSpec:
     if not path.exists():
         raise UsageError(f"there is no suite file or folder {name}.")
     if path.is_file() and path.suffix != ".py":
-        raise UsageError(f"{name} is not a Python file. Give the file that has the @farm.kernel functions.")
-    path = path.resolve()
+        raise UsageError(
+            f"{name} is not a Python file. Give the file that has the @farm.kernel or @farm.operator functions."
+        )
+    return SuiteSpec(suite_name(str(path.resolve())), part("file-suite"), str(path.resolve()))
+
+
+def suite_name(stored: str) -> str:
+    """The name of a suite that a run recorded: a built-in one's, or a full path."""
+    path = Path(stored)
+    if not path.is_absolute():
+        return stored
     # The name goes into case ids, which must need no quoting in a shell or a query.
-    label = re.sub(r"[^\w.-]", "_", path.stem if path.is_file() else path.name)
-    if label.lower() in built_in:
-        label += "_local"
-    return SuiteSpec(label, part("file-suite"), str(path))
+    label = re.sub(r"[^\w.-]", "_", path.name if path.is_dir() else path.stem)
+    return f"{label}_local" if label.lower() in _targets("farm.suites") else label

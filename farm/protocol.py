@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from farm.query import Query
-from farm.words import Case, Depth, Group, Promise, Result, Worker
+from farm.words import Case, Depth, Group, Promise, Result, Verdict, Worker
 
 
 @dataclass(frozen=True)
@@ -116,6 +116,19 @@ class GaveUp:
     why: str
 
 
+@dataclass(frozen=True)
+class Repro:
+    """What came of trying to reproduce a case."""
+
+    #: Of the smallest call that still failed, or of the case itself if it no longer does.
+    verdict: Verdict
+    #: None unless it was run and showed the failure.
+    script: str | None = None
+    #: What the script printed, or why there is none.
+    output: str = ""
+    steps: int = 0
+
+
 class WorkerLost(Exception):
     """A worker can no longer be reached. That says nothing about its cases."""
 
@@ -131,6 +144,9 @@ class Supervisor(Protocol):
 
     def run(self, cases: Sequence[Case]) -> Iterator[list[Result] | GaveUp]:
         """A result for each case, in order, in batches as they finish."""
+
+    def reproduce(self, case: Case, budget: float) -> Repro:
+        """Shrinks a failing case for up to `budget` seconds, and writes it as a script."""
 
     def close(self) -> None:
         """Ends every process. A `run` in progress yields what it has and stops."""

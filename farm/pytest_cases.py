@@ -10,7 +10,7 @@ from typing import Any
 
 import pytest
 
-from farm import Kernel, Operator, config, plugins
+from farm import Kernel, Operator, config, expectations, plugins
 from farm.errors import UsageError, choose
 from farm.protocol import Assignment, GaveUp, SuiteSpec, Supervisor
 from farm.query import parse
@@ -33,6 +33,7 @@ class Cases:
         with self._noting_mistakes():
             given = self._option("farm_config")
             self.settings = config.load(given and Path(given))
+            self.expectations = expectations.load(self.settings)
             self._backends = self.settings.select(self._option("farm_backend"))
             self._lister = Lister(
                 parse(self._option("farm_query")), choose("depth", self._option("farm_depth"), DEPTHS)
@@ -122,14 +123,14 @@ class SuiteNode(pytest.Collector):
             # The names of the nodes above already say the rest of the id.
             label = case.id.split("/", 2 if self._op else 1)[-1] if case else "device"
             yield CaseItem.from_parent(
-                self, name=f"{label}[{column}]", cases=self._cases, member=member, case=case
+                self, name=f"{label}[{column}]", cases=self._cases, column=column, member=member, case=case
             )
 
 
 class CaseItem(pytest.Item):
-    def __init__(self, *, cases: Cases, member: Member, case: Case | None, **node: Any) -> None:
+    def __init__(self, *, cases: Cases, column: str, member: Member, case: Case | None, **node: Any) -> None:
         super().__init__(**node)
-        self._cases, self._member, self._case = cases, member, case
+        self._cases, self._column, self._member, self._case = cases, column, member, case
 
     def reportinfo(self) -> tuple[Path, int, str]:
         return (
@@ -146,6 +147,12 @@ class CaseItem(pytest.Item):
         summary = f"{verdict.reason or verdict.status}: {verdict.message}"
         if verdict.reason == "accuracy" and self._cases.settings.accept_accuracy:
             pytest.xfail(summary)
+        for known in self._cases.expectations if self._case and verdict.status in FAILURES else ():
+            assert self._case is not None
+            if known.holds_on(self._member.backend, self._member.survey.worker) and known.excuses(
+                self._column, self._case, verdict
+            ):
+                pytest.xfail(f"known: {known.reason}")
         if verdict.status in (*FAILURES, "missing"):
             inputs = (
                 f"\ninputs there: {', '.join(verdict.worst.inputs)}"

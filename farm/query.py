@@ -20,7 +20,7 @@ MAX_VALUES = 400
 
 GROUP_KEYS = ("suite", "op", "dtype")
 CASE_KEYS = ("suite", "op", "case", *AXES, "aten")
-RESULT_KEYS = ("backend", "status", "reason", "rule", "error", "ulp", "duration")
+RESULT_KEYS = ("backend", "status", "reason", "rule", "error", "ulp", "duration", "known", "finding")
 KEYS = (*CASE_KEYS, *RESULT_KEYS)
 NUMERIC_KEYS = ("rank", "size", "error", "ulp", "duration")
 
@@ -31,7 +31,12 @@ COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     "<": operator.lt,
     "<=": operator.le,
 }
-_CLOSED_SETS: dict[str, tuple[str, ...]] = {"status": STATUSES, "reason": REASONS, "rule": RULES}
+_CLOSED_SETS: dict[str, tuple[str, ...]] = {
+    "status": STATUSES,
+    "reason": REASONS,
+    "rule": RULES,
+    "known": ("yes", "no"),
+}
 _TERM = re.compile(r"([-!]?)([\w.-]+)(>=|<=|[:<>=])(.*)")
 
 
@@ -79,6 +84,10 @@ class Query:
     def only(self, key: str) -> Query:
         """Its terms about one key."""
         return Query(terms=tuple(term for term in self.terms if term.key == key))
+
+    def about_cases(self, *also: str) -> Query:
+        """Its terms that are about cases, and those about the keys given."""
+        return Query(self.text, tuple(term for term in self.terms if term.key in (*CASE_KEYS, *also)))
 
     def admits(self, key: str, value: str) -> bool:
         """Whether a case with this value for `key` may match."""
@@ -159,6 +168,8 @@ def _number(key: str, text: str) -> float:
 
 def _spell(key: str, value: str) -> Iterable[str]:
     """The stored spellings of what the user typed."""
+    if key == "known":
+        value = {"true": "yes", "false": "no"}.get(value, value)
     if key in _CLOSED_SETS:
         matching = [name for name in _CLOSED_SETS[key] if Term(key, ":", (value,)).names(name)]
         return matching or [choose(key, value.replace("_", "-"), _CLOSED_SETS[key])]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, get_args
@@ -11,13 +11,14 @@ from typing import Any, get_args
 import numpy as np
 import torch
 
-from farm import Call, Case, Depth, Group, Kernel, Operator, Suite
+from farm import Call, Case, Depth, Group, Kernel, Operator, Suite, tensor
 from farm.authoring.inputs import TensorInput
 
 from . import operator_cases
 from .fill import make_input
 from .sweep import TARGET, Point, Sweep, inputs_of
 
+_FREE = tensor()
 _DEPTHS = get_args(Depth)
 # The simulator is about a thousand times slower than a processor.
 _MOST_SIMULATED_ELEMENTS = 1024
@@ -32,6 +33,8 @@ class DeclaredSuite:
     def __init__(self, name: str, kernels: Iterable[Kernel | Operator]) -> None:
         self._name = name
         self._kernels = {kernel.name: kernel for kernel in kernels}
+        #: For each operator: an expression by which a script can get it.
+        self.origins: dict[str, str] = {}
         self._sweeps: dict[Group, dict[str, tuple[Depth, Point]]] = {}
 
     @cached_property
@@ -87,31 +90,56 @@ class DeclaredSuite:
         found = self.points(case.group).get(case.id.split("/", 3)[3])
         if found is None:
             if isinstance(kernel, Operator):
-                return operator_cases.attached_call(kernel, case)
+                return self._with_origin(operator_cases.attached_call(kernel, case))
             sample = self._ops.inflate(_moved(case, Group("ops", kernel.implements or "", case.dtype)), seed)
             return replace(sample, kernel=kernel)
-        point = found[1]
+        return self._at(found[1], case, seed)
+
+    def _at(self, point: Point, case: Case, seed: int) -> Call:
+        kernel = self._kernels[case.op]
         rng = np.random.default_rng(zlib.crc32(f"{case.id} {seed}".encode()))
         inputs, pointwise = inputs_of(kernel), kernel.traits and kernel.traits.pointwise
         made = {
             key: make_input(key, x, point, case.dtype, rng, (n, len(inputs)) if pointwise else None)
             for n, (key, x) in enumerate(inputs.items())
         }
-        args = tuple(made[position] for position in range(len(kernel.inputs)))
-        kwargs = {key: made[key] for key in kernel.keywords}
-        if isinstance(kernel, Operator):
-            call = replace(operator_cases.call_of(kernel, case.dtype), args=args, kwargs=kwargs)
-            call = replace(call, reference=_unpacking(kernel, kernel.reference, case.dtype))
-            target = point.layout[1] if point.layout and point.layout[0] == TARGET else None
-            return operator_cases.in_variant(call, kernel, point.variant, target, rng)
-        call = self._model(kernel, case.dtype)
-        call = replace(call, args=args, kwargs=kwargs, traits=kernel.traits or call.traits, kernel=kernel)
-        # Races and stray accesses depend on sizes and layouts, and seldom on values.
-        simulate = case.size <= _MOST_SIMULATED_ELEMENTS and point.values == "uniform"
-        return replace(call, sizes=point.sizes, simulate=simulate)
 
-    def _model(self, kernel: Kernel, dtype: str) -> Call:
-        """The kernel's call, but for its arguments."""
+        def resized(sizes: Mapping[str, int]) -> Call | None:
+            smaller = replace(point, sizes=sizes)
+            return self._at(smaller, case, seed) if Sweep(kernel, case.dtype).allows(smaller) else None
+
+        call = self._model(kernel, case.dtype)
+        traits = kernel.traits or call.traits
+        constrained = tuple(
+            key
+            for key, x in inputs.items()
+            if isinstance(x, TensorInput) and x != replace(_FREE, shape=x.shape, dtype=x.dtype)
+        )
+        call = replace(
+            call,
+            args=tuple(made[position] for position in range(len(kernel.inputs))),
+            kwargs={key: made[key] for key in kernel.keywords},
+            traits=replace(traits, fixed=constrained),
+            sizes=point.sizes,
+            resized=resized,
+        )
+        if isinstance(kernel, Operator):
+            target = point.layout[1] if point.layout and point.layout[0] == TARGET else None
+            return self._with_origin(operator_cases.in_variant(call, kernel, point.variant, target, rng))
+        # Races and stray accesses depend on sizes and layouts, and seldom on values.
+        small = max((x.numel() for x in call.tensors()), default=0) <= _MOST_SIMULATED_ELEMENTS
+        return replace(call, kernel=kernel, simulate=small and point.values == "uniform")
+
+    def _with_origin(self, call: Call) -> Call:
+        origin = self.origins.get(call.op)
+        return replace(call, origin=origin and f"{origin}.{'in_place' if call.in_place else 'function'}")
+
+    def _model(self, kernel: Kernel | Operator, dtype: str) -> Call:
+        """The call, but for its arguments."""
+        if isinstance(kernel, Operator):
+            return replace(
+                operator_cases.call_of(kernel, dtype), reference=_unpacking(kernel, kernel.reference, dtype)
+            )
         if kernel.reference is not None:
             return Call(kernel.name, dtype, _unpacking(kernel, kernel.reference, dtype), ())
         from .ops import call_of

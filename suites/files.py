@@ -18,8 +18,10 @@ _DECLARES_KERNELS = re.compile(rb"\bfarm\.(kernel|operator)\b|^\s*from farm impo
 class FileSuite(DeclaredSuite):
     def __init__(self, name: str, path: Path) -> None:
         kernels: dict[str, Kernel | Operator] = {}
+        origins = {}
         for file in _files(path):
-            for kernel in kernels_in(vars(load_file(file))):
+            for place, kernel in _declared_in(vars(load_file(file))):
+                origins[kernel.name] = f"runpy.run_path({str(file)!r}){place}"
                 if kernels.setdefault(kernel.name, kernel) is not kernel:
                     raise UsageError(
                         f"{_place(kernel)}: another kernel is called {kernel.name} too. Give one a name=."
@@ -29,6 +31,7 @@ class FileSuite(DeclaredSuite):
                 f"{path} has no kernels. Declare one with @farm.kernel, or an operator with @farm.operator."
             )
         super().__init__(name, kernels.values())
+        self.origins = origins
         for kernel in kernels.values():
             if isinstance(kernel, Kernel):
                 _require_sources(kernel)
@@ -41,13 +44,14 @@ class FileSuite(DeclaredSuite):
                 raise UsageError(f"{_place(kernel)}: no sizes of {kernel.name} satisfy where=. Add sizes=.")
 
 
-def kernels_in(namespace: dict[str, object]) -> Iterator[Kernel | Operator]:
-    """The kernels and operators that a module has as globals, alone or in a list."""
-    for value in list(namespace.values()):
+def _declared_in(namespace: dict[str, object]) -> Iterator[tuple[str, Kernel | Operator]]:
+    """The kernels and operators among a module's globals, alone or in a list, each with its subscript."""
+    for name, value in list(namespace.items()):
+        items = (
+            {f"[{n}]": x for n, x in enumerate(value)} if isinstance(value, (list, tuple)) else {"": value}
+        )
         yield from (
-            x
-            for x in (value if isinstance(value, (list, tuple)) else [value])
-            if isinstance(x, (Kernel, Operator))
+            (f"[{name!r}]{index}", x) for index, x in items.items() if isinstance(x, (Kernel, Operator))
         )
 
 

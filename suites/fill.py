@@ -13,7 +13,7 @@ from farm.authoring.inputs import Choice, Input, ScalarInput, TensorInput
 
 from .layouts import laid_out
 from .sweep import Point
-from .values import ORDINARY, interval, wide
+from .values import ORDINARY, Draw, interval, wide
 
 # The other kinds of values are for inputs that may hold anything.
 _WITHIN_ANY_RANGE = ("uniform", "large", "large_mean", "wide", "same_sign", "special")

@@ -56,8 +56,11 @@ def applies(layout: str, shape: Sequence[int], dtype: torch.dtype) -> bool:
     )
 
 
-def laid_out(tensor: Tensor, layout: str) -> Tensor:
-    """The same values in another layout. Around them lies a value that no answer could hide."""
+def laid_out(tensor: Tensor, layout: str, roomy: bool = False) -> Tensor:
+    """The same values in another layout. Around them lies a value that no answer could hide.
+
+    With `roomy` much more of it follows, so that a kernel which misreads the strides harms nothing else.
+    """
     if layout == "conjugate":
         return tensor.conj_physical().conj()
     if layout in OVERLAPPING:
@@ -76,5 +79,6 @@ def laid_out(tensor: Tensor, layout: str) -> Tensor:
         extent *= tensor.shape[dim] + (3 if place == 0 and layout.endswith(("padded", "sliced")) else 0)
     offset = _ALIGNED if layout.endswith("offset") else 1 if layout.endswith(("misaligned", "sliced")) else 0
     filler = torch.nan if tensor.is_floating_point() or tensor.is_complex() else 113
-    room = torch.full((offset + extent + (_ALIGNED if offset else 0),), filler, dtype=tensor.dtype)
+    after = min(8 * extent, 1 << 20) + _ALIGNED if roomy else _ALIGNED if offset else 0
+    room = torch.full((offset + extent + after,), filler, dtype=tensor.dtype)
     return room.as_strided(tensor.shape, strides, offset).copy_(tensor)

@@ -123,6 +123,12 @@ class Sweep:
         size = -(-max(wanted, rule.min) // rule.multiple_of) * rule.multiple_of
         return size if rule.max is None else min(size, rule.max // rule.multiple_of * rule.multiple_of)
 
+    def allows(self, point: Point) -> bool:
+        """Whether the sizes are among those that were declared."""
+        where = self._kernel.where
+        fitting = all(self._fit(name, size) == size for name, size in point.sizes.items())
+        return fitting and (where is None or bool(point.resolve(where)))
+
     def _at(self, **wanted: int) -> Point:
         point = replace(
             self._base, sizes={**self._base.sizes, **{n: self._fit(n, x) for n, x in wanted.items()}}

@@ -30,8 +30,10 @@ def outputs_of(call: Call) -> list[Any]:
     return list(leaves([(call.reference or call.function)(*args, **kwargs)]))
 
 
-def _arranged(tensor: Tensor, layout: str | None) -> Tensor:
-    return laid_out(tensor, layout) if layout and applies(layout, tensor.shape, tensor.dtype) else tensor
+def _arranged(tensor: Tensor, layout: str | None, roomy: bool = False) -> Tensor:
+    return (
+        laid_out(tensor, layout, roomy) if layout and applies(layout, tensor.shape, tensor.dtype) else tensor
+    )
 
 
 def with_out(call: Call, layout: str | None) -> Call:
@@ -45,7 +47,7 @@ def with_out(call: Call, layout: str | None) -> Call:
     assert layout not in OVERLAPPING
     if layout == "aliased":
         return replace(call, out=call.args[0])
-    outs = tuple(_arranged(poisoned(model), layout) for model in outputs_of(call))
+    outs = tuple(_arranged(poisoned(model), layout, roomy=True) for model in outputs_of(call))
     return replace(call, out=outs if len(outs) > 1 else outs[0])
 
 

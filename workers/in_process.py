@@ -9,9 +9,10 @@ from collections.abc import Iterator, Sequence
 
 import torch
 
-from farm.protocol import Assignment, Scope, Survey
+from farm.protocol import Assignment, Repro, Scope, Survey
 from farm.words import Case, Group, Result
 
+from .repro import search
 from .runner import Runner
 from .torch_settings import native_and_ieee
 
@@ -21,6 +22,7 @@ _ONE_AT_A_TIME = threading.Lock()
 
 class InProcess:
     def __init__(self, assignment: Assignment) -> None:
+        self._assignment = assignment
         self._runner = Runner(assignment)
 
     @contextlib.contextmanager
@@ -43,6 +45,13 @@ class InProcess:
         with self._as_an_executor():
             results = [self._runner.run_case(case) for case in cases]
         yield results
+
+    def reproduce(self, case: Case, budget: float) -> Repro:
+        def ask(method: str, args: tuple[object, ...], timeout: float) -> object:
+            return self._runner.reproducing(method, args)
+
+        with self._as_an_executor():
+            return search.reproduce(ask, self._assignment.backend, case, self._assignment.timeout, budget)
 
     def close(self) -> None:
         """There is no process to end."""

@@ -33,7 +33,8 @@ from .judge import judge, judge_error, reference
 from .known_answers import known_answers, problem_of
 from .outcome import Bypassed, Context, Fault, Outcome, describe
 from .process.wire import Stage
-from .tensors import digest
+from .repro.reproducer import Reproducer
+from .tensors import described, digest
 
 
 class Runner:
@@ -72,7 +73,7 @@ class Runner:
         return cast(Context, function)
 
     @cached_property
-    def _backend(self) -> Backend:
+    def backend(self) -> Backend:
         self._import_extensions()
         try:
             implementation = pkgutil.resolve_name(self._spec.implementation)
@@ -105,7 +106,7 @@ class Runner:
     def probe(self, survey: Survey) -> Survey:
         """Adds the device and the outcome of its known-answer test."""
         try:
-            found = self._backend.describe()
+            found = self.backend.describe()
         except Absent as absent:
             return replace(survey, worker=replace(survey.worker, problem=str(absent)))
         worker = replace(
@@ -113,8 +114,8 @@ class Runner:
             device=found.device,
             driver=found.driver,
             versions=survey.worker.versions | found.versions,
-            problem=problem_of(self._backend),
-            registered=tuple(sorted(self._backend.registered())),
+            problem=problem_of(self.backend),
+            registered=tuple(sorted(self.backend.registered())),
         )
         slots = survey.cores if found.on_processor else 1
         return replace(survey, worker=worker, devices=found.devices, label=found.label, slots=slots)
@@ -123,7 +124,7 @@ class Runner:
         """Makes a trivial call as a case would be made. Only whether it returns matters."""
         self._enter("inputs")
         with contextlib.suppress(Exception):
-            backend, context = self._backend, self._context
+            backend, context = self.backend, self._context
             self._enter("backend")
             backend.run(known_answers()[which][0], context)
 
@@ -144,23 +145,33 @@ class Runner:
     def rehearse(self, case: Case) -> None:
         """Does all that a case does but for the backend's part. Only whether it returns matters."""
         with contextlib.suppress(Exception):
-            call = self._suites[case.suite].inflate(case, self._assignment.seed)
+            call = self.inflate(case)
             if (native := reference.native(call)).outcome:
                 self._judged(case, reference.functional(call), native.outcome)
             reference.wide(call)
 
-    def run_case(self, case: Case) -> Result:
+    @cached_property
+    def _reproducer(self) -> Reproducer:
+        return Reproducer(self, self._spec)
+
+    def reproducing(self, method: str, args: tuple[object, ...]) -> object:
+        return getattr(self._reproducer, method)(*args)
+
+    def inflate(self, case: Case) -> Call:
+        return self._suites[case.suite].inflate(case, self._assignment.seed)
+
+    def run_case(self, case: Case, inflate: Callable[[Case], Call] | None = None) -> Result:
         start = time.perf_counter()
-        result = self._run_case(case)
+        result = self._run_case(case, inflate or self.inflate)
         return replace(result, duration=time.perf_counter() - start)
 
     def _enter(self, stage: Stage) -> None:
         if self.on_stage:
             self.on_stage(stage)
 
-    def _run_case(self, case: Case) -> Result:
+    def _run_case(self, case: Case, inflate: Callable[[Case], Call]) -> Result:
         self._enter("inputs")
-        if lacking := self._backend.lacks(case):
+        if lacking := self.backend.lacks(case):
             return Result(case.id, Verdict("unsupported", lacking))
         if self._spec.memory and case.memory > self._spec.memory:
             why = (
@@ -168,7 +179,7 @@ class Runner:
             )
             return Result(case.id, Verdict("unsupported", why))
         try:
-            call = self._suites[case.suite].inflate(case, self._assignment.seed)
+            call = inflate(case)
         except Exception as error:  # noqa: BLE001
             why = (
                 str(error)
@@ -178,13 +189,13 @@ class Runner:
             return Result(case.id, Verdict("unjudged", why))
         seed = zlib.crc32(f"{case.id} {self._assignment.seed}".encode())
         torch.default_generator.manual_seed(seed)
-        self._backend.seed(seed)
+        self.backend.seed(seed)
         inputs, context = digest(call), self._context
 
         self._enter("backend")
         observed: Outcome | BaseException
         try:
-            observed = self._backend.run(call, context)
+            observed = self.backend.run(call, context)
         except (Unsupported, Bypassed) as declined:
             status = Verdict(
                 "unsupported" if isinstance(declined, Unsupported) else "bypassed", str(declined)
@@ -193,7 +204,7 @@ class Runner:
         except (Exception, SystemExit) as error:  # noqa: BLE001
             observed = error
             # If this raises, the process ends, and the case is reported as its cause.
-            self._backend.check_health()
+            self.backend.check_health()
 
         self._enter("judge")
         return replace(self._judged(case, call, observed), digest=inputs)
@@ -205,7 +216,7 @@ class Runner:
             if isinstance(observed, Outcome):
                 promise |= observed.promise
                 verdict = judge(
-                    call, observed, native, promise, lambda: self._backend.run(call, self._context)
+                    call, observed, native, promise, lambda: self.backend.run(call, self._context)
                 )
                 if observed.idle and (verdict.status != "fail" or native.equals(observed)):
                     verdict = Verdict("bypassed", observed.idle)
@@ -225,7 +236,8 @@ class Runner:
                 Verdict("unjudged", f"the judge itself failed: {describe(error)}"),
                 traceback.format_exc(),
             )
-        if call.detail:
-            verdict = replace(verdict, detail={**call.detail, **(verdict.detail or {})})
+        detail = {**(call.detail or {}), **({"inputs": described(call)} if verdict.status == "fail" else {})}
+        if detail:
+            verdict = replace(verdict, detail=detail | (verdict.detail or {}))
         aten = observed.aten if isinstance(observed, Outcome) and observed.aten else native.aten
         return Result(case.id, verdict, aten=aten, promise=str(promise), log=log)

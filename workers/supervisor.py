@@ -12,19 +12,22 @@ import time
 from collections import deque
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import cast
 
 import psutil
 
-from farm.protocol import Assignment, GaveUp, Scope, Survey
-from farm.words import Case, Group, Result, Verdict, Worker
+from farm.protocol import Assignment, GaveUp, Repro, Scope, Survey
+from farm.words import Case, Group, Result, Status, Verdict, Worker
 
 from .process.handle import TAIL_BYTES, Death, Executor, Reply
 from .process.pool import Closed, Pool
 from .process.wire import Request, Stage
+from .repro import search
 
 # For all that is not a case: imports, listings, making inputs, computing references.
 _PATIENCE = 300.0
+_MOST_SENT = 1000
 _BATCH_SECONDS = 0.25
 # After this many cases in a row have killed their process, it checks whether anything at all survives.
 _SUSPICIOUS_STREAK = 3
@@ -37,6 +40,15 @@ class _Died:
     death: Death
     #: Where it was, if it was asked to say. "start" is before it took any request.
     stage: Stage | str | None
+
+
+def _may_have_corrupted(case: Case, result: Result) -> bool:
+    """Whether the case may have written to memory that later cases will use. A kernel has guard bands."""
+    return (
+        case.suite.startswith("ops")
+        and result.verdict.status == "fail"
+        and (case.variant == "out" or result.verdict.reason == "out-of-bounds")
+    )
 
 
 class Supervisor:
@@ -102,20 +114,35 @@ class Supervisor:
         if self._gave_up:
             yield self._gave_up
 
+    def reproduce(self, case: Case, budget: float) -> Repro:
+        def ask(method: str, args: tuple[object, ...], timeout: float) -> object:
+            answer = self._ask(Request("reproducing", (method, args), staged=method == "attempt"), timeout)
+            if isinstance(answer, Reply):
+                return answer.value
+            # After the backend has returned, the death may be the reference's.
+            status: Status = (
+                "unjudged" if answer.stage != "backend" else "timeout" if answer.death.timed_out else "crash"
+            )
+            return Verdict(status, f"the process {answer.death.how}")
+
+        self._pool.keep_spare()
+        return search.reproduce(ask, self._assignment.backend, case, self._assignment.timeout, budget)
+
     def close(self) -> None:
         self._pool.close()
 
     def _results(self, waiting: deque[Case]) -> Iterator[Result | None]:
         """The results in order, with a None whenever a moment passes without one."""
         while waiting and not self._gave_up:
-            for event in self._stream(
-                [Request("run_case", (case,)) for case in waiting], self._assignment.timeout
-            ):
+            requests = [Request("run_case", (case,)) for case in islice(waiting, _MOST_SENT)]
+            for event in (stream := self._stream(requests, self._assignment.timeout)):
                 if event is None:
                     yield None
                 elif isinstance(event, Reply):
-                    waiting.popleft()
                     yield self._completed(event)
+                    if _may_have_corrupted(waiting.popleft(), event.value):
+                        # That ends its executor.
+                        stream.close()
                 elif event.stage == "start":
                     self._gave_up = GaveUp(self._failure_to_start(event))
                 else:
@@ -179,7 +206,7 @@ class Supervisor:
 
     def _stream(
         self, requests: Sequence[Request], timeout: float, fresh: bool = False
-    ) -> Iterator[Reply | _Died | None]:
+    ) -> Generator[Reply | _Died | None, None, None]:
         """A reply to each request, until the executor dies. None marks a moment in which nothing came."""
         executor = yield from self._started(fresh)
         if isinstance(executor, Death):

@@ -10,8 +10,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from farm import Call
+from farm import Call, layout_of
 from farm.authoring.suite import leaves
+from farm.dtypes import spelled
 
 #: What a repeat fills memory with in place of POISON, because as an integer the first could be the right answer.
 OTHER_POISON = 0xA5
@@ -65,6 +66,30 @@ def digest(call: Call) -> int:
         elif leaf is None or isinstance(leaf, (int, float, complex, str, slice, torch.dtype)):
             state.update(f"{leaf!r},".encode())
     return int.from_bytes(state.digest(), "big", signed=True)
+
+
+def described(call: Call) -> list[str]:
+    """A line for each argument."""
+
+    def spell(value: Any) -> str:
+        if not isinstance(value, Tensor):
+            several = isinstance(value, (list, tuple)) and any(isinstance(x, Tensor) for x in value)
+            return (
+                f"[{'; '.join(map(spell, value[:4]))}{'; ...' * (len(value) > 4)}]"
+                if several
+                else repr(value)[:120]
+            )
+        text = f"{spelled(value.dtype)}{list(value.shape)}"
+        if value.layout == torch.strided and layout_of(value) != "contiguous":
+            text += f" with strides {list(value.stride())} and offset {value.storage_offset()}"
+        first = (
+            f"{x:.7g}" if isinstance(x, (float, complex)) else str(x)
+            for x in dense(value).flatten()[:6].tolist()
+        )
+        return f"{text} = {', '.join(first)}{', ...' * (value.numel() > 6)}" if value.numel() else text
+
+    lines = [f"{key}: {spell(value)}" for key, value in (*enumerate(call.args), *call.kwargs.items())][:24]
+    return lines if call.out is None else [*lines, f"out: {spell(call.out).partition(' = ')[0]}"]
 
 
 def storage_of(tensor: Tensor) -> Tensor:

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import linecache
+import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from farm.words import Case, Depth, Group, Promise
@@ -63,6 +66,10 @@ class Traits:
     matrices: bool = False
     #: It takes only moderate magnitudes: it raises them to high powers, or loops for as long as they are large.
     moderate: bool = False
+    #: It crosses zero often near the origin, so that its error there is absolute.
+    oscillates: bool = False
+    #: It computes coordinates in floating point. How those round is free, and matters more as sizes grow.
+    resamples: bool = False
     #: The arguments, by position or name, whose values have a meaning and so are only ever repeated.
     tame: tuple[int | str, ...] = ()
     #: The arguments that must also keep their shape, such as sorted boundaries and distinct indices.
@@ -124,6 +131,10 @@ class Call:
     detail: Mapping[str, Any] | None = None
     #: The named sizes from which a kernel's inputs were made.
     sizes: Mapping[str, int] = field(default_factory=dict)
+    #: Makes the call again at other named sizes, or gives None if they are not allowed.
+    resized: Callable[[Mapping[str, int]], Call | None] | None = None
+    #: An expression by which a script can get `function`, where that is not torch's own.
+    origin: str | None = None
     #: Whether torch says that it has this operator, in this dtype, on a type of device.
     declared_on: Callable[[str], bool] = lambda device_type: True
 
@@ -154,6 +165,20 @@ def mapped(change: Callable[[Any], Any], tree: Any) -> Any:
     if type(tree) is dict:
         return {key: mapped(change, item) for key, item in tree.items()}
     return change(tree)
+
+
+@lru_cache(maxsize=16)
+def program_of(source: str) -> Callable[..., Any]:
+    """The function `program` that the source defines. A script can quote it, and its lines can be shrunk."""
+    import torch
+
+    name = f"<program {zlib.crc32(source.encode()):08x}>"
+    linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
+    namespace: dict[str, Any] = {"torch": torch}
+    exec(compile(source, name, "exec"), namespace)
+    namespace["program"].is_program = True
+    function: Callable[..., Any] = namespace["program"]
+    return function
 
 
 def layout_of(tensor: Tensor) -> str:

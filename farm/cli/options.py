@@ -39,3 +39,7 @@ DepthName = Annotated[
     str, Option("--depth", metavar="quick|standard|deep", help="Each includes the one before.")
 ]
 RunName = Annotated[str, Argument(metavar="[RUN]", help="latest, an id, a name, a branch or a git ref.")]
+CaseName = Annotated[str, Argument(metavar="CASE", help="A case's id, or a finding's.")]
+RunOfCase = Annotated[
+    str | None, Option("--run", metavar="RUN", help="Default: the newest that has the case.")
+]

@@ -1,6 +1,8 @@
 """The commands that only read the database."""
 
 import contextlib
+import os
+import shlex
 import sys
 from collections.abc import Iterator
 from itertools import chain
@@ -19,7 +21,7 @@ if TYPE_CHECKING:
 
 
 @contextlib.contextmanager
-def _opened(db: str | None, config_file: Path | None) -> Iterator["Database"]:
+def opened(db: str | None, config_file: Path | None) -> Iterator["Database"]:
     from farm.store.database import Database
 
     if config_file or Path("farm.toml").exists():
@@ -28,6 +30,13 @@ def _opened(db: str | None, config_file: Path | None) -> Iterator["Database"]:
         config.load(config_file)
     with contextlib.closing(Database(db, create=False)) as database:
         yield database
+
+
+def pointing_at(db: str | None, config_file: Path | None) -> str:
+    """The options that a suggested command needs to repeat. A URL may hold a password, so it is not repeated."""
+    shown = "URL" if db and "@" in db else db
+    given = {"--db": None if db == os.environ.get("FARM_DB") else shown, "--config": config_file}
+    return "".join(f" {option} {shlex.quote(str(value))}" for option, value in given.items() if value)
 
 
 def results(
@@ -44,7 +53,7 @@ def results(
 
     format = choose("format", format, ("table", "jsonl", "csv"))
     parsed = parse(" ".join(query or ()))
-    with _opened(db, config_file) as database:
+    with opened(db, config_file) as database:
         found = matching(database, find(database, run), parsed)
         # A mistake in the query shows with the first result, and must come before any output.
         if (first := next(found, None)) is None:
@@ -71,7 +80,7 @@ def compare(
     from farm.store.runs import find
 
     parsed = parse(" ".join(query or ()))
-    with _opened(db, config_file) as database:
+    with opened(db, config_file) as database:
         found = find(database, run)
         rows = matrix(sightings(database, found, parsed))
     out = terminal.console()
@@ -93,7 +102,7 @@ def runs(
     from farm.store.runs import recent, totals, workers_of
 
     format = choose("format", format, ("table", "jsonl"))
-    with _opened(db, config_file) as database:
+    with opened(db, config_file) as database:
         listed = [(run, totals(database, run)) for run in recent(database, limit)]
         if format == "table":
             tables.print_runs(terminal.console(), listed)

@@ -2,8 +2,8 @@
 
 import contextlib
 import math
-import shlex
 import sys
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Exit, Option
@@ -12,14 +12,15 @@ from farm import exit_code
 from farm.errors import UsageError, choose
 from farm.exit_code import ExitCode
 from farm.query import Query, parse
-from farm.words import DEPTHS, FAILURES, JUDGED
+from farm.words import DEPTHS, JUDGED
 
 from .options import Backends, ConfigFile, Db, DepthName, Queries, Suites
+from .reading import pointing_at
 
 if TYPE_CHECKING:
     from farm.store.database import Database
 
-_FAILING_OPERATORS_SHOWN = 10
+_FINDINGS_SHOWN = 5
 _LONGEST_NAME = 200
 
 
@@ -40,11 +41,15 @@ def run(
     name: Annotated[str | None, Option("--name", metavar="NAME", help="A name to find the run by.")] = None,
     timeout: Annotated[float, Option(metavar="SECONDS", help="The limit for each case.")] = 60.0,
     exit_zero: Annotated[bool, Option("--exit-zero", help="Exit with 0 even if cases fail.")] = False,
+    expected: Annotated[
+        list[Path] | None,
+        Option("--expectations", metavar="FILE", help="Default: expectations.toml, if present."),
+    ] = None,
     db: Db = None,
     config_file: ConfigFile = None,
 ) -> None:
     """Run suites on backends, and store the results."""
-    from farm import config, plugins
+    from farm import config, expectations, plugins
     from farm.report.progress import ProgressDisplay
     from farm.report.terminal import console
     from farm.run.coordinator import coordinate
@@ -70,6 +75,7 @@ def run(
         seed,
         name,
         timeout,
+        tuple(expectations.load(settings, expected or ())),
     )
     with stop_requests() as stop, contextlib.closing(Database(db, create=True)) as database:
         with (
@@ -78,30 +84,39 @@ def run(
             Fleet(RemoteSupervisor, stop) as fleet,
         ):
             run_id = coordinate(request, fleet, database, stop, progress)
-        raise Exit(_conclude(database, run_id, settings.accept_accuracy, exit_zero))
+        raise Exit(
+            _conclude(database, run_id, settings.accept_accuracy, exit_zero, pointing_at(db, config_file))
+        )
 
 
-def _conclude(database: "Database", run_id: int, accept_accuracy: bool, exit_zero: bool) -> ExitCode:
-    from farm.compare import matrix
+def _conclude(
+    database: "Database", run_id: int, accept_accuracy: bool, exit_zero: bool, where: str
+) -> ExitCode:
     from farm.report import tables, terminal
-    from farm.store import results, runs
+    from farm.report.findings import print_findings
+    from farm.store import excuses, results, runs
+    from farm.store.findings import findings_of
 
     out = terminal.console()
     stored = runs.find(database, str(run_id))
     totals = runs.totals(database, stored)
     tables.print_summary(out, stored, totals, runs.workers_of(database, stored))
-    unexpected = parse(f"status:{','.join(FAILURES)}" + (" -reason:accuracy" if accept_accuracy else ""))
-    failing = matrix(results.sightings(database, stored, unexpected))
-    if failing:
-        out.print("\nThe cases that failed:")
-        failing.sort(key=lambda row: (-row.disagreements, -row.failures))
-        tables.print_matrix(out, list(stored.backends), failing, _FAILING_OPERATORS_SHOWN)
-        tables.print_build_errors(out, results.matching(database, stored, parse("reason:build")))
-        out.print(f"\nSee each with: farm results {run_id} -q {shlex.quote(unexpected.text)}")
+    findings = findings_of(database, stored)
+    unexpected = [finding for finding in findings if not finding.known]
+    if findings:
+        out.print(f"\n{tables.findings_line(findings)}")
+        print_findings(out, unexpected[:_FINDINGS_SHOWN], run_id, where, brief=True)
+        tables.print_build_errors(out, results.matching(database, stored, parse("reason:build known:no")))
+        out.print()
+        out.print(terminal.plain(f"See all with: farm findings {run_id}{where}"))
+    for each in excuses.outgrown(database, stored):
+        said = f"{each.place}: this expectation excused nothing, and its {each.passed:,} cases now pass: {each.query}"
+        out.print(terminal.plain(said, "yellow"))
     judged = sum(counts[status] for counts in totals.values() for status in JUDGED)
     if not judged:
-        out.print(f"Nothing was judged. See why with: farm results {run_id}")
-    return exit_code.of_run(stored.state == "complete", judged, len(failing), exit_zero)
+        out.print(terminal.plain(f"Nothing was judged. See why with: farm results {run_id}{where}"))
+    counted = sum(not (accept_accuracy and finding.severity == "accuracy") for finding in unexpected)
+    return exit_code.of_run(stored.state == "complete", judged, counted, exit_zero)
 
 
 def list_cases(

@@ -23,6 +23,8 @@ _CSV_FIELDS = (
     "ulp",
     "duration",
     "message",
+    "known",
+    "finding",
 )
 
 
@@ -41,6 +43,8 @@ def record(stored: StoredResult) -> dict[str, Any]:
         "error": verdict.error,
         "ulp": verdict.ulp,
         "message": verdict.message,
+        "known": stored.known,
+        "finding": stored.finding,
         "rule": verdict.rule,
         "worst": verdict.worst and vars(verdict.worst),
         "detail": verdict.detail,

@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.text import Text
 
 from farm.compare import Row
+from farm.findings import Finding
 from farm.store.results import StoredResult
 from farm.store.runs import Run
 from farm.words import FAILURES, Status, Worker
@@ -47,6 +48,15 @@ def print_summary(out: Console, run: Run, totals: Totals, workers: Sequence[Work
     )
     for note in run.notes:
         out.print(plain(f"  {note}", "yellow"))
+
+
+def findings_line(findings: Sequence[Finding]) -> str:
+    def counted(some: list[Finding], what: str) -> str:
+        return f"{len(some):,} {what} finding{'s' * (len(some) != 1)} from {sum(x.count for x in some):,} failures"
+
+    known, unexpected = ([x for x in findings if bool(x.known) == wanted] for wanted in (True, False))
+    parts = [counted(unexpected, "unexpected") if unexpected else "No unexpected findings"]
+    return ", and ".join([*parts, *[counted(known, "known")] * bool(known)]) + "."
 
 
 def print_matrix(out: Console, backends: Sequence[str], rows: Sequence[Row], limit: int | None) -> None:
@@ -88,7 +98,8 @@ def print_results(out: Console, results: Iterable[StoredResult]) -> None:
         verdict = stored.result.verdict
         figures = ("" if figure is None else f"{figure:.3g}" for figure in (verdict.error, verdict.ulp))
         promise = f"[promised: {stored.result.promise}]" if stored.result.promise else ""
-        message = f"{verdict.message} {promise}".strip()
+        known = f"[known: {stored.known}]" if stored.known else ""
+        message = " ".join(filter(None, [verdict.message, promise, known]))
         return [
             stored.backend,
             status_text(verdict.status),

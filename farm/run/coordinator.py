@@ -6,7 +6,7 @@ import contextlib
 import math
 import queue
 import threading
-from collections import deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -18,6 +18,7 @@ from farm.store.database import Database
 from farm.store.writer import StoredShard
 from farm.words import Case, Group, Result, Verdict
 
+from . import forms
 from .fleet import Fleet, Member, columns, wanted
 from .interrupt import Interrupted
 from .ledger import Ledger, Tally
@@ -74,6 +75,9 @@ class _Coordinator:
         self._why_missing: dict[str, str] = {}
         self._retired: set[Member] = set()
         self._stopping = False
+        self._backends = {column: members[0].backend for column, members in columns.items()}
+        self._quotas: dict[str, dict[Group, int]] = {}
+        self._left_out: Counter[str] = Counter()
 
         # Each column runs what its own torch lists. One that cannot list is due what the first can.
         first = next((m.survey.catalogues for m in self._column_of if m.survey.catalogues), ())
@@ -95,7 +99,16 @@ class _Coordinator:
         for catalogue, groups in selected.items():
             # What was slow is listed first, so that it can also start first.
             recorded = self._recorded[self._due[catalogue][0]]
-            groups.sort(key=lambda group: -recorded.get(group, 0))
+            slowest = {
+                group.op: recorded.get(group, 0) for group in sorted(groups, key=lambda g: recorded.get(g, 0))
+            }
+            groups.sort(key=lambda group: -slowest[group.op])
+            for column in self._due[catalogue]:
+                if (backend := self._backends[column]).compiles and not forms.names_cases(
+                    self._request.query
+                ):
+                    share = forms.quotas(groups, backend.forms or forms.FORMS[self._request.depth])
+                    self._quotas.setdefault(column, defaultdict(int)).update(share)
             listings += [_Listing(catalogue, batch) for batch in batches(groups)]
         return listings
 
@@ -119,6 +132,12 @@ class _Coordinator:
         self._ledger.has_gaps |= not self._due
         if not self._ledger.planned and not self._ledger.has_gaps:
             raise nothing_matches(self._request.query, self._request.depth)
+        for column, count in (+self._left_out).items():
+            most = self._backends[column].forms or forms.FORMS[self._request.depth]
+            self._ledger.notes.append(
+                f"{column} compiles up to {most} forms of each operator, which left out {count:,} cases. "
+                "A narrower query, a greater depth or `forms` in farm.toml reaches more."
+            )
         return self._ledger.finish(interrupted=self._stopping)
 
     def _dispatch(self, threads: ThreadPoolExecutor, listers: int) -> None:
@@ -161,7 +180,10 @@ class _Coordinator:
     def _on_listed(self, listing: _Listing, cases: list[Case]) -> None:
         self._listing -= 1
         for column in self._due[listing.catalogue]:
-            for shard, seconds in shards(cases, self._recorded[column]):
+            compiles = self._backends[column].compiles
+            due = forms.affordable(cases, self._quotas.get(column)) if compiles else cases
+            self._left_out[column] += len(cases) - len(due)
+            for shard, seconds in shards(due, self._recorded[column], compiles):
                 self._scheduler.submit(
                     column, seconds, _Shard(column, self._ledger.plan(column, shard), shard, seconds)
                 )

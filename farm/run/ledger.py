@@ -9,6 +9,9 @@ from datetime import UTC, datetime
 from functools import cached_property
 
 from farm import git
+from farm.expectations import Expectation
+from farm.findings.recording import record_findings
+from farm.store import excuses, runs
 from farm.store.database import Database
 from farm.store.runs import State
 from farm.store.writer import RunWriter, StoredShard
@@ -36,6 +39,7 @@ class Ledger:
         self._started = datetime.now(UTC)
         self._backend_ids: dict[str, int] = {}
         self._worker_ids: dict[Member, int] = {}
+        self._ops: set[str] = set()
         self.tallies = {column: Tally() for column in columns}
         self.notes: list[str] = []
         #: Whether cases are known to be left out that could not even be planned.
@@ -63,6 +67,7 @@ class Ledger:
 
     def plan(self, column: str, cases: Sequence[Case]) -> StoredShard:
         self.tallies[column].planned += len(cases)
+        self._ops.update(case.op for case in cases)
         return self._writer.plan(self._backend_ids[column], cases)
 
     def record(
@@ -77,5 +82,16 @@ class Ledger:
             self.has_gaps or self.outstanding or any(t.statuses["missing"] for t in self.tallies.values())
         )
         state: State = "interrupted" if interrupted else "incomplete" if missing else "complete"
+        run = runs.find(self._database, str(self._writer.run_id))
+        held = [(each, self._columns_under(each)) for each in self._request.expectations]
+        excuses.record(self._database, run, self._ops, held)
+        record_findings(self._database, run)
         self._writer.finish(state, self.notes, "the run ended before this case could run")
-        return self._writer.run_id
+        return run.id
+
+    def _columns_under(self, expectation: Expectation) -> list[str]:
+        return [
+            column
+            for column, members in self._columns.items()
+            if all(expectation.holds_on(member.backend, member.survey.worker) for member in members)
+        ]

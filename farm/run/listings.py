@@ -10,6 +10,8 @@ import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
 
 from farm.errors import UsageError
@@ -17,7 +19,7 @@ from farm.protocol import Catalogue, Scope, Supervisor
 from farm.query import Query
 from farm.words import Case, Depth, Group
 
-_GROUPS_PER_BATCH = 48
+_GROUPS_PER_BATCH = 40
 _BUILDS_KEPT = 8
 
 
@@ -34,7 +36,15 @@ def selected_groups(catalogues: Sequence[Catalogue], query: Query) -> dict[Catal
 
 
 def batches(groups: Sequence[Group]) -> Iterator[Sequence[Group]]:
-    return (groups[start : start + _GROUPS_PER_BATCH] for start in range(0, len(groups), _GROUPS_PER_BATCH))
+    """An operator's dtypes stay together, since they are listed from the same trials."""
+    batch: list[Group] = []
+    for _, siblings in groupby(groups, attrgetter("op")):
+        batch += siblings
+        if len(batch) >= _GROUPS_PER_BATCH:
+            yield batch
+            batch = []
+    if batch:
+        yield batch
 
 
 def nothing_matches(query: Query, depth: Depth | None = None) -> UsageError:

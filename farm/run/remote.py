@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from farm import plugins
-from farm.protocol import Assignment, GaveUp, Scope, Survey, WorkerLost
+from farm.protocol import Assignment, GaveUp, Repro, Scope, Survey, WorkerLost
 from farm.words import Case, Group, Result
 
 # An upper bound on the shards that one worker runs at once. Ray makes its threads only as needed.
@@ -52,6 +52,10 @@ class RemoteSupervisor:
 
     def run(self, cases: Sequence[Case]) -> Iterator[list[Result] | GaveUp]:
         return map(self._get, self._actor.run.remote(cases))
+
+    def reproduce(self, case: Case, budget: float) -> Repro:
+        repro: Repro = self._get(self._actor.call.remote("reproduce", case, budget))
+        return repro
 
     def close(self) -> None:
         # If the actor has gone, its launcher has seen that and has ended the executors.

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from farm.config import Backend
+from farm.expectations import Expectation
 from farm.protocol import SuiteSpec
 from farm.query import Query
 from farm.words import Depth
@@ -20,6 +21,7 @@ class RunRequest:
     seed: int = 0
     name: str | None = None
     timeout: float = 60.0
+    expectations: tuple[Expectation, ...] = ()
 
     def selection(self) -> dict[str, Any]:
         """What is stored with the run, so that it can be repeated."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import zip_longest
 
 from farm.words import Case, Group
 
@@ -13,16 +14,21 @@ MOST_CASES = 1000
 # For groups that have not been timed yet. Only their proportion to TARGET_SECONDS matters.
 _SECONDS_PER_CASE = 1e-3
 _SECONDS_PER_ELEMENT = 2e-7
+_SECONDS_PER_COMPILATION = 1.0
 
 
-def shards(cases: Sequence[Case], recorded: Mapping[Group, float]) -> Iterator[tuple[list[Case], float]]:
+def shards(
+    cases: Sequence[Case], recorded: Mapping[Group, float], compiles: bool = False
+) -> Iterator[tuple[list[Case], float]]:
     """Each shard with its expected seconds. The order stays, since a group's inputs are made together."""
     shard: list[Case] = []
     seconds = 0.0
-    for case in cases:
+    for case, following in zip_longest(cases, cases[1:]):
         shard.append(case)
-        seconds += recorded.get(case.group, _SECONDS_PER_CASE + _SECONDS_PER_ELEMENT * case.size)
-        if seconds >= TARGET_SECONDS or len(shard) == MOST_CASES:
+        guess = _SECONDS_PER_CASE + _SECONDS_PER_ELEMENT * case.size
+        shares_form = compiles and following is not None and 0 != following.form == case.form
+        seconds += recorded.get(case.group, guess + _SECONDS_PER_COMPILATION * (compiles and not shares_form))
+        if (seconds >= TARGET_SECONDS and not shares_form) or len(shard) == MOST_CASES:
             yield shard, seconds
             shard, seconds = [], 0.0
     if shard:

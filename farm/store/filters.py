@@ -5,16 +5,30 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from sqlalchemy import REAL, ColumnElement, and_, cast, exists, false, func, not_, or_, select
+from sqlalchemy import (
+    REAL,
+    ColumnElement,
+    FromClause,
+    Table,
+    and_,
+    cast,
+    exists,
+    false,
+    func,
+    not_,
+    or_,
+    select,
+)
 
 from farm.errors import unknown
 from farm.query import COMPARISONS, KEYS, NUMERIC_KEYS, Query, Term
 from farm.words import ERROR_CAP
 
 from .runs import Run
-from .schema import aten_sets, cases, results
+from .schema import aten_sets, cases, excuses, failures, results
 
 Condition = ColumnElement[bool]
+JOINED = results.join(cases, results.c.case_id == cases.c.id)
 
 
 def condition(query: Query, run: Run) -> Condition:
@@ -29,9 +43,15 @@ def condition(query: Query, run: Run) -> Condition:
 def columns_named(run: Run, pattern: str) -> list[int]:
     """The run's backends that a pattern means. `opencl` also means `opencl.pocl`."""
     term = Term("backend", ":", (pattern, f"{pattern}.*"))
-    if found := [column for name, column in run.backends.items() if term.names(name)]:
-        return found
-    raise unknown("backend", pattern, run.backends, f"run {run.id}")
+    return [column for name, column in run.backends.items() if term.names(name)]
+
+
+def require_backends(query: Query, run: Run) -> None:
+    """Refuses the name of a backend that the run does not have."""
+    for term in query.terms:
+        for pattern in term.values if term.key == "backend" else [term.key] if term.key not in KEYS else []:
+            if not columns_named(run, pattern):
+                raise unknown("backend", pattern, run.backends, f"run {run.id}")
 
 
 def _term(term: Term, run: Run) -> Condition:
@@ -45,6 +65,11 @@ def _term(term: Term, run: Run) -> Condition:
             other.c.digest == results.c.digest, other.c.digest.is_(None), results.c.digest.is_(None)
         )
         return _some_result(other, columns_named(run, term.key), other.c.status.in_(term.values), comparable)
+    if term.key == "known":
+        known = _has_row(excuses)
+        return or_(*(known if value == "yes" else not_(known) for value in term.values))
+    if term.key == "finding":
+        return _has_row(failures, _matches(failures.c.finding_id, term.values))
     if term.key == "aten":
         # It is a fact about the case, which a backend that turned the case down has not recorded.
         other = results.alias()
@@ -66,6 +91,15 @@ def _number(column: ColumnElement[Any], value: float) -> Any:
     return cast(
         0 if abs(value) < 1 / ERROR_CAP / 10 else max(-10 * ERROR_CAP, min(value, 10 * ERROR_CAP)), REAL
     )
+
+
+def _has_row(table: Table, *conditions: Condition) -> Condition:
+    return exists().where(same_result(table), *conditions).correlate(results)
+
+
+def same_result(table: FromClause) -> Condition:
+    """Joins a table that has a row for some results."""
+    return and_(table.c.backend_id == results.c.backend_id, table.c.case_id == results.c.case_id)
 
 
 def _some_result(other: Any, columns: list[int], *conditions: Condition) -> Condition:

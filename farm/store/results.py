@@ -10,15 +10,14 @@ from typing import Any, TypeAlias
 from sqlalchemy import Connection, Executable, select
 
 from farm.errors import UsageError
-from farm.query import CASE_KEYS, Query
+from farm.query import Query
 from farm.words import AXES, Case, Result, Status, Verdict, Worst
 
 from .database import Database
-from .filters import columns_named, condition
+from .filters import JOINED, Condition, columns_named, condition, require_backends, same_result
 from .runs import Run
-from .schema import aten_sets, cases, results, texts
+from .schema import aten_sets, cases, excuses, expectations, failures, results, texts
 
-_JOINED = results.join(cases, results.c.case_id == cases.c.id)
 _ROWS_PER_FETCH = 5000
 # SQLAlchemy types a row by its columns, and these rows have several sets of them.
 _Row: TypeAlias = Any
@@ -29,6 +28,9 @@ class StoredResult:
     backend: str
     case: Case
     result: Result
+    #: The reason of the expectation that excuses it, and the id of its finding.
+    known: str | None = None
+    finding: str | None = None
 
 
 @dataclass(frozen=True)
@@ -43,15 +45,23 @@ class Sighting:
     digest: int | None
 
 
-def matching(database: Database, run: Run, query: Query) -> Iterator[StoredResult]:
+def of_case(database: Database, run: Run, name: str) -> list[StoredResult]:
+    return list(matching(database, run, Query(), cases.c.name == name))
+
+
+def matching(database: Database, run: Run, query: Query, *also: Condition) -> Iterator[StoredResult]:
     """The results that match, by case and then by backend."""
     message, promise = texts.alias(), texts.alias()
-    source = _JOINED.outerjoin(message, message.c.id == results.c.message_id)
+    source = JOINED.outerjoin(message, message.c.id == results.c.message_id)
     source = source.outerjoin(promise, promise.c.id == results.c.promise_id)
+    excuse, failure = excuses.alias(), failures.alias()
+    source = source.outerjoin(excuse, same_result(excuse)).outerjoin(failure, same_result(failure))
+    source = source.outerjoin(expectations, expectations.c.id == excuse.c.expectation_id)
+    said = (message.c.text.label("message"), promise.c.text.label("promise"))
     statement = (
-        select(results, *list(cases.c)[1:], message.c.text.label("message"), promise.c.text.label("promise"))
+        select(results, *list(cases.c)[1:], *said, expectations.c.reason.label("known"), failure.c.finding_id)
         .select_from(source)
-        .where(condition(query, run))
+        .where(condition(query, run), *also)
         .order_by(cases.c.name, results.c.backend_id)
     )
     names = {column: name for name, column in run.backends.items()}
@@ -60,11 +70,13 @@ def matching(database: Database, run: Run, query: Query) -> Iterator[StoredResul
         for key, op in connection.execute(select(aten_sets).order_by(aten_sets.c.op)):
             aten[key] = (*aten.get(key, ()), op)
     for row in _rows(database, run, query, statement):
-        yield StoredResult(names[row.backend_id], _case(row), _result(row, aten.get(row.aten_id, ())))
+        result = _result(row, aten.get(row.aten_id, ()))
+        yield StoredResult(names[row.backend_id], _case(row), result, row.known, row.finding_id)
 
 
 def compared_backends(run: Run, query: Query) -> dict[str, int]:
     """The columns that the query's `backend:` terms leave."""
+    require_backends(query, run)
     kept = dict(run.backends)
     for term in (term for term in query.terms if term.key == "backend"):
         named = {column for pattern in term.values for column in columns_named(run, pattern)}
@@ -83,9 +95,9 @@ def sightings(database: Database, run: Run, query: Query) -> Iterator[Sighting]:
         results.c.status,
         results.c.digest,
     )
-    statement = select(*facts).select_from(_JOINED).where(results.c.backend_id.in_(names))
+    statement = select(*facts).select_from(JOINED).where(results.c.backend_id.in_(names))
     if query.terms:
-        selected = select(results.c.case_id).select_from(_JOINED).where(condition(query, run)).correlate(None)
+        selected = select(results.c.case_id).select_from(JOINED).where(condition(query, run)).correlate(None)
         statement = statement.where(results.c.case_id.in_(selected))
     for case_id, suite, op, column, status, digest in _rows(
         database, run, query, statement.order_by(results.c.case_id)
@@ -94,6 +106,7 @@ def sightings(database: Database, run: Run, query: Query) -> Iterator[Sighting]:
 
 
 def _rows(database: Database, run: Run, query: Query, statement: Executable) -> Iterator[_Row]:
+    require_backends(query, run)
     found = False
     with database.reading() as connection:
         for row in connection.execute(statement, execution_options={"yield_per": _ROWS_PER_FETCH}):
@@ -105,12 +118,12 @@ def _rows(database: Database, run: Run, query: Query, statement: Executable) -> 
 
 def _require_cases(connection: Connection, run: Run, query: Query) -> None:
     """Finding no failures is an answer. Asking about cases that the run does not have is a mistake."""
-    about_cases = Query(query.text, tuple(term for term in query.terms if term.key in CASE_KEYS))
-    some = select(results.c.case_id).select_from(_JOINED).where(condition(about_cases, run)).limit(1)
+    about_cases = query.about_cases()
+    some = select(results.c.case_id).select_from(JOINED).where(condition(about_cases, run)).limit(1)
     if not about_cases.terms or connection.scalar(some) is not None:
         return
     for key in filter(query.uses, ("suite", "op", "variant", "layout", "values", "shape", "args")):
-        known = select(cases.c[key]).select_from(_JOINED).where(condition(Query(), run)).distinct()
+        known = select(cases.c[key]).select_from(JOINED).where(condition(Query(), run)).distinct()
         query.require_known(key, connection.scalars(known).all(), f"run {run.id}")
     raise UsageError(f"no case of run {run.id} matches {query.text!r}. Drop a term, or see `farm runs`.")
 

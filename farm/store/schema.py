@@ -214,3 +214,48 @@ tallies = Table(
     Column("seconds", REAL, nullable=False),
     sqlite_with_rowid=False,
 )
+
+# The expectations that met a run's cases, as they stood then. `passed` is 0 unless one excused nothing.
+expectations = Table(
+    "expectations",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("run_id", ForeignKey("runs.id"), nullable=False),
+    Column("query", AnyText, nullable=False),
+    Column("reason", AnyText, nullable=False),
+    Column("place", AnyText, nullable=False),
+    Column("passed", Integer, nullable=False),
+    Index("ix_expectations_run_id", "run_id"),
+)
+
+excuses = Table(
+    "excuses",
+    metadata,
+    Column("backend_id", Integer, primary_key=True),
+    Column("case_id", Integer, primary_key=True),
+    Column("expectation_id", Integer, nullable=False),
+    sqlite_with_rowid=False,
+)
+
+# A finding as one run saw it. Its id is the same in every run that has it.
+findings = Table(
+    "findings",
+    metadata,
+    Column("run_id", ForeignKey("runs.id"), primary_key=True),
+    Column("id", Text, primary_key=True),
+    Column("position", Integer, nullable=False),
+    Column("symptom", AnyText, nullable=False),
+    Column("facts", JSON, nullable=False),
+    Index("ix_findings_id", "id"),
+)
+
+# Which finding each failing result belongs to. By case, it tells a later run which id to keep.
+failures = Table(
+    "failures",
+    metadata,
+    Column("backend_id", Integer, primary_key=True),
+    Column("case_id", Integer, primary_key=True),
+    Column("finding_id", Text, nullable=False),
+    Index("ix_failures_case_id", "case_id"),
+    sqlite_with_rowid=False,
+)

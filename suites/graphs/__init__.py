@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import linecache
 import math
 import zlib
 from collections.abc import Callable, Sequence
-from functools import lru_cache
 from itertools import islice, product
-from typing import Any
 
 import numpy as np
 import torch
 
 from farm import Call, Case, Depth, Group
+from farm.authoring.suite import program_of
 
 from .programs import programs
 from .steps import STEPS
@@ -65,19 +63,8 @@ class GraphsSuite:
         # Distinct, so that a misplaced element shows. Eighths, so that most steps are exact.
         numbers = torch.from_numpy(np.argsort(rng.random(2 * case.size), kind="stable") - case.size)
         both = (numbers / 8 if dtype.is_floating_point else numbers).to(dtype).view(2, *map(int, shape))
-        return Call(case.op, case.dtype, _function(str(source)), tuple(x.clone() for x in both))
+        return Call(case.op, case.dtype, program_of(str(source)), tuple(x.clone() for x in both))
 
 
 def _has_programs(op: str, dtype: str) -> bool:
     return dtype != "int64" or op not in ("mean", "var", "softmax")
-
-
-@lru_cache(maxsize=16)
-def _function(source: str) -> Callable[..., Any]:
-    # With its lines on record, a traceback or a compiler's log can quote the program.
-    name = f"<program {zlib.crc32(source.encode()):08x}>"
-    linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
-    namespace: dict[str, Any] = {"torch": torch}
-    exec(compile(source, name, "exec"), namespace)
-    function: Callable[..., Any] = namespace["program"]
-    return function

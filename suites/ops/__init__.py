@@ -48,7 +48,10 @@ class OpsSuite:
     def cases(self, group: Group, depth: Depth, wanted: Callable[[str], bool]) -> Sequence[Case]:
         cases = (list(_plain_cases(group, depth)) or [group.placeholder()]) if wanted("plain") else []
         if any(map(wanted, HARD_VARIANTS)):
-            cases += _hard_cases(group, depth)
+            try:
+                cases += _hard_cases(group, depth)
+            except Exception:  # noqa: BLE001  (running the placeholder meets the error again, and reports it)
+                cases = list(dict.fromkeys([*cases, group.placeholder()]))
         return cases
 
     def inflate(self, case: Case, seed: int) -> Call:
@@ -77,6 +80,7 @@ class OpsSuite:
                 return call_of(group.op, group.dtype, sample)
         if not _samples(group, 0, None):
             raise Unjudgeable("OpInfo has no samples for it that can be made on the CPU")
+        _hard_cases(group, "standard")
         raise Unjudgeable("its cases could not be listed")
 
 

@@ -20,9 +20,9 @@ def _unit(*shape: int) -> Any:
     return torch.rand(shape, dtype=torch.float64).numpy()
 
 
-def _fill(tensor: Tensor, draw: Callable[[tuple[int, ...]], Any]) -> Tensor:
+def _fill(tensor: Tensor, draw: Callable[[tuple[int]], Any]) -> Tensor:
     parts = torch.view_as_real(tensor) if tensor.is_complex() else tensor
-    parts.copy_(torch.from_numpy(np.asarray(draw(tuple(parts.shape)))))
+    parts.copy_(torch.from_numpy(np.asarray(draw((parts.numel(),)))).view(parts.shape))
     return tensor
 
 

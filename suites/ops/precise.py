@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from fractions import Fraction
 from functools import partial
 from typing import Any
 
@@ -18,6 +19,11 @@ def _softplus(x: Any, beta: float = 1, threshold: float = 20) -> Any:
     return x if x * beta > threshold else mp.log1p(mp.exp(beta * x)) / beta
 
 
+def _remainder(x: Any, y: Any) -> Any:
+    exact = Fraction(float(x)) % Fraction(float(y))
+    return mp.mpf(exact.numerator) / exact.denominator
+
+
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: getattr(mp, name) for name in _SAME_NAME.split()},
     **{f"bessel_{kind}{n}": partial(getattr(mp, f"bessel{kind}"), n) for kind in "jy" for n in (0, 1)},
@@ -30,6 +36,9 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "erfcx": lambda x: mp.exp(x * x) * mp.erfc(x),
     "exp2": lambda x: 2**x,
     "float_power": mp.power,
+    "fmod": lambda x, y: mp.sign(x) * _remainder(abs(x), abs(y)),
+    "remainder": _remainder,
+    "__rmod__": lambda y, x: _remainder(x, y),
     "i0": partial(mp.besseli, 0),
     "i1": partial(mp.besseli, 1),
     "igamma": lambda a, x: mp.gammainc(a, 0, x, regularized=True),

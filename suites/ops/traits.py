@@ -88,6 +88,12 @@ _NAMED: list[tuple[str, dict[str, Any]]] = [
         {"moderate": True},
     ),
     ("igamma* *polygamma* special.zeta", {"moderate": True}),
+    ("special.*polynomial*", {"moderate": True, "oscillates": True}),
+    (
+        "*interpolate.*linear *interpolate.bicubic *interpolate.nearest* *upsample* *grid_sample* *fractional_max*",
+        {"resamples": True},
+    ),
+    ("*fractional_max*", {"tame": ("_random_samples",)}),
     ("normal* cartesian_prod", {"moderate": False}),
     # The degree of a polynomial, and coordinates.
     ("special.*polynomial* *grid_sample*", {"tame": (1,)}),

@@ -6,9 +6,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from farm import Call, Case, Unsupported
+from farm import Call, Case, Kernel, Unsupported
 from farm.protocol import Assignment
+from farm.words import Verdict
 
+from ..kernels.runtime import Runtime
 from ..outcome import Context, Outcome
 
 
@@ -27,6 +29,22 @@ class Description:
     label: str = ""
     #: Whether the device is the host's own processor, which runs a shard on each core.
     on_processor: bool = False
+
+
+@dataclass(frozen=True)
+class Staging:
+    """How a script runs a call as the backend does. Lines are Python."""
+
+    device: str = "cpu"
+    setup: tuple[str, ...] = ("torch.backends.mkldnn.enabled = False",)
+    #: What to do to the function `f` before calling it, and how to wait for the call to end.
+    wrapping: tuple[str, ...] = ()
+    finishing: tuple[str, ...] = ()
+    #: The tensors to pass as oneDNN ones.
+    converted: tuple[int, ...] = ()
+    #: For a call that a raw kernel serves.
+    kernel: Kernel | None = None
+    runtime: Runtime | None = None
 
 
 def require_device(call: Call, device_type: str) -> None:
@@ -57,6 +75,9 @@ class Backend(ABC):
     def registered(self) -> Iterable[str]:
         """The ATen ops for which it has kernels of its own."""
         return ()
+
+    def staging(self, call: Call, verdict: Verdict) -> Staging:
+        return Staging()
 
     def seed(self, seed: int) -> None:  # noqa: B027
         """Seeds the device's own random numbers, if it has any."""

@@ -18,9 +18,10 @@ from torch._inductor.graph import GraphLowering
 from farm import Call, Unsupported
 from farm.authoring.suite import mapped
 from farm.protocol import Assignment
+from farm.words import Verdict
 
 from ..outcome import Context, Fault, Outcome, describe
-from .base import Absent, Description
+from .base import Absent, Description, Staging
 from .cpu import processor
 from .torch_device import TorchDevice
 
@@ -69,6 +70,13 @@ class Inductor(TorchDevice):
     def registered(self) -> list[str]:
         lowered = (op for op in lowering.lowerings if op not in lowering.fallbacks and hasattr(op, "_schema"))
         return [op.name().removeprefix("aten::") for op in lowered if op.namespace == "aten"]
+
+    def staging(self, call: Call, verdict: Verdict) -> Staging:
+        wrapping = ("f = torch.compile(f, fullgraph=True, dynamic=False)",)
+        # A cached graph would outlive a change that the backend's context makes to the compiler.
+        setup = ('os.environ["TORCHINDUCTOR_FX_GRAPH_CACHE"] = "0"',) * bool(self.assignment.backend.context)
+        staging = super().staging(call, verdict)
+        return replace(staging, wrapping=wrapping, setup=(*staging.setup, *setup))
 
     def run(self, call: Call, context: Context) -> Outcome:
         if call.kernel is not None:

@@ -8,11 +8,12 @@ from dataclasses import replace
 import torch
 
 from farm import Call, Unsupported
+from farm.words import Verdict
 
 from ..dispatched import registered_for
 from ..outcome import Bypassed, Context, Outcome, describe, perform
 from ..tensors import Move
-from .base import Backend, Description
+from .base import Backend, Description, Staging
 
 _NEEDS_VALUES = re.compile(
     r"on meta tensors|out of meta tensor|data.dependent|without output_size", re.IGNORECASE
@@ -25,6 +26,9 @@ class Meta(Backend):
 
     def registered(self) -> list[str]:
         return registered_for("Meta")
+
+    def staging(self, call: Call, verdict: Verdict) -> Staging:
+        return Staging("meta", setup=())
 
     def run(self, call: Call, context: Context) -> Outcome:
         if call.kernel is not None:

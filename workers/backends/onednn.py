@@ -19,11 +19,12 @@ from torch import Tensor
 from farm import Call, Unsupported
 from farm.authoring.suite import mapped
 from farm.protocol import Assignment
+from farm.words import Verdict
 
 from ..dispatched import registered_for
 from ..outcome import Bypassed, Context, Fault, Outcome
 from ..tensors import differs
-from .base import Absent, Description
+from .base import Absent, Description, Staging
 from .cpu import Cpu
 
 _C: Any = torch._C
@@ -44,6 +45,10 @@ class OneDnn(Cpu):
 
     def registered(self) -> list[str]:
         return registered_for("MkldnnCPU") + [name for name in registered_for("CPU") if "mkldnn" in name]
+
+    def staging(self, call: Call, verdict: Verdict) -> Staging:
+        chosen = next((x for path, x in _paths(call).items() if verdict.message.startswith(path)), ())
+        return Staging(setup=(), converted=chosen)
 
     def run(self, call: Call, context: Context) -> Outcome:
         if call.invalid:

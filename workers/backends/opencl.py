@@ -10,11 +10,12 @@ from typing import Any
 
 from farm import Call, Case, Kernel, Unsupported
 from farm.protocol import Assignment
+from farm.words import Verdict
 
 from ..kernels import oclgrind, opencl
 from ..kernels.harness import run_kernel, why_not
 from ..outcome import Context, Fault, Outcome, describe
-from .base import Absent, Backend, Description
+from .base import Absent, Backend, Description, Staging
 
 _PLATFORM_LABELS = {"Portable Computing Language": "pocl"}
 
@@ -69,6 +70,10 @@ class OpenCl(Backend):
         if case.suite == "ops" and case.variant not in ("plain", "forward"):
             return f"the OpenCL kernels have no {case.variant} variant"
         return self._lacks(case.op, case.dtype) if case.suite == "ops" else None
+
+    def staging(self, call: Call, verdict: Verdict) -> Staging:
+        setup = (f"DEVICE = {self._device.name.strip()!r}",)
+        return Staging(setup=setup, kernel=call.kernel or self._library[call.op], runtime=self.runtime)
 
     def run(self, call: Call, context: Context) -> Outcome:
         if call.kernel is None and (why := self._lacks(call.op, call.dtype)):

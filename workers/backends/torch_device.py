@@ -16,13 +16,14 @@ from torch.autograd import profiler_legacy
 from farm import Call, Unsupported
 from farm.authoring.suite import leaves
 from farm.protocol import Assignment
+from farm.words import Verdict
 
 from ..dispatched import Recorder, dispatch_key, registered_for
 from ..kernels.harness import run_kernel
 from ..kernels.runtime import Runtime
 from ..outcome import Bypassed, Context, Fault, Outcome, describe, perform
 from ..tensors import Move
-from .base import Absent, Backend, Description, require_device
+from .base import Absent, Backend, Description, Staging, require_device
 
 
 class TorchDevice(Backend):
@@ -71,6 +72,16 @@ class TorchDevice(Backend):
 
     def check_health(self) -> None:
         torch.ones(1).to(self.device).cpu()
+
+    def staging(self, call: Call, verdict: Verdict) -> Staging:
+        if call.kernel:
+            return Staging(setup=(), kernel=call.kernel, runtime=self.runtime)
+        if self.device.type == "cpu":
+            return Staging()
+        waiting = (f"getattr(torch, {self.device.type!r}).synchronize()",) * hasattr(
+            self.module, "synchronize"
+        )
+        return Staging(str(self.device), ('torch.backends.fp32_precision = "ieee"',), finishing=waiting)
 
     def run(self, call: Call, context: Context) -> Outcome:
         if call.kernel is not None:

@@ -27,7 +27,9 @@ from .values import Trial
 
 # A plain refusal is no wrong answer. A `view` that fails somewhere inside is one, and is worded otherwise.
 _REFUSES_LAYOUT = re.compile(
-    r"(must|should|to) be (a )?contiguous|(requires|expected) (a )?contiguous", re.IGNORECASE
+    r"(must|should|to) be (a )?contiguous|(requires|expected) (a )?contiguous"
+    r"|is_contiguous\(|unsupported memory format|unresolved conjugate",
+    re.IGNORECASE,
 )
 
 
@@ -47,7 +49,9 @@ def judge(
     ]
     worst = max(verdicts, key=lambda verdict: (verdict.status == "fail", verdict.error or 0))
     if observed.path:
-        worst = replace(worst, detail={"paths": [each.path for each in (observed, *observed.repeats)]})
+        worst = replace(
+            worst, detail={**(worst.detail or {}), "paths": [x.path for x in (observed, *observed.repeats)]}
+        )
     # Poison in an output may also have been read from a guard band.
     from_band = observed.suspicion and (worst.reason, observed.suspicion[0]) == ("unwritten", "out-of-bounds")
     if observed.suspicion and (worst.reason == "values" or from_band):
@@ -90,7 +94,7 @@ def _judge_one(
     if call.traits.kind == "uninitialised":
         return Verdict("pass", rule="structure")
 
-    written = _written_inputs(call, native, wide)
+    written = written_inputs(call, native, wide)
     for position, (before, after) in enumerate(zip(call.tensors(), observed.inputs, strict=True)):
         may_change = position in (*written, *observed.reused) or (random and _is_returned(after, observed))
         if not may_change and differs(before, after):
@@ -117,7 +121,9 @@ def judge_error(call: Call, error: BaseException, native: Native) -> Verdict:
         return Verdict("unsupported", describe(error))
     if call.invalid:
         return Verdict("pass", rule="structure")
-    if _REFUSES_LAYOUT.search(str(error)) and any(not x.is_contiguous() for x in _memory_of(call)):
+    if _REFUSES_LAYOUT.search(str(error)) and any(
+        x.is_conj() or not x.is_contiguous() for x in _memory_of(call)
+    ):
         return Verdict("unsupported", describe(error))
     if native.error is not None:
         # If the CPU also raises in float64, the fault is in the arguments and not in the backend.
@@ -139,7 +145,7 @@ def _is_returned(argument: Tensor, observed: Outcome) -> bool:
     return any(output is not None and not differs(output, argument) for output in observed.outputs)
 
 
-def _written_inputs(call: Call, native: Native, wide: Outcome) -> list[int]:
+def written_inputs(call: Call, native: Native, wide: Outcome) -> list[int]:
     """The positions of the tensor arguments that the call is meant to change."""
     before = call.tensors() if native.outcome else map(widened, call.tensors())
     after = (native.outcome or wide).inputs
@@ -174,6 +180,10 @@ def _judge_values(
     if verdict.status == "fail" and promise.flushes_subnormals:
         flushed = pick(reference.wide(reference.with_subnormals_flushed(call)))
         verdict = trial.against([_nearer(*three) for three in zip(values, expected, flushed, strict=True)])
+    if verdict.status == "fail" and call.traits.compares:
+        # A kernel for a narrow dtype may as well compare with the scalar as it was given.
+        unrounded = pick(reference.wide(replace(call, traits=replace(call.traits, compares=False))))
+        verdict = min(verdict, trial.against(unrounded), key=lambda each: each.status == "fail")
     return verdict if invariants else cross_checked(trial, verdict, list(expected))
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -66,10 +67,13 @@ class Budget:
             ] = 0
         for seed in seeds if origins and quiet.followed_a_formula == formulas else ():
             noise = Noise(model, seed)
+            call, oscillates = self._call, self._call.traits.oscillates
+            if oscillates:
+                call = replace(call, args=(call.args[0].double(), *call.args[1:]))
             # Which of several equal elements gets a gradient is free, so ties are broken before the call.
-            moved = self._run(
-                reference.with_floats(self._call, noise.nudged) if self._call.backward else self._call, noise
-            )
+            if call.backward or oscillates:
+                call = reference.with_floats(call, partial(noise.nudged, float(oscillates)))
+            moved = self._run(call, noise)
             for n, (origin, values) in enumerate(zip(origins, moved, strict=False)):
                 finite = np.isfinite(step := _step(origin, values))
                 np.maximum(self._movements[n], step, out=self._movements[n], where=finite)
@@ -138,7 +142,7 @@ class Budget:
                 lost = ~_same(origin, values) & ~(
                     step <= np.maximum(np.abs(origin) / 2, MOVEMENTS * self._movements[n])
                 )
-                self._unsettled[n] |= lost & np.isfinite(origin)
+                self._unsettled[n] |= lost & (np.isfinite(origin) | np.isfinite(values))
                 np.maximum(self._movements[n], step, out=self._movements[n], where=np.isfinite(step) & ~lost)
 
     def has_no_answer(self, score: Score) -> bool:

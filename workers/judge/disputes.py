@@ -12,9 +12,11 @@ from farm import Unjudgeable
 from farm.words import Verdict
 
 from . import reference
-from .formats import format_of, is_inexact, to_array
+from .formats import format_of, to_array
 from .measure import distance
 from .values import Trial
+
+_MOST_ASKED = 40
 
 
 def cross_checked(trial: Trial, verdict: Verdict, expected: list[Tensor]) -> Verdict:
@@ -31,12 +33,8 @@ def cross_checked(trial: Trial, verdict: Verdict, expected: list[Tensor]) -> Ver
     if other.status == verdict.status:
         # torch against its own float64 measures nothing, so then the other figure is the real one.
         return other if verdict.status == "pass" and not verdict.error else verdict
-    if len(expected) == 1:
-        format = format_of(torch.float64) if is_inexact(expected[0].dtype) else None
-        apart = distance(to_array(expected[0]), to_array(second[0]), format)
-        if (precise := reference.precise(call, expected[0], _most_disputed(apart, expected[0]))) is not None:
-            settled = trial.against([precise])
-            return replace(settled, message=f"{settled.message} (by mpmath)") if settled.message else settled
+    if len(expected) == 1 and (settled := _settled(trial, expected[0], second[0])):
+        return replace(settled, message=f"{settled.message} (by mpmath)") if settled.message else settled
     wrong_by, failure = ("torch in float64", verdict) if verdict.status == "fail" else (source, other)
     raise Unjudgeable(f"the references disagree, and only by {wrong_by}, {failure.message}")
 
@@ -45,7 +43,26 @@ def _same(one: Tensor, other: Tensor) -> bool:
     return torch.equal(one, other) or bool(((one == other) | (one.isnan() & other.isnan())).all())
 
 
-def _most_disputed(apart: np.ndarray, expected: Tensor) -> np.ndarray:
-    """The positions where the references differ by more than their last bits."""
-    size = np.nan_to_num(np.abs(to_array(expected)), posinf=0) if is_inexact(expected.dtype) else 0
-    return np.flatnonzero(apart > size * 2.0**-51)
+def _settled(trial: Trial, first: Tensor, second: Tensor) -> Verdict | None:
+    """mpmath is slow, so it is asked about the largest differences. If one side is right in all, it is trusted."""
+    if first.dtype != torch.float64:
+        return None
+    wide, answers = format_of(torch.float64), (to_array(first), to_array(second))
+    apart = np.nan_to_num(distance(*answers, wide) / np.fmax(np.abs(answers[0]), wide.tiny), nan=np.inf)
+    disputed = np.flatnonzero(apart > format_of(trial.observed[0].dtype).eps)
+    # One for each distinct answer, since a row may repeat its operands.
+    distinct = disputed[np.unique(np.stack(answers, 1)[disputed].view("V16"), return_index=True)[1]]
+    asked = disputed if len(disputed) <= _MOST_ASKED else distinct[np.argsort(-apart[distinct])[:_MOST_ASKED]]
+    if (precise := reference.precise(trial.call, first, asked)) is None:
+        return None
+    to_first, to_second = (distance(x[asked], to_array(precise)[asked], wide) for x in answers)
+    if (to_second <= to_first).all():
+        precise = second.clone().put_(torch.from_numpy(asked), precise.take(torch.from_numpy(asked)))
+    elif len(asked) < len(disputed) and not (to_first <= to_second).all():
+        # Each is wrong somewhere, so only what mpmath has computed can convict.
+        observed = trial.observed[0].double().contiguous()
+        convicted = trial.against(
+            [observed.put(torch.from_numpy(asked), precise.take(torch.from_numpy(asked)))]
+        )
+        return convicted if convicted.status == "fail" else None
+    return trial.against([precise])

@@ -47,7 +47,7 @@ class Miss:
 
     def score(self, allowed: Array) -> Score:
         shares = np.where(self.distance == 0, 0.0, np.fmin(self.distance / allowed, ERROR_CAP))
-        return Score(self, shares, int(shares.argmax()))
+        return Score(self, allowed, shares, int(shares.argmax()))
 
 
 @dataclass(frozen=True)
@@ -55,6 +55,7 @@ class Score:
     """Each element's miss as a share of what it was allowed."""
 
     miss: Miss
+    allowed: Array
     shares: Array
     worst: int
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from itertools import product
 from typing import Any
 
@@ -95,8 +95,7 @@ class Noise(Transparent):
         terms, equal = next(self._reductions, (1, 0))
         epsilon = self._model.epsilon
         returned = self._with_moved_operands(func, args, kwargs, epsilon * (1 + math.sqrt(terms - 1) / 4))
-        # Rounding errors of a sum add up like a random walk, except that equal terms round the same way.
-        growth = math.sqrt(terms) + equal / 4
+        growth = _growth(terms, equal)
         for output in filter(_is_perturbable, leaves([returned]) if operands else ()):
             output.mul_(1 + self.draw(output) * (epsilon / 2 * growth))
         return returned
@@ -157,8 +156,10 @@ class Noise(Transparent):
         step = size * amount + ~held * size.clamp(min=storage.tiny) * (storage.eps / 2)
         return torch.where(step > 0, leaf + self.draw(leaf) * step, leaf)
 
-    def nudged(self, tensor: Tensor) -> Tensor:
-        return tensor.double() * (1 + self.draw(tensor.double()) * self._model.epsilon)
+    def nudged(self, least: float, tensor: Tensor) -> Tensor:
+        """Moved by the model's epsilon, of its own size or of `least`."""
+        size = tensor.double().abs().nan_to_num(0, 0, 0).clamp(min=least)
+        return tensor + size * self.draw(size) * self._model.epsilon
 
     def stepped(self, func: Any, args: Any, result: Any) -> Any:
         """The result of one step inside a formula, which has float32's range at least."""
@@ -176,7 +177,8 @@ class Noise(Transparent):
         if count > _POOLED // 2:
             numbers = self._generator.uniform(-1, 1, count)
         else:
-            start = self._generator.integers(_POOLED - count)
+            # Complex numbers must be aligned.
+            start = self._generator.integers(_POOLED - count) // 8 * 8
             numbers = _pool()[start : start + count]
         numbers = numbers.view(np.complex128) if like.is_complex() else numbers
         return torch.from_numpy(numbers.reshape(like.shape)).to(like.dtype)
@@ -220,12 +222,18 @@ class _Formula(Transparent):
         result = func(*args, **(kwargs or {}))
         if func.is_view or func._schema.is_mutable:
             return result
-        return self._noise.stepped(func, args, mapped(self._rounded, result))
+        operands = [x for x in leaves(args) if _is_perturbable(x)]
+        growth = (
+            1
+            if torch.Tag.pointwise in func.tags or not _sums(func)
+            else _growth(*_reduction(operands, result))
+        )
+        return self._noise.stepped(func, args, mapped(partial(self._rounded, growth), result))
 
-    def _rounded(self, result: Any) -> Any:
+    def _rounded(self, growth: float, result: Any) -> Any:
         if not _is_perturbable(result):
             return result
-        rounded = result * (1 + self._noise.draw(result) * self._epsilon)
+        rounded = result * (1 + self._noise.draw(result) * self._epsilon * growth)
         return torch.where(representable(result, format_of(torch.float32)), result, rounded)
 
 
@@ -235,11 +243,22 @@ def _pool() -> Array:
     return np.random.default_rng(0).uniform(-1, 1, _POOLED)
 
 
+def _growth(terms: int, equal: int) -> float:
+    """Rounding errors of a sum add up like a random walk, except that equal terms round the same way."""
+    return math.sqrt(terms) + equal / 4
+
+
+def _sums(func: Any) -> bool:
+    return func.overloadpacket.__name__ in ("sum", "mean", "mm", "bmm", "addmm", "cumsum")
+
+
 def _has_formula(func: Any) -> bool:
     """A custom op's formula is its own body, if that is written with other ops."""
     return (
-        func in decomposition_table or body_key(func) is not None
-    ) and not func._schema.is_mutable
+        (func in decomposition_table or body_key(func) is not None)
+        and not func.overloadpacket.__name__.endswith("_")
+        and not any(x.is_out for x in func._schema.arguments)
+    )
 
 
 def _is_perturbable(leaf: Any) -> bool:
@@ -263,7 +282,13 @@ def _reduction(operands: list[Tensor], returned: Any) -> tuple[int, int]:
     longest = max((size for x in operands for size in x.shape), default=1)
     # A scan or a softmax keeps its size, and still sums along a dimension.
     terms = max(1, round(shrinkage if first > smallest else max(shrinkage, longest)))
-    largest = max(operands, key=Tensor.numel)
+    # Indices may send a whole dimension to one place.
+    terms = (
+        max(terms, longest)
+        if any(x.dtype == torch.int64 and x.numel() > smallest for x in operands)
+        else terms
+    )
+    largest = max(operands, key=lambda x: (x.numel(), is_inexact(x.dtype)))
     if not is_inexact(largest.dtype) or not first:
         return terms, 0
     sizes = largest.abs().numpy().ravel()

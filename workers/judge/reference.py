@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -19,8 +20,6 @@ from ..dispatched import Recorder
 from ..outcome import Outcome, describe, differ, perform
 from ..tensors import Copies, dense
 from .formats import Array, format_of, is_inexact, wide_dtype, widened
-
-_MOST_PRECISE_ELEMENTS = 2000
 
 
 @dataclass(frozen=True)
@@ -155,7 +154,7 @@ def independent(call: Call, expected: list[Tensor]) -> list[Tensor] | None:
 
 def precise(call: Call, expected: Tensor, disputed: Array) -> Tensor | None:
     """`expected`, with the elements at the flat positions `disputed` computed again by mpmath."""
-    if call.precise is None or len(disputed) > _MOST_PRECISE_ELEMENTS:
+    if call.precise is None:
         return None
     operands = [
         widened(torch.as_tensor(x, dtype=None if isinstance(x, Tensor) else torch.float64)) for x in call.args
@@ -163,17 +162,17 @@ def precise(call: Call, expected: Tensor, disputed: Array) -> Tensor | None:
     if expected.dtype != torch.float64 or any(operand.is_complex() for operand in operands):
         return None
     columns = [operand.expand(expected.shape).reshape(-1)[disputed].tolist() for operand in operands]
-    try:
-        with mpmath.workprec(200):
-            answers = [
-                call.precise(*map(mpmath.mpf, row), **call.kwargs) for row in zip(*columns, strict=True)
-            ]
-    except (ValueError, TypeError, ArithmeticError):
-        return None
-    if not all(isinstance(answer, mpmath.mpf) for answer in answers):
-        return None
     patched = expected.reshape(-1).clone()
-    patched[disputed] = torch.tensor([float(answer) for answer in answers], dtype=torch.float64)
+    with mpmath.workprec(120):
+        for position, row in zip(disputed.tolist(), zip(*columns, strict=True), strict=True):
+            # At a pole, or outside the real domain, torch's convention stands.
+            with contextlib.suppress(ValueError, ArithmeticError, mpmath.libmp.NoConvergence):
+                try:
+                    answer = call.precise(*map(mpmath.mpf, row), **call.kwargs)
+                except TypeError:
+                    return None
+                if isinstance(answer, mpmath.mpf) and all(map(math.isfinite, row)):
+                    patched[position] = float(answer)
     return patched.reshape(expected.shape)
 
 

@@ -20,6 +20,7 @@ from ..outcome import Outcome
 from .budget import MOVEMENTS, OUTPUT_ULPS, Budget
 from .formats import Array, Format, format_of, is_inexact, representable, widened
 from .measure import Miss, Score
+from .places import where
 
 # ULP limits for each class of function, as (32 bits and more, 16 bits and fewer). Each is the loosest
 # that the OpenCL C specification, "Relative Error as ULPs", gives to a function of that class.
@@ -31,6 +32,7 @@ _POISONED = np.frombuffer(bytes([POISON] * 8))[0]
 
 _SEEDS, _MORE_SEEDS = range(8), range(8, 32)
 _NEAR_MISS = 8
+_ELEMENTS_KEPT = 5
 
 
 @dataclass(frozen=True)
@@ -150,7 +152,7 @@ class Trial:
         budget.round_for_real()
         yield (scores := _scores(misses, budget))
         # Eight runs can all move an element little by chance, so a near miss has to outlast more.
-        if all(score.error < _NEAR_MISS for score in scores):
+        if all(x.error < _NEAR_MISS and x.failing.sum() <= 8 + x.shares.size // 100 for x in scores):
             deque(chain(budget.runs(_MORE_SEEDS), budget.runs(_MORE_SEEDS, formulas=True)), maxlen=0)
             yield _scores(misses, budget)
 
@@ -169,7 +171,7 @@ class Trial:
         top = max(scores, key=lambda score: score.error)
         if top.error == 0:
             return Verdict("pass", rule=rule, error=0.0, ulp=0.0)
-        worst = self._worst(top)
+        worst = self._element(top, top.worst)
         if top.error <= 1:
             return Verdict("pass", rule=rule, error=top.error, ulp=top.ulp, worst=worst)
         failing = [score for score in scores if score.error > 1]
@@ -185,16 +187,22 @@ class Trial:
             f"{top.failing.sum()} of {top.shares.size} elements of {what} {worst.output} are wrong; "
             f"at {list(worst.index)} expected {worst.expected}, got {worst.observed}"
         )
-        return Verdict("fail", message, reason, rule, top.error, top.ulp, worst)
+        ranked = np.argsort(-top.shares, kind="stable")[: min(_ELEMENTS_KEPT, int(top.failing.sum()))]
+        detail = {
+            "where": where(top.failing, top.miss.output.shape),
+            "elements": [vars(self._element(top, int(element))) for element in ranked],
+            "allowed": float(np.nan_to_num(top.allowed[top.worst])),
+        }
+        return Verdict("fail", message, reason, rule, top.error, top.ulp, worst, detail)
 
-    def _worst(self, score: Score) -> Worst:
+    def _element(self, score: Score, element: int) -> Worst:
         miss, shape = score.miss, score.miss.output.shape
-        index = tuple(map(int, np.unravel_index(score.worst, shape)))
+        index = tuple(map(int, np.unravel_index(element, shape)))
         inputs: tuple[str, ...] = ()
         if self.call.traits.pointwise:
             operands = (x for x in self.call.tensors() if _broadcasts(x.shape, shape))
             inputs = tuple(repr(widened(x.expand(shape)[index]).item()) for x in operands)
-        expected, observed = (repr(values[score.worst].item()) for values in (miss.expected, miss.observed))
+        expected, observed = (repr(values[element].item()) for values in (miss.expected, miss.observed))
         return Worst(miss.position, index, expected, observed, inputs)
 
 

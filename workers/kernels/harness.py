@@ -92,9 +92,10 @@ def run_kernel(runtime: Runtime, kernel: Kernel, call: Call, context: Context) -
     return replace(first, repeats=repeats, suspicion=suspicion)
 
 
-def run_once(
+def launched(
     runtime: Runtime, kernel: Kernel, call: Call, context: Context, conditions: Conditions
-) -> tuple[Outcome, GuardedDevice]:
+) -> tuple[GuardedDevice, list[DeviceBuffer], list[Any]]:
+    """Calls the launcher. Gives its device, its inputs and what it returned."""
     device = GuardedDevice(runtime, kernel, call, conditions)
     inputs: list[DeviceBuffer] = []
 
@@ -108,7 +109,13 @@ def run_once(
     args = [*map(_typed, args, kernel.inputs), *args[len(kernel.inputs) :]]
     kwargs = {key: _typed(value, kernel.keywords.get(key)) for key, value in kwargs.items()}
     with context():
-        returned = list(leaves([kernel.launcher(device, *args, **kwargs)]))
+        return device, inputs, list(leaves([kernel.launcher(device, *args, **kwargs)]))
+
+
+def run_once(
+    runtime: Runtime, kernel: Kernel, call: Call, context: Context, conditions: Conditions
+) -> tuple[Outcome, GuardedDevice]:
+    device, inputs, returned = launched(runtime, kernel, call, context, conditions)
     if not device.launches:
         raise Bypassed(f"kernel {kernel.name} launched nothing")
     device.check()

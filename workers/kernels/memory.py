@@ -40,19 +40,19 @@ class Storage:
         self._initial = np.full(max(self.size, 1) + 2 * self._band, band_byte, np.uint8)
         self._initial[self._band : self._band + self.size] = content
         self._now: Bytes | None = self._initial
-        self._memory: Any = None
+        self.memory: Any = None
         #: The tensors that were made on it. What lies between their elements must not change.
         self.tensors: list[DeviceBuffer] = []
 
     def for_launch(self) -> Any:
-        if self._memory is None:
-            self._memory = self._runtime.upload(self._initial, self._band, max(self.size, 1))
+        if self.memory is None:
+            self.memory = self._runtime.upload(self._initial, self._band, max(self.size, 1))
         self._now = None
-        return self._memory
+        return self.memory
 
     def _whole(self) -> Bytes:
         if self._now is None:
-            self._now = self._runtime.download(self._memory)
+            self._now = self._runtime.download(self.memory)
         return self._now
 
     def content(self) -> Bytes:

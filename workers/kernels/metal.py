@@ -245,6 +245,13 @@ class MetalRuntime(Runtime):
                 self._bind(encoder, index, argument)
             encoder.dispatchThreads_threadsPerThreadgroup_((*threads, 1, 1)[:3], (*group, 1, 1)[:3])
 
+    def slots(self, function: Function, arguments: Sequence[Argument]) -> list[int]:
+        indices = {
+            id(argument): index
+            for index, argument in bound(function.handle.name, function.handle.slots, arguments)
+        }
+        return [indices[id(argument)] for argument in arguments]
+
     def _bind(self, encoder: Any, index: int, argument: Argument) -> None:
         content = argument.content
         if argument.kind == "local":

@@ -107,6 +107,10 @@ class Runtime(ABC):
     def download(self, memory: Any) -> Bytes:
         """All of it, and not only what kernels see."""
 
+    def slots(self, function: Function, arguments: Sequence[Argument]) -> list[int] | None:
+        """Where a language binds arguments by index and not by position: those indices."""
+        return None
+
     def upload_texture(self, texels: NDArray[Any]) -> Any:
         """A 2-D RGBA texture array from (slices, height, width, 4) of float16 or float32."""
         raise NotImplementedError

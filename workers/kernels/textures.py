@@ -50,6 +50,13 @@ class DeviceTexture:
         padded[:, :channels] = tensor.reshape(self.nchw).numpy()
         return np.ascontiguousarray(padded.reshape(-1, 4, height, width).transpose(0, 2, 3, 1))
 
+    def texel_of(self, index: Sequence[int]) -> tuple[int, int, int, int]:
+        """The slice, row, column and channel that hold an element."""
+        image, channel, row, column = map(
+            int, np.unravel_index(np.ravel_multi_index(index, self.shape), self.nchw)
+        )
+        return image * self._slices_per_image + channel // 4, row, column, channel % 4
+
     def fetch(self) -> Tensor:
         images, channels, height, width = self.nchw
         texels = self._runtime.download_texture(self.handle)

@@ -18,8 +18,10 @@ from .bases import Base
 from .twist import Key, Shape, Twist, arguments_of
 
 _FLAGS = ("keepdim", "descending", "largest", "align_corners", "right", "include_self")
-_COUNTS = ("k", "n", "diagonal", "offset", "shifts", "correction", "decimals")
+_COUNTS = ("k", "n", "diagonal", "offset", "shifts", "correction")
 _WINDOW = ("kernel_size", "stride", "padding", "dilation", "output_size", "size", "pad")
+
+_MOST_PRODUCTS = 100_000
 
 # Many kernels have a shortcut for each of the small ones.
 _FLOATS = (0.0, 1.0, -1.0, 2.0, 0.5, -0.5, -2.0, 3.0, -0.0, 0.1, 1e4, 1e-3)
@@ -63,7 +65,7 @@ def scalars(base: Base, dtype: torch.dtype, traits: Traits) -> Iterator[Twist]:
     """Special numbers for each scalar argument, and in place of each operand of a pointwise operator."""
     given = arguments_of(base.sample)
     operands: list[Key] = []
-    if traits.pointwise and all(isinstance(x, Tensor) for x in base.sample.args):
+    if traits.pointwise and not traits.oscillates and all(isinstance(x, Tensor) for x in base.sample.args):
         operands = [
             n for n in range(len(base.sample.args))[::-1] if n in base.twist.free and len(base.shapes) > 1
         ]
@@ -140,8 +142,12 @@ def window(base: Base, op: str, rng: random.Random, long: bool = False) -> Twist
             drawn[name] = each(1, 2) if long else each(1, 2, 3, 4, 5, 7, 8, 11, 16)
     shapes = {0: (*lead[:-rank], *extent)}
     if "groups" in parameters and len(base.shapes) > 1:
-        drawn["groups"] = groups = rng.choice([1, 1, 2, 3, 8, 17])
+        drawn["groups"] = groups = rng.choice([1, 2] if long else [1, 1, 2, 3, 8, 17])
         inputs, outputs = (1, 1) if long else rng.choice([(1, 1), (1, 2), (2, 3), (4, 4), (3, 1)])
+        # A long window takes one position, unless it is transposed.
+        positions = 1 if long and "output_padding" not in parameters else math.prod(extent)
+        if positions * math.prod(kernel) * groups * inputs * outputs > _MOST_PRODUCTS:
+            return None
         # A transposed convolution's weight has its input channels first.
         weight = (groups * inputs, outputs) if "output_padding" in parameters else (groups * outputs, inputs)
         shapes = {0: (*lead[: -rank - 1], groups * inputs, *extent), 1: (*weight, *kernel)}

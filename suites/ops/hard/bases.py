@@ -181,7 +181,7 @@ class Reshaper:
         ]
         tensors = len(options)
         for key, value in (arguments_of(base.sample) | dict(base.twist.arguments)).items():
-            if isinstance(value, (list, tuple)) and all(type(item) is int for item in value):
+            if size > 1 and isinstance(value, (list, tuple)) and all(type(item) is int for item in value):
                 options += filter(None, [[(key, n) for n, item in enumerate(value) if item == size]])
             elif type(value) is int and value == size > 2:
                 options.append([(key, None)])

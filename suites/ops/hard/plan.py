@@ -123,7 +123,7 @@ class Planner:
                     )
         elif tier < 2 or self._depth == "deep":
             long = [partial(self._long, n) for n in range(2 * self._effort.repeats)]
-            long += [partial(self._window, True)] * self._effort.repeats
+            long += [partial(self._window, True)] * (0 if self._traits.resamples else self._effort.repeats)
             yield from self._cover(product(long, sums), bases, 1 if dtype != "int64" else 0.25)
             yield from self._cover(product(values), bases, self._effort.singles[tier] ** 0.5)
         for levels in axes.values():
@@ -243,7 +243,7 @@ class Planner:
 
     def _sized(self, size: int, base: Base, twist: Twist) -> Twist | None:
         for dimension in self._rng.sample(base.dimensions, len(base.dimensions))[:3]:
-            fitted = -(-size // dimension.step) * dimension.step
+            fitted = -(-min(size, 65 if self._traits.resamples else size) // dimension.step) * dimension.step
             # Indices that were drawn for a larger tensor would point outside a smaller one.
             indexed = base.indices and not any(number in base.indices for number, _ in dimension.members)
             if fitted == dimension.size or (
@@ -264,7 +264,7 @@ class Planner:
         """One dimension as long as there is room for, with the others as short as they may be."""
         # The dimensions that are reduced come first, and then the innermost.
         order = sorted(base.dimensions, key=lambda x: (x.degree, x.members[0][0], -x.members[0][1]))
-        if not order or (which or 0) >= len(order) or self._traits.support:
+        if not order or (which or 0) >= len(order) or self._traits.support or self._traits.resamples:
             return None
         dimension = self._rng.choice(order) if which is None else order[which]
         shrinkage = 1.0
@@ -298,9 +298,7 @@ class Planner:
     def _window(self, long: bool, base: Base, twist: Twist) -> Twist | None:
         for _ in range(4):
             drawn = arguments.window(base, self._op, self._rng, long)
-            if drawn is None:
-                break
-            if self._subject.elements(drawn) <= MOST_ELEMENTS and self._valid(base, drawn):
+            if drawn and self._subject.elements(drawn) <= MOST_ELEMENTS and self._valid(base, drawn):
                 return drawn
         return None
 
@@ -378,6 +376,9 @@ class Planner:
         if not twist.free or twist.shape == "empty" or self._traits.support or self._converts(base):
             return None
         if twist.variant == "gradient" and kind not in GRADIENT_KINDS:
+            return None
+        # Beside a float an integer is rounded first, which the reference would not do.
+        if "int" in self._dtype and kind != "large" and any("int" not in x for x in twist.dtypes.values()):
             return None
         if kind in (*NOT_FINITE, "zeros") and not self._valid(base, replace(base.twist, values=kind)):
             return None

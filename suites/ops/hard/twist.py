@@ -78,7 +78,9 @@ class Twist:
             if layout == "aliased":
                 return made[0]
             if number not in self.free:
-                tensor = _repeated(original, shape).to(own)
+                tensor = _repeated(original, shape)
+                # A small negative number must not wrap around to a vast one.
+                tensor = (tensor if own.is_signed or not tensor.is_signed() else tensor.abs()).to(own)
             else:
                 place = (valued.index(number), len(valued)) if pointwise and number in valued else None
                 tensor = Draw(shape, rng, place).tensor(self.values if number in valued else "uniform", own)

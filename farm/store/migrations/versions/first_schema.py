@@ -112,3 +112,34 @@ def upgrade() -> None:
         _belongs("tallies", "backend_id", "backends"),
         sqlite_with_rowid=False,
     )
+    op.create_table(
+        "expectations",
+        *_required(sa.Integer, "id", "run_id", "passed"),
+        *_required(sa.Text, "query", "reason", "place"),
+        _key("expectations", "id"),
+        _belongs("expectations", "run_id", "runs"),
+        sa.Index("ix_expectations_run_id", "run_id"),
+    )
+    op.create_table(
+        "excuses",
+        *_required(sa.Integer, "backend_id", "case_id", "expectation_id"),
+        _key("excuses", "backend_id", "case_id"),
+        sqlite_with_rowid=False,
+    )
+    op.create_table(
+        "findings",
+        *_required(sa.Integer, "run_id", "position"),
+        *_required(sa.Text, "id", "symptom"),
+        *_required(sa.JSON, "facts"),
+        _key("findings", "run_id", "id"),
+        _belongs("findings", "run_id", "runs"),
+        sa.Index("ix_findings_id", "id"),
+    )
+    op.create_table(
+        "failures",
+        *_required(sa.Integer, "backend_id", "case_id"),
+        *_required(sa.Text, "finding_id"),
+        _key("failures", "backend_id", "case_id"),
+        sa.Index("ix_failures_case_id", "case_id"),
+        sqlite_with_rowid=False,
+    )

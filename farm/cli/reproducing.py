@@ -1,0 +1,73 @@
+"""The command that turns a failing case into a script."""
+
+import math
+import shlex
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Exit, Option
+
+from farm.errors import UsageError
+from farm.exit_code import ExitCode
+
+from .options import CaseName, ConfigFile, Db, RunOfCase
+from .reading import opened
+
+
+def repro(
+    case: CaseName,
+    backend: Annotated[
+        str | None, Option("--backend", "-b", metavar="NAME", help="Default: the first on which it failed.")
+    ] = None,
+    run: RunOfCase = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="FILE", help="Default: standard output.")
+    ] = None,
+    markdown: Annotated[bool, Option("--markdown", help="Write a bug report around the script.")] = False,
+    budget: Annotated[float, Option(metavar="SECONDS", help="How long to spend shrinking.")] = 60.0,
+    db: Db = None,
+    config_file: ConfigFile = None,
+) -> None:
+    """Shrink a failing case, and write a standalone script that shows the bug."""
+    from farm import config
+    from farm.report.bug_report import bug_report
+    from farm.report.terminal import console, plain
+    from farm.run.reproduction import reproduce, sighting
+
+    if not 0 <= budget < math.inf:
+        raise UsageError(f"--budget takes a number of seconds, not {budget:g}.")
+    if output and (output.is_dir() or not output.absolute().parent.is_dir()):
+        raise UsageError(
+            f"cannot write {output}: {'it is a folder' if output.is_dir() else 'its folder does not exist'}."
+        )
+    settings = config.load(config_file)
+    with opened(db, config_file) as database:
+        seen = sighting(database, case, backend, run)
+    err = console(stderr=True)
+    err.print(plain(f"Trying {seen.case} on {seen.column}, and shrinking it for up to {budget:g} s."))
+    found, worker = reproduce(seen, settings, budget)
+    if found.verdict.status not in ("fail", "crash", "timeout"):
+        why = f": {found.verdict.message}" if found.verdict.message else ""
+        raise UsageError(
+            f"{seen.case} no longer fails on {seen.column}. Its status is now {found.verdict.status}{why}."
+        )
+    if found.script is None:
+        err.print(
+            plain(f"It still fails, but no script showed that by itself: {found.output or 'each one passed'}")
+        )
+        raise Exit(ExitCode.INCOMPLETE)
+    text = bug_report(seen.case, seen.column, found, worker) if markdown else found.script
+    if output is None:
+        sys.stdout.write(text)
+    else:
+        try:
+            output.write_text(text, encoding="utf-8")
+        except OSError as error:
+            sys.stdout.write(text)
+            raise UsageError(
+                f"cannot write {output}: {error.strerror}. It is on standard output instead."
+            ) from None
+    said = next((line for line in found.output.splitlines()[::-1] if "expected" in line), "")
+    place = f" Run it with: python {shlex.quote(str(output))}" if output and not markdown else ""
+    err.print(plain(f"Shrunk in {found.steps} steps. The script was run, and failed: {said[:200]}.{place}"))

@@ -1,0 +1,140 @@
+"""The commands that help to make sense of a run's failures. They only read the database."""
+
+import sys
+from typing import Annotated
+
+from typer import Argument, Option
+
+from farm.errors import UsageError, choose
+from farm.query import Query, Term, parse
+
+from .options import CaseName, ConfigFile, Db, Queries, RunName, RunOfCase
+from .reading import opened, pointing_at
+
+
+def findings(
+    run: RunName = "latest",
+    query: Queries = None,
+    format: Annotated[str, Option("--format", metavar="table|jsonl")] = "table",
+    db: Db = None,
+    config_file: ConfigFile = None,
+) -> None:
+    """Show a run's failures grouped by cause, the most urgent first."""
+    from farm.report import records, tables, terminal
+    from farm.report.findings import print_findings
+    from farm.store.findings import findings_of
+    from farm.store.results import matching
+    from farm.store.runs import find
+
+    format = choose("format", format, ("table", "jsonl"))
+    with opened(db, config_file) as database:
+        stored = find(database, run)
+        found = findings_of(database, stored)
+        if query:
+            failing = matching(database, stored, parse(" ".join([*query, "finding:*"])))
+            selected = {result.finding for result in failing}
+            found = [finding for finding in found if finding.id in selected]
+    if format == "jsonl":
+        records.write_jsonl(
+            ({**vars(x), "new": x.first_run == stored.id and not x.known} for x in found), sys.stdout
+        )
+        return
+    out = terminal.console()
+    out.print(tables.headline(stored))
+    out.print(tables.findings_line(found))
+    print_findings(out, found, stored.id, pointing_at(db, config_file))
+
+
+def show(case: CaseName, run: RunOfCase = None, db: Db = None, config_file: ConfigFile = None) -> None:
+    """Show one case: its inputs, what each backend made of it, and its history."""
+    from farm.report import terminal
+    from farm.report.findings import print_case
+    from farm.store import history, results
+
+    with opened(db, config_file) as database:
+        name = history.case_named(database, case)
+        past = history.history(database, name)
+        stored = history.run_with(database, name, past, run)
+        found = results.of_case(database, stored, name)
+    print_case(terminal.console(), found, stored.id, past)
+
+
+def expect(run: RunName = "latest", db: Db = None, config_file: ConfigFile = None) -> None:
+    """Draft expectations for a run's unexpected failures. Add them to expectations.toml."""
+    from farm.expectations.drafts import drafted
+    from farm.store import runs
+    from farm.store.findings import findings_of
+
+    with opened(db, config_file) as database:
+        stored = runs.find(database, run)
+        unexpected = [finding for finding in findings_of(database, stored) if not finding.known]
+        versions = {
+            worker.backend: worker.versions.get("torch", "") for worker in runs.workers_of(database, stored)
+        }
+    if unexpected:
+        print(f"\n{drafted(unexpected, versions)}", end="")
+    note = (
+        "Replace each reason with the cause, once you know it."
+        if unexpected
+        else "Nothing unexpected failed."
+    )
+    print(f"{len(unexpected):,} drafted from run {stored.id}. {note}", file=sys.stderr)
+
+
+def coverage(
+    run: RunName = "latest",
+    backends: Annotated[
+        str, Option("--backend", "-b", metavar="NAMES", help="Default: all of the run's.")
+    ] = "*",
+    format: Annotated[str, Option("--format", metavar="table|jsonl")] = "table",
+    db: Db = None,
+    config_file: ConfigFile = None,
+) -> None:
+    """List the ATen ops that each device registers and no judged case reached."""
+    from farm.report import records, terminal
+    from farm.store import coverage, runs
+
+    format = choose("format", format, ("table", "jsonl"))
+    named = Query(terms=(Term("backend", ":", tuple(backends.lower().replace(",", " ").split())),))
+    with opened(db, config_file) as database:
+        found = coverage.coverage(database, runs.find(database, run), named)
+    if format == "jsonl":
+        records.write_jsonl(map(vars, found), sys.stdout)
+        return
+    out = terminal.console()
+    for each in found:
+        reached = f"{each.registered - len(each.unreached):,} of the {each.registered:,} ATen ops that it registers were reached"
+        out.print(
+            terminal.plain(
+                f"{each.backend}: {reached if each.registered else 'it registers no ATen ops'}", "bold"
+            )
+        )
+        for name in each.unreached:
+            out.print(terminal.plain(f"  {name}"))
+
+
+def infer(
+    op: Annotated[str, Argument(metavar="OP", help="Such as add or nn.functional.conv2d.")],
+    arguments: Annotated[
+        list[str] | None,
+        Argument(metavar="[ARGUMENT]...", help="float16[2,3], a Python literal, or NAME=either."),
+    ] = None,
+    db: Db = None,
+    config_file: ConfigFile = None,
+) -> None:
+    """Print the shapes and dtypes that torch infers for a call, and check them against the CPU."""
+    import pkgutil
+
+    from typer import Exit
+
+    from farm import plugins
+    from farm.exit_code import ExitCode
+
+    inferred, real = pkgutil.resolve_name(plugins.part("infer"))(op, arguments or [])
+    refused = [said.startswith("raises") for said in (inferred, real or inferred)]
+    if all(refused):
+        raise UsageError(f"{op} does not take these arguments: it {real or inferred}")
+    print(inferred)
+    if real not in (None, inferred):
+        print(f"but on the CPU it {'' if refused[1] else 'gives '}{real}", file=sys.stderr)
+        raise Exit(ExitCode.FAILURES)

@@ -1,0 +1,80 @@
+"""Finds a stored case again, and has a worker of this host reproduce it."""
+
+from __future__ import annotations
+
+import threading
+from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import dataclass
+
+from farm import plugins
+from farm.config import Config
+from farm.errors import UsageError
+from farm.protocol import Repro
+from farm.query import Query, Term
+from farm.store import history, runs
+from farm.store.database import Database
+from farm.words import FAILURES, Case, Worker
+
+from .fleet import Fleet, Member, columns, wanted
+from .interrupt import Interrupted, stop_requests
+from .listings import Lister
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """A case, the column to try it on, and the run that says how to make it."""
+
+    case: str
+    column: str
+    run: runs.Run
+
+
+def sighting(database: Database, typed: str, backend: str | None, run: str | None) -> Sighting:
+    name = history.case_named(database, typed)
+    past = history.history(database, name)
+    stored = history.run_with(database, name, past, run)
+    failed_on = [x.backend for x in past if x.run_id == stored.id and x.status in FAILURES]
+    if backend is None and not failed_on:
+        raise UsageError(f"{name} failed on no backend in run {stored.id}. Name one to try with -b.")
+    asked = (backend or failed_on[0]).strip().lower()
+    return Sighting(name, next((x for x in failed_on if x.partition(".")[0] == asked), asked), stored)
+
+
+def reproduce(seen: Sighting, config: Config, budget: float) -> tuple[Repro, Worker]:
+    suite = seen.case.partition("/")[0]
+    specs = [
+        plugins.find_suites([given])[0]
+        for given in seen.run.selection["suites"]
+        if plugins.suite_name(given) == suite
+    ]
+    backends = config.select([seen.column.partition(".")[0]])
+    with stop_requests() as stop, Fleet(plugins.start_supervisor, stop) as fleet:
+        found = columns(
+            wanted(fleet.gather(backends, tuple(specs), seen.run.seed, seen.run.selection["timeout"]))
+        )
+        member = found.get(seen.column, next(iter(found.values())))[0]
+        if member.problem:
+            raise UsageError(f"{seen.column} cannot run here: {member.problem}. {member.advice}".strip())
+        return _until_stopped(member, _listed(member, seen), budget, stop, fleet), member.survey.worker
+
+
+def _listed(member: Member, seen: Sighting) -> Case:
+    lister = Lister(Query(seen.case, (Term("case", ":", (seen.case.lower(),)),)), seen.run.selection["depth"])
+    for catalogue in member.survey.catalogues:
+        groups = list(filter(lister.query.may_select, catalogue.groups))
+        for case in lister.cases(member.supervisor, catalogue, groups):
+            if case.id == seen.case:
+                return case
+    raise UsageError(
+        f"the suite no longer has the case {seen.case}. It or torch has changed since run {seen.run.id}."
+    )
+
+
+def _until_stopped(member: Member, case: Case, budget: float, stop: threading.Event, fleet: Fleet) -> Repro:
+    with ThreadPoolExecutor(1) as thread:
+        work = thread.submit(member.supervisor.reproduce, case, budget)
+        while not wait([work], timeout=0.1).done:
+            if stop.is_set():
+                fleet.close()
+                raise Interrupted
+        return work.result()

@@ -1,0 +1,74 @@
+"""Records which of a run's results its expectations excuse. A result's status stays as it is."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from sqlalchemy import exists, func, insert, literal, select
+
+from .database import Database
+from .filters import JOINED, condition, same_result
+from .runs import Run
+from .schema import cases, excuses, expectations, results
+
+if TYPE_CHECKING:
+    from farm.expectations import Expectation
+
+
+@dataclass(frozen=True)
+class Outgrown:
+    """An expectation that excused nothing, because its cases passed."""
+
+    place: str
+    query: str
+    passed: int
+
+
+def record(
+    database: Database, run: Run, ops: Collection[str], held: Sequence[tuple[Expectation, Sequence[str]]]
+) -> None:
+    """`held` has each expectation with the columns on which it holds. Of two that fit, the first counts."""
+    excused = exists().where(same_result(excuses.alias()))
+    with database.writing() as connection:
+        for expectation, columns in held:
+            query = expectation.query
+            named = [op for op in ops if query.admits("op", op)]
+            if not (columns and named):
+                continue
+            within = [results.c.backend_id.in_([run.backends[name] for name in columns])]
+            if query.uses("op"):
+                # This spares a scan of the run for each entry.
+                within.append(
+                    results.c.case_id.in_(select(cases.c.id).where(cases.c.op.in_(named)).correlate(None))
+                )
+            source = select(results.c.backend_id, results.c.case_id).select_from(JOINED).where(*within)
+            fitting = source.where(condition(query, run), results.c.status.in_(expectation.statuses))
+            passed = 0
+            if connection.execute(fitting.limit(1)).first() is None:
+                passing = source.where(
+                    condition(query.about_cases("backend"), run), results.c.status == "pass"
+                )
+                if not (
+                    passed := connection.scalar(select(func.count()).select_from(passing.subquery())) or 0
+                ):
+                    continue
+            facts = {
+                "query": query.text,
+                "reason": expectation.reason,
+                "place": expectation.place,
+                "passed": passed,
+            }
+            added = insert(expectations).values(run_id=run.id, **facts).returning(expectations.c.id)
+            rows = fitting.where(~excused).add_columns(literal(connection.execute(added).scalar_one()))
+            connection.execute(insert(excuses).from_select(list(excuses.c), rows))
+
+
+def outgrown(database: Database, run: Run) -> list[Outgrown]:
+    """Those that come with the farm are left out: the user cannot remove them, and many depend on the processor."""
+    found = select(expectations.c.place, expectations.c.query, expectations.c.passed).where(
+        expectations.c.run_id == run.id, expectations.c.passed > 0, expectations.c.place != "shipped"
+    )
+    with database.reading() as connection:
+        return [Outgrown(*row) for row in connection.execute(found.order_by(expectations.c.id))]

@@ -1,0 +1,85 @@
+"""Reads what one case has done, run after run."""
+
+from __future__ import annotations
+
+import difflib
+from dataclasses import dataclass
+
+from sqlalchemy import Connection, func, select
+
+from farm.errors import UsageError, unknown
+from farm.words import Reason, Status
+
+from .database import Database
+from .runs import Run, find
+from .schema import backends, cases, findings, results
+
+_RUNS_SEARCHED = 2000
+_LONGEST_NAME = 1000
+
+
+@dataclass(frozen=True)
+class Appearance:
+    run_id: int
+    backend: str
+    status: Status
+    reason: Reason | None
+    error: float | None
+
+
+def case_named(database: Database, typed: str) -> str:
+    """The id of the case that this means: itself in any letter case, or the example of a finding."""
+    typed = typed.strip()[:_LONGEST_NAME]
+    with database.reading() as connection:
+        latest = (
+            select(findings.c.facts).where(findings.c.id == typed.lower()).order_by(findings.c.run_id.desc())
+        )
+        if facts := connection.scalar(latest.limit(1)):
+            return str(facts["case"])
+        for spelled in (cases.c.name == typed, func.lower(cases.c.name) == typed.lower()):
+            if name := connection.scalar(select(cases.c.name).where(spelled).limit(1)):
+                return str(name)
+        if "/" not in typed:
+            error = unknown("case or finding", typed, connection.scalars(select(findings.c.id).distinct()))
+            raise UsageError(f"{error} `farm findings` and `farm results` list them.")
+        near = _near(connection, typed)
+    hint = f" Did you mean {' or '.join(near)}?" if near else " `farm results` lists them."
+    raise UsageError(f"no stored run has the case {typed[:200]!r}.{hint}")
+
+
+def _near(connection: Connection, typed: str) -> list[str]:
+    """Among the cases of the operator that was most likely meant."""
+    parts = typed.split("/")
+    ops = list(connection.scalars(select(cases.c.op).distinct()))
+    spellings = {spelling: op for op in ops for spelling in (op.rpartition(".")[2], op)}
+    meant = [
+        spellings[x] for part in parts[:2][::-1] for x in difflib.get_close_matches(part, spellings, n=1)
+    ][:1]
+    names = connection.scalars(select(cases.c.name).where(cases.c.op.in_(meant)).limit(20_000)).all()
+    # Comparing sets of pieces first keeps the slow, exact comparison to a few.
+    pieces = set(typed.replace("/", "+").split("+"))
+    likely = sorted(names, key=lambda name: len(pieces ^ set(name.replace("/", "+").split("+"))))[:200]
+    return difflib.get_close_matches(typed, likely, n=3, cutoff=0.4)
+
+
+def run_with(database: Database, case: str, past: list[Appearance], reference: str | None) -> Run:
+    """The run that was asked for, or else the newest that has the case."""
+    run = find(database, reference or str(past[0].run_id if past else "latest"))
+    if not any(appearance.run_id == run.id for appearance in past):
+        others = f" Run {past[0].run_id} has." if past else ""
+        raise UsageError(f"run {run.id} has no result for {case}.{others}")
+    return run
+
+
+def history(database: Database, case: str) -> list[Appearance]:
+    """Newest first."""
+    recent = select(backends.c.id).order_by(backends.c.id.desc()).limit(_RUNS_SEARCHED)
+    found = (
+        select(backends.c.run_id, backends.c.name, results.c.status, results.c.reason, results.c.error)
+        .join_from(results, backends, backends.c.id == results.c.backend_id)
+        .where(results.c.backend_id.in_(recent.correlate(None)))
+        .where(results.c.case_id == select(cases.c.id).where(cases.c.name == case).scalar_subquery())
+        .order_by(backends.c.run_id.desc(), backends.c.id)
+    )
+    with database.reading() as connection:
+        return [Appearance(*row) for row in connection.execute(found)]

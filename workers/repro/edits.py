@@ -1,0 +1,387 @@
+"""The steps by which a call gets smaller, and which of them are worth trying."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import inspect
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import count
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from farm import Call, Unjudgeable, layout_of
+from farm.authoring.suite import leaves, mapped, program_of
+from farm.words import Verdict
+
+from ..judge import reference
+from ..tensors import Copies, Move, dense, differs
+from .literals import seeded
+from .search import Edit
+
+Place = tuple[int, int]
+_PERIOD = 4
+
+
+def proposals(call: Call, verdict: Verdict) -> Iterator[Edit]:
+    """Those that gain most come first."""
+    tensors = list(call.tensors())
+    worst = verdict.worst.index if verdict.worst else ()
+    if call.out is not None or call.in_place:
+        yield ("functional",)
+    if call.backward and len(call.backward.inputs) > 1:
+        yield from (("differentiated", number) for number in call.backward.inputs)
+    yield from _program_proposals(call)
+    if call.traits.pointwise and worst:
+        yield ("uniform_at", worst)
+    yield from (("plain", number) for number in range(-1, len(tensors)))
+    if call.resized:
+        for name, size in call.sizes.items():
+            yield from (
+                ("sized", name, x)
+                for x in dict.fromkeys([1, 2, size // 2, size * 3 // 4, size - 1])
+                if 0 < x < size
+            )
+    elif not (call.traits.reads_storage or call.invalid):
+        yield from _shape_proposals(call, tensors, worst)
+    for key in reversed([*call.kwargs, len(call.args) - 1]) if not (call.kernel or call.invalid) else ():
+        yield ("omitted", key)
+    for number in _changeable(call):
+        signed = (
+            call.traits.pointwise
+            or bool(dense(tensors[number]).real.min() < 0)
+            or not tensors[number].is_floating_point()
+        )
+        ways = [
+            *(["zeros", "ones"] if signed else []),
+            "first",
+            "counting",
+            "periodic",
+            "whole",
+            "rounded",
+            "seeded",
+        ]
+        yield from (("simpler", number, way) for way in ways)
+
+
+def edited(call: Call, edit: Edit) -> Call:
+    """Raises Unjudgeable if the edit changes nothing, or makes a call that is not valid."""
+    changed = _EDITS[edit[0]](call, *edit[1:])
+    if changed is None:
+        raise Unjudgeable("the edit changes nothing")
+    if edit[0] in ("narrowed", "dropped", "omitted") and _infers(call) and not _infers(changed):
+        # Some CPU kernels take shapes on trust, and would read out of bounds.
+        raise Unjudgeable("the edit makes the call invalid")
+    return _with_fitting_targets(changed)
+
+
+def _infers(call: Call) -> bool:
+    return _inferred(call) is not None
+
+
+def _inferred(call: Call) -> list[Any] | None:
+    with contextlib.suppress(Exception):
+        args, kwargs = mapped(Move(call, torch.device("meta")), (call.args, dict(call.kwargs)))
+        return list(leaves([reference.functional(call).function(*args, **kwargs)]))
+    return None
+
+
+def _keys(call: Call) -> list[int | str]:
+    arguments = (*enumerate(call.args), *call.kwargs.items())
+    return [key for key, value in arguments for leaf in leaves([value]) if isinstance(leaf, Tensor)]
+
+
+def _changeable(call: Call) -> list[int]:
+    """The tensors whose values carry no structure that the call relies on."""
+    pairs = enumerate(zip(_keys(call), call.tensors(), strict=True))
+    free = (
+        n for n, (key, x) in pairs if key not in call.traits.fixed and x.layout == torch.strided and x.numel()
+    )
+    return (
+        [] if call.traits.matrices or call.traits.reads_storage or call.invalid == "contents" else list(free)
+    )
+
+
+def _shape_proposals(call: Call, tensors: Sequence[Tensor], worst: Sequence[int]) -> Iterator[Edit]:
+    shapes = {
+        n: x.shape
+        for n, (key, x) in enumerate(zip(_keys(call), tensors, strict=True))
+        if x.layout == torch.strided
+    }
+    places = [(n, dim) for n, shape in shapes.items() for dim in range(len(shape))]
+    # A vector built-in takes whole vectors.
+    step = call.sizes.get("width", 1)
+    seen = set()
+    for number, dim in sorted(places, key=lambda place: -shapes[place[0]][place[1]]):
+        size, back = shapes[number][dim], dim - len(shapes[number])
+        alike = [(n, d) for n, d in places if shapes[n][d] == size]
+        aligned = [(n, d) for n, d in alike if d - len(shapes[n]) == back]
+        others = [place for place in alike if place[0] != number]
+        vectors = [(n, d) for n, d in others if len(shapes[n]) == 1]
+        sets = [
+            aligned,
+            [(n, d) for n, d in alike if d == dim],
+            [(number, dim), *vectors],
+            alike,
+            [(number, dim)],
+        ]
+        for members in (tuple(sorted(x)) for x in (*sets, *([(number, dim), x] for x in others[:3]))):
+            # Alone, a size of 1 would broadcast on the meta device and be read past on the CPU.
+            shortest = 1 if number == 0 or len(members) > 1 or call.traits.pointwise else 2
+            if members in seen or (call.traits.matrices and back >= -2 and len(members) < 2):
+                continue
+            seen.add(members)
+            if size == 1 and not call.builtin and len({n for n, _ in members}) == len(members):
+                yield ("dropped", members)
+            at = worst[back] // step * step if len(worst) >= -back and worst[back] < size else 0
+            half = size // 2 // step * step
+            ranges = [
+                (at, at + shortest * step),
+                (0, 2 * step),
+                (0, half),
+                (half, size),
+                (0, size * 3 // 4 // step * step),
+                (0, size - step),
+                (step, size),
+            ]
+            for start, stop in dict.fromkeys(ranges):
+                if shortest <= stop - start < size and stop <= size:
+                    yield from (("narrowed", members, start, stop, follow) for follow in (False, True))
+
+
+def _program_proposals(call: Call) -> Iterator[Edit]:
+    if tree := _program(call):
+        *statements, ending = tree.body
+        if isinstance(ending, ast.Return) and isinstance(ending.value, ast.Tuple):
+            yield from (("returning", ast.unparse(name)) for name in ending.value.elts)
+        yield from (("without_line", ast.unparse(line)) for line in reversed(statements))
+
+
+def _program(call: Call) -> ast.FunctionDef | None:
+    if not getattr(call.function, "is_program", False):
+        return None
+    tree = ast.parse(inspect.getsource(call.function)).body[0]
+    assert isinstance(tree, ast.FunctionDef)
+    return tree
+
+
+def _returning(call: Call, name: str) -> Call:
+    tree = _program(call)
+    assert tree is not None
+    tree.body[-1] = ast.Return(ast.Name(name))
+    return replace(call, function=program_of(ast.unparse(tree) + "\n"))
+
+
+def _without_line(call: Call, text: str) -> Call:
+    """What the line computed is replaced by its first operand."""
+    tree = _program(call)
+    assert tree is not None
+    line = next(line for line in tree.body if ast.unparse(line) == text)
+    tree.body.remove(line)
+    if isinstance(line, ast.Assign) and isinstance(target := line.targets[0], ast.Name):
+        names = [
+            x for x in ast.walk(line.value) if isinstance(x, ast.Name) and x.id not in ("torch", "range")
+        ]
+        operand, result = min(names, key=lambda name: name.col_offset).id, target.id
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Name) and node.id == result:
+                node.id = operand
+    return replace(call, function=program_of(ast.unparse(tree) + "\n"))
+
+
+def _with_tensors(call: Call, change: Callable[[int, Tensor], Tensor]) -> Call | None:
+    """A tensor that is passed twice stays one."""
+    numbers, made = count(), dict[int, Tensor]()
+
+    def remake(leaf: Any) -> Any:
+        if not isinstance(leaf, Tensor):
+            return leaf
+        number = next(numbers)
+        return made[id(leaf)] if id(leaf) in made else made.setdefault(id(leaf), change(number, leaf))
+
+    args, kwargs = mapped(remake, (call.args, dict(call.kwargs)))
+    if all(made[id(x)] is x for x in call.tensors()):
+        return None
+    return replace(call, args=args, kwargs=kwargs, out=made.get(id(call.out), call.out))
+
+
+def _compacted(view: Tensor, original: Tensor) -> Tensor:
+    """A part of a tensor, in the same kind of layout: what had no gaps gets none."""
+    if layout_of(original) in ("stepped", "broadcast") or view.is_conj():
+        return view
+    strides = torch.empty_like(view, memory_format=torch.preserve_format).stride()
+    room = torch.zeros(int(original.storage_offset()) + view.numel(), dtype=view.dtype)
+    return room.as_strided(view.shape, strides, original.storage_offset()).copy_(view)
+
+
+def _narrowed(call: Call, members: Sequence[Place], start: int, stop: int, follow: bool) -> Call | None:
+    """With `follow`, sizes among the arguments change too."""
+    size = list(call.tensors())[members[0][0]].shape[members[0][1]]
+
+    def narrow(number: int, tensor: Tensor) -> Tensor:
+        view = tensor
+        for dim in (dim for n, dim in members if n == number):
+            view = view.narrow(dim, start, stop - start)
+        return tensor if view is tensor else _compacted(view, tensor)
+
+    changed = _with_tensors(call, narrow)
+    if changed is None or not follow:
+        return changed
+    if not any(type(x) is int and x == size for x in leaves((call.args, call.kwargs))):
+        return None
+    args, kwargs = mapped(
+        lambda x: stop - start if type(x) is int and x == size else x, (changed.args, dict(changed.kwargs))
+    )
+    return replace(changed, args=args, kwargs=kwargs)
+
+
+def _dropped(call: Call, members: Sequence[Place]) -> Call | None:
+    dims = dict(members)
+    return _with_tensors(call, lambda n, x: x.squeeze(dims[n]) if n in dims else x)
+
+
+def _plain(call: Call, number: int) -> Call | None:
+    """-1 stands for `out=`, and for the gradients of the outputs."""
+
+    def plain(leaf: Any) -> Any:
+        is_plain = not isinstance(leaf, Tensor) or (layout_of(leaf) == "contiguous" and not leaf.is_conj())
+        return leaf if is_plain else dense(leaf).clone()
+
+    if number >= 0:
+        return (
+            None
+            if call.traits.reads_storage
+            else _with_tensors(call, lambda n, x: plain(x) if n == number else x)
+        )
+    targets = (call.out, call.backward and call.backward.cotangents)
+    if all(plain(x) is x for x in leaves(targets)):
+        return None
+    out, cotangents = mapped(plain, targets)
+    return replace(call, out=out, backward=call.backward and replace(call.backward, cotangents=cotangents))
+
+
+def _refilled(tensor: Tensor, values: Tensor) -> Tensor:
+    """The same layout with other values. It is `tensor` itself if nothing changes."""
+    values = values.to(tensor.dtype).expand(tensor.shape)
+    if not differs(tensor, values) or tensor.is_conj():
+        return tensor
+    copy: Tensor = Copies(torch.clone)(tensor)
+    own = tuple(slice(None) if stride else slice(0, 1) for stride in copy.stride())
+    copy[own].copy_(values[own])
+    return copy if differs(tensor, copy) else tensor
+
+
+def _uniform_at(call: Call, index: Sequence[int]) -> Call | None:
+    def uniform(number: int, tensor: Tensor) -> Tensor:
+        if number not in _changeable(call) or tensor.dim() > len(index):
+            return tensor
+        own = zip(index[len(index) - tensor.dim() :], tensor.shape, strict=True)
+        return _refilled(tensor, tensor[tuple(min(at, size - 1) for at, size in own)])
+
+    return _with_tensors(call, uniform)
+
+
+def _simpler(call: Call, number: int, way: str) -> Call | None:
+    tensor = list(call.tensors())[number]
+    flat = dense(tensor).flatten()
+    real = flat.is_floating_point()
+    positions = torch.arange(len(flat))
+    ways: dict[str, Callable[[], Tensor]] = {
+        "zeros": lambda: torch.zeros_like(flat),
+        "ones": lambda: torch.ones_like(flat),
+        "first": lambda: flat[positions * 0],
+        "counting": lambda: positions if real and flat.min() < 0 and len(flat) <= 256 else flat,
+        "periodic": lambda: flat[positions % _PERIOD] if len(flat) > 4 * _PERIOD else flat,
+        "whole": lambda: flat.round() if real and (flat.min() < 0 or flat.min() >= 1) else flat,
+        "rounded": lambda: (
+            torch.tensor([float(f"{x:.2g}") for x in flat.tolist()], dtype=torch.float64)
+            if real and len(flat) <= 256
+            else flat
+        ),
+        "seeded": lambda: seeded(flat) if real and len(flat) > 64 else flat,
+    }
+    # Only ever towards the front of the list, or two edits could undo each other for ever.
+    simplest = next(
+        (
+            name
+            for name, make in ways.items()
+            if name in ("zeros", "ones", "first", "counting") and _is(flat, name, make)
+        ),
+        None,
+    )
+    if (
+        simplest
+        and list(ways).index(way) >= list(ways).index(simplest)
+        and not (simplest == "first" and way in ("whole", "rounded"))
+    ):
+        return None
+    if way == "seeded" and len(flat.unique()) <= 2 * _PERIOD + 1:
+        return None
+    return _with_tensors(call, lambda n, x: _refilled(x, ways[way]().reshape(x.shape)) if n == number else x)
+
+
+def _is(flat: Tensor, name: str, make: Callable[[], Tensor]) -> bool:
+    model = torch.arange(len(flat)) if name == "counting" else make()
+    return not differs(flat, model.to(flat.dtype))
+
+
+def _omitted(call: Call, key: int | str) -> Call | None:
+    if call.backward and key in _keys(call):
+        return None
+    if isinstance(key, str):
+        return (
+            replace(
+                call, kwargs={name: x for name, x in call.kwargs.items() if name != key or name == "device"}
+            )
+            if key != "device"
+            else None
+        )
+    return replace(call, args=call.args[:key]) if key > 0 else None
+
+
+def _with_fitting_targets(call: Call) -> Call:
+    """Cuts `out=` and the outputs' gradients down to the shapes that the outputs have now."""
+    if call.backward is None and (call.out is None or any(call.out is x for x in call.tensors())):
+        return call
+    forward = replace(reference.functional(call), backward=None)
+    models = _inferred(forward) or reference.trusted(forward)[0].outputs
+
+    def fitted(target: Tensor | None, model: Any) -> Tensor | None:
+        if target is None or target.shape == model.shape:
+            return target
+        view = target
+        while view.dim() > model.dim():
+            view = view.select(min(range(view.dim()), key=lambda dim: view.shape[dim]), 0)
+        if view.dim() < model.dim() or any(a < b for a, b in zip(view.shape, model.shape, strict=True)):
+            if layout_of(target) != "contiguous" or math.prod(model.shape) > target.numel():
+                raise Unjudgeable("the outputs no longer fit")
+            return target.flatten()[: math.prod(model.shape)].reshape(model.shape).clone()
+        return _compacted(view[tuple(map(slice, model.shape))], target)
+
+    targets = call.backward.cotangents if call.backward else list(leaves([call.out]))
+    made = tuple(fitted(*pair) for pair in zip(targets, models, strict=True))
+    if call.backward:
+        return replace(call, backward=replace(call.backward, cotangents=made))
+    outs = tuple(x for x in made if x is not None)
+    return replace(call, out=outs if isinstance(call.out, tuple) else outs[0])
+
+
+_EDITS: dict[str, Callable[..., Call | None]] = {
+    "functional": lambda call: (
+        replace(call, out=None) if not call.in_place and call.reference is None else None
+    ),
+    "differentiated": lambda call, number: replace(call, backward=replace(call.backward, inputs=(number,))),
+    "returning": _returning,
+    "without_line": _without_line,
+    "uniform_at": _uniform_at,
+    "plain": _plain,
+    "sized": lambda call, name, size: call.resized({**call.sizes, name: size}),
+    "narrowed": _narrowed,
+    "dropped": _dropped,
+    "omitted": _omitted,
+    "simpler": _simpler,
+}

@@ -1,0 +1,236 @@
+"""Writes a kernel's launches as the body of a script that needs only NumPy and the device's binding."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from farm import Call, Kernel, Unjudgeable
+from farm.authoring.suite import POISON
+from farm.words import Verdict
+
+from ..kernels.device import Conditions
+from ..kernels.harness import launched
+from ..kernels.includes import inlined
+from ..kernels.memory import DeviceBuffer
+from ..kernels.runtime import Argument, Bytes, Function, Runtime, Source
+from ..kernels.textures import DeviceTexture
+from ..outcome import Fault
+from ..tensors import OTHER_POISON
+from . import checks
+from .literals import number, packed
+
+_LISTED = 72
+_REPEATS = 50
+_FAST_MATH = {"opencl": "-cl-fast-relaxed-math", "cuda": "--use_fast_math", "metal": "-ffast-math"}
+
+
+@dataclass(eq=False)
+class _Memory:
+    name: str
+    #: With its guard bands, or else a texture's texels.
+    data: NDArray[Any]
+    start: int = 0
+    size: int = 0
+
+
+class _Rehearsal:
+    """Stands between a launcher and a runtime. It builds for real, and only notes the launches."""
+
+    guards = True
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self.memories: list[_Memory] = []
+        self.launches: list[tuple[Function, Sequence[Argument], tuple[int, ...], tuple[int, ...]]] = []
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._runtime, name)
+
+    def upload(self, data: Bytes, start: int, size: int) -> _Memory:
+        self.memories.append(_Memory(f"m{len(self.memories)}", data.copy(), start, size))
+        return self.memories[-1]
+
+    def upload_texture(self, texels: NDArray[Any]) -> _Memory:
+        return self.upload(texels, 0, 0)
+
+    def download(self, memory: _Memory) -> NDArray[Any]:
+        return memory.data
+
+    download_texture = download
+
+    def launch(self, *launch: Any) -> None:
+        self.launches.append(cast(Any, launch))
+
+
+def kernel_scripts(
+    runtime: Runtime, kernel: Kernel, call: Call, verdict: Verdict, timeout: float
+) -> Iterator[list[str]]:
+    """One for each of the conditions under which the farm launches. Only some may show the fault."""
+    for conditions in (Conditions(), Conditions(usual_group=False), Conditions(OTHER_POISON, OTHER_POISON)):
+        yield _Script(runtime, kernel, call, conditions).lines(verdict, timeout)
+
+
+class _Script:
+    def __init__(self, runtime: Runtime, kernel: Kernel, call: Call, conditions: Conditions) -> None:
+        self._runtime = runtime
+        self._rehearsal = _Rehearsal(runtime)
+        self._band = conditions.band_byte
+        self._inputs: list[DeviceBuffer] = []
+        self._returned: list[Any] = []
+        # A source that does not build is noted in the runtime, and is all that its script needs.
+        with contextlib.suppress(Fault):
+            _, self._inputs, self._returned = launched(
+                cast(Runtime, self._rehearsal), kernel, call, contextlib.nullcontext, conditions
+            )
+        self._sources: dict[Source, str] = {}
+
+    def lines(self, verdict: Verdict, timeout: float) -> list[str]:
+        language = self._runtime.language
+        binding = Path(__file__).with_name("bindings").joinpath(f"{language}.txt").read_text()
+        needs_textures = any(not memory.size for memory in self._rehearsal.memories)
+        binding = (
+            binding.replace("# textures\n", "") if needs_textures else binding.partition("# textures\n")[0]
+        )
+        if verdict.reason == "build":
+            broken = (
+                source for source, built in self._runtime.programs.items() if isinstance(built, Exception)
+            )
+            running = [f"build({self._source(source)})" for source in list(broken)[-1:]]
+        else:
+            running = [
+                *map(self._making, self._rehearsal.memories),
+                *(self._launch(*x) for x in self._rehearsal.launches),
+            ]
+        if not running:
+            raise Unjudgeable("it fails before it launches anything")
+        sources = [f"{name} = {_quoted(source, language)}" for source, name in self._sources.items()]
+        start = [*binding.splitlines(), "", *sources, ""]
+        if verdict.message.startswith("Oclgrind"):
+            return [*_UNDER_OCLGRIND, *start, *running]
+        return [*start, *(checks.survival(verdict, running, timeout) or self._check(verdict, running))]
+
+    def _source(self, source: Source) -> str:
+        return self._sources.setdefault(source, f"source{len(self._sources) or ''}")
+
+    def _making(self, memory: _Memory) -> str:
+        if not memory.size:
+            return f"{memory.name} = texture({_array(memory.data.reshape(-1))}.reshape{memory.data.shape})"
+        content = memory.data[memory.start : memory.start + memory.size]
+        buffers = (
+            x
+            for x in (*self._inputs, *self._returned)
+            if isinstance(x, DeviceBuffer) and x.storage.memory is memory
+        )
+        dtype = next(
+            (x.dtype for x in buffers if hasattr(np, x.dtype) and not memory.size % x.itemsize), "uint8"
+        )
+        blank = set(content.tobytes()) in ({POISON}, {OTHER_POISON})
+        values = _array(content if blank or dtype == "bool" else content.view(dtype))
+        return f"{memory.name} = memory({values}, band={self._band})"
+
+    def _launch(
+        self,
+        function: Function,
+        arguments: Sequence[Argument],
+        threads: tuple[int, ...],
+        group: tuple[int, ...],
+    ) -> str:
+        source, name = next(key for key, known in self._runtime.functions.items() if known is function)
+        kinds = [x.dtype for x in function.parameters or ()]
+
+        def spell(position: int, argument: Argument) -> str:
+            if argument.kind == "value":
+                dtype = kinds[position] if len(kinds) == len(arguments) else None
+                typed = dtype and hasattr(np, dtype) and np.dtype(dtype).itemsize == len(argument.content)
+                value = number(np.frombuffer(argument.content, dtype)[0].item()) if typed else ""
+                return (
+                    f"np.{dtype}({value})" if typed else f"np.void(bytes.fromhex({argument.content.hex()!r}))"
+                )
+            return (
+                str(argument.content)
+                if argument.kind == "local" or argument.content is None
+                else argument.content.name
+            )
+
+        spelled = ", ".join(spell(*pair) for pair in enumerate(arguments))
+        slots = "" if (indices := self._runtime.slots(function, arguments)) is None else f", slots={indices}"
+        return (
+            f"launch({self._source(source)}, {name!r}, [{spelled}], threads={threads}, group={group}{slots})"
+        )
+
+    def _check(self, verdict: Verdict, running: list[str]) -> list[str]:
+        if verdict.worst is None:
+            return [*running, *checks.equality('"0 bytes changed that should not"', self._strays(verdict))]
+        written = [x for x in self._returned if x is not None] + self._inputs
+        output, index = written[min(verdict.worst.output, len(written) - 1)], verdict.worst.index
+        if isinstance(output, DeviceTexture):
+            observed = f"texels({output.handle.name}){list(output.texel_of(index))}"
+        elif isinstance(output, DeviceBuffer) and output.storage.memory:
+            at = output.offset + sum(map(math.prod, zip(index, output.strides, strict=True)))
+            elements = (
+                f"read({output.storage.memory.name})[BAND + {at * output.itemsize}:][:{output.itemsize}]"
+            )
+            as_float = f"({elements}.view(np.uint16).astype(np.uint32) << 16).view(np.float32)"
+            observed = (
+                f"{as_float if output.dtype == 'bfloat16' else f'{elements}.view(np.{output.dtype})'}[0]"
+            )
+        else:
+            raise Unjudgeable("its launcher computes the answer on the host")
+        *reading, printing, exiting = checks.element(
+            verdict, f"{observed}.item()", getattr(torch, output.dtype)
+        )
+        if verdict.reason != "race":
+            return [*running, *reading, printing, exiting]
+        right = exiting.removeprefix("sys.exit(0 if ").removesuffix(" else 1)")
+        body = [*running, *reading, f"if not ({right}):", "    break"]
+        return [f"for _ in range({_REPEATS}):", *(f"    {line}" for line in body), printing, exiting]
+
+    def _strays(self, verdict: Verdict) -> str:
+        """Counts the changed bytes of every band, and of the inputs if it is they that it changed."""
+        inputs = [
+            x.storage.memory
+            for x in self._inputs
+            if "past" not in verdict.message and "before" not in verdict.message
+        ]
+        outputs = [x.storage.memory for x in self._returned if isinstance(x, DeviceBuffer)]
+        counts = [
+            f"changed({x.name}, inside={x in inputs and x not in outputs})"
+            for x in self._rehearsal.memories
+            if x.size
+        ]
+        return f'f"{{{" + ".join(counts)}}} bytes changed that should not"'
+
+
+_UNDER_OCLGRIND = [
+    'if "OCLGRIND_DATA_RACES" not in os.environ:',
+    '    log = subprocess.run(["oclgrind", "--data-races", sys.executable, __file__], stderr=subprocess.PIPE, text=True).stderr',
+    '    print("expected no report from Oclgrind, observed", log[:1500] or "none")',
+    '    sys.exit(any(words in log for words in ("data race", "Invalid ", "divergence", "Unaligned", "exceeds")))',
+]
+
+
+def _array(flat: NDArray[Any]) -> str:
+    dtype = f"np.{flat.dtype}"
+    if flat.tobytes() == flat[:1].tobytes() * len(flat):
+        return f"np.full({len(flat)}, {number(flat[0].item())}, {dtype})"
+    if len(flat) <= _LISTED:
+        return f"np.array([{', '.join(number(float(str(x)) if flat.dtype.kind == 'f' else x.item()) for x in flat)}], {dtype})"
+    return f"np.frombuffer({packed(flat.tobytes())}, {dtype})"
+
+
+def _quoted(source: Source, language: str) -> str:
+    """The source with its headers, as a string, and its options."""
+    escaped = "".join(
+        x if x.isprintable() or x == "\n" else repr(x)[1:-1] for x in inlined(source).replace("\\", "\\\\")
+    )
+    options = [*source.options, *[_FAST_MATH[language]] * source.fast_math]
+    return '"""' + escaped.replace('"', '\\"') + f'""", {options!r}'

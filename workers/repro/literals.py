@@ -1,0 +1,151 @@
+"""Writes values as Python source. Text only ever goes in through `repr` or as a comment."""
+
+from __future__ import annotations
+
+import base64
+import math
+import re
+import zlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from farm import Unjudgeable
+
+from ..tensors import bits, dense, differs
+
+_LISTED = 72
+#: What a script fills the memory around a tensor's elements with.
+FILLER = 113
+
+
+def comment(text: str) -> str:
+    # On a script's first two lines, `coding:` would choose its encoding.
+    plain = "".join(x if x.isprintable() else " " for x in text[:300])
+    return f"# {re.sub(r'coding(?=[:=])', 'coding ', plain)}"
+
+
+def number(value: Any) -> str:
+    if isinstance(value, complex):
+        return f"complex({number(value.real)}, {number(value.imag)})"
+    if isinstance(value, float) and not math.isfinite(value):
+        return f"float({'-nan' if math.copysign(1, value) < 0 and math.isnan(value) else str(value)!r})"
+    return repr(value)
+
+
+def literal(value: Any, name_of: Callable[[Tensor], str], device: str = "cpu") -> str:
+    if isinstance(value, Tensor):
+        return name_of(value)
+    if isinstance(value, (list, tuple)):
+        items = [literal(item, name_of, device) for item in value]
+        return (
+            f"[{', '.join(items)}]"
+            if isinstance(value, list)
+            else f"({', '.join(items)}{',' * (len(items) == 1)})"
+        )
+    if isinstance(value, slice):
+        return f"slice{literal((value.start, value.stop, value.step), name_of)}"
+    if isinstance(value, torch.device) or (isinstance(value, str) and value in ("cpu", "meta")):
+        return repr(device)
+    if isinstance(value, np.generic):
+        return number(value.item())
+    if (
+        value is None
+        or value is ...
+        or isinstance(value, (int, float, complex, str, torch.dtype, torch.memory_format, torch.layout))
+    ):
+        return number(value)
+    if type(value).__module__.startswith("torch") and hasattr(value, "__dataclass_fields__"):
+        fields = ", ".join(f"{name}={literal(x, name_of)}" for name, x in vars(value).items())
+        return f"{type(value).__module__}.{type(value).__name__}({fields})"
+    raise Unjudgeable(f"an argument of type {type(value).__name__} cannot be written in a script")
+
+
+def seeded(flat: Tensor) -> Tensor:
+    """Numbers over about the same range, which a script can draw for itself."""
+    low, high = _range(flat)
+    drawn = torch.rand(len(flat), generator=torch.Generator().manual_seed(0))
+    return (drawn * (high - low) + low).to(flat.dtype)
+
+
+def _range(flat: Tensor) -> tuple[float, float]:
+    low, high = flat.float().nan_to_num(0, 0, 0).aminmax()
+    return math.floor(low.item() * 4) / 4, math.ceil(high.item() * 4) / 4
+
+
+def _shortest(value: Any, dtype: torch.dtype) -> str:
+    """With no more digits than it takes to get the same bits."""
+    if isinstance(value, float) and math.isfinite(value):
+        spellings = (float(f"{value:.{digits}g}") for digits in range(1, 18))
+        return repr(next(x for x in spellings if torch.tensor(x, dtype=dtype).item() == value))
+    return number(value)
+
+
+def values_of(tensor: Tensor) -> str:
+    """An expression for a plain CPU tensor with the same values."""
+    flat, shape, dtype = dense(tensor).flatten(), tuple(tensor.shape), tensor.dtype
+    own = "" if dtype == torch.float32 else f", dtype={dtype}"
+    shaped = "" if len(shape) == 1 else f".reshape({', '.join(map(str, shape)) or '()'})"
+    if not len(flat):
+        return f"torch.empty({shape}{own})"
+
+    def listed(part: Tensor) -> str:
+        return f"torch.tensor([{', '.join(_shortest(x, dtype) for x in part.tolist())}]{own})"
+
+    positions = torch.arange(len(flat))
+    if not differs(flat, flat[positions * 0]):
+        return f"torch.full({shape}, {_shortest(flat[0].item(), dtype)}{own})"
+    if not (dtype.is_complex or dtype == torch.bool or differs(flat, positions.to(dtype))):
+        return f"torch.arange({len(flat)}).to({dtype}){shaped}"
+    if len(flat) > 16 and not differs(flat, flat[positions % 4]):
+        return f"{listed(flat[:4])}[torch.arange({len(flat)}) % 4]{shaped}"
+    if len(flat) <= _LISTED:
+        return listed(flat) + shaped
+    if dtype.is_floating_point and not differs(flat, seeded(flat)):
+        low, high = _range(flat)
+        drawn = f"torch.rand({shape}, generator=torch.Generator().manual_seed(0))"
+        return f"({drawn} * {high - low} + {low}).to({dtype})"
+    return f"torch.frombuffer(bytearray({packed(bits(flat))}), dtype={dtype}){shaped}"
+
+
+def packed(data: bytes) -> str:
+    """An expression for these bytes. The script must import `base64` and `zlib`."""
+    return f"zlib.decompress(base64.b85decode({base64.b85encode(zlib.compress(data)).decode()!r}))"
+
+
+def tensor_lines(name: str, tensor: Tensor, device: str, values: str | None = None) -> list[str]:
+    """Statements that make `name` like the tensor, on the device. Its memory, if it has more, is `name_memory`."""
+    values = values or values_of(tensor)
+    moved = "" if device == "cpu" else f".to({device!r})"
+    if tensor.layout != torch.strided:
+        return [f"{name} = {values}.to_sparse(layout={tensor.layout}){moved}"]
+    if tensor.is_conj():
+        return [f"{name} = {values}.conj_physical(){moved}.conj()"]
+    if not tensor.numel() or (tensor.is_contiguous() and not tensor.storage_offset()):
+        return [f"{name} = {values}{moved}"]
+    view = f"as_strided({tuple(tensor.shape)}, {tensor.stride()}, {tensor.storage_offset()})"
+    steps = zip(tensor.shape, tensor.stride(), strict=True)
+    reach = int(tensor.storage_offset()) + sum((size - 1) * stride for size, stride in steps) + 1
+    # A kernel that ignores the strides writes as far as a plain tensor would reach, or farther.
+    size = max(reach, min(tensor.untyped_storage().nbytes() // tensor.element_size(), 2 * reach + 64))
+    lines = [f"{name}_memory = torch.full(({size},), {FILLER}, dtype={tensor.dtype})"]
+    if layout_overlaps(tensor):
+        own = ", ".join(":" if stride else ":1" for stride in tensor.stride())
+        lines.append(f"{name}_memory.{view}[{own}] = {values}[{own}]")
+    elif not moved:
+        return [*lines, f"{name} = {name}_memory.{view}.copy_({values})"]
+    else:
+        lines.append(f"{name}_memory.{view}.copy_({values})")
+    return [
+        *lines,
+        f"{name} = ({name}_memory := {name}_memory{moved}).{view}"
+        if moved
+        else f"{name} = {name}_memory.{view}",
+    ]
+
+
+def layout_overlaps(tensor: Tensor) -> bool:
+    return any(stride == 0 and size > 1 for size, stride in zip(tensor.shape, tensor.stride(), strict=True))

@@ -1,0 +1,217 @@
+"""Writes a call of torch as the body of a script."""
+
+from __future__ import annotations
+
+import inspect
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from farm import Call, Unjudgeable
+from farm.authoring.suite import leaves, mapped
+from farm.words import Verdict
+
+from ..backends.base import Staging
+from ..judge import reference, written_inputs
+from ..judge.formats import is_inexact, widened
+from ..tensors import Copies, Move
+from . import checks
+from .literals import FILLER, literal, number, tensor_lines
+from .tracing import traced
+
+_DRAWS = 400
+
+
+class TorchScript:
+    def __init__(self, call: Call, verdict: Verdict, staging: Staging, around: str | None) -> None:
+        """`around` is an expression for the backend's context."""
+        self._call = call
+        self._verdict = verdict
+        self._staging = staging
+        self._around = around
+        self._names: dict[int, str] = {}
+        self._inputs = [self._names.setdefault(id(x), f"x{n}") for n, x in enumerate(call.tensors())]
+        self._outs = [
+            self._names.setdefault(id(x), f"out{n or ''}")
+            for n, x in enumerate(leaves([call.out]))
+            if x is not None
+        ]
+        self._tensors = {
+            self._names[id(x)]: x for x in (*call.tensors(), *leaves([call.out])) if x is not None
+        }
+        # Such a call cannot be made here to see what it returns.
+        self._returns = verdict.status == "fail" and verdict.reason not in ("raised", "not-raised", "build")
+
+    def lines(self, timeout: float) -> list[str]:
+        definition, several = self._definition()
+        making = [*self._making(), "", *definition, "", *self._staging.wrapping]
+        calling = self._calling(several)
+        if ending := checks.survival(self._verdict, [*calling, *self._staging.finishing], timeout):
+            return [*making, *ending]
+        return [*making, *self._check(calling, several or bool(self._call.backward))]
+
+    def _making(self) -> list[str]:
+        call, lines = self._call, []
+        on_host = [call.args[n] for n in call.traits.host_arguments if n < len(call.args)]
+        for name, tensor in self._tensors.items():
+            device = "cpu" if any(tensor is x for x in on_host) else self._staging.device
+            unwritten = name not in self._inputs and tensor.dtype != torch.bool
+            blank = (
+                f"torch.full({tuple(tensor.shape)}, {FILLER}, dtype={tensor.dtype})" if unwritten else None
+            )
+            if call.traits.reads_storage and tensor.layout == torch.strided:
+                whole = tensor.as_strided(
+                    (tensor.untyped_storage().nbytes() // tensor.element_size(),), (1,), 0
+                )
+                lines += tensor_lines(name, whole, device)
+                lines[-1] += (
+                    f".as_strided({tuple(tensor.shape)}, {tensor.stride()}, {tensor.storage_offset()})"
+                )
+            else:
+                lines += tensor_lines(name, tensor, device, blank)
+        if call.backward:
+            lines.append("; ".join(f"{self._inputs[n]}.requires_grad_()" for n in call.backward.inputs))
+            for n, cotangent in enumerate(call.backward.cotangents):
+                lines += (
+                    tensor_lines(f"g{n}", cotangent, self._staging.device) if cotangent is not None else []
+                )
+        return lines
+
+    def _definition(self) -> tuple[list[str], bool]:
+        """The function `f`, and whether it returns a sequence."""
+        call, header = self._call, f"def f({', '.join(self._tensors)}):"
+        if getattr(call.function, "is_program", False):
+            first, *body = inspect.getsource(call.function).splitlines()
+            return [first.replace("program", "f"), *body], "," in body[-1]
+        if call.origin:
+            spelled = [literal(x, lambda x: self._names[id(x)]) for x in call.args]
+            named = {**call.kwargs, **({} if call.out is None else {"out": call.out})}
+            spelled += [f"{key}={literal(x, lambda x: self._names[id(x)])}" for key, x in named.items()]
+            several = self._returns and len(self._native().outputs) > 1 and not call.backward
+            return [f"own = {call.origin}", header, f"    return own({', '.join(spelled)})"], several
+        prepare = (
+            Copies(torch.clone)
+            if self._returns and not self._writes_astray()
+            else Move(call, torch.device("meta"))
+        )
+        args, kwargs, out = mapped(prepare, (call.args, dict(call.kwargs), call.out))
+        names = {name: prepare(tensor) for name, tensor in self._tensors.items()}
+        kwargs |= {} if out is None else {"out": out}
+        body, several = traced(lambda: call.function(*args, **kwargs), names, self._staging.device)
+        return [header, *(f"    {line}" for line in body)], several
+
+    def _writes_astray(self) -> bool:
+        """Then its outputs are known without calling it, and calling it could harm this process."""
+        return self._call.out is not None
+
+    def _calling(self, several: bool) -> list[str]:
+        converted = [self._inputs[n] for n in self._staging.converted]
+        arguments = ", ".join(f"{name}.to_mkldnn()" if name in converted else name for name in self._tensors)
+        lines = [f"result = f({arguments})"]
+        if converted:
+            lines.append(
+                "result = [x.to_dense() for x in result]" if several else "result = result.to_dense()"
+            )
+        if backward := self._call.backward:
+            given = [n for n, cotangent in enumerate(backward.cotangents) if cotangent is not None]
+            ends = ", ".join(f"(result[{n}], g{n})" if several else f"(result, g{n})" for n in given)
+            wanted = ", ".join(self._inputs[n] for n in backward.inputs)
+            lines.append(f"ends, given = zip(*[pair for pair in [{ends}] if pair[0].requires_grad])")
+            lines.append(f"result = torch.autograd.grad(ends, [{wanted}], given, materialize_grads=True)")
+        return [f"with {self._around}:", *(f"    {line}" for line in lines)] if self._around else lines
+
+    def _native(self) -> Any:
+        return reference.native(self._call).outcome or reference.trusted(self._call)[0]
+
+    def _check(self, calling: list[str], several: bool) -> list[str]:
+        call, verdict, native = self._call, self._verdict, self._native()
+        present = [n for n, x in enumerate(native.outputs) if x is not None]
+        outputs = self._outs or (
+            [self._inputs[0]] if call.in_place else [f"result[{n}]" if several else "result" for n in present]
+        )
+        models = [native.outputs[n] for n in present]
+        if verdict.reason in ("shape", "dtype", "layout"):
+            strides = verdict.reason == "layout"
+            expected = [(tuple(x.shape), x.dtype, *[x.stride()] * strides) for x in models]
+            each = f"(tuple(x.shape), x.dtype{', x.stride()' * strides})"
+            return [
+                *calling,
+                *checks.equality(
+                    repr(expected),
+                    f"[{each} for x in {'result' if several else '[result]'} if x is not None]",
+                ),
+            ]
+        if verdict.reason == "input-changed":
+            name = self._inputs[int(verdict.message.split()[-1])]
+            changed = f'f"{{int(({name}.nan_to_num() != before.nan_to_num()).sum())}} changed elements"'
+            return [f"before = {name}.clone()", *calling, *checks.equality('"0 changed elements"', changed)]
+        if verdict.reason == "out-of-bounds":
+            return self._strays(calling)
+        if verdict.worst is None:
+            return self._moments(calling, outputs[0])
+        written = written_inputs(call, reference.native(call), reference.trusted(call)[0])
+        outputs += [self._inputs[n] for n in written]
+        models += [native.inputs[n] for n in written]
+        return [*calling, *self._element(outputs, models)]
+
+    def _element(self, outputs: list[str], models: list[Tensor]) -> list[str]:
+        call, worst, lines = self._call, self._verdict.worst, []
+        assert worst is not None
+        observed, dtype = None, torch.float64
+        if invariants := call.traits.invariants:
+            wide = {f"y{n}": widened(x).clone() for n, x in enumerate(models)}
+            body, _ = traced(lambda: list(invariants(call, list(wide.values()))), self._tensors | wide, "cpu")
+            passed = [f"{name}.cpu()" for name in self._tensors]
+            passed += [f"{name}.cpu().to({x.dtype})" for name, x in zip(outputs, wide.values(), strict=True)]
+            lines = ["# The answer is not unique, so this computes what all right ones have in common."]
+            lines += [
+                f"def invariants({', '.join(self._tensors | wide)}):",
+                *(f"    {line}" for line in body),
+            ]
+            observed = f"invariants({', '.join(passed)})[{worst.output}]"
+        else:
+            observed, dtype = outputs[worst.output], models[worst.output].dtype
+            observed = f"torch.as_tensor({observed})" if not worst.index else observed
+            observed += ".to_dense()" if models[worst.output].layout != torch.strided else ""
+        index = f"[{', '.join(map(str, worst.index))}]" if worst.index else ""
+        return [*lines, *checks.element(self._verdict, f"{observed}{index}.item()", dtype)]
+
+    def _strays(self, calling: list[str]) -> list[str]:
+        making = "\n".join(self._making())
+        views = [name for name in self._tensors if f"{name}_memory" in making]
+        strays = " + ".join(
+            f"int(({name}_memory != {name}_memory.new_tensor({FILLER})).sum())" for name in views
+        )
+        blanking = [
+            f"{name}_memory.as_strided(*{_view(self._tensors[name])}).fill_({FILLER})" for name in views
+        ]
+        return [
+            *calling,
+            *blanking,
+            *checks.equality('"0 stray writes"', f'f"{{{strays or 0}}} stray writes"'),
+        ]
+
+    def _moments(self, calling: list[str], output: str) -> list[str]:
+        """For a random operator: the mean and the spread of many draws."""
+        drawn = [reference.wide(self._call).outputs[0] for _ in range(_DRAWS)]
+        if not all(x is not None and x.numel() and not x.is_complex() for x in drawn):
+            raise Unjudgeable("a script cannot check these draws")
+        squashed = torch.stack([x.double().atan() for x in drawn if x is not None]).reshape(_DRAWS, -1)
+        each = torch.stack([squashed.mean(1), squashed.square().mean(1)])
+        allowed = float(8 * each.std(1).max() / _DRAWS**0.5) + (
+            0.01 if is_inexact(getattr(torch, self._call.dtype)) else 0
+        )
+        return [
+            "draws = []",
+            f"for _ in range({_DRAWS}):",
+            *(f"    {line}" for line in (*calling, f"draws.append({output}.cpu().double().atan())")),
+            f"expected = {[float(f'{x:.5g}') for x in each.mean(1).tolist()]}",
+            "observed = [torch.stack(draws).pow(n).mean().item() for n in (1, 2)]",
+            'print("moments of the arctangent: expected", expected, "observed", observed)',
+            f"sys.exit(0 if all(abs(a - b) <= {number(round(allowed, 5))} for a, b in zip(expected, observed)) else 1)",
+        ]
+
+
+def _view(tensor: Tensor) -> str:
+    return repr((tuple(tensor.shape), tensor.stride(), tensor.storage_offset()))
