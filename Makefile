@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip --quiet --disable-pip-version-check
+IN_PARALLEL := --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: run test install lint format
+.PHONY: run test test-all install lint format
 
 run: .venv/installed
 	$(BIN)/farm run --depth quick --exit-zero
@@ -10,7 +11,10 @@ run: .venv/installed
 	$(BIN)/farm compare --limit 25
 
 test: lint
-	$(BIN)/pytest
+	$(BIN)/pytest $(IN_PARALLEL) -m 'not slow'
+
+test-all: test
+	$(BIN)/pytest $(IN_PARALLEL) -m slow
 
 lint: install
 	$(BIN)/ruff check

@@ -19,16 +19,7 @@ RUNS = {
 
 def timed(arguments, folder):
     caches = {name: f"{folder}/{name}" for name in ("XDG_CACHE_HOME", "POCL_CACHE_DIR")}
-    command = [
-        sys.executable,
-        "-m",
-        "farm",
-        "run",
-        *shlex.split(arguments),
-        "--exit-zero",
-        "--db",
-        "results.db",
-    ]
+    command = [sys.executable, "-m", "farm", "run", *shlex.split(arguments), "--exit-zero", "--db", "results.db"]
     start = time.perf_counter()
     done = subprocess.run(command, cwd=folder, env=os.environ | caches, capture_output=True, text=True)
     if done.returncode:

@@ -33,12 +33,8 @@ def write(database, count):
     workers = [writer.add_worker(column, Worker("", "host")) for column in columns]
     for first in range(0, count // BACKENDS, SHARD):
         op = f"op{count}_{first // SHARD}"
-        cases = [
-            Case(f"ops/{op}/float32/t5x10x5+t{n}+keepdim=True", "ops", op, "float32") for n in range(SHARD)
-        ]
-        batch = [
-            Result(c.id, VERDICTS[n % 3], 1e-3, hash(c.id), ("add.Tensor",)) for n, c in enumerate(cases)
-        ]
+        cases = [Case(f"ops/{op}/float32/t5x10x5+t{n}+keepdim=True", "ops", op, "float32") for n in range(SHARD)]
+        batch = [Result(c.id, VERDICTS[n % 3], 1e-3, hash(c.id), ("add.Tensor",)) for n, c in enumerate(cases)]
         for column, worker in zip(columns, workers, strict=True):
             writer.add_results(writer.plan(column, cases), worker, batch, last=True)
     writer.finish("complete", [], "")
@@ -48,9 +44,7 @@ def write(database, count):
 def size(database):
     pages = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
     with database.reading() as connection:
-        return connection.scalar(
-            text(pages if database.is_sqlite else "SELECT pg_database_size(current_database())")
-        )
+        return connection.scalar(text(pages if database.is_sqlite else "SELECT pg_database_size(current_database())"))
 
 
 def main(count="2000000", address=None):

@@ -47,6 +47,4 @@ def matrix(sightings: Iterable[Sighting]) -> list[Row]:
         # A crash leaves no digest.
         row.disagreements += any(passed and s.digest in (None, *passed) for s in case if s.status in FAILURES)
         row.unlike_inputs += len({s.digest for s in case} - {None}) > 1
-    return sorted(
-        rows.values(), key=lambda r: (-r.disagreements, -r.backends_judged, -r.failures, r.suite, r.op)
-    )
+    return sorted(rows.values(), key=lambda r: (-r.disagreements, -r.backends_judged, -r.failures, r.suite, r.op))

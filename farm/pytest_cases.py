@@ -50,24 +50,17 @@ class Cases:
 
     def require_sound_request(self) -> None:
         if self._mistake or not self._listed:
-            raise pytest.UsageError(
-                str(self._mistake or nothing_matches(self._lister.query, self._lister.depth))
-            )
+            raise pytest.UsageError(str(self._mistake or nothing_matches(self._lister.query, self._lister.depth)))
 
     def _start(self, assignment: Assignment) -> Supervisor:
         # Another interpreter or environment can only be had in another process.
         apart = self._option("farm_supervised") or assignment.backend.python or assignment.backend.env
         return plugins.start_supervisor(assignment, "supervisor" if apart else "in-process")
 
-    def collectors(
-        self, module: pytest.Module, kernels: Sequence[Kernel | Operator]
-    ) -> list[pytest.Collector]:
+    def collectors(self, module: pytest.Module, kernels: Sequence[Kernel | Operator]) -> list[pytest.Collector]:
         new = [kernel for kernel in kernels if (module.path, kernel) not in self._seen]
         self._seen.update((module.path, kernel) for kernel in new)
-        return [
-            SuiteNode.from_parent(module, name=k.name, cases=self, suite=str(module.path), op=k.name)
-            for k in new
-        ]
+        return [SuiteNode.from_parent(module, name=k.name, cases=self, suite=str(module.path), op=k.name) for k in new]
 
     def built_in(self, session: pytest.Session, name: str) -> pytest.Collector:
         return SuiteNode.from_parent(session, name=name, nodeid=name, cases=self, suite=name, op=None)
@@ -84,9 +77,7 @@ class Cases:
                     if op is None:
                         cases = list(self._lister.all_cases(member.supervisor, [catalogue]))
                     else:
-                        groups = [
-                            g for g in catalogue.groups if g.op == op and self._lister.query.may_select(g)
-                        ]
+                        groups = [g for g in catalogue.groups if g.op == op and self._lister.query.may_select(g)]
                         cases = self._lister.cases(member.supervisor, catalogue, groups)
                     found += [(column, member, case) for case in cases]
         self._listed += len(found)
@@ -105,9 +96,7 @@ class Cases:
         if self.ran and not self.judged and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.NO_TESTS_COLLECTED
             if reporter := session.config.pluginmanager.get_plugin("terminalreporter"):
-                reporter.write_line(
-                    "\nThe farm judged nothing: every case was skipped. -rs says why.", red=True
-                )
+                reporter.write_line("\nThe farm judged nothing: every case was skipped. -rs says why.", red=True)
 
     def close(self) -> None:
         self._fleet.__exit__()
@@ -133,11 +122,7 @@ class CaseItem(pytest.Item):
         self._cases, self._column, self._member, self._case = cases, column, member, case
 
     def reportinfo(self) -> tuple[Path, int, str]:
-        return (
-            self.path,
-            0,
-            f"{self._case.id if self._case else self.name} on {self._member.backend.spec.name}",
-        )
+        return (self.path, 0, f"{self._case.id if self._case else self.name} on {self._member.backend.spec.name}")
 
     def runtest(self) -> None:
         verdict, log = self._verdict()
@@ -155,9 +140,7 @@ class CaseItem(pytest.Item):
                 pytest.xfail(f"known: {known.reason}")
         if verdict.status in (*FAILURES, "missing"):
             inputs = (
-                f"\ninputs there: {', '.join(verdict.worst.inputs)}"
-                if verdict.worst and verdict.worst.inputs
-                else ""
+                f"\ninputs there: {', '.join(verdict.worst.inputs)}" if verdict.worst and verdict.worst.inputs else ""
             )
             pytest.fail(f"{summary}{inputs}\n{log}".strip(), pytrace=False)
         if verdict.status != "pass":
@@ -167,8 +150,4 @@ class CaseItem(pytest.Item):
         if self._case is None:
             return Verdict("missing", f"{self._member.problem}. {self._member.advice}"), ""
         first, *_ = self._member.supervisor.run([self._case])
-        return (
-            (Verdict("missing", first.why), "")
-            if isinstance(first, GaveUp)
-            else (first[0].verdict, first[0].log)
-        )
+        return (Verdict("missing", first.why), "") if isinstance(first, GaveUp) else (first[0].verdict, first[0].log)

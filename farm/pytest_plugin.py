@@ -20,20 +20,8 @@ _CASES: pytest.StashKey[Cases] = pytest.StashKey()
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     add = parser.getgroup("farm", "conformance farm").addoption
-    add(
-        "--farm-backend",
-        action="append",
-        default=[],
-        metavar="NAMES",
-        help="such as cpu,opencl (default: all found)",
-    )
-    add(
-        "--farm-suite",
-        action="append",
-        default=[],
-        metavar="NAMES",
-        help="built-in suites to run, such as ops",
-    )
+    add("--farm-backend", action="append", default=[], metavar="NAMES", help="such as cpu,opencl (default: all found)")
+    add("--farm-suite", action="append", default=[], metavar="NAMES", help="built-in suites to run, such as ops")
     add("--farm-query", default="", metavar="QUERY", help="such as 'op:add dtype:float16'")
     add("--farm-depth", default="standard", metavar="quick|standard|deep")
     add("--farm-seed", type=int, default=0, metavar="N")

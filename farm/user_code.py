@@ -53,11 +53,7 @@ def blamed_on(source: Path | str) -> Iterator[None]:
         place = f"{error.filename or source}:{error.lineno or 1}"
         raise UsageError(f"{place}: {type(error).__name__}: {error.msg}") from None
     except (Exception, SystemExit) as error:  # noqa: BLE001
-        lines = [
-            frame.lineno
-            for frame in traceback.extract_tb(error.__traceback__)
-            if frame.filename == str(source)
-        ]
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(source)]
         place = f"{source}:{lines[-1]}" if lines else str(source)
         kind = "" if isinstance(error, UsageError) else f"{type(error).__name__}: "
         raise UsageError(f"{place}: {kind}{error}") from None

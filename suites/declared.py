@@ -77,9 +77,7 @@ class DeclaredSuite:
         ]
         if isinstance(kernel, Operator):
             cases += operator_cases.attached_cases(kernel, group)
-        elif (
-            kernel.implements and (theirs := Group("ops", kernel.implements, group.dtype)) in self._op_groups
-        ):
+        elif kernel.implements and (theirs := Group("ops", kernel.implements, group.dtype)) in self._op_groups:
             taken = [variant for variant in self.borrowed if wanted(variant)]
             borrowed = self._ops.cases(theirs, depth, taken.__contains__)
             cases += [_moved(case, group) for case in borrowed if case.variant in taken]
@@ -137,9 +135,7 @@ class DeclaredSuite:
     def _model(self, kernel: Kernel | Operator, dtype: str) -> Call:
         """The call, but for its arguments."""
         if isinstance(kernel, Operator):
-            return replace(
-                operator_cases.call_of(kernel, dtype), reference=_unpacking(kernel, kernel.reference, dtype)
-            )
+            return replace(operator_cases.call_of(kernel, dtype), reference=_unpacking(kernel, kernel.reference, dtype))
         if kernel.reference is not None:
             return Call(kernel.name, dtype, _unpacking(kernel, kernel.reference, dtype), ())
         from .ops import call_of
@@ -183,8 +179,6 @@ def _unpacking(kernel: Kernel | Operator, reference: Callable[..., Any], dtype: 
         return torch.as_tensor(unpack(value)).to(torch.float64 if widened else own)
 
     def function(*args: Any, **kwargs: Any) -> Any:
-        return reference(
-            *(plain(n, x) for n, x in enumerate(args)), **{k: plain(k, x) for k, x in kwargs.items()}
-        )
+        return reference(*(plain(n, x) for n, x in enumerate(args)), **{k: plain(k, x) for k, x in kwargs.items()})
 
     return function

@@ -23,9 +23,7 @@ class FileSuite(DeclaredSuite):
             for place, kernel in _declared_in(vars(load_file(file))):
                 origins[kernel.name] = f"runpy.run_path({str(file)!r}){place}"
                 if kernels.setdefault(kernel.name, kernel) is not kernel:
-                    raise UsageError(
-                        f"{_place(kernel)}: another kernel is called {kernel.name} too. Give one a name=."
-                    )
+                    raise UsageError(f"{_place(kernel)}: another kernel is called {kernel.name} too. Give one a name=.")
         if not kernels:
             raise UsageError(
                 f"{path} has no kernels. Declare one with @farm.kernel, or an operator with @farm.operator."
@@ -47,12 +45,8 @@ class FileSuite(DeclaredSuite):
 def _declared_in(namespace: dict[str, object]) -> Iterator[tuple[str, Kernel | Operator]]:
     """The kernels and operators among a module's globals, alone or in a list, each with its subscript."""
     for name, value in list(namespace.items()):
-        items = (
-            {f"[{n}]": x for n, x in enumerate(value)} if isinstance(value, (list, tuple)) else {"": value}
-        )
-        yield from (
-            (f"[{name!r}]{index}", x) for index, x in items.items() if isinstance(x, (Kernel, Operator))
-        )
+        items = {f"[{n}]": x for n, x in enumerate(value)} if isinstance(value, (list, tuple)) else {"": value}
+        yield from ((f"[{name!r}]{index}", x) for index, x in items.items() if isinstance(x, (Kernel, Operator)))
 
 
 def _files(path: Path) -> Iterator[Path]:
@@ -61,18 +55,14 @@ def _files(path: Path) -> Iterator[Path]:
         yield path
         return
     for entry in sorted(path.iterdir()):
-        if entry.is_dir() and not (
-            entry.is_symlink() or entry.name.startswith(".") or (entry / "pyvenv.cfg").exists()
-        ):
+        if entry.is_dir() and not (entry.is_symlink() or entry.name.startswith(".") or (entry / "pyvenv.cfg").exists()):
             yield from _files(entry)
         elif entry.is_file() and entry.suffix == ".py" and _DECLARES_KERNELS.search(entry.read_bytes()):
             yield entry
 
 
 def _place(declared: Kernel | Operator) -> str:
-    functions = (
-        [declared.launcher] if isinstance(declared, Kernel) else [declared.function, declared.reference]
-    )
+    functions = [declared.launcher] if isinstance(declared, Kernel) else [declared.function, declared.reference]
     codes = (function.__code__ for function in functions if hasattr(function, "__code__"))
     return next((f"{code.co_filename}:{code.co_firstlineno}" for code in codes), f"{declared.name}:1")
 
@@ -81,9 +71,7 @@ def _require_sources(kernel: Kernel) -> None:
     """A source that is missing for one language matters only there. If all are, the file is broken."""
     missing = [[path for path in target.sources if not path.is_file()] for target in kernel.targets.values()]
     if all(missing):
-        raise UsageError(
-            f"{_place(kernel)}: the source {missing[0][0]} of kernel {kernel.name} does not exist."
-        )
+        raise UsageError(f"{_place(kernel)}: the source {missing[0][0]} of kernel {kernel.name} does not exist.")
 
 
 def _require_operator(kernel: Kernel) -> None:

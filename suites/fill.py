@@ -35,18 +35,11 @@ def make_input(
     shape, dtype = point.shape(declared), getattr(torch, declared.dtype or case_dtype)
     if declared.generate:
         tensor = torch.as_tensor(declared.generate(shape, rng)).to(dtype).contiguous()
-    elif (
-        point.values not in _WITHIN_ANY_RANGE and declared.low is None is declared.high and not declared.pack
-    ):
+    elif point.values not in _WITHIN_ANY_RANGE and declared.low is None is declared.high and not declared.pack:
         tensor = Draw(shape, rng, operand).tensor(point.values, dtype)
     else:
         tensor = _values(
-            shape,
-            dtype,
-            _kind_for(declared, point),
-            point.resolve(declared.low),
-            point.resolve(declared.high),
-            rng,
+            shape, dtype, _kind_for(declared, point), point.resolve(declared.low), point.resolve(declared.high), rng
         )
     if declared.pack:
         packed = declared.pack(tensor)
@@ -83,15 +76,11 @@ def _values(
         hard = wide(shape, dtype, rng) if kind == "wide" else _special(values, dtype, rng)
         # NaN is within no range.
         values = np.where(
-            (low is None and high is None) | ((least <= hard) & ((hard < most) | (high is None))),
-            hard,
-            values,
+            (low is None and high is None) | ((least <= hard) & ((hard < most) | (high is None))), hard, values
         )
     rounded = torch.from_numpy(values).to(dtype)
     inside = torch.tensor(start + (stop - start) / 2, dtype=dtype)
-    return torch.where(
-        (rounded.double() < least) | ((rounded.double() >= most) & (high is not None)), inside, rounded
-    )
+    return torch.where((rounded.double() < least) | ((rounded.double() >= most) & (high is not None)), inside, rounded)
 
 
 def _within(start: float, stop: float, least: float, most: float) -> tuple[float, float]:
@@ -123,10 +112,7 @@ def _integers(
     rng: np.random.Generator,
 ) -> Tensor:
     info = torch.iinfo(dtype)
-    least, most = (
-        info.min if low is None else int(np.ceil(low)),
-        info.max + 1 if high is None else int(np.ceil(high)),
-    )
+    least, most = (info.min if low is None else int(np.ceil(low)), info.max + 1 if high is None else int(np.ceil(high)))
     start, stop = least, most
     if kind != "large" and (low is None or high is None):
         start, stop = map(int, _within(1 if kind == "same_sign" else -9, 10, least, most))

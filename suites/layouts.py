@@ -51,9 +51,7 @@ def applies(layout: str, shape: Sequence[int], dtype: torch.dtype) -> bool:
         return wide_dims > 1 and shape[-1] > 1
     if layout == "conjugate":
         return dtype.is_complex
-    return wide_dims >= (
-        2 if layout.startswith("transposed") else 1 if layout in ("stepped", "broadcast") else 0
-    )
+    return wide_dims >= (2 if layout.startswith("transposed") else 1 if layout in ("stepped", "broadcast") else 0)
 
 
 def laid_out(tensor: Tensor, layout: str, roomy: bool = False) -> Tensor:

@@ -37,9 +37,7 @@ def call_of(operator: Operator, dtype: str) -> Call:
     )
 
 
-def in_variant(
-    call: Call, operator: Operator, variant: str, layout: str | None, rng: np.random.Generator
-) -> Call:
+def in_variant(call: Call, operator: Operator, variant: str, layout: str | None, rng: np.random.Generator) -> Call:
     """`layout` is that of `out=`, or of the outputs' gradients."""
     if variant == "gradient":
         floats = tuple(n for n, x in enumerate(call.tensors()) if x.is_floating_point() or x.is_complex())

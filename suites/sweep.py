@@ -54,9 +54,7 @@ class Point:
         return self.sizes[given] if isinstance(given, str) else given
 
     def shape(self, declared: TensorInput) -> tuple[int, ...]:
-        return tuple(
-            n for extent in declared.shape for n in (self.batch if extent is ... else [self.resolve(extent)])
-        )
+        return tuple(n for extent in declared.shape for n in (self.batch if extent is ... else [self.resolve(extent)]))
 
 
 def parameters(function: Callable[..., Any]) -> list[str]:
@@ -74,21 +72,13 @@ class Sweep:
         self._dtype = getattr(torch, dtype)
         self._inputs = inputs_of(kernel)
         self._tensors = {key: x for key, x in self._inputs.items() if isinstance(x, TensorInput)}
-        self._choices = {
-            key: x for key, x in self._inputs.items() if isinstance(x, Choice) and len(x.values) > 1
-        }
+        self._choices = {key: x for key, x in self._inputs.items() if isinstance(x, Choice) and len(x.values) > 1}
         self._names = list(dict.fromkeys(self._size_names()))
         self._values = self._value_kinds(dtype)
         fixed = max((len(x.shape) - 1 for x in self._tensors.values() if ... in x.shape), default=None)
-        ranks = (
-            []
-            if fixed is None
-            else [rank - fixed for rank in kernel.declared("ranks") or _RANKS if rank >= fixed]
-        )
+        ranks = [] if fixed is None else [rank - fixed for rank in kernel.declared("ranks") or _RANKS if rank >= fixed]
         self._batches = [_BATCH[:rank][::-1] for rank in ranks]
-        ordinary = {
-            name: self._fit(name, _ORDINARY[n % len(_ORDINARY)]) for n, name in enumerate(self._names)
-        }
+        ordinary = {name: self._fit(name, _ORDINARY[n % len(_ORDINARY)]) for n, name in enumerate(self._names)}
         self._base = Point(ordinary, min(self._batches, key=lambda batch: abs(len(batch) - 1), default=()))
 
     def _size_names(self) -> Iterator[str]:
@@ -104,9 +94,7 @@ class Sweep:
             return tuple(x for x in kinds if x not in NOT_FINITE or not self._kernel.promise.finite_only)
         if not any("float" in name or "complex" in name for name in free):
             return _INTEGER_VALUES if free else ()
-        return tuple(
-            kind for kind in _FLOAT_VALUES if kind != "special" or not self._kernel.promise.finite_only
-        )
+        return tuple(kind for kind in _FLOAT_VALUES if kind != "special" or not self._kernel.promise.finite_only)
 
     def _variants(self) -> list[str]:
         if not isinstance(operator := self._kernel, Operator):
@@ -130,15 +118,11 @@ class Sweep:
         return fitting and (where is None or bool(point.resolve(where)))
 
     def _at(self, **wanted: int) -> Point:
-        point = replace(
-            self._base, sizes={**self._base.sizes, **{n: self._fit(n, x) for n, x in wanted.items()}}
-        )
+        point = replace(self._base, sizes={**self._base.sizes, **{n: self._fit(n, x) for n, x in wanted.items()}})
         if self._elements(point) <= MOST_ELEMENTS // 4:
             return point
         # Beside a long dimension the others give way.
-        return replace(
-            point, sizes={n: x if n in wanted else self._fit(n, 2) for n, x in point.sizes.items()}
-        )
+        return replace(point, sizes={n: x if n in wanted else self._fit(n, 2) for n, x in point.sizes.items()})
 
     def _elements(self, point: Point) -> int:
         return max((math.prod(point.shape(declared)) for declared in self._tensors.values()), default=0)
@@ -170,12 +154,9 @@ class Sweep:
         def targeted(*points: Point) -> Iterator[Point]:
             for point in varied(*(replace(x, layout=(TARGET, y)) for x, y in product(points, every_layout))):
                 assert point.layout is not None
-                fits = any(
-                    applies(point.layout[1], point.shape(x), self._dtype) for x in self._tensors.values()
-                )
+                fits = any(applies(point.layout[1], point.shape(x), self._dtype) for x in self._tensors.values())
                 if fits and (
-                    point.variant == "gradient"
-                    or (point.variant == "out" and point.layout[1] not in OVERLAPPING)
+                    point.variant == "gradient" or (point.variant == "out" and point.layout[1] not in OVERLAPPING)
                 ):
                     yield point
 
@@ -185,11 +166,7 @@ class Sweep:
         ranked = [replace(self._base, batch=batch) for batch in self._batches]
         quick = [self._base, *each(65), *valued(self._base), *varied(self._base)]
         standard = [
-            *(
-                replace(self._base, choices={key: n})
-                for key, x in self._choices.items()
-                for n in range(len(x.values))
-            ),
+            *(replace(self._base, choices={key: n}) for key, x in self._choices.items() for n in range(len(x.values))),
             *each(*_EDGES, _LONG, *([0] if self._kernel.takes_empty else [])),
             *(
                 self._at(**{name: x})
@@ -228,10 +205,7 @@ class Sweep:
         where = self._kernel.where
         for turn, (depth, point) in zip(count(), self._candidates()):
             # Constants take turns, each at its own pace, so that they meet every size and each other.
-            turns = {
-                key: (turn + turn // (n + 2)) % len(x.values)
-                for n, (key, x) in enumerate(self._choices.items())
-            }
+            turns = {key: (turn + turn // (n + 2)) % len(x.values) for n, (key, x) in enumerate(self._choices.items())}
             point = replace(point, choices=turns | dict(point.choices))
             if self._elements(point) <= MOST_ELEMENTS and (where is None or point.resolve(where)):
                 found.setdefault(self._name(point), (depth, point))
@@ -243,14 +217,10 @@ class Sweep:
         for key, position in point.choices.items():
             spellings = [_spell(value) for value in self._choices[key].values]
             clear = all(spellings) and len({spelling.lower() for spelling in spellings}) == len(spellings)
-            parts.append(
-                f"{key if isinstance(key, str) else f'arg{key}'}={spellings[position] if clear else position}"
-            )
+            parts.append(f"{key if isinstance(key, str) else f'arg{key}'}={spellings[position] if clear else position}")
         parts += [] if point.variant == "sweep" else [point.variant]
         if point.layout:
-            parts.append(
-                f"layout={point.layout[1]}.{'out' if point.layout[0] == TARGET else point.layout[0]}"
-            )
+            parts.append(f"layout={point.layout[1]}.{'out' if point.layout[0] == TARGET else point.layout[0]}")
         parts += [] if point.values == "uniform" else [f"values={point.values}"]
         return "+".join(parts) or "only"
 

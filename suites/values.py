@@ -147,9 +147,7 @@ class Draw:
             if kind.endswith("_fill"):
                 return self._filled(values, special)
             # The first element seeds a reduction, and the last lies in a loop's tail.
-            values.flat[self.rng.choice([0, values.size - 1, *self.rng.integers(values.size, size=2)])] = (
-                special
-            )
+            values.flat[self.rng.choice([0, values.size - 1, *self.rng.integers(values.size, size=2)])] = special
         return values
 
     def _filled(self, values: Array, special: Any) -> Array:
@@ -169,19 +167,7 @@ class Draw:
             "nan": [math.nan, -math.nan, inf, -inf, 0.0, 1, -1, 2.5, -3],
             "inf": [inf, -inf, 0.0, -0.0, 1, -1, 2, 0.5, -0.5, -3, 2.5],
             "zeros": [0.0, -0.0, 1, -1, 2, -2, 0.5, -0.5, 3, -3, -2.5],
-            "subnormal": [
-                least,
-                -least,
-                5 * least,
-                info.tiny / 2,
-                -info.tiny * 0.75,
-                info.tiny,
-                1,
-                -1,
-                0.5,
-                -3,
-                8,
-            ],
+            "subnormal": [least, -least, 5 * least, info.tiny / 2, -info.tiny * 0.75, info.tiny, 1, -1, 0.5, -3, 8],
         }
         if kind in lists:
             return self._combined(lists[kind])
@@ -190,11 +176,7 @@ class Draw:
             # Where exp, exp2, a square and a sum begin to overflow, and where exp underflows.
             logarithms = self._among([top * 0.6931, top * 0.3466, top, -math.frexp(least)[1] * 0.6931])
             powers = self._among([2.0 ** (top // 2), 2.0 ** (top - 2), 2.0 ** (top - 1)])
-            edges = [
-                logarithms + self._uniform(-1, 1),
-                powers * self._uniform(0.9, 1.99),
-                self._uniform(0, 4),
-            ]
+            edges = [logarithms + self._uniform(-1, 1), powers * self._uniform(0.9, 1.99), self._uniform(0, 4)]
             return np.asarray(sign * np.choose(self.rng.integers(3, size=self.shape), edges))
         if kind == "tiny":
             return _between_exponents(self.shape, max(2 * math.frexp(info.eps)[1], 2 - top), -2, self.rng)
@@ -210,9 +192,7 @@ class Draw:
 
         def between(low: int, high: int) -> Array:
             low = max(low, info.min)
-            return np.asarray(
-                self.rng.integers(low, min(max(high, 1), info.max), self.shape, holder, endpoint=True)
-            )
+            return np.asarray(self.rng.integers(low, min(max(high, 1), info.max), self.shape, holder, endpoint=True))
 
         def held(numbers: list[int]) -> list[int]:
             return [number for number in numbers if info.min <= number <= info.max]
@@ -224,9 +204,7 @@ class Draw:
                 return self._among(choices, holder)
             return self._combined([*choices, *held([1, 2, 7, -3])], holder)
         if kind == "ends":
-            choices = held(
-                [info.max, info.max - 1, info.max // 2 + 1, info.min, info.min + 1, 0, 1, 2, 7, -1, -3]
-            )
+            choices = held([info.max, info.max - 1, info.max // 2 + 1, info.min, info.min + 1, 0, 1, 2, 7, -1, -3])
             return self._combined(choices, holder) if self.operand else self._among(choices, holder)
         if kind == "range":
             return np.asarray(between(info.min, info.max) >> between(0, info.bits - 2))

@@ -31,9 +31,7 @@ def outputs_of(call: Call) -> list[Any]:
 
 
 def _arranged(tensor: Tensor, layout: str | None, roomy: bool = False) -> Tensor:
-    return (
-        laid_out(tensor, layout, roomy) if layout and applies(layout, tensor.shape, tensor.dtype) else tensor
-    )
+    return laid_out(tensor, layout, roomy) if layout and applies(layout, tensor.shape, tensor.dtype) else tensor
 
 
 def with_out(call: Call, layout: str | None) -> Call:
@@ -102,11 +100,7 @@ def lowered(call: Call) -> Call:
         func, args, kwargs, outputs = work.calls[0]
         wanted = [(argument.name, argument.type) for argument in func._schema.arguments]
         for overload in (getattr(func.overloadpacket, name) for name in func.overloadpacket.overloads()):
-            inputs = [
-                (argument.name, argument.type)
-                for argument in overload._schema.arguments
-                if not argument.is_out
-            ]
+            inputs = [(argument.name, argument.type) for argument in overload._schema.arguments if not argument.is_out]
             # A generated overload only copies the functional one's answer.
             if overload is not func and inputs == wanted and torch.Tag.generated not in overload.tags:
                 # Further outputs are scratch space, or indices that only the operator's own traits explain.

@@ -13,16 +13,11 @@ SOFTMAX_SUITE = ROOT / "examples/softmax/softmax_suite.py"
 
 
 def farm(folder, *arguments, exits=0, program=(FARM,)):
-    done = subprocess.run(
-        [*program, *map(str, arguments)], cwd=folder, capture_output=True, text=True, timeout=900
-    )
+    done = subprocess.run([*program, *map(str, arguments)], cwd=folder, capture_output=True, text=True, timeout=900)
     assert done.returncode == exits, done.stdout + done.stderr
     assert "Traceback" not in done.stderr
     return done
 
 
 def records(folder, *arguments, **options):
-    return [
-        json.loads(line)
-        for line in farm(folder, *arguments, "--format", "jsonl", **options).stdout.splitlines()
-    ]
+    return [json.loads(line) for line in farm(folder, *arguments, "--format", "jsonl", **options).stdout.splitlines()]

@@ -26,9 +26,7 @@ def private_environment(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.delenv("FARM_DB", raising=False)
         # Compiling every kernel again would take minutes, so PoCL keeps its usual cache.
-        patch.setenv(
-            "POCL_CACHE_DIR", os.environ.get("POCL_CACHE_DIR", str(Path.home() / ".cache/pocl/kcache"))
-        )
+        patch.setenv("POCL_CACHE_DIR", os.environ.get("POCL_CACHE_DIR", str(Path.home() / ".cache/pocl/kcache")))
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         yield
 
@@ -37,9 +35,7 @@ def private_environment(tmp_path_factory):
 def postgres():
     """A real PostgreSQL server on a Unix socket. Gives the folder of the socket."""
     installed = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
-    programs = (
-        Path(need(installed[-1] if installed else shutil.which("initdb"), "PostgreSQL")).resolve().parent
-    )
+    programs = Path(need(installed[-1] if installed else shutil.which("initdb"), "PostgreSQL")).resolve().parent
     # PostgreSQL will not run as root.
     user = "postgres" if os.geteuid() == 0 else None
     with tempfile.TemporaryDirectory(prefix="farm-pg-") as folder:

@@ -12,9 +12,7 @@ from farm.run.listings import Lister
 def supervisor(*suites, backend="cpu", config_file=None, seed=0, timeout=60.0):
     (chosen,) = config.load(config_file).select([backend])
     specs = plugins.find_suites([str(suite) for suite in suites])
-    started = plugins.start_supervisor(
-        Assignment(chosen.spec, specs, plugins.part("kernel-library"), 0, seed, timeout)
-    )
+    started = plugins.start_supervisor(Assignment(chosen.spec, specs, plugins.part("kernel-library"), 0, seed, timeout))
     with contextlib.closing(started):
         yield started
 

@@ -19,9 +19,7 @@ def test_a_wheel_from_a_git_url_runs_outside_the_checkout(tmp_path):
         subprocess.run(["git", *command.split()], cwd=source, check=True, capture_output=True)
     pip = [sys.executable, "-m", "pip", "--quiet"]
     offline = ["--no-deps", "--no-index", "--no-build-isolation"]
-    subprocess.run(
-        [*pip, "wheel", *offline, "-w", tmp_path, f"git+{source.as_uri()}"], cwd=tmp_path, check=True
-    )
+    subprocess.run([*pip, "wheel", *offline, "-w", tmp_path, f"git+{source.as_uri()}"], cwd=tmp_path, check=True)
     (wheel,) = tmp_path.glob("*.whl")
 
     venv.create(tmp_path / "env", symlinks=True)
@@ -31,9 +29,7 @@ def test_a_wheel_from_a_git_url_runs_outside_the_checkout(tmp_path):
     )
     assert {entry.name.partition("-")[0] for entry in packages.iterdir()} == {"farm", "conformance_farm"}
     wanted = {path.relative_to(source) for path in source.glob("[fws]*/**/*.*")}
-    assert [
-        path for path in wanted if not (packages / "farm" / path).exists() and not (packages / path).exists()
-    ] == []
+    assert [path for path in wanted if not (packages / "farm" / path).exists() and not (packages / path).exists()] == []
     # The dependencies are borrowed. That folder's own .pth files, which lead to the checkout, are not read.
     (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
 
@@ -45,6 +41,4 @@ def test_a_wheel_from_a_git_url_runs_outside_the_checkout(tmp_path):
     query = "op:neg,softmax dtype:float32 size>0"
     farm(work, "run", "ops", SOFTMAX_SUITE, "-b", "cpu,opencl", "--depth", "quick", "-q", query, **installed)
     found = {(r["suite"], r["backend"], r["status"]) for r in records(work, "results", **installed)}
-    assert found == {
-        (suite, backend, "pass") for suite in ("ops", "softmax_suite") for backend in ("cpu", "opencl")
-    }
+    assert found == {(suite, backend, "pass") for suite in ("ops", "softmax_suite") for backend in ("cpu", "opencl")}

@@ -73,7 +73,7 @@ def _outputs(function: Callable[..., Any], arguments: Sequence[str], device: str
 def _value(text: str, device: str) -> Any:
     if len(text) > _LONGEST_ARGUMENT:
         raise UsageError(f"an argument has {len(text):,} characters, and the limit is {_LONGEST_ARGUMENT:,}.")
-    tensors = [_tensor(*match, device) for match in _TENSOR.findall(text)]
+    tensors = [_tensor(dtype, sizes, device) for dtype, sizes in _TENSOR.findall(text)]
     if _TENSOR.fullmatch(text.strip()):
         return tensors[0]
     if tensors and not _TENSOR.sub("", text).strip("[](), "):
@@ -86,17 +86,8 @@ def _value(text: str, device: str) -> Any:
         return ast.literal_eval(text.strip())
     except (ValueError, SyntaxError, MemoryError, RecursionError):
         dtype = getattr(torch, spelled(text), None)
-        words = {
-            "true": True,
-            "false": False,
-            "none": None,
-            "inf": math.inf,
-            "-inf": -math.inf,
-            "nan": math.nan,
-        }
-        return (
-            dtype if isinstance(dtype, (torch.dtype, torch.memory_format)) else words.get(text.lower(), text)
-        )
+        words = {"true": True, "false": False, "none": None, "inf": math.inf, "-inf": -math.inf, "nan": math.nan}
+        return dtype if isinstance(dtype, (torch.dtype, torch.memory_format)) else words.get(text.lower(), text)
 
 
 def _tensor(dtype: str, sizes: str, device: str) -> Tensor:

@@ -16,9 +16,7 @@ _NUMBERS = list(range(-30, 37))
 
 
 def _call(op: str, *operands: list[int]) -> Call:
-    return Call(
-        op, "float32", getattr(torch, op), tuple(torch.tensor(x, dtype=torch.float32) for x in operands)
-    )
+    return Call(op, "float32", getattr(torch, op), tuple(torch.tensor(x, dtype=torch.float32) for x in operands))
 
 
 def known_answers() -> list[tuple[Call, list[int]]]:

@@ -48,9 +48,7 @@ class Runner:
     def _suites(self) -> dict[str, Suite]:
         self._import_extensions()
         return {
-            spec.name: pkgutil.resolve_name(spec.implementation)(
-                *([spec.name, Path(spec.path)] if spec.path else [])
-            )
+            spec.name: pkgutil.resolve_name(spec.implementation)(*([spec.name, Path(spec.path)] if spec.path else []))
             for spec in self._assignment.suites
         }
 
@@ -89,13 +87,10 @@ class Runner:
             "numpy": np.__version__,
             "farm": farm.__version__,
         }
-        worker = Worker(
-            self._spec.name, socket.gethostname(), build=torch.version.git_version, versions=versions
-        )
+        worker = Worker(self._spec.name, socket.gethostname(), build=torch.version.git_version, versions=versions)
         try:
             catalogues = tuple(
-                Catalogue(n, worker.build, s.fingerprint(), tuple(s.groups()))
-                for n, s in self._suites.items()
+                Catalogue(n, worker.build, s.fingerprint(), tuple(s.groups())) for n, s in self._suites.items()
             )
             _ = self._context
         except UsageError as error:
@@ -174,18 +169,12 @@ class Runner:
         if lacking := self.backend.lacks(case):
             return Result(case.id, Verdict("unsupported", lacking))
         if self._spec.memory and case.memory > self._spec.memory:
-            why = (
-                f"it needs {case.memory / 2**30:.1f} GiB, and `memory` allows {self._spec.memory / 2**30:.1f}"
-            )
+            why = f"it needs {case.memory / 2**30:.1f} GiB, and `memory` allows {self._spec.memory / 2**30:.1f}"
             return Result(case.id, Verdict("unsupported", why))
         try:
             call = inflate(case)
         except Exception as error:  # noqa: BLE001
-            why = (
-                str(error)
-                if isinstance(error, Unjudgeable)
-                else f"its inputs cannot be made: {describe(error)}"
-            )
+            why = str(error) if isinstance(error, Unjudgeable) else f"its inputs cannot be made: {describe(error)}"
             return Result(case.id, Verdict("unjudged", why))
         seed = zlib.crc32(f"{case.id} {self._assignment.seed}".encode())
         torch.default_generator.manual_seed(seed)
@@ -197,9 +186,7 @@ class Runner:
         try:
             observed = self.backend.run(call, context)
         except (Unsupported, Bypassed) as declined:
-            status = Verdict(
-                "unsupported" if isinstance(declined, Unsupported) else "bypassed", str(declined)
-            )
+            status = Verdict("unsupported" if isinstance(declined, Unsupported) else "bypassed", str(declined))
             return Result(case.id, status, digest=inputs)
         except (Exception, SystemExit) as error:  # noqa: BLE001
             observed = error
@@ -215,27 +202,18 @@ class Runner:
         try:
             if isinstance(observed, Outcome):
                 promise |= observed.promise
-                verdict = judge(
-                    call, observed, native, promise, lambda: self.backend.run(call, self._context)
-                )
+                verdict = judge(call, observed, native, promise, lambda: self.backend.run(call, self._context))
                 if observed.idle and (verdict.status != "fail" or native.equals(observed)):
                     verdict = Verdict("bypassed", observed.idle)
             elif isinstance(observed, Fault):
                 verdict, log = Verdict("fail", str(observed), observed.reason, "structure"), observed.log
             else:
                 verdict = judge_error(call, observed, native)
-                log = (
-                    "".join(traceback.format_exception(observed, limit=-8))
-                    if verdict.status == "fail"
-                    else ""
-                )
+                log = "".join(traceback.format_exception(observed, limit=-8)) if verdict.status == "fail" else ""
         except Unjudgeable as why:
             verdict = Verdict("unjudged", str(why))
         except Exception as error:  # noqa: BLE001
-            verdict, log = (
-                Verdict("unjudged", f"the judge itself failed: {describe(error)}"),
-                traceback.format_exc(),
-            )
+            verdict, log = (Verdict("unjudged", f"the judge itself failed: {describe(error)}"), traceback.format_exc())
         detail = {**(call.detail or {}), **({"inputs": described(call)} if verdict.status == "fail" else {})}
         if detail:
             verdict = replace(verdict, detail=detail | (verdict.detail or {}))

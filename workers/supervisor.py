@@ -66,9 +66,7 @@ class Supervisor:
         try:
             answer = self._ask(Request("catalogue"), _PATIENCE)
         except OSError as error:
-            return replace(
-                survey, bad_input=f"backend {spec.name}: cannot run {spec.python}: {error.strerror}."
-            )
+            return replace(survey, bad_input=f"backend {spec.name}: cannot run {spec.python}: {error.strerror}.")
         if isinstance(answer, Reply):
             survey = cast(Survey, answer.value)
             if survey.bad_input:
@@ -76,27 +74,19 @@ class Supervisor:
             if isinstance(answer := self._ask(Request("probe", (survey,)), _PATIENCE), Reply):
                 return cast(Survey, answer.value)
         # A device that cannot even be asked is broken, which is not the same as absent.
-        return replace(
-            survey, devices=1, worker=replace(survey.worker, problem=self._failure_to_start(answer))
-        )
+        return replace(survey, devices=1, worker=replace(survey.worker, problem=self._failure_to_start(answer)))
 
     def _failure_to_start(self, died: _Died) -> str:
         lines = (died.death.output or self._pool.launcher_output()).strip().splitlines()
-        telling = [
-            line for line in lines if not line.startswith((" ", "Extension modules", "Stack (")) and line
-        ]
+        telling = [line for line in lines if not line.startswith((" ", "Extension modules", "Stack (")) and line]
         return f"its executor {died.death.how} while starting" + (f": {telling[-1][:400]}" if telling else "")
 
     def list_cases(self, groups: Sequence[Group], scope: Scope) -> list[list[Case]]:
         listed: list[list[Case]] = []
         while waiting := groups[len(listed) :]:
-            for event in self._stream(
-                [Request("list_cases", (group, scope)) for group in waiting], _PATIENCE
-            ):
+            for event in self._stream([Request("list_cases", (group, scope)) for group in waiting], _PATIENCE):
                 if event is not None:
-                    listed.append(
-                        event.value if isinstance(event, Reply) else [groups[len(listed)].placeholder()]
-                    )
+                    listed.append(event.value if isinstance(event, Reply) else [groups[len(listed)].placeholder()])
         return listed
 
     def run(self, cases: Sequence[Case]) -> Iterator[list[Result] | GaveUp]:
@@ -155,18 +145,12 @@ class Supervisor:
         # What a backend turns down without running says nothing about its health.
         if result.verdict.status != "unsupported":
             self._streak = 0
-        return (
-            replace(result, log=reply.output + result.log[-TAIL_BYTES:])
-            if reply.output or result.log
-            else result
-        )
+        return replace(result, log=reply.output + result.log[-TAIL_BYTES:]) if reply.output or result.log else result
 
     def _try_alone(self, case: Case, first: Death) -> Generator[None, None, Result]:
         """Runs a case again in a fresh process, because the death may have been an earlier case's doing."""
         last = None
-        for event in self._stream(
-            [Request("run_case", (case,), staged=True)], self._assignment.timeout, fresh=True
-        ):
+        for event in self._stream([Request("run_case", (case,), staged=True)], self._assignment.timeout, fresh=True):
             last = event or last
             yield None
         assert last is not None
@@ -192,9 +176,7 @@ class Supervisor:
     def _check_for_life(self) -> None:
         streak, self._streak = self._streak, 0
         timeout = min(self._assignment.timeout, _TRIVIAL_SECONDS)
-        if not any(
-            self._survives(Request("survive", (n,), staged=True), timeout) for n in range(_TRIVIAL_CALLS)
-        ):
+        if not any(self._survives(Request("survive", (n,), staged=True), timeout) for n in range(_TRIVIAL_CALLS)):
             self._gave_up = GaveUp(f"{streak} cases in a row crashed or hung, and so did the simplest calls")
 
     def _survives(self, request: Request, timeout: float) -> bool:
@@ -221,9 +203,7 @@ class Supervisor:
             stage: Stage | None = None
             remaining = len(requests)
             while remaining:
-                event = self._receive(
-                    executor, timeout if stage in (None, "backend") else max(timeout, _PATIENCE)
-                )
+                event = self._receive(executor, timeout if stage in (None, "backend") else max(timeout, _PATIENCE))
                 if isinstance(event, Death):
                     yield _Died(event, stage)
                     return

@@ -74,18 +74,11 @@ def described(call: Call) -> list[str]:
     def spell(value: Any) -> str:
         if not isinstance(value, Tensor):
             several = isinstance(value, (list, tuple)) and any(isinstance(x, Tensor) for x in value)
-            return (
-                f"[{'; '.join(map(spell, value[:4]))}{'; ...' * (len(value) > 4)}]"
-                if several
-                else repr(value)[:120]
-            )
+            return f"[{'; '.join(map(spell, value[:4]))}{'; ...' * (len(value) > 4)}]" if several else repr(value)[:120]
         text = f"{spelled(value.dtype)}{list(value.shape)}"
         if value.layout == torch.strided and layout_of(value) != "contiguous":
             text += f" with strides {list(value.stride())} and offset {value.storage_offset()}"
-        first = (
-            f"{x:.7g}" if isinstance(x, (float, complex)) else str(x)
-            for x in dense(value).flatten()[:6].tolist()
-        )
+        first = (f"{x:.7g}" if isinstance(x, (float, complex)) else str(x) for x in dense(value).flatten()[:6].tolist())
         return f"{text} = {', '.join(first)}{', ...' * (value.numel() > 6)}" if value.numel() else text
 
     lines = [f"{key}: {spell(value)}" for key, value in (*enumerate(call.args), *call.kwargs.items())][:24]
@@ -161,6 +154,4 @@ class Move(Copies):
     def __call__(self, leaf: Any) -> Any:
         if self._names_device and isinstance(leaf, (str, torch.device)) and str(leaf) == "cpu":
             return self._device
-        return (
-            leaf.clone() if isinstance(leaf, Tensor) and id(leaf) in self._on_host else super().__call__(leaf)
-        )
+        return leaf.clone() if isinstance(leaf, Tensor) and id(leaf) in self._on_host else super().__call__(leaf)

@@ -55,9 +55,7 @@ class Buffer(Protocol):
     @property
     def itemsize(self) -> int: ...
 
-    def view(
-        self, shape: Sequence[int], strides: Sequence[int] | None = None, offset: int | None = None
-    ) -> Buffer:
+    def view(self, shape: Sequence[int], strides: Sequence[int] | None = None, offset: int | None = None) -> Buffer:
         """Another tensor on the same storage: by default row-major, and beginning where this one does."""
 
 

@@ -93,9 +93,7 @@ def kernel(
         if implements is None and reference is None:
             raise UsageError(f"kernel {title} needs a reference=, or the torch operator that it implements=.")
         if not isinstance(sources, Mapping) or not sources:
-            raise UsageError(
-                f"kernel {title} needs sources= by language, such as {{'opencl': '{title}.cl'}}."
-            )
+            raise UsageError(f"kernel {title} needs sources= by language, such as {{'opencl': '{title}.cl'}}.")
         folder = Path(launcher.__code__.co_filename).resolve().parent
 
         def target(language: str, files: Files) -> Target:
@@ -136,9 +134,7 @@ def kernel(
 
 def checked_name(what: str, name: str) -> str:
     if not all(part.isidentifier() for part in name.replace("-", "_").split(".")):
-        raise UsageError(
-            f"{what} names have only letters, digits, dots, - and _, unlike {name!r}. Give it a name=."
-        )
+        raise UsageError(f"{what} names have only letters, digits, dots, - and _, unlike {name!r}. Give it a name=.")
     return name
 
 

@@ -78,9 +78,7 @@ def operator(
             raise UsageError(f"the reference= of operator {title} must be a function.")
         for label in cases or ():
             if not isinstance(label, str) or not re.fullmatch(r"[A-Za-z0-9_.-]{1,100}", label):
-                raise UsageError(
-                    f"a case's name has up to 100 letters, digits, dots, - and _, unlike {label!r}."
-                )
+                raise UsageError(f"a case's name has up to 100 letters, digits, dots, - and _, unlike {label!r}.")
         taken = [choose("layout", x, (*LAYOUTS, "any")) for x in several(layouts)]
         return Operator(
             title,

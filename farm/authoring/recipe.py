@@ -20,9 +20,7 @@ class Recipe:
     seed: int | None = None
 
 
-def seeded(
-    *shape: int | Sequence[int], dtype: object = "float32", seed: int = 0, memory_format: Any = None
-) -> Recipe:
+def seeded(*shape: int | Sequence[int], dtype: object = "float32", seed: int = 0, memory_format: Any = None) -> Recipe:
     """A tensor of uniform numbers, for `farm.operator(cases=...)`. It has the same bits on every machine."""
     import torch
 
@@ -47,6 +45,4 @@ def as_recipe(value: Any) -> Any:
     whole = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}.get(tensor.element_size())
     if whole is None or tensor.is_conj() or tensor.view(whole).min() != tensor.view(whole).max():
         return tensor
-    return Recipe(
-        tuple(tensor.shape), tensor.stride(), spelled(tensor.dtype), fill=bytes(first.tolist()).hex()
-    )
+    return Recipe(tuple(tensor.shape), tensor.stride(), spelled(tensor.dtype), fill=bytes(first.tolist()).hex())

@@ -8,15 +8,10 @@ from typer import Argument, Option
 Db = Annotated[
     str | None,
     Option(
-        "--db",
-        envvar="FARM_DB",
-        metavar="URL",
-        help="The database: a URL or a SQLite file. Default: .farm/results.db.",
+        "--db", envvar="FARM_DB", metavar="URL", help="The database: a URL or a SQLite file. Default: .farm/results.db."
     ),
 ]
-ConfigFile = Annotated[
-    Path | None, Option("--config", metavar="FILE", help="Default: farm.toml, if present.")
-]
+ConfigFile = Annotated[Path | None, Option("--config", metavar="FILE", help="Default: farm.toml, if present.")]
 Queries = Annotated[
     list[str] | None,
     Option("--query", "-q", metavar="QUERY", help="Such as 'op:add,nn.functional.conv* dtype:float16'."),
@@ -27,19 +22,9 @@ Suites = Annotated[
 ]
 Backends = Annotated[
     list[str] | None,
-    Option(
-        "--backends",
-        "--backend",
-        "-b",
-        metavar="NAMES",
-        help="Such as cpu,opencl. Default: all that are found.",
-    ),
+    Option("--backends", "--backend", "-b", metavar="NAMES", help="Such as cpu,opencl. Default: all that are found."),
 ]
-DepthName = Annotated[
-    str, Option("--depth", metavar="quick|standard|deep", help="Each includes the one before.")
-]
+DepthName = Annotated[str, Option("--depth", metavar="quick|standard|deep", help="Each includes the one before.")]
 RunName = Annotated[str, Argument(metavar="[RUN]", help="latest, an id, a name, a branch or a git ref.")]
 CaseName = Annotated[str, Argument(metavar="CASE", help="A case's id, or a finding's.")]
-RunOfCase = Annotated[
-    str | None, Option("--run", metavar="RUN", help="Default: the newest that has the case.")
-]
+RunOfCase = Annotated[str | None, Option("--run", metavar="RUN", help="Default: the newest that has the case.")]

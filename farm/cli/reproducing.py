@@ -21,9 +21,7 @@ def repro(
         str | None, Option("--backend", "-b", metavar="NAME", help="Default: the first on which it failed.")
     ] = None,
     run: RunOfCase = None,
-    output: Annotated[
-        Path | None, Option("--output", "-o", metavar="FILE", help="Default: standard output.")
-    ] = None,
+    output: Annotated[Path | None, Option("--output", "-o", metavar="FILE", help="Default: standard output.")] = None,
     markdown: Annotated[bool, Option("--markdown", help="Write a bug report around the script.")] = False,
     budget: Annotated[float, Option(metavar="SECONDS", help="How long to spend shrinking.")] = 60.0,
     db: Db = None,
@@ -53,9 +51,7 @@ def repro(
             f"{seen.case} no longer fails on {seen.column}. Its status is now {found.verdict.status}{why}."
         )
     if found.script is None:
-        err.print(
-            plain(f"It still fails, but no script showed that by itself: {found.output or 'each one passed'}")
-        )
+        err.print(plain(f"It still fails, but no script showed that by itself: {found.output or 'each one passed'}"))
         raise Exit(ExitCode.INCOMPLETE)
     text = bug_report(seen.case, seen.column, found, worker) if markdown else found.script
     if output is None:
@@ -65,9 +61,7 @@ def repro(
             output.write_text(text, encoding="utf-8")
         except OSError as error:
             sys.stdout.write(text)
-            raise UsageError(
-                f"cannot write {output}: {error.strerror}. It is on standard output instead."
-            ) from None
+            raise UsageError(f"cannot write {output}: {error.strerror}. It is on standard output instead.") from None
     said = next((line for line in found.output.splitlines()[::-1] if "expected" in line), "")
     place = f" Run it with: python {shlex.quote(str(output))}" if output and not markdown else ""
     err.print(plain(f"Shrunk in {found.steps} steps. The script was run, and failed: {said[:200]}.{place}"))

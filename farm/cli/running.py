@@ -35,15 +35,12 @@ def run(
     backends: Backends = None,
     query: Queries = None,
     depth: DepthName = "standard",
-    seed: Annotated[
-        int, Option(min=-(2**63), max=2**63 - 1, metavar="N", help="Changes values, never ids.")
-    ] = 0,
+    seed: Annotated[int, Option(min=-(2**63), max=2**63 - 1, metavar="N", help="Changes values, never ids.")] = 0,
     name: Annotated[str | None, Option("--name", metavar="NAME", help="A name to find the run by.")] = None,
     timeout: Annotated[float, Option(metavar="SECONDS", help="The limit for each case.")] = 60.0,
     exit_zero: Annotated[bool, Option("--exit-zero", help="Exit with 0 even if cases fail.")] = False,
     expected: Annotated[
-        list[Path] | None,
-        Option("--expectations", metavar="FILE", help="Default: expectations.toml, if present."),
+        list[Path] | None, Option("--expectations", metavar="FILE", help="Default: expectations.toml, if present.")
     ] = None,
     db: Db = None,
     config_file: ConfigFile = None,
@@ -63,9 +60,7 @@ def run(
     if not 0 < timeout < math.inf:
         raise UsageError(f"--timeout takes a positive number of seconds, not {timeout:g}.")
     if name is not None and (name.lower() == "latest" or not 0 < len(name) <= _LONGEST_NAME):
-        raise UsageError(
-            f"--name takes 1 to {_LONGEST_NAME} characters, and not `latest`, which means the newest run."
-        )
+        raise UsageError(f"--name takes 1 to {_LONGEST_NAME} characters, and not `latest`, which means the newest run.")
     settings = config.load(config_file)
     request = RunRequest(
         plugins.find_suites(suites or []),
@@ -78,20 +73,12 @@ def run(
         tuple(expectations.load(settings, expected or ())),
     )
     with stop_requests() as stop, contextlib.closing(Database(db, create=True)) as database:
-        with (
-            ProgressDisplay(console(stderr=True)) as progress,
-            private_ray(),
-            Fleet(RemoteSupervisor, stop) as fleet,
-        ):
+        with ProgressDisplay(console(stderr=True)) as progress, private_ray(), Fleet(RemoteSupervisor, stop) as fleet:
             run_id = coordinate(request, fleet, database, stop, progress)
-        raise Exit(
-            _conclude(database, run_id, settings.accept_accuracy, exit_zero, pointing_at(db, config_file))
-        )
+        raise Exit(_conclude(database, run_id, settings.accept_accuracy, exit_zero, pointing_at(db, config_file)))
 
 
-def _conclude(
-    database: "Database", run_id: int, accept_accuracy: bool, exit_zero: bool, where: str
-) -> ExitCode:
+def _conclude(database: "Database", run_id: int, accept_accuracy: bool, exit_zero: bool, where: str) -> ExitCode:
     from farm.report import tables, terminal
     from farm.report.findings import print_findings
     from farm.store import excuses, results, runs
@@ -145,9 +132,7 @@ def list_cases(
     with stop_requests() as stop, Fleet(plugins.start_supervisor, stop) as fleet:
         member = fleet.gather(chosen, specs)[0]
         if not member.survey.catalogues:
-            raise UsageError(
-                member.survey.bad_input or f"{chosen[0].spec.name} cannot list cases: {member.problem}"
-            )
+            raise UsageError(member.survey.bad_input or f"{chosen[0].spec.name} cannot list cases: {member.problem}")
         for case in lister.all_cases(member.supervisor, member.survey.catalogues):
             if stop.is_set():
                 raise Interrupted

@@ -35,9 +35,7 @@ def findings(
             selected = {result.finding for result in failing}
             found = [finding for finding in found if finding.id in selected]
     if format == "jsonl":
-        records.write_jsonl(
-            ({**vars(x), "new": x.first_run == stored.id and not x.known} for x in found), sys.stdout
-        )
+        records.write_jsonl(({**vars(x), "new": x.first_run == stored.id and not x.known} for x in found), sys.stdout)
         return
     out = terminal.console()
     out.print(tables.headline(stored))
@@ -68,24 +66,16 @@ def expect(run: RunName = "latest", db: Db = None, config_file: ConfigFile = Non
     with opened(db, config_file) as database:
         stored = runs.find(database, run)
         unexpected = [finding for finding in findings_of(database, stored) if not finding.known]
-        versions = {
-            worker.backend: worker.versions.get("torch", "") for worker in runs.workers_of(database, stored)
-        }
+        versions = {worker.backend: worker.versions.get("torch", "") for worker in runs.workers_of(database, stored)}
     if unexpected:
         print(f"\n{drafted(unexpected, versions)}", end="")
-    note = (
-        "Replace each reason with the cause, once you know it."
-        if unexpected
-        else "Nothing unexpected failed."
-    )
+    note = "Replace each reason with the cause, once you know it." if unexpected else "Nothing unexpected failed."
     print(f"{len(unexpected):,} drafted from run {stored.id}. {note}", file=sys.stderr)
 
 
 def coverage(
     run: RunName = "latest",
-    backends: Annotated[
-        str, Option("--backend", "-b", metavar="NAMES", help="Default: all of the run's.")
-    ] = "*",
+    backends: Annotated[str, Option("--backend", "-b", metavar="NAMES", help="Default: all of the run's.")] = "*",
     format: Annotated[str, Option("--format", metavar="table|jsonl")] = "table",
     db: Db = None,
     config_file: ConfigFile = None,
@@ -103,11 +93,10 @@ def coverage(
         return
     out = terminal.console()
     for each in found:
-        reached = f"{each.registered - len(each.unreached):,} of the {each.registered:,} ATen ops that it registers were reached"
+        count = each.registered - len(each.unreached)
+        reached = f"{count:,} of the {each.registered:,} ATen ops that it registers were reached"
         out.print(
-            terminal.plain(
-                f"{each.backend}: {reached if each.registered else 'it registers no ATen ops'}", "bold"
-            )
+            terminal.plain(f"{each.backend}: {reached if each.registered else 'it registers no ATen ops'}", "bold")
         )
         for name in each.unreached:
             out.print(terminal.plain(f"  {name}"))
@@ -116,8 +105,7 @@ def coverage(
 def infer(
     op: Annotated[str, Argument(metavar="OP", help="Such as add or nn.functional.conv2d.")],
     arguments: Annotated[
-        list[str] | None,
-        Argument(metavar="[ARGUMENT]...", help="float16[2,3], a Python literal, or NAME=either."),
+        list[str] | None, Argument(metavar="[ARGUMENT]...", help="float16[2,3], a Python literal, or NAME=either.")
     ] = None,
     db: Db = None,
     config_file: ConfigFile = None,

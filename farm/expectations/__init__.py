@@ -59,11 +59,7 @@ class Expectation:
         def holds(term: Term) -> bool:
             if term.key in CASE_KEYS:
                 return term.accepts(case)
-            found = (
-                [column, column.partition(".")[0]]
-                if term.key == "backend"
-                else [getattr(verdict, term.key, None)]
-            )
+            found = [column, column.partition(".")[0]] if term.key == "backend" else [getattr(verdict, term.key, None)]
             return term.key in KEYS and any(x is not None and term.names(x) for x in found) != term.negated
 
         return verdict.status in self.statuses and all(map(holds, self.query.terms))
@@ -103,9 +99,7 @@ def _expectation(position: int, entry: _Entry, place: str) -> Expectation:
     if not query.terms:
         raise mistake("query", "an empty query would excuse everything. If you mean that, write op:*.")
     if query.uses("known") or query.uses("finding"):
-        raise mistake(
-            "query", "known: and finding: depend on the expectations, so they cannot be used in one."
-        )
+        raise mistake("query", "known: and finding: depend on the expectations, so they cannot be used in one.")
     if not entry.reason.strip():
         raise mistake("reason", "say why this is expected, for whoever meets it next.")
     typed = entry.status.split(",") if isinstance(entry.status, str) else entry.status

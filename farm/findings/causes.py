@@ -103,9 +103,7 @@ def _by_operator(outcomes: Outcomes) -> Iterator[Cause]:
     for backend, passes in outcomes.passes.items():
         rows = passes.rows[np.argsort(units[passes.rows], kind="stable")]
         found, starts = np.unique(units[rows], return_index=True)
-        passing |= {
-            (backend, int(unit)): part for unit, part in zip(found, np.split(rows, starts[1:]), strict=False)
-        }
+        passing |= {(backend, int(unit)): part for unit, part in zip(found, np.split(rows, starts[1:]), strict=False)}
     grouped: defaultdict[tuple[str, int, str, str | None], list[Failure]] = defaultdict(list)
     for failure in outcomes.failures:
         is_program = table.word("suite", failure.row) == "graphs" and failure.aten
@@ -117,9 +115,7 @@ def _by_operator(outcomes: Outcomes) -> Iterator[Cause]:
             yield from _by_suspect(outcomes, backend, symptom, failures)
         else:
             suite, op = (table.word(axis, failures[0].row) for axis in ("suite", "op"))
-            yield Cause(
-                outcomes, suite, op, symptom, failures, {backend: passing.get((backend, unit), _NONE)}
-            )
+            yield Cause(outcomes, suite, op, symptom, failures, {backend: passing.get((backend, unit), _NONE)})
 
 
 def _by_suspect(outcomes: Outcomes, backend: str, symptom: str, failures: list[Failure]) -> Iterator[Cause]:
@@ -136,9 +132,7 @@ def _by_suspect(outcomes: Outcomes, backend: str, symptom: str, failures: list[F
         suspect = max(counts, key=lambda name: counts[name] / math.sqrt(counts[name] + len(passing[name])))
         taken = [failure for failure, names in left.items() if suspect in names]
         left = {failure: names for failure, names in left.items() if suspect not in names}
-        yield Cause(
-            outcomes, "graphs", suspect, symptom, taken, {backend: np.array(passing[suspect], np.int64)}
-        )
+        yield Cause(outcomes, "graphs", suspect, symptom, taken, {backend: np.array(passing[suspect], np.int64)})
 
 
 def _apart(whole: Cause) -> Iterator[Cause]:
@@ -160,7 +154,11 @@ def _apart(whole: Cause) -> Iterator[Cause]:
             shared = max(a.trigger.holds(table, b.failing_rows).mean() for a, b in ((one, rest), (rest, one)))
             axes = [{condition.axis for condition in x.trigger.conditions} for x in (one, rest)]
             sharp = min(one.trigger.precision, rest.trigger.precision) > max(0.3, 2 * whole.trigger.precision)
-            if axes[0] != axes[1] and all(axes) and (sharp or (shared < 0.3 and (first is by_reason or not whole.trigger.conditions))):
+            if (
+                axes[0] != axes[1]
+                and all(axes)
+                and (sharp or (shared < 0.3 and (first is by_reason or not whole.trigger.conditions)))
+            ):
                 yield one
                 yield from _apart(rest)
                 return
@@ -172,13 +170,9 @@ def _join_backends(found: list[Cause], new: Cause) -> None:
     rows = set(new.failing_rows.tolist())
     for position, old in enumerate(found):
         theirs = set(old.failing_rows.tolist())
-        if new.passing.keys() - old.passing.keys() and len(rows & theirs) >= 0.5 * max(
-            len(rows), len(theirs)
-        ):
+        if new.passing.keys() - old.passing.keys() and len(rows & theirs) >= 0.5 * max(len(rows), len(theirs)):
             passing = old.passing | new.passing
-            found[position] = Cause(
-                old.outcomes, old.suite, old.op, old.symptom, old.failures + new.failures, passing
-            )
+            found[position] = Cause(old.outcomes, old.suite, old.op, old.symptom, old.failures + new.failures, passing)
             return
     found.append(new)
 
@@ -186,9 +180,7 @@ def _join_backends(found: list[Cause], new: Cause) -> None:
 def _join_operators(found: list[Cause]) -> list[Cause]:
     """Each cause joins the simplest one that explains it. Causes that one expectation excuses are one."""
     leads: list[Cause] = []
-    for cause in sorted(
-        found, key=lambda cause: (len(cause.work), -cause.trigger.precision, len(cause.op), cause.op)
-    ):
+    for cause in sorted(found, key=lambda cause: (len(cause.work), -cause.trigger.precision, len(cause.op), cause.op)):
         if lead := next((lead for lead in leads if _explains(lead, cause)), None):
             lead.echoes.append(cause)
         else:
@@ -200,11 +192,7 @@ def _explains(lead: Cause, other: Cause) -> bool:
     if lead.failures[0].known:
         return True
     backends = lead.passing.keys() & other.passing.keys()
-    if (
-        lead.symptom.startswith("build")
-        and backends
-        and lead.failures[0].message == other.failures[0].message
-    ):
+    if lead.symptom.startswith("build") and backends and lead.failures[0].message == other.failures[0].message:
         return True
     if not (backends & lead.outcomes.through_aten and lead.work & other.work) or (lead.suite, lead.op) == (
         other.suite,

@@ -52,12 +52,8 @@ def described(cause: Cause, id: str, first_run: int) -> Finding:
     severity, what = _severity(cause, statuses, reasons)
     example = min(cause.failures, key=lambda failure: _plainness(table, failure, what))
     cases = _cases_query(parts)
-    outcome = (
-        f"reason:{','.join(sorted(reasons))}" if statuses == ["fail"] else f"status:{','.join(statuses)}"
-    )
-    name = (
-        f"a program with {cause.op}" if cause.suite == "graphs" else cause.op.removeprefix("nn.functional.")
-    )
+    outcome = f"reason:{','.join(sorted(reasons))}" if statuses == ["fail"] else f"status:{','.join(statuses)}"
+    name = f"a program with {cause.op}" if cause.suite == "graphs" else cause.op.removeprefix("nn.functional.")
     return Finding(
         id,
         severity,
@@ -99,9 +95,7 @@ def _severity(cause: Cause, statuses: Collection[str], reasons: Counter) -> tupl
 def _plainness(table: CaseTable, failure: Failure, reason: str) -> tuple[object, ...]:
     """The best example has the finding's own reason, few hard axes, a common dtype and few elements."""
     words = [table.word(axis, failure.row) for axis in ("variant", "layout", "values", "args", "dtype")]
-    hard = sum(
-        word not in ("plain", "forward", "contiguous", "sample", "uniform", "float32") for word in words
-    )
+    hard = sum(word not in ("plain", "forward", "contiguous", "sample", "uniform", "float32") for word in words)
     return failure.reason != reason, hard, int(table.values["size"][failure.row]), table.names[failure.row]
 
 

@@ -11,17 +11,7 @@ from sqlalchemy import Connection, func, insert, select
 from farm.store.database import Database
 from farm.store.filters import same_result
 from farm.store.runs import Run
-from farm.store.schema import (
-    aten_sets,
-    backends,
-    cases,
-    excuses,
-    expectations,
-    failures,
-    findings,
-    results,
-    texts,
-)
+from farm.store.schema import aten_sets, backends, cases, excuses, expectations, failures, findings, results, texts
 from farm.words import FAILURES
 
 from . import Finding
@@ -66,9 +56,7 @@ def find(database: Database, run: Run) -> list[tuple[Finding, Cause]]:
             id: (symptom, first)
             for id, symptom, first in connection.execute(earlier.group_by(findings.c.id, findings.c.symptom))
         }
-        grouped = sorted(
-            causes(outcomes), key=lambda cause: (-len(cause.failures), cause.op, min(cause.passing))
-        )
+        grouped = sorted(causes(outcomes), key=lambda cause: (-len(cause.failures), cause.op, min(cause.passing)))
         ids: dict[Cause, str] = {}
         for cause in grouped if history else ():
             kept = (id for id in _earlier_ids(connection, run, cause) if history[id][0] == cause.symptom)
@@ -99,22 +87,16 @@ def _earlier_ids(connection: Connection, run: Run, cause: Cause) -> list[str]:
 
 def _outcomes(connection: Connection, run: Run) -> Outcomes | None:
     names = {column: name for name, column in run.backends.items()}
-    source = results.outerjoin(texts, texts.c.id == results.c.message_id).outerjoin(
-        excuses, same_result(excuses)
-    )
+    source = results.outerjoin(texts, texts.c.id == results.c.message_id).outerjoin(excuses, same_result(excuses))
     source = source.outerjoin(expectations, expectations.c.id == excuses.c.expectation_id)
     facts = (results.c[name] for name in ("backend_id", "case_id", "status", "reason", "error", "aten_id"))
     failing = select(*facts, texts.c.text, expectations.c.reason.label("known")).select_from(source)
-    failed = connection.execute(
-        failing.where(results.c.backend_id.in_(names), results.c.status.in_(FAILURES))
-    ).all()
+    failed = connection.execute(failing.where(results.c.backend_id.in_(names), results.c.status.in_(FAILURES))).all()
     if not failed:
         return None
     passed = {}
     for column, name in names.items():
-        passing = select(results.c.case_id, func.coalesce(results.c.aten_id, 0)).where(
-            results.c.backend_id == column
-        )
+        passing = select(results.c.case_id, func.coalesce(results.c.aten_id, 0)).where(results.c.backend_id == column)
         passed[name] = _columns(
             connection.execute(passing.where(results.c.status == "pass").order_by(results.c.case_id)), 2
         )

@@ -33,7 +33,7 @@ class CaseTable:
             self.values[axis] = np.fromiter(map(codes.__getitem__, columns[axis]), np.int64, len(self.ids))
 
     def word(self, axis: str, row: int) -> str:
-        return self.levels[axis][self.values[axis][row]]
+        return self.levels[axis][int(self.values[axis][row])]
 
     def rows(self, ids: Sequence[int] | Rows) -> Rows:
         return np.searchsorted(self.ids, ids).astype(np.int64)
@@ -73,6 +73,5 @@ class Outcomes:
     def failing(self) -> Mapping[str, Rows]:
         """Each backend's failing rows, in order."""
         return {
-            name: np.sort([x.row for x in self.failures if x.backend == name]).astype(np.int64)
-            for name in self.passes
+            name: np.sort([x.row for x in self.failures if x.backend == name]).astype(np.int64) for name in self.passes
         }

@@ -14,6 +14,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from farm.query import COMPARISONS
+
 from .table import NUMBER_AXES, WORD_AXES, CaseTable, Rows
 
 _MOST_CONDITIONS = 4
@@ -45,7 +47,7 @@ class Condition:
             return np.array([self.values[0] in _OPTION.findall(table.names[row]) for row in rows], bool)
         found = table.values[self.axis][rows]
         if self.axis in NUMBER_AXES:
-            return np.asarray(found >= self.values[0] if self.comparison == ">=" else found <= self.values[0])
+            return np.asarray(COMPARISONS[self.comparison](found, self.values[0]))
         return np.array([level in self.values for level in table.levels[self.axis]])[found]
 
     def term(self) -> str:
@@ -118,15 +120,12 @@ def infer(table: CaseTable, failing: Rows, passing: Rows, slack: float = USUAL_S
         rest = [other for other in chosen if other is not condition]
         if (
             rest
-            and _fit(_measured(chosen, table, failing, passing))
-            - _fit(_measured(rest, table, failing, passing))
+            and _fit(_measured(chosen, table, failing, passing)) - _fit(_measured(rest, table, failing, passing))
             < _COST_OF_A_CONDITION
         ):
             chosen = rest
     order = (*WORD_AXES, *NUMBER_AXES, "option")
-    return _measured(
-        sorted(chosen, key=lambda condition: order.index(condition.axis)), table, failing, passing
-    )
+    return _measured(sorted(chosen, key=lambda condition: order.index(condition.axis)), table, failing, passing)
 
 
 def _all_hold(conditions: Sequence[Condition], table: CaseTable, rows: Rows) -> NDArray[np.bool_]:
@@ -147,9 +146,7 @@ def _likelihood(failed: int, passed: int) -> float:
 
 
 def _fit(trigger: Trigger) -> float:
-    return _likelihood(trigger.failed, trigger.passed) + _likelihood(
-        trigger.failed_otherwise, trigger.passed_otherwise
-    )
+    return _likelihood(trigger.failed, trigger.passed) + _likelihood(trigger.failed_otherwise, trigger.passed_otherwise)
 
 
 def _candidates(
@@ -166,9 +163,7 @@ def _candidates(
 
     for axis in WORD_AXES:
         levels = table.levels[axis]
-        fails, passes = (
-            np.bincount(table.values[axis][rows], minlength=len(levels)).tolist() for rows in (bad, good)
-        )
+        fails, passes = (np.bincount(table.values[axis][rows], minlength=len(levels)).tolist() for rows in (bad, good))
         present = [n for n in range(len(levels)) if fails[n] or passes[n]]
         present.sort(key=lambda n: -fails[n] / (fails[n] + passes[n]))
         failed = passed = 0

@@ -25,21 +25,11 @@ def print_findings(
 ) -> None:
     """`where` is what the commands need to find the same database."""
     for finding in findings:
-        age = (
-            "known"
-            if finding.known
-            else "new"
-            if finding.first_run == run_id
-            else f"since run {finding.first_run}"
-        )
+        age = "known" if finding.known else "new" if finding.first_run == run_id else f"since run {finding.first_run}"
         style = "dim" if finding.known else "yellow" if finding.severity == "accuracy" else "bold red"
         results = f"{finding.count:,} result{'s' * (finding.count != 1)}"
         out.print()
-        out.print(
-            Text.assemble(
-                plain(finding.id, "bold"), "  ", plain(finding.symptom, style), f", {results}, {age}"
-            )
-        )
+        out.print(Text.assemble(plain(finding.id, "bold"), "  ", plain(finding.symptom, style), f", {results}, {age}"))
         others = finding.ops[1:]
         more = f" and {len(others) - _OPS_NAMED} more" if len(others) > _OPS_NAMED else ""
         lines = {
@@ -55,17 +45,13 @@ def print_findings(
         print_table(out, (), ([plain(f"  {label}", "dim"), text] for label, text in lines.items() if text))
 
 
-def print_case(
-    out: Console, results: Sequence[StoredResult], run_id: int, history: Sequence[Appearance]
-) -> None:
+def print_case(out: Console, results: Sequence[StoredResult], run_id: int, history: Sequence[Appearance]) -> None:
     case = results[0].case
     out.print(plain(case.id, "bold"))
     out.print(plain(f"Run {run_id}: " + ", ".join(f"{axis} {getattr(case, axis)}" for axis in AXES)))
     details = [stored.result.verdict.detail or {} for stored in results]
     # Only a failure keeps a description of its inputs. The id spells out the rest.
-    inputs = next(
-        (detail["inputs"] for detail in details if "inputs" in detail), case.id.split("/")[3].split("+")
-    )
+    inputs = next((detail["inputs"] for detail in details if "inputs" in detail), case.id.split("/")[3].split("+"))
     out.print()
     out.print(plain("Inputs", "bold"))
     for line in inputs:
@@ -78,8 +64,7 @@ def print_case(
     rows = []
     for run, appearances in islice(groupby(history, attrgetter("run_id")), _RUNS_SHOWN):
         cells = {
-            x.backend: Text.assemble(status_text(x.status), plain(_figures(x.reason, x.error)))
-            for x in appearances
+            x.backend: Text.assemble(status_text(x.status), plain(_figures(x.reason, x.error))) for x in appearances
         }
         rows.append([f"  {run}", *(cells.get(backend, "-") for backend in backends)])
     print_table(out, ["  run", *backends], rows)
@@ -93,21 +78,13 @@ def _print_result(out: Console, stored: StoredResult, detail: dict) -> None:  # 
     verdict = stored.result.verdict
     out.print()
     figures = _figures(verdict.reason, verdict.error) + (f", {verdict.ulp:.3g} ULP" if verdict.ulp else "")
-    out.print(
-        Text.assemble(plain(f"{stored.backend}: ", "bold"), status_text(verdict.status), plain(figures))
-    )
-    lines = {
-        "message": verdict.message,
-        "where": detail.get("where"),
-        "finding": stored.finding,
-        "known": stored.known,
-    }
+    out.print(Text.assemble(plain(f"{stored.backend}: ", "bold"), status_text(verdict.status), plain(figures)))
+    lines = {"message": verdict.message, "where": detail.get("where"), "finding": stored.finding, "known": stored.known}
     print_table(out, (), ([plain(f"  {label}", "dim"), text] for label, text in lines.items() if text))
     if worst := detail.get("elements") or ([vars(verdict.worst)] if verdict.worst else []):
         header = ["  output", "index", "expected", "observed", "inputs" * any(x["inputs"] for x in worst)]
         rows = (
-            [f"  {x['output']}", list(x["index"]), x["expected"], x["observed"], ", ".join(x["inputs"])]
-            for x in worst
+            [f"  {x['output']}", list(x["index"]), x["expected"], x["observed"], ", ".join(x["inputs"])] for x in worst
         )
         print_table(out, header, rows)
     for line in stored.result.log.splitlines()[-_LOG_LINES_SHOWN:]:

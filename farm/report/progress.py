@@ -22,9 +22,7 @@ class ProgressDisplay:
     def __init__(self, out: Console) -> None:
         self._out = out
         self._live = (
-            Live("Starting workers...", console=out, transient=True, auto_refresh=False)
-            if out.is_terminal
-            else None
+            Live("Starting workers...", console=out, transient=True, auto_refresh=False) if out.is_terminal else None
         )
         self._start = time.monotonic()
         self._shown = 0.0
@@ -49,9 +47,7 @@ class ProgressDisplay:
             done = f"{tally.statuses.total():,}/{tally.planned:,}{'+' if listing else ''}"
             counts = counts_text(tally.statuses)
             if self._live:
-                grid.add_row(
-                    column, ProgressBar(tally.planned or 1, tally.statuses.total(), width=20), done, counts
-                )
+                grid.add_row(column, ProgressBar(tally.planned or 1, tally.statuses.total(), width=20), done, counts)
             else:
                 self._out.print(f"[{now - self._start:4.0f} s] {column}: {done}  {counts}".rstrip())
         if self._live:

@@ -56,9 +56,7 @@ def record(stored: StoredResult) -> dict[str, Any]:
     }
 
 
-def run_record(
-    run: Run, totals: Mapping[str, Mapping[Status, int]], workers: Iterable[Worker]
-) -> dict[str, Any]:
+def run_record(run: Run, totals: Mapping[str, Mapping[Status, int]], workers: Iterable[Worker]) -> dict[str, Any]:
     times = {"started": run.started.isoformat(), "finished": run.finished and run.finished.isoformat()}
     facts = [{key: x for key, x in vars(worker).items() if key != "registered"} for worker in workers]
     return {**vars(run), **times, "backends": totals, "workers": facts}

@@ -41,10 +41,7 @@ def print_summary(out: Console, run: Run, totals: Totals, workers: Sequence[Work
     print_table(
         out,
         (),
-        (
-            [f"  {name}", counts_text(counts), plain(devices.get(name, ""), "dim")]
-            for name, counts in totals.items()
-        ),
+        ([f"  {name}", counts_text(counts), plain(devices.get(name, ""), "dim")] for name, counts in totals.items()),
     )
     for note in run.notes:
         out.print(plain(f"  {note}", "yellow"))
@@ -52,7 +49,8 @@ def print_summary(out: Console, run: Run, totals: Totals, workers: Sequence[Work
 
 def findings_line(findings: Sequence[Finding]) -> str:
     def counted(some: list[Finding], what: str) -> str:
-        return f"{len(some):,} {what} finding{'s' * (len(some) != 1)} from {sum(x.count for x in some):,} failures"
+        failures = sum(finding.count for finding in some)
+        return f"{len(some):,} {what} finding{'s' * (len(some) != 1)} from {failures:,} failure{'s' * (failures != 1)}"
 
     known, unexpected = ([x for x in findings if bool(x.known) == wanted] for wanted in (True, False))
     parts = [counted(unexpected, "unexpected") if unexpected else "No unexpected findings"]
@@ -66,11 +64,7 @@ def print_matrix(out: Console, backends: Sequence[str], rows: Sequence[Row], lim
         notes = [f"{row.disagreements:,} disagree"] if row.disagreements else []
         notes += [f"{row.unlike_inputs:,} had other inputs"] if row.unlike_inputs else []
         name = f"{row.suite}/{row.op}" if several_suites else row.op
-        return [
-            name,
-            *(counts_text(row.statuses[b]) or "-" for b in backends),
-            plain(", ".join(notes), "bold yellow"),
-        ]
+        return [name, *(counts_text(row.statuses[b]) or "-" for b in backends), plain(", ".join(notes), "bold yellow")]
 
     print_table(out, ["operator", *backends, ""], map(cells, rows[:limit]))
     if limit is not None and (rest := rows[limit:]):
@@ -100,14 +94,7 @@ def print_results(out: Console, results: Iterable[StoredResult]) -> None:
         promise = f"[promised: {stored.result.promise}]" if stored.result.promise else ""
         known = f"[known: {stored.known}]" if stored.known else ""
         message = " ".join(filter(None, [verdict.message, promise, known]))
-        return [
-            stored.backend,
-            status_text(verdict.status),
-            verdict.reason or "",
-            *figures,
-            stored.case.id,
-            message,
-        ]
+        return [stored.backend, status_text(verdict.status), verdict.reason or "", *figures, stored.case.id, message]
 
     print_table(out, ["backend", "status", "reason", "error", "ulp", "case", "message"], map(cells, results))
 
@@ -122,16 +109,5 @@ def print_runs(out: Console, runs: Iterable[tuple[Run, Totals]]) -> None:
         figures = (f"{n:,}" for n in (counts.total(), counts["pass"], sum(counts[s] for s in FAILURES)))
         return [run.id, run.name or "", started, run.state, _revision(run), ",".join(totals), *figures, asked]
 
-    header = [
-        "run",
-        "name",
-        "started",
-        "state",
-        "commit",
-        "backends",
-        "results",
-        "passed",
-        "failed",
-        "selection",
-    ]
+    header = ["run", "name", "started", "state", "commit", "backends", "results", "passed", "failed", "selection"]
     print_table(out, header, (cells(*pair) for pair in runs))

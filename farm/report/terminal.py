@@ -42,8 +42,7 @@ def print_table(out: Console, header: Sequence[str], rows: Iterable[Sequence[obj
     widths = [max(cell_len(cell.plain) for cell in column) for column in zip(*table, strict=True)]
     for row in table:
         padded = (
-            Text.assemble(cell, " " * (width - cell_len(cell.plain)))
-            for cell, width in zip(row, widths, strict=True)
+            Text.assemble(cell, " " * (width - cell_len(cell.plain))) for cell, width in zip(row, widths, strict=True)
         )
         line = Text("  ").join(padded)
         line.rstrip()

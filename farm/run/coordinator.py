@@ -49,9 +49,7 @@ class _Shard:
     seconds: float
 
 
-def coordinate(
-    request: RunRequest, fleet: Fleet, database: Database, stop: threading.Event, progress: Progress
-) -> int:
+def coordinate(request: RunRequest, fleet: Fleet, database: Database, stop: threading.Event, progress: Progress) -> int:
     """Runs what was asked on the fleet's workers, and returns the id of the stored run."""
     members = fleet.gather(request.backends, request.suites, request.seed, request.timeout)
     return _Coordinator(request, columns(wanted(members)), database, progress).run(fleet, stop)
@@ -59,11 +57,7 @@ def coordinate(
 
 class _Coordinator:
     def __init__(
-        self,
-        request: RunRequest,
-        columns: Mapping[str, Sequence[Member]],
-        database: Database,
-        progress: Progress,
+        self, request: RunRequest, columns: Mapping[str, Sequence[Member]], database: Database, progress: Progress
     ) -> None:
         self._request = request
         self._progress = progress
@@ -99,14 +93,10 @@ class _Coordinator:
         for catalogue, groups in selected.items():
             # What was slow is listed first, so that it can also start first.
             recorded = self._recorded[self._due[catalogue][0]]
-            slowest = {
-                group.op: recorded.get(group, 0) for group in sorted(groups, key=lambda g: recorded.get(g, 0))
-            }
+            slowest = {group.op: recorded.get(group, 0) for group in sorted(groups, key=lambda g: recorded.get(g, 0))}
             groups.sort(key=lambda group: -slowest[group.op])
             for column in self._due[catalogue]:
-                if (backend := self._backends[column]).compiles and not forms.names_cases(
-                    self._request.query
-                ):
+                if (backend := self._backends[column]).compiles and not forms.names_cases(self._request.query):
                     share = forms.quotas(groups, backend.forms or forms.FORMS[self._request.depth])
                     self._quotas.setdefault(column, defaultdict(int)).update(share)
             listings += [_Listing(catalogue, batch) for batch in batches(groups)]
@@ -162,9 +152,7 @@ class _Coordinator:
         try:
             if isinstance(job, _Listing):
                 lister = Lister(self._request.query, self._request.depth)
-                post(
-                    partial(self._on_listed, job, lister.cases(member.supervisor, job.catalogue, job.groups))
-                )
+                post(partial(self._on_listed, job, lister.cases(member.supervisor, job.catalogue, job.groups)))
                 unfinished = None
             else:
                 for batch in member.supervisor.run(list(job.cases)):

@@ -72,9 +72,7 @@ class Fleet:
         members: dict[tuple[int, int], Member] = {}
 
         def enlist(backend: Backend, index: int) -> None:
-            assignment = Assignment(
-                backend.spec, suites, plugins.part("kernel-library"), index, seed, timeout
-            )
+            assignment = Assignment(backend.spec, suites, plugins.part("kernel-library"), index, seed, timeout)
             self._supervisors.append(supervisor := self._start(assignment))
             pending[self._threads.submit(_survey, supervisor, backend)] = (backend, index, supervisor)
 
@@ -96,9 +94,7 @@ def _survey(supervisor: Supervisor, backend: Backend) -> Survey:
     try:
         return supervisor.survey()
     except WorkerLost as lost:
-        return Survey(
-            Worker(backend.spec.name, socket.gethostname(), problem=f"it was lost: {lost}"), devices=1
-        )
+        return Survey(Worker(backend.spec.name, socket.gethostname(), problem=f"it was lost: {lost}"), devices=1)
 
 
 def wanted(members: Sequence[Member]) -> list[Member]:

@@ -52,7 +52,7 @@ def affordable(cases: Sequence[Case], quota: dict[Group, int] | None) -> list[Ca
         for case in members:
             forms[case.form].append(case)
         chosen += forms.pop(0, [])
-        chosen += chain.from_iterable(islice(_by_merit(forms.values()), quota and quota[group]))
+        chosen += chain.from_iterable(islice(_by_merit(forms.values()), None if quota is None else quota[group]))
     return chosen
 
 

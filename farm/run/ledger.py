@@ -30,9 +30,7 @@ class Tally:
 class Ledger:
     """The run is stored only once it has a case, so that a query that matches nothing leaves no trace."""
 
-    def __init__(
-        self, database: Database, request: RunRequest, columns: Mapping[str, Sequence[Member]]
-    ) -> None:
+    def __init__(self, database: Database, request: RunRequest, columns: Mapping[str, Sequence[Member]]) -> None:
         self._database = database
         self._request = request
         self._columns = columns
@@ -78,9 +76,7 @@ class Ledger:
 
     def finish(self, interrupted: bool) -> int:
         """Closes the run, and returns its id."""
-        missing = (
-            self.has_gaps or self.outstanding or any(t.statuses["missing"] for t in self.tallies.values())
-        )
+        missing = self.has_gaps or self.outstanding or any(t.statuses["missing"] for t in self.tallies.values())
         state: State = "interrupted" if interrupted else "incomplete" if missing else "complete"
         run = runs.find(self._database, str(self._writer.run_id))
         held = [(each, self._columns_under(each)) for each in self._request.expectations]

@@ -26,9 +26,7 @@ _BUILDS_KEPT = 8
 def selected_groups(catalogues: Sequence[Catalogue], query: Query) -> dict[Catalogue, list[Group]]:
     """The groups that may hold selected cases. Refuses a query that names what no suite has."""
     for key in ("suite", "op"):
-        query.require_known(
-            key, {getattr(group, key) for catalogue in catalogues for group in catalogue.groups}
-        )
+        query.require_known(key, {getattr(group, key) for catalogue in catalogues for group in catalogue.groups})
     selected = {catalogue: list(filter(query.may_select, catalogue.groups)) for catalogue in catalogues}
     if not any(selected.values()):
         raise nothing_matches(query)
@@ -49,9 +47,7 @@ def batches(groups: Sequence[Group]) -> Iterator[Sequence[Group]]:
 
 def nothing_matches(query: Query, depth: Depth | None = None) -> UsageError:
     deeper = " or a greater --depth" if depth == "quick" else ""
-    return UsageError(
-        f"no case matches {query.text!r}. Try fewer terms{deeper}; `farm list` shows what there is."
-    )
+    return UsageError(f"no case matches {query.text!r}. Try fewer terms{deeper}; `farm list` shows what there is.")
 
 
 @dataclass(frozen=True)

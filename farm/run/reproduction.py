@@ -43,15 +43,11 @@ def sighting(database: Database, typed: str, backend: str | None, run: str | Non
 def reproduce(seen: Sighting, config: Config, budget: float) -> tuple[Repro, Worker]:
     suite = seen.case.partition("/")[0]
     specs = [
-        plugins.find_suites([given])[0]
-        for given in seen.run.selection["suites"]
-        if plugins.suite_name(given) == suite
+        plugins.find_suites([given])[0] for given in seen.run.selection["suites"] if plugins.suite_name(given) == suite
     ]
     backends = config.select([seen.column.partition(".")[0]])
     with stop_requests() as stop, Fleet(plugins.start_supervisor, stop) as fleet:
-        found = columns(
-            wanted(fleet.gather(backends, tuple(specs), seen.run.seed, seen.run.selection["timeout"]))
-        )
+        found = columns(wanted(fleet.gather(backends, tuple(specs), seen.run.seed, seen.run.selection["timeout"])))
         member = found.get(seen.column, next(iter(found.values())))[0]
         if member.problem:
             raise UsageError(f"{seen.column} cannot run here: {member.problem}. {member.advice}".strip())
@@ -65,9 +61,7 @@ def _listed(member: Member, seen: Sighting) -> Case:
         for case in lister.cases(member.supervisor, catalogue, groups):
             if case.id == seen.case:
                 return case
-    raise UsageError(
-        f"the suite no longer has the case {seen.case}. It or torch has changed since run {seen.run.id}."
-    )
+    raise UsageError(f"the suite no longer has the case {seen.case}. It or torch has changed since run {seen.run.id}.")
 
 
 def _until_stopped(member: Member, case: Case, budget: float, stop: threading.Event, fleet: Fleet) -> Repro:

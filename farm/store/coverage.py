@@ -28,15 +28,9 @@ def coverage(database: Database, run: Run, query: Query) -> list[Coverage]:
     with database.reading() as connection:
         for name, column in compared_backends(run, query).items():
             listed = select(workers.c.aten_id).where(workers.c.backend_id == column)
-            judged = select(results.c.aten_id).where(
-                results.c.backend_id == column, results.c.status.in_(JUDGED)
-            )
+            judged = select(results.c.aten_id).where(results.c.backend_id == column, results.c.status.in_(JUDGED))
             registered, reached = (
-                set(
-                    connection.scalars(
-                        select(aten_sets.c.op).where(aten_sets.c.id.in_(sets.distinct())).distinct()
-                    )
-                )
+                set(connection.scalars(select(aten_sets.c.op).where(aten_sets.c.id.in_(sets.distinct())).distinct()))
                 for sets in (listed, judged)
             )
             found.append(Coverage(name, len(registered), sorted(registered - reached)))

@@ -35,9 +35,7 @@ class Database:
         self.is_sqlite = self._url.drivername == "sqlite"
         if self.is_sqlite:
             self._prepare_file(create)
-            self._engine = create_engine(
-                self._url, connect_args={"timeout": _BUSY_SECONDS, "isolation_level": None}
-            )
+            self._engine = create_engine(self._url, connect_args={"timeout": _BUSY_SECONDS, "isolation_level": None})
             event.listen(self._engine, "connect", _configure_sqlite)
         else:
             options = {} if "connect_timeout" in self._url.query else {"connect_timeout": _CONNECT_SECONDS}
@@ -90,9 +88,7 @@ class Database:
                     # Otherwise the first run would make the checkout look modified.
                     path.with_name(".gitignore").write_text("*\n")
         except OSError as error:
-            raise DatabaseError(
-                f"cannot make the database {self}: {error.strerror}. Check --db or FARM_DB."
-            ) from None
+            raise DatabaseError(f"cannot make the database {self}: {error.strerror}. Check --db or FARM_DB.") from None
 
     def _empty(self) -> DatabaseError:
         return DatabaseError(f"there are no runs in {self}. Make one with `farm run`, or check --db.")
@@ -108,13 +104,8 @@ class Database:
 
         settings = config.Config()
         settings.set_main_option("script_location", "farm.store:migrations")
-        if revision not in (
-            None,
-            *(s.revision for s in script.ScriptDirectory.from_config(settings).walk_revisions()),
-        ):
-            raise DatabaseError(
-                f"{self} was written by a newer farm, or by another program. Upgrade the farm."
-            )
+        if revision not in (None, *(s.revision for s in script.ScriptDirectory.from_config(settings).walk_revisions())):
+            raise DatabaseError(f"{self} was written by a newer farm, or by another program. Upgrade the farm.")
         with self.writing() as connection:
             if not self.is_sqlite:
                 connection.execute(text("SELECT pg_advisory_xact_lock(:key)"), {"key": _MIGRATION_LOCK})
@@ -134,9 +125,7 @@ def _parse(address: str) -> URL:
         url = make_url(address)
     except (ArgumentError, ValueError):
         # The text is not repeated, because it may hold a password.
-        raise DatabaseError(
-            "the database URL is malformed. Write postgresql://USER:PASSWORD@HOST:PORT/NAME."
-        ) from None
+        raise DatabaseError("the database URL is malformed. Write postgresql://USER:PASSWORD@HOST:PORT/NAME.") from None
     kind = url.drivername.partition("+")[0].lower()
     if kind in ("postgres", "postgresql"):
         if "@" in (url.host or ""):

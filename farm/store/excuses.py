@@ -40,26 +40,15 @@ def record(
             within = [results.c.backend_id.in_([run.backends[name] for name in columns])]
             if query.uses("op"):
                 # This spares a scan of the run for each entry.
-                within.append(
-                    results.c.case_id.in_(select(cases.c.id).where(cases.c.op.in_(named)).correlate(None))
-                )
+                within.append(results.c.case_id.in_(select(cases.c.id).where(cases.c.op.in_(named)).correlate(None)))
             source = select(results.c.backend_id, results.c.case_id).select_from(JOINED).where(*within)
             fitting = source.where(condition(query, run), results.c.status.in_(expectation.statuses))
             passed = 0
             if connection.execute(fitting.limit(1)).first() is None:
-                passing = source.where(
-                    condition(query.about_cases("backend"), run), results.c.status == "pass"
-                )
-                if not (
-                    passed := connection.scalar(select(func.count()).select_from(passing.subquery())) or 0
-                ):
+                passing = source.where(condition(query.about_cases("backend"), run), results.c.status == "pass")
+                if not (passed := connection.scalar(select(func.count()).select_from(passing.subquery())) or 0):
                     continue
-            facts = {
-                "query": query.text,
-                "reason": expectation.reason,
-                "place": expectation.place,
-                "passed": passed,
-            }
+            facts = {"query": query.text, "reason": expectation.reason, "place": expectation.place, "passed": passed}
             added = insert(expectations).values(run_id=run.id, **facts).returning(expectations.c.id)
             rows = fitting.where(~excused).add_columns(literal(connection.execute(added).scalar_one()))
             connection.execute(insert(excuses).from_select(list(excuses.c), rows))

@@ -5,20 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from sqlalchemy import (
-    REAL,
-    ColumnElement,
-    FromClause,
-    Table,
-    and_,
-    cast,
-    exists,
-    false,
-    func,
-    not_,
-    or_,
-    select,
-)
+from sqlalchemy import REAL, ColumnElement, FromClause, Table, and_, cast, exists, false, func, not_, or_, select
 
 from farm.errors import unknown
 from farm.query import COMPARISONS, KEYS, NUMERIC_KEYS, Query, Term
@@ -61,9 +48,7 @@ def _term(term: Term, run: Run) -> Condition:
     if term.key not in KEYS:
         # Results on other input bits are another experiment.
         other = results.alias()
-        comparable = or_(
-            other.c.digest == results.c.digest, other.c.digest.is_(None), results.c.digest.is_(None)
-        )
+        comparable = or_(other.c.digest == results.c.digest, other.c.digest.is_(None), results.c.digest.is_(None))
         return _some_result(other, columns_named(run, term.key), other.c.status.in_(term.values), comparable)
     if term.key == "known":
         known = _has_row(excuses)
@@ -88,9 +73,7 @@ def _number(column: ColumnElement[Any], value: float) -> Any:
     if not isinstance(column.type, REAL):
         return value
     # Rounded as the column is, so that a figure that was printed selects its own row.
-    return cast(
-        0 if abs(value) < 1 / ERROR_CAP / 10 else max(-10 * ERROR_CAP, min(value, 10 * ERROR_CAP)), REAL
-    )
+    return cast(0 if abs(value) < 1 / ERROR_CAP / 10 else max(-10 * ERROR_CAP, min(value, 10 * ERROR_CAP)), REAL)
 
 
 def _has_row(table: Table, *conditions: Condition) -> Condition:

@@ -31,9 +31,7 @@ def case_named(database: Database, typed: str) -> str:
     """The id of the case that this means: itself in any letter case, or the example of a finding."""
     typed = typed.strip()[:_LONGEST_NAME]
     with database.reading() as connection:
-        latest = (
-            select(findings.c.facts).where(findings.c.id == typed.lower()).order_by(findings.c.run_id.desc())
-        )
+        latest = select(findings.c.facts).where(findings.c.id == typed.lower()).order_by(findings.c.run_id.desc())
         if facts := connection.scalar(latest.limit(1)):
             return str(facts["case"])
         for spelled in (cases.c.name == typed, func.lower(cases.c.name) == typed.lower()):
@@ -52,9 +50,7 @@ def _near(connection: Connection, typed: str) -> list[str]:
     parts = typed.split("/")
     ops = list(connection.scalars(select(cases.c.op).distinct()))
     spellings = {spelling: op for op in ops for spelling in (op.rpartition(".")[2], op)}
-    meant = [
-        spellings[x] for part in parts[:2][::-1] for x in difflib.get_close_matches(part, spellings, n=1)
-    ][:1]
+    meant = [spellings[x] for part in parts[:2][::-1] for x in difflib.get_close_matches(part, spellings, n=1)][:1]
     names = connection.scalars(select(cases.c.name).where(cases.c.op.in_(meant)).limit(20_000)).all()
     # Comparing sets of pieces first keeps the slow, exact comparison to a few.
     pieces = set(typed.replace("/", "+").split("+"))

@@ -87,14 +87,7 @@ def compared_backends(run: Run, query: Query) -> dict[str, int]:
 def sightings(database: Database, run: Run, query: Query) -> Iterator[Sighting]:
     """Every backend's result, case by case, for the cases where any result matches."""
     names = {column: name for name, column in compared_backends(run, query).items()}
-    facts = (
-        results.c.case_id,
-        cases.c.suite,
-        cases.c.op,
-        results.c.backend_id,
-        results.c.status,
-        results.c.digest,
-    )
+    facts = (results.c.case_id, cases.c.suite, cases.c.op, results.c.backend_id, results.c.status, results.c.digest)
     statement = select(*facts).select_from(JOINED).where(results.c.backend_id.in_(names))
     if query.terms:
         selected = select(results.c.case_id).select_from(JOINED).where(condition(query, run)).correlate(None)

@@ -39,15 +39,10 @@ class Run:
 
 
 def _load(connection: Connection, where: ColumnElement[bool], limit: int) -> list[Run]:
-    rows = (
-        connection.execute(select(runs).where(where).order_by(runs.c.id.desc()).limit(limit)).mappings().all()
-    )
+    rows = connection.execute(select(runs).where(where).order_by(runs.c.id.desc()).limit(limit)).mappings().all()
     columns = select(backends.c.name, backends.c.id).order_by(backends.c.id)
     return [
-        Run(
-            **row,
-            backends=dict(connection.execute(columns.where(backends.c.run_id == row["id"])).all()),
-        )
+        Run(**row, backends=dict(connection.execute(columns.where(backends.c.run_id == row["id"])).all()))
         for row in rows
     ]
 
@@ -75,9 +70,7 @@ def find(database: Database, reference: str) -> Run:
         known = connection.execute(select(runs.c.name, runs.c.branch).distinct()).all()
     if not known:
         raise UsageError(f"there are no runs in {database}. Make one with `farm run`.")
-    raise UsageError(
-        f"{unknown('run', reference, (x for row in known for x in row if x))} `farm runs` lists them."
-    )
+    raise UsageError(f"{unknown('run', reference, (x for row in known for x in row if x))} `farm runs` lists them.")
 
 
 def workers_of(database: Database, run: Run) -> list[Worker]:
@@ -89,9 +82,7 @@ def workers_of(database: Database, run: Run) -> list[Worker]:
 
 def totals(database: Database, run: Run) -> dict[str, Counter[Status]]:
     """How many results of each status each backend has."""
-    table, count = (
-        (results, func.count()) if run.finished is None else (tallies, func.sum(tallies.c["count"]))
-    )
+    table, count = (results, func.count()) if run.finished is None else (tallies, func.sum(tallies.c["count"]))
     query = select(table.c.status, count).group_by(table.c.status)
     with database.reading() as connection:
         return {
@@ -110,6 +101,4 @@ def recorded_seconds(database: Database, backend: str) -> dict[Group, float]:
         .group_by(*group)
     )
     with database.reading() as connection:
-        return {
-            Group(suite, op, dtype): float(seconds) for suite, op, dtype, seconds in connection.execute(query)
-        }
+        return {Group(suite, op, dtype): float(seconds) for suite, op, dtype, seconds in connection.execute(query)}

@@ -80,9 +80,7 @@ class RunWriter:
             statement = insert(shards).values(backend_id=backend_id, case_ids=packed).returning(shards.c.id)
             return StoredShard(connection.execute(statement).scalar_one(), backend_id, ids)
 
-    def add_results(
-        self, shard: StoredShard, worker_id: int | None, batch: Sequence[Result], last: bool
-    ) -> None:
+    def add_results(self, shard: StoredShard, worker_id: int | None, batch: Sequence[Result], last: bool) -> None:
         """Stores results. With the `last` of a shard, the shard leaves the plan."""
         said = {text for result in batch for text in (result.verdict.message, result.promise) if text}
         new_texts = {key: text for text in said if (key := _hash(text)) not in self._stored_texts}
@@ -108,12 +106,7 @@ class RunWriter:
             message = _hash(why_missing)
             connection.execute(self._database.insert_new(texts), {"id": message, "text": why_missing})
             for shard in connection.execute(select(shards).where(shards.c.backend_id.in_(ours))).all():
-                row = {
-                    "backend_id": shard.backend_id,
-                    "status": "missing",
-                    "duration": 0,
-                    "message_id": message,
-                }
+                row = {"backend_id": shard.backend_id, "status": "missing", "duration": 0, "message_id": message}
                 rows = [{**row, "case_id": case} for (case,) in struct.iter_unpack("<i", shard.case_ids)]
                 connection.execute(self._database.insert_new(results), rows)
             connection.execute(delete(shards).where(shards.c.backend_id.in_(ours)))

@@ -56,10 +56,7 @@ class GraphsSuite:
     def inflate(self, case: Case, seed: int) -> Call:
         assert case.recipe is not None
         source, *shape = case.recipe
-        rng, dtype = (
-            np.random.default_rng(zlib.crc32(f"{case.id} {seed}".encode())),
-            getattr(torch, case.dtype),
-        )
+        rng, dtype = (np.random.default_rng(zlib.crc32(f"{case.id} {seed}".encode())), getattr(torch, case.dtype))
         # Distinct, so that a misplaced element shows. Eighths, so that most steps are exact.
         numbers = torch.from_numpy(np.argsort(rng.random(2 * case.size), kind="stable") - case.size)
         both = (numbers / 8 if dtype.is_floating_point else numbers).to(dtype).view(2, *map(int, shape))

@@ -68,9 +68,7 @@ class _State:
         return self.tensors[name].untyped_storage().data_ptr()
 
 
-def _written(
-    steps: Sequence[Step], shape: tuple[int, ...], dtype: torch.dtype, rng: random.Random
-) -> Program | None:
+def _written(steps: Sequence[Step], shape: tuple[int, ...], dtype: torch.dtype, rng: random.Random) -> Program | None:
     """None if these steps make no valid program with a single right answer."""
     state = _State({name: torch.ones(shape, dtype=dtype) for name in "ab"})
     lines, words = [], []

@@ -81,12 +81,7 @@ STEPS = (
     Step("M", "zero_", "zero_", "{x}.zero_()"),
     Step("M", "masked_fill_", "mask_", "{x}.masked_fill_({y} > 0, -5)", jumps=True),
     Step("M", "index_put_", "put_", "{x}[torch.arange(1, device={x}.device)] = {y}[-1]"),
-    Step(
-        "M",
-        "index_add_",
-        "indexadd_",
-        "{x}.index_add_(0, torch.arange({x}.shape[0], device={x}.device) // 2, {y})",
-    ),
+    Step("M", "index_add_", "indexadd_", "{x}.index_add_(0, torch.arange({x}.shape[0], device={x}.device) // 2, {y})"),
 )
 
 # The shapes of programs around an op of each kind, which stands at the star.

@@ -26,7 +26,6 @@ class KernelsSuite(DeclaredSuite):
         # One program serves all dtypes, so the others leave most sizes to `deep`. Values are their own.
         quick = {case.id for case in super().cases(group, "quick", wanted)}
         kept = (
-            case.id in quick or case.values not in ("uniform", "sample") or n % 4 == 0
-            for n, case in enumerate(cases)
+            case.id in quick or case.values not in ("uniform", "sample") or n % 4 == 0 for n, case in enumerate(cases)
         )
         return list(compress(cases, kept))

@@ -66,16 +66,12 @@ def matmul(device: Device, a: Buffer, b: Buffer) -> Buffer:
     keywords={"beta": farm.choice(1, 0, -0.5), "alpha": farm.choice(1, 3)},
     dtypes=FLOATS,
 )
-def addmm(
-    device: Device, addend: Buffer, a: Buffer, b: Buffer, *, beta: float = 1, alpha: float = 1
-) -> Buffer:
+def addmm(device: Device, addend: Buffer, a: Buffer, b: Buffer, *, beta: float = 1, alpha: float = 1) -> Buffer:
     return _product(device, View.of(a), View.of(b), addend, alpha, beta)
 
 
 @_PROGRAM.kernel(
-    "nn.functional.linear",
-    inputs=[farm.tensor(..., "k"), farm.tensor("n", "k"), farm.tensor("n")],
-    dtypes=FLOATS,
+    "nn.functional.linear", inputs=[farm.tensor(..., "k"), farm.tensor("n", "k"), farm.tensor("n")], dtypes=FLOATS
 )
 def linear(device: Device, x: Buffer, weight: Buffer, bias: Buffer | None = None) -> Buffer:
     return _product(device, View.of(x), View.of(weight).with_last(0), bias)

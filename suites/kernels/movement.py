@@ -60,9 +60,7 @@ def _joined(device: Device, parts: Sequence[View], dim: int) -> Buffer:
 def _listed(given: Sequence[Buffer | Sequence[Buffer] | int], dim: int) -> tuple[list[View], int]:
     """The tensors and the dimension. OpInfo passes a list, and a sweep passes the tensors one by one."""
     flat = [x for each in given for x in (each if isinstance(each, Sequence) else [each])]
-    return [View.of(x) for x in flat if not isinstance(x, int)], flat[-1] if isinstance(
-        flat[-1], int
-    ) else dim
+    return [View.of(x) for x in flat if not isinstance(x, int)], flat[-1] if isinstance(flat[-1], int) else dim
 
 
 @_PROGRAM.kernel(

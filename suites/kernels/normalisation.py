@@ -15,9 +15,7 @@ from .view import View
 
 
 def _softmax(op: str) -> Kernel:
-    @ROWS.kernel(
-        op, name=op, inputs=[farm.tensor(..., "m", "n")], keywords={"dim": farm.choice(-1, -2)}, dtypes=FLOATS
-    )
+    @ROWS.kernel(op, name=op, inputs=[farm.tensor(..., "m", "n")], keywords={"dim": farm.choice(-1, -2)}, dtypes=FLOATS)
     def launcher(device: Device, x: Buffer, dim: int, dtype: object = None) -> Buffer:
         view = converted(device, x, dtype)
         rows, out = Rows(view, dim), device.empty(x.shape, view.dtype)
@@ -36,9 +34,7 @@ def _normalise(device: Device, x: Buffer, terms: Sequence[View], eps: float) -> 
 
 
 def _affine(device: Device, weight: Buffer | None, bias: Buffer | None) -> list[View]:
-    return [
-        constant(device, absent, True) if x is None else View.of(x) for x, absent in ((weight, 1), (bias, 0))
-    ]
+    return [constant(device, absent, True) if x is None else View.of(x) for x, absent in ((weight, 1), (bias, 0))]
 
 
 # A sweep cannot pass a size as an argument, so there the shape is None and the weight gives it.

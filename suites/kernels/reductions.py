@@ -36,17 +36,13 @@ def _find(device: Device, op: str, x: Buffer, dim: int | None, keepdim: bool) ->
 
 
 @ROWS.kernel("sum", name="sum", inputs=_INPUTS, keywords=_SEVERAL)
-def total(
-    device: Device, x: Buffer, dim: Dims = None, keepdim: bool = False, *, dtype: object = None
-) -> Buffer:
+def total(device: Device, x: Buffer, dim: Dims = None, keepdim: bool = False, *, dtype: object = None) -> Buffer:
     view = converted(device, x, dtype)
     return _reduce(device, "sum", view, dim, keepdim, _summed_dtype(view, dtype))
 
 
 @ROWS.kernel("mean", inputs=_INPUTS, keywords=_ONE_OR_ALL, dtypes=FLOATS)
-def mean(
-    device: Device, x: Buffer, dim: Dims = None, keepdim: bool = False, *, dtype: object = None
-) -> Buffer:
+def mean(device: Device, x: Buffer, dim: Dims = None, keepdim: bool = False, *, dtype: object = None) -> Buffer:
     view = converted(device, x, dtype)
     return _reduce(device, "mean", view, dim, keepdim, view.dtype)
 
@@ -85,9 +81,7 @@ def _place_of(op: str, name: str, dtypes: Sequence[str]) -> Kernel:
     return launcher
 
 
-@ROWS.kernel(
-    "max.reduction_with_dim", name="max", inputs=_INPUTS, keywords=_ONE_DIM, dtypes=COMMON, takes_empty=False
-)
+@ROWS.kernel("max.reduction_with_dim", name="max", inputs=_INPUTS, keywords=_ONE_DIM, dtypes=COMMON, takes_empty=False)
 def max_and_place(device: Device, x: Buffer, dim: int, keepdim: bool = False) -> tuple[Buffer, Buffer]:
     return _find(device, "amax", x, dim, keepdim)
 

@@ -63,9 +63,7 @@ def _at_every_rank(launcher: Callable[..., Any], layouts: str) -> list[Kernel]:
     return [_kernel(reference=torch.clone, layouts=layouts, **more)(launcher) for more in ({}, flat)]
 
 
-@_kernel(
-    reference=torch.add, inputs=[_IMAGES, _IMAGES], traits=farm.Traits(kind="arithmetic", pointwise=True)
-)
+@_kernel(reference=torch.add, inputs=[_IMAGES, _IMAGES], traits=farm.Traits(kind="arithmetic", pointwise=True))
 def texture_add(device: Device, x: Buffer, y: Buffer) -> Texture:
     return _made(device, x.shape, "add_texels", device.texture(x), device.texture(y), x.dtype == "float16")
 
@@ -82,9 +80,7 @@ def texture_cat(device: Device, x: Buffer, y: Buffer) -> Texture:
     return _made(device, shape, "join_channels", device.texture(x), device.texture(y), split)
 
 
-@_kernel(
-    reference=lambda x: torch.max_pool2d(x, 2, ceil_mode=True), ranks=(3, 4), traits=farm.Traits(kind="exact")
-)
+@_kernel(reference=lambda x: torch.max_pool2d(x, 2, ceil_mode=True), ranks=(3, 4), traits=farm.Traits(kind="exact"))
 def texture_max_pool(device: Device, x: Buffer) -> Texture:
     *planes, height, width = x.shape
     shape = (*planes, (height + 1) // 2, (width + 1) // 2)

@@ -44,9 +44,7 @@ class View:
         return replace(self, dtype=_SAME_WIDTH.get(self.dtype, self.dtype))
 
     def permute(self, order: Sequence[int]) -> View:
-        return replace(
-            self, shape=tuple(self.shape[d] for d in order), strides=tuple(self.strides[d] for d in order)
-        )
+        return replace(self, shape=tuple(self.shape[d] for d in order), strides=tuple(self.strides[d] for d in order))
 
     def with_last(self, *dims: int) -> View:
         """With these dimensions moved to the end, where they make up a row. A scalar is a row of one."""
@@ -58,9 +56,7 @@ class View:
     def unsqueeze(self, dim: int) -> View:
         dim %= len(self.shape) + 1
         shape, strides = self.shape, self.strides
-        return replace(
-            self, shape=(*shape[:dim], 1, *shape[dim:]), strides=(*strides[:dim], 0, *strides[dim:])
-        )
+        return replace(self, shape=(*shape[:dim], 1, *shape[dim:]), strides=(*strides[:dim], 0, *strides[dim:]))
 
     def expand(self, shape: Sequence[int]) -> View:
         own = [0 if size == 1 else stride for size, stride in zip(self.shape, self.strides, strict=True)]
@@ -91,6 +87,4 @@ class View:
         if max(self.size, reach) > _MOST_ELEMENTS:
             raise Unsupported("the kernel library indexes with 32 bits")
         spare = [0] * (MAX_RANK - len(sizes))
-        return _PACKED.pack(
-            DTYPES.index(self.dtype), len(sizes), self.offset, *sizes, *spare, *strides, *spare
-        )
+        return _PACKED.pack(DTYPES.index(self.dtype), len(sizes), self.offset, *sizes, *spare, *strides, *spare)

@@ -34,9 +34,7 @@ class _Slide:
     dilation: int = 1
 
     def packed(self) -> bytes:
-        return struct.pack(
-            "6i", self.extent, self.outputs, self.taps, self.stride, self.padding, self.dilation
-        )
+        return struct.pack("6i", self.extent, self.outputs, self.taps, self.stride, self.padding, self.dilation)
 
 
 def _slide(extent: int, taps: int, stride: int, padding: int | str, dilation: int, ceil_mode: bool) -> _Slide:
@@ -135,11 +133,7 @@ _CONV2D = _convolution(
         farm.tensor(lambda g, o: g * o, "c", "k", 2),
         farm.tensor(lambda g, o: g * o),
     ],
-    keywords={
-        "stride": farm.choice(1, (2, 3)),
-        "padding": farm.choice(0, 1, (3, 0)),
-        "dilation": farm.choice(1, 2),
-    },
+    keywords={"stride": farm.choice(1, (2, 3)), "padding": farm.choice(0, 1, (3, 0)), "dilation": farm.choice(1, 2)},
     sizes={"n": farm.size(values=(1, 2)), "g": farm.size(values=(1, 2)), "k": farm.size(values=(1, 2, 3))},
     dtypes=FLOATS,
 )
@@ -177,9 +171,7 @@ def max_pool2d(
     return (out, indices) if return_indices else out
 
 
-def _average(
-    device: Device, x: Buffer, slides: Sequence[_Slide], counts_padding: bool, divisor: int
-) -> Buffer:
+def _average(device: Device, x: Buffer, slides: Sequence[_Slide], counts_padding: bool, divisor: int) -> Buffer:
     out = _output(device, x.shape[:-2], slides, x.dtype)
     arguments = View.of(out), View.of(x), *(slide.packed() for slide in slides), counts_padding, divisor
     launch(device, "pool_average", *arguments, out.size, threads=out.size, real=True)

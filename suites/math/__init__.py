@@ -29,9 +29,7 @@ class MathSuite:
         return None
 
     def groups(self) -> Sequence[Group]:
-        return [
-            Group("math", name, dtype) for name in FUNCTIONS for dtype in ("float16", "float32", "float64")
-        ]
+        return [Group("math", name, dtype) for name in FUNCTIONS for dtype in ("float16", "float32", "float64")]
 
     def cases(self, group: Group, depth: Depth, wanted: Callable[[str], bool]) -> Sequence[Case]:
         return [

@@ -86,14 +86,7 @@ _FUNCTIONS = (
     _function("fma", "fff", "arithmetic", wide.fma, precise.fma, None, _not_finite),
     _function("divide", "ff", "division", widening(np.divide), mpmath.fdiv, torch.div),
     _function("sqrt", "f", "division", widening(np.sqrt), mpmath.sqrt, torch.sqrt),
-    _function(
-        "rsqrt",
-        "f",
-        "division",
-        widening(lambda x: 1 / np.sqrt(x)),
-        lambda x: 1 / mpmath.sqrt(x),
-        torch.rsqrt,
-    ),
+    _function("rsqrt", "f", "division", widening(lambda x: 1 / np.sqrt(x)), lambda x: 1 / mpmath.sqrt(x), torch.rsqrt),
     _function("cbrt", "f", "division", widening(np.cbrt), precise.cbrt, None),
     _function("hypot", "ff", "elementary", widening(np.hypot), mpmath.hypot, torch.hypot),
     _elementary("exp", clamped(mpmath.exp, 2048)),
@@ -114,9 +107,7 @@ _FUNCTIONS = (
     _elementary("asin", mpmath.asin),
     _elementary("acos", mpmath.acos, lambda x: x == 1),
     _elementary("atan", mpmath.atan, lambda x: x == 0),
-    _function(
-        "atan2", "ff", "elementary", widening(np.arctan2), precise.atan2, torch.atan2, _on_positive_axis
-    ),
+    _function("atan2", "ff", "elementary", widening(np.arctan2), precise.atan2, torch.atan2, _on_positive_axis),
     _elementary("sinh", clamped(mpmath.sinh, 2048)),
     _elementary("cosh", clamped(mpmath.cosh, 2048)),
     _elementary("tanh", clamped(mpmath.tanh, 32)),

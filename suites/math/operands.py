@@ -27,20 +27,7 @@ def _special_values(dtype: np.dtype[Any], arity: int) -> Array:
     info = np.finfo(dtype)
     eps, tiny, least = float(info.eps), float(info.tiny), float(info.smallest_subnormal)
     precision = info.nmant + 1
-    values = [
-        0,
-        least,
-        tiny - least,
-        tiny,
-        eps / 2,
-        0.5,
-        1 - eps / 2,
-        1,
-        1 + eps,
-        3,
-        float(info.max),
-        math.inf,
-    ]
+    values = [0, least, tiny - least, tiny, eps / 2, 0.5, 1 - eps / 2, 1, 1 + eps, 3, float(info.max), math.inf]
     # The product of these is a tie, which a tiny addend decides only if nothing is rounded twice.
     values += [1 + 2.0 ** -(precision // 2), 1 + 2.0 ** -((precision + 1) // 2)]
     if arity <= 2:
@@ -69,9 +56,7 @@ def _special_exponents(dtype: np.dtype[Any]) -> Array:
 
 def special(operands: str, dtype: np.dtype[Any]) -> list[Array]:
     """Every combination of special values."""
-    axes = [
-        _special_values(dtype, len(operands)) if x == "f" else _special_exponents(dtype) for x in operands
-    ]
+    axes = [_special_values(dtype, len(operands)) if x == "f" else _special_exponents(dtype) for x in operands]
     grids = np.meshgrid(*axes, indexing="ij")
     # Shuffled, because a vector library may choose one method for all its lanes by looking at any of them.
     order = np.argsort(np.random.PCG64(0).random_raw(grids[0].size))
@@ -123,9 +108,7 @@ def moderate(operands: str, dtype: np.dtype[Any], count: int, source: np.random.
 
     def draw() -> Array:
         lowest = np.uint64(info.maxexp - 1 + _LOWEST_MODERATE)
-        exponents = (source.random_raw(count) % np.uint64(_MODERATE_BINADES) + lowest) << np.uint64(
-            info.nmant
-        )
+        exponents = (source.random_raw(count) % np.uint64(_MODERATE_BINADES) + lowest) << np.uint64(info.nmant)
         sign_and_fraction = np.uint64(1 << (info.bits - 1) | (1 << info.nmant) - 1)
         bits = source.random_raw(count) & sign_and_fraction | exponents
         return np.asarray(bits.astype(_unsigned(dtype)).view(dtype))

@@ -68,9 +68,7 @@ class OpsSuite:
                 subject = subject_of(group.op, twist.source, seed, limit or None)
                 if twist.sample not in subject.samples:
                     subject = subject_of(group.op, twist.source, 0, limit or None)
-                return subject.call(
-                    twist, group.dtype, np.random.default_rng(zlib.crc32(f"{case.id} {seed}".encode()))
-                )
+                return subject.call(twist, group.dtype, np.random.default_rng(zlib.crc32(f"{case.id} {seed}".encode())))
             case (int(position),):
                 among = _quick(group)[1]
                 first = among if position < among else None
@@ -177,14 +175,9 @@ def _planned(op: str, source: str, depth: Depth) -> dict[str, list[Case]]:
 
     def plan(attempts: Attempts) -> dict[str, list[Case]]:
         planner = Planner(Prober(subject, attempts), op, depth)
-        twists = {
-            dtype: list(planner.twists(dtype)) for dtype in _dtypes(op) if source_of(op, dtype) == source
-        }
+        twists = {dtype: list(planner.twists(dtype)) for dtype in _dtypes(op) if source_of(op, dtype) == source}
         twists[source] += planner.errors()
-        return {
-            dtype: [_twisted(Group("ops", op, dtype), subject, x, 0) for x in xs]
-            for dtype, xs in twists.items()
-        }
+        return {dtype: [_twisted(Group("ops", op, dtype), subject, x, 0) for x in xs] for dtype, xs in twists.items()}
 
     return sandboxed(plan)
 

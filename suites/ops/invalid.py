@@ -20,9 +20,7 @@ def why_invalid(call: Call) -> Literal["structure", "contents"]:
 
 def is_accepted(call: Call, fill: Callable[[Tensor], Tensor] = torch.clone) -> bool:
     try:
-        args, kwargs = mapped(
-            lambda x: fill(x) if isinstance(x, Tensor) else x, (call.args, dict(call.kwargs))
-        )
+        args, kwargs = mapped(lambda x: fill(x) if isinstance(x, Tensor) else x, (call.args, dict(call.kwargs)))
         call.function(*args, **kwargs)
     except Exception:  # noqa: BLE001
         return False

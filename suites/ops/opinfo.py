@@ -81,9 +81,7 @@ def declared_on(op: str, dtype: torch.dtype, device_type: str) -> bool:
 def samples(op: str, dtype: torch.dtype, seed: int, limit: int | None) -> list[Sample]:
     """The first `limit` samples, on the CPU."""
     entry = _ENTRIES[op]
-    return _generated(
-        lambda: itertools.islice(entry.sample_inputs_func(entry, "cpu", dtype, False), limit), seed
-    )
+    return _generated(lambda: itertools.islice(entry.sample_inputs_func(entry, "cpu", dtype, False), limit), seed)
 
 
 def invalid_samples(op: str) -> list[Sample]:

@@ -27,11 +27,7 @@ def _remainder(x: Any, y: Any) -> Any:
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: getattr(mp, name) for name in _SAME_NAME.split()},
     **{f"bessel_{kind}{n}": partial(getattr(mp, f"bessel{kind}"), n) for kind in "jy" for n in (0, 1)},
-    **{
-        f"modified_bessel_{kind}{n}": partial(getattr(mp, f"bessel{kind}"), n)
-        for kind in "ik"
-        for n in (0, 1)
-    },
+    **{f"modified_bessel_{kind}{n}": partial(getattr(mp, f"bessel{kind}"), n) for kind in "ik" for n in (0, 1)},
     "airy_ai": mp.airyai,
     "erfcx": lambda x: mp.exp(x * x) * mp.erfc(x),
     "exp2": lambda x: 2**x,

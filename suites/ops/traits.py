@@ -99,10 +99,7 @@ _NAMED: list[tuple[str, dict[str, Any]]] = [
     ("special.*polynomial* *grid_sample*", {"tame": (1,)}),
     # Boundaries are sorted, and an element that is written twice may keep either value.
     ("searchsorted", {"fixed": (0, "sorter")}),
-    (
-        "bucketize histogram* tensor_split index_put put *max_unpool* *multilabel_margin_loss",
-        {"fixed": (1, "bins")},
-    ),
+    ("bucketize histogram* tensor_split index_put put *max_unpool* *multilabel_margin_loss", {"fixed": (1, "bins")}),
     ("index_copy scatter", {"fixed": (2,)}),
     (
         "*ctc_loss *embedding_bag _segment_reduce* repeat_interleave",
@@ -126,29 +123,18 @@ def _unless_given(call: Call, **defaults: tuple[int, Any]) -> dict[str, Any]:
 
 
 def _rank_threshold(call: Call) -> dict[str, Any]:
-    if len(call.args) > 1 or any(
-        call.kwargs.get(key) is not None for key in ("atol", "rtol", "tol", "rcond")
-    ):
+    if len(call.args) > 1 or any(call.kwargs.get(key) is not None for key in ("atol", "rtol", "tol", "rcond")):
         return {}
     return {"rtol": _finfo(call).eps * max(call.args[0].shape[-2:])}
 
 
 _NAMED += [
     ("linalg.matrix_rank* linalg.pinv*", {"defaults": _rank_threshold}),
-    (
-        "nan_to_num",
-        {"defaults": lambda c: _unless_given(c, posinf=(2, _finfo(c).max), neginf=(3, _finfo(c).min))},
-    ),
+    ("nan_to_num", {"defaults": lambda c: _unless_given(c, posinf=(2, _finfo(c).max), neginf=(3, _finfo(c).min))}),
     # The default is the epsilon of the type that it computes in, which is float32 at least.
-    (
-        "nn.functional.rms_norm",
-        {"defaults": lambda c: _unless_given(c, eps=(3, min(_finfo(c).eps, 2.0**-23)))},
-    ),
+    ("nn.functional.rms_norm", {"defaults": lambda c: _unless_given(c, eps=(3, min(_finfo(c).eps, 2.0**-23)))}),
     # NumPy's default is another, and OpInfo's wrapper leaves it so.
-    (
-        "std var",
-        {"defaults": lambda c: {} if "unbiased" in c.kwargs else _unless_given(c, correction=(2, 1))},
-    ),
+    ("std var", {"defaults": lambda c: {} if "unbiased" in c.kwargs else _unless_given(c, correction=(2, 1))}),
     *((names, {"invariants": function}) for names, function in invariants.BY_OPERATOR.items()),
     *((names, {"support": function}) for names, function in supports.BY_OPERATOR.items()),
 ]

@@ -28,26 +28,10 @@ def project(tmp_path_factory):
     """A git repository with one finished run."""
     folder = tmp_path_factory.mktemp("project")
     (folder / "farm.toml").write_bytes(CONFIG.replace("\n", "\r\n").encode("utf-8-sig"))
-    for command in (
-        "init -b trunk",
-        "add .",
-        "-c user.name=t -c user.email=t@localhost commit -m first",
-        "tag v1",
-    ):
+    for command in ("init -b trunk", "add .", "-c user.name=t -c user.email=t@localhost commit -m first", "tag v1"):
         subprocess.run(["git", *command.split()], cwd=folder, check=True, capture_output=True)
     done = farm(
-        folder,
-        "run",
-        "ops",
-        "-b",
-        "CPU,opencl,wrong,scalar",
-        "-q",
-        QUERY,
-        "--name",
-        "first",
-        "--seed",
-        3,
-        exits=1,
+        folder, "run", "ops", "-b", "CPU,opencl,wrong,scalar", "-q", QUERY, "--name", "first", "--seed", 3, exits=1
     )
     (folder / "run.out").write_text(done.stdout)
     (folder / "run.err").write_text(done.stderr)
@@ -57,8 +41,8 @@ def project(tmp_path_factory):
 def test_a_run_ends_with_what_failed_and_where_to_look(project):
     summary, progress = (project / "run.out").read_text(), (project / "run.err").read_text()
     assert "Run 1 (first): complete" in summary
-    assert "1 disagree" in summary
-    assert "farm results 1 -q status:fail,crash,timeout" in summary
+    assert "1 unexpected finding from 1 failure." in summary
+    assert "farm show ops/mul/float32/t5x10x5+t5x10x5 --run 1" in summary
     assert "s] opencl: " in progress
     assert "\x1b" not in summary + progress
 
@@ -66,10 +50,7 @@ def test_a_run_ends_with_what_failed_and_where_to_look(project):
 def test_results_have_the_fields_of_the_contract(project):
     (wrong,) = records(project, "results", "-q", "status:fail")
     assert wrong.items() >= {"case": "ops/mul/float32/t5x10x5+t5x10x5", "suite": "ops", "op": "mul"}.items()
-    assert (
-        wrong.items()
-        >= {"dtype": "float32", "backend": "wrong", "status": "fail", "reason": "values"}.items()
-    )
+    assert wrong.items() >= {"dtype": "float32", "backend": "wrong", "status": "fail", "reason": "values"}.items()
     assert wrong["error"] > 1 and wrong["ulp"] > 1000 and "are wrong" in wrong["message"]
     assert wrong["axes"].items() >= {"variant": "plain", "rank": 3, "size": 250}.items()
     assert wrong["aten"] == ["mul.Tensor"]
@@ -105,9 +86,7 @@ def test_the_comparison_leads_with_the_disagreement(project, reference):
 
 def test_other_formats(project):
     rows = list(
-        csv.DictReader(
-            io.StringIO(farm(project, "results", "--format", "csv", "-q", "backend:wrong op:mul").stdout)
-        )
+        csv.DictReader(io.StringIO(farm(project, "results", "--format", "csv", "-q", "backend:wrong op:mul").stdout))
     )
     assert Counter(row["status"] for row in rows)["fail"] == 1
     assert "t5x10x5+t5x10x5" in farm(project, "results", "-q", "reason:values").stdout
@@ -116,11 +95,9 @@ def test_other_formats(project):
 
 def test_reading_imports_neither_torch_nor_ray(project):
     imports = farm(project, "compare", program=(sys.executable, "-X", "importtime", "-m", "farm")).stderr
-    assert {line.rpartition("|")[2].strip() for line in imports.splitlines()} & {
-        "torch",
-        "ray",
-        "sqlalchemy",
-    } == {"sqlalchemy"}
+    assert {line.rpartition("|")[2].strip() for line in imports.splitlines()} & {"torch", "ray", "sqlalchemy"} == {
+        "sqlalchemy"
+    }
 
 
 @pytest.mark.parametrize(
@@ -155,10 +132,7 @@ def test_bad_input_gets_one_message(project, arguments, message):
     ("code", "message"),
     [
         ("import farm\ndef broken(:\n", "suite.py:2: SyntaxError"),
-        (
-            "import farm\n\nfarm.tensor('n', dtype='flaot32')\n",
-            "suite.py:3: unknown dtype 'flaot32'. Did you mean",
-        ),
+        ("import farm\n\nfarm.tensor('n', dtype='flaot32')\n", "suite.py:3: unknown dtype 'flaot32'. Did you mean"),
         ("import farm\n", "has no kernels"),
         (
             "import farm\n@farm.kernel(reference=abs, sources={'opencl': 'k.cl'})\ndef k(device): ...",
@@ -178,9 +152,7 @@ def test_absent_and_hopeless_backends_make_a_run_incomplete(tmp_path, postgres):
         f'[backends.hopeless]\nkind = "cpu"\ncontext = "{PLANTED}:always_crashes"\n'
     )
     db = f"--db=postgresql://farm@/postgres?host={postgres}"
-    done = farm(
-        tmp_path, "run", TINY_SUITE, "-b", "cpu,gone,hopeless", "-q", "op:mul", "--exit-zero", db, exits=3
-    )
+    done = farm(tmp_path, "run", TINY_SUITE, "-b", "cpu,gone,hopeless", "-q", "op:mul", "--exit-zero", db, exits=3)
     assert "gone is absent: no OpenCL device is called" in done.stdout
     assert "hopeless was given up on" in done.stdout
     assert records(tmp_path, "runs", db)[0]["backends"] == {
@@ -191,33 +163,22 @@ def test_absent_and_hopeless_backends_make_a_run_incomplete(tmp_path, postgres):
 
 
 def test_each_opencl_device_is_a_column_and_a_build_error_is_told_once(tmp_path):
-    (tmp_path / "farm.toml").write_text(
-        '[backends.opencl]\ndevice = "pocl"\nenv.POCL_DEVICES = "basic pthread"'
-    )
+    (tmp_path / "farm.toml").write_text('[backends.opencl]\ndevice = "pocl"\nenv.POCL_DEVICES = "basic pthread"')
     (tmp_path / "softmax_suite.py").write_text(SOFTMAX_SUITE.read_text())
     (tmp_path / "softmax.cl").write_text("// A comment.\nkernel void softmax() { nonsense; }")
     summary = farm(tmp_path, "run", "softmax_suite.py", "-b", "opencl", "--depth", "quick", exits=1).stdout
     found = records(tmp_path, "results", "-q", "backend:opencl")
-    assert {(r["backend"].split("-")[1], r["reason"]) for r in found} == {
-        ("basic", "build"),
-        ("pthread", "build"),
-    }
-    assert summary.count("softmax.cl does not compile: error: softmax.cl:2:") == 2
+    assert {(r["backend"].split("-")[1], r["reason"]) for r in found} == {("basic", "build"), ("pthread", "build")}
+    assert "1 unexpected finding" in summary and "softmax.cl does not compile: error: softmax.cl:2:" in summary
 
 
 def test_a_team_can_accept_inaccuracy(tmp_path):
-    (tmp_path / "farm.toml").write_text(
-        f'accept_accuracy = true\n[backends.cpu]\ncontext = "{PLANTED}:inaccurate"'
-    )
+    (tmp_path / "farm.toml").write_text(f'accept_accuracy = true\n[backends.cpu]\ncontext = "{PLANTED}:inaccurate"')
     assert "1 fail, 11 pass" in farm(tmp_path, "run", TINY_SUITE, "-b", "cpu", "-q", "op:mul").stdout
 
 
 def test_exit_codes():
-    assert [of_run(True, 5, failures, hide) for failures, hide in ((0, False), (1, False), (1, True))] == [
-        0,
-        1,
-        0,
-    ]
+    assert [of_run(True, 5, failures, hide) for failures, hide in ((0, False), (1, False), (1, True))] == [0, 1, 0]
     assert {of_run(False, 5, 1, False), of_run(False, 5, 0, True), of_run(True, 0, 0, True)} == {3}
 
 

@@ -38,10 +38,7 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path, encoding):
 
 def test_names_ignore_letter_case(tmp_path):
     chosen = load(tmp_path, '[backends.Mine]\nkind = "CPU"').select(["MINE, OpenCL", "mine"])
-    assert [(b.spec.name, b.kind, b.required) for b in chosen] == [
-        ("mine", "cpu", True),
-        ("opencl", "opencl", True),
-    ]
+    assert [(b.spec.name, b.kind, b.required) for b in chosen] == [("mine", "cpu", True), ("opencl", "opencl", True)]
 
 
 def test_configured_backends_are_required_and_found_ones_are_not(tmp_path):
@@ -54,11 +51,7 @@ def test_a_built_in_backend_can_be_given_settings(tmp_path):
         tmp_path, '[backends.cpu]\nmemory = "3 GiB"\nenv.N = 4\npromise = { ulp = 8, accumulator = "half" }'
     )
     spec = settings.select(["cpu"])[0].spec
-    assert (spec.memory, spec.env, spec.promise) == (
-        3 << 30,
-        {"N": "4"},
-        Promise(ulp=8, accumulator="float16"),
-    )
+    assert (spec.memory, spec.env, spec.promise) == (3 << 30, {"N": "4"}, Promise(ulp=8, accumulator="float16"))
 
 
 @pytest.mark.parametrize(

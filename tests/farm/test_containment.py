@@ -37,10 +37,7 @@ def test_a_run_listens_on_and_connects_to_loopback_only(tmp_path, monkeypatch):
     farm(tmp_path, "run", SOFTMAX_SUITE, "-b", "cpu,opencl", "--depth", "quick", program=[*isolated, *traced])
 
     pattern = r'(\w+)\(.*sin6?_port=htons\((\d+)\).*(?:inet_addr\(|inet_pton\(AF_INET6, )"([^"]+)"'
-    used = {
-        (call, int(port), address)
-        for call, port, address in re.findall(pattern, (tmp_path / "trace").read_text())
-    }
+    used = {(call, int(port), address) for call, port, address in re.findall(pattern, (tmp_path / "trace").read_text())}
     assert {"bind", "connect"} <= {call for call, _, _ in used}
 
     def is_loopback(text):
@@ -70,13 +67,9 @@ def is_gone(process):
 def hanging_run(tmp_path):
     """A run that is stuck in one of its cases, and every process that it has started."""
     marker = tmp_path / "marker"
-    (tmp_path / "farm.toml").write_text(
-        f'[backends.cpu]\ncontext = "{PLANTED}:hangs"\nenv.MARKER = "{marker}"'
-    )
+    (tmp_path / "farm.toml").write_text(f'[backends.cpu]\ncontext = "{PLANTED}:hangs"\nenv.MARKER = "{marker}"')
     command = [FARM, "run", TINY_SUITE, "-b", "cpu", "-q", "op:mul", "--timeout", "500"]
-    with subprocess.Popen(
-        command, cwd=tmp_path, stdout=subprocess.PIPE, text=True, start_new_session=True
-    ) as run:
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True, start_new_session=True) as run:
         try:
             wait_until(marker.exists)
             yield run, psutil.Process(run.pid).children(recursive=True)

@@ -36,7 +36,7 @@ class Scripted:
         catalogue = Catalogue("ops", "build", self.fingerprint, GROUPS)
         return Survey(worker, self.devices, self.device, cores=4, catalogues=(catalogue,))
 
-    def list_cases(self, groups, depth, trace):
+    def list_cases(self, groups, scope):
         self.listed += len(groups)
         return [
             [Case(g.case_id(f"t{n}"), g.suite, g.op, g.dtype, recipe=(n,)) for n in range(CASES_PER_GROUP)]
@@ -87,9 +87,7 @@ def test_losing_the_only_worker_leaves_the_run_incomplete(database):
 def test_the_cases_of_a_backend_that_is_given_up_on_are_missing_with_why(database):
     run, totals = run_on(database, [Scripted(then=lambda worker: [GaveUp("it always dies")])])
     assert (run.state, totals) == ("incomplete", {"cuda": {"pass": 5, "missing": ALL - 5}})
-    messages = {
-        stored.result.verdict.message for stored in results.matching(database, run, parse("status:missing"))
-    }
+    messages = {stored.result.verdict.message for stored in results.matching(database, run, parse("status:missing"))}
     assert messages == {"cuda was given up on: it always dies."}
 
 

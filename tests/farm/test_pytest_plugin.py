@@ -7,13 +7,7 @@ FAULTY = ROOT / "tests/data/faulty/faulty_suite.py"
 
 def pytest_output(folder, *arguments, exits=0):
     done = farm(
-        folder,
-        "-q",
-        "-p",
-        "no:cacheprovider",
-        *arguments,
-        exits=exits,
-        program=(sys.executable, "-m", "pytest"),
+        folder, "-q", "-p", "no:cacheprovider", *arguments, exits=exits, program=(sys.executable, "-m", "pytest")
     )
     return done.stdout + done.stderr
 
@@ -46,9 +40,7 @@ def test_supervised_it_survives_a_crash(tmp_path):
 
 def test_it_runs_built_in_suites(tmp_path):
     (tmp_path / "test_other.py").write_text("def test_other(): assert False")
-    output = pytest_output(
-        tmp_path, "--farm-suite=ops", "--farm-backend=cpu", "--farm-query=op:neg dtype:half,int8"
-    )
+    output = pytest_output(tmp_path, "--farm-suite=ops", "--farm-backend=cpu", "--farm-query=op:neg dtype:half,int8")
     assert "2 passed" in output
 
 
@@ -62,9 +54,7 @@ def test_skipping_everything_is_not_green(tmp_path):
 
 def test_an_absent_backend_fails(tmp_path):
     (tmp_path / "farm.toml").write_text('[backends.opencl]\ndevice = "none such"')
-    assert "no OpenCL device is called" in pytest_output(
-        tmp_path, SOFTMAX_SUITE, "--farm-backend=opencl", exits=1
-    )
+    assert "no OpenCL device is called" in pytest_output(tmp_path, SOFTMAX_SUITE, "--farm-backend=opencl", exits=1)
 
 
 def test_a_mistake_is_a_usage_error(tmp_path):

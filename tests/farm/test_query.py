@@ -47,16 +47,7 @@ def test_selects(text):
 
 @pytest.mark.parametrize(
     "text",
-    [
-        "op:conv2d",
-        "op:nn.functional.conv?d",
-        "op:[n]*",
-        "dtype:bf16",
-        "rank>4",
-        "-rank:4",
-        "aten:addmm",
-        f"-{CONV.id}",
-    ],
+    ["op:conv2d", "op:nn.functional.conv?d", "op:[n]*", "dtype:bf16", "rank>4", "-rank:4", "aten:addmm", f"-{CONV.id}"],
 )
 def test_does_not_select(text):
     assert not parse(text).selects(CONV)

@@ -40,9 +40,7 @@ def simulate(workers, jobs):
         for worker, capacity in enumerate(workers):
             room = min(capacity.slots - by_worker[worker], capacity.cores - by_host[capacity.host])
             assert room >= 0
-            assert not (room and waiting & set(capacity.queues)), (
-                "a worker idles beside work that it could do"
-            )
+            assert not (room and waiting & set(capacity.queues)), "a worker idles beside work that it could do"
         assert scheduler.running == len(running)
         if not running:
             return started, stranded, now
@@ -77,8 +75,7 @@ def test_the_jobs_of_a_worker_that_leaves_are_stranded():
 
 def test_shards_follow_recorded_durations():
     slow, fast = (
-        [Case(f"{op}{n}", "ops", op, "float32") for n in range(count)]
-        for op, count in (("slow", 2), ("fast", 1500))
+        [Case(f"{op}{n}", "ops", op, "float32") for n in range(count)] for op, count in (("slow", 2), ("fast", 1500))
     )
     made = [shard for shard, _ in shards(slow + fast, {slow[0].group: TARGET_SECONDS, fast[0].group: 1e-6})]
     assert list(map(len, made)) == [1, 1, MOST_CASES, 500]

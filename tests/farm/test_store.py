@@ -39,9 +39,7 @@ def store(database, columns, name=None, checkout=None):
     writer = RunWriter(database, name, 7, {"depth": "quick"}, checkout or Checkout(), STARTED)
     for backend, outcomes in columns.items():
         column = writer.add_backend(backend, "cpu")
-        worker = writer.add_worker(
-            column, Worker(backend, "host", "device", "driver", "build", {"torch": "2.13"})
-        )
+        worker = writer.add_worker(column, Worker(backend, "host", "device", "driver", "build", {"torch": "2.13"}))
         shard = writer.plan(column, list(outcomes))
         batch = [Result(c.id, x, 0.5, 1) if isinstance(x, Verdict) else x for c, x in outcomes.items() if x]
         for _ in range(2):
@@ -66,8 +64,7 @@ def test_the_codes_of_stored_words_never_move():
     assert codes["status"].startswith("pass fail crash timeout unsupported bypassed unjudged missing")
     assert codes["rule"].startswith("structure exact ulp budget property promise")
     assert codes["reason"].startswith(
-        "values accuracy shape dtype layout gradient input-changed out-of-bounds "
-        "unwritten race raised not-raised build"
+        "values accuracy shape dtype layout gradient input-changed out-of-bounds unwritten race raised not-raised build"
     )
 
 
@@ -80,18 +77,14 @@ def test_a_result_comes_back_whole_and_once(database):
     assert list(results.matching(database, run, parse(""))) == [results.StoredResult("cpu", add, result)]
     assert (run.name, run.commit, run.branch, run.dirty, run.seed) == ("nightly", "a" * 40, "main", True, 7)
     assert (run.started, run.notes) == (STARTED, ["a note"])
-    assert runs.workers_of(database, run) == [
-        Worker("cpu", "host", "device", "driver", "build", {"torch": "2.13"})
-    ]
+    assert runs.workers_of(database, run) == [Worker("cpu", "host", "device", "driver", "build", {"torch": "2.13"})]
     assert runs.recorded_seconds(database, "cpu") == {add.group: 0.125}
 
 
 def test_awkward_numbers_and_text_are_stored(database):
     add = case("add")
     result = Result(add.id, replace(FAIL, message="a\0b\ud800", error=ERROR_CAP, ulp=1e-300), log="\0")
-    (stored,) = results.matching(
-        database, store(database, {"cpu": {add: result}}), parse("error>1e29 error<1e99")
-    )
+    (stored,) = results.matching(database, store(database, {"cpu": {add: result}}), parse("error>1e29 error<1e99"))
     assert stored.result.verdict.message == "a\ufffdb\ufffd"
     assert 0 < stored.result.verdict.ulp < 1e-29
 
@@ -122,9 +115,7 @@ def mixed(database):
 
 def test_queries_on_results(database, mixed):
     both = [("add", "cpu"), ("add", "opencl.pocl")]
-    assert found(database, mixed, "opencl:fail cpu:pass") == both, (
-        "mul had other inputs, so it is another experiment"
-    )
+    assert found(database, mixed, "opencl:fail cpu:pass") == both, "mul had other inputs, so it is another experiment"
     assert found(database, mixed, "aten:add") == both
     assert found(database, mixed, "backend:OpenCL -reason:values") == [("cos", "opencl.pocl")]
     assert found(database, mixed, "backend:cpu error>0.5") == [("exp", "cpu")]
@@ -225,10 +216,7 @@ def test_an_unreachable_database_is_named_without_its_password():
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))
         with pytest.raises(UsageError, match=r"cannot use the database postgresql://me:\*\*\*@127") as raised:
-            Database(
-                f"postgres://me:hunter2@127.0.0.1:{unheard.getsockname()[1]}/farm?password=hunter2",
-                create=True,
-            )
+            Database(f"postgres://me:hunter2@127.0.0.1:{unheard.getsockname()[1]}/farm?password=hunter2", create=True)
     assert "hunter2" not in str(raised.value)
 
 

@@ -49,10 +49,7 @@ class Library:
     def __init__(self, text):
         # The first pass expands macros and leaves Metal's own words, so that signatures can be read.
         text = _gpp(
-            re.sub(r"#\s*include <metal_stdlib>", "", text.replace(_LIBRARY, _NO_T, 1)),
-            "-E",
-            "-undef",
-            "-nostdinc",
+            re.sub(r"#\s*include <metal_stdlib>", "", text.replace(_LIBRARY, _NO_T, 1)), "-E", "-undef", "-nostdinc"
         )
         if lacking := re.search(r"\b(double|long long)\b", text):
             raise NotCpp(f"error: Metal has no {lacking[0]}")
@@ -65,19 +62,7 @@ class Library:
         with tempfile.TemporaryDirectory() as folder:
             built = f"{folder}/kernels.so"
             whole = f"#include <metal_stdlib>\n{words}#define constant const\n{text}"
-            _gpp(
-                whole,
-                f"-I{SHIM}",
-                "-shared",
-                "-fPIC",
-                "-pipe",
-                "-nodefaultlibs",
-                "-o",
-                built,
-                "-lm",
-                "-lgcc",
-                "-lc",
-            )
+            _gpp(whole, f"-I{SHIM}", "-shared", "-fPIC", "-pipe", "-nodefaultlibs", "-o", built, "-lm", "-lgcc", "-lc")
             self._built = ctypes.CDLL(built)
 
     def _entry(self, kernel, listed, barriers):
@@ -100,14 +85,10 @@ class Library:
                 # `threadgroup` is a macro by now, so that table is reached from its neighbour.
                 slot = f"(&all.buffer)[{int(table == 'threadgroup')}][{index}]"
                 passed.append(f"{'*' * ('&' in declared)}({pointer}){slot}")
-                code.append(
-                    f"shim::Pointee pointee_{kernel}_{name}() {{ return shim::pointee(({pointer})0); }}"
-                )
+                code.append(f"shim::Pointee pointee_{kernel}_{name}() {{ return shim::pointee(({pointer})0); }}")
         self.kernels[kernel] = resources
         body = f"[](const shim::Launch& all, shim::Ids ids) {{ {kernel}({', '.join(passed)}); }}"
-        code.append(
-            f"bool run_{kernel}(shim::Launch* all) {{ return shim::dispatch(all, {body}, {barriers}); }}"
-        )
+        code.append(f"bool run_{kernel}(shim::Launch* all) {{ return shim::dispatch(all, {body}, {barriers}); }}")
         return 'extern "C" {' + "\n".join(code) + "}"
 
     def pointee(self, kernel, name):
@@ -127,16 +108,7 @@ class Library:
 
 
 def _gpp(text, *options):
-    command = [
-        "g++",
-        "-std=c++20",
-        "-fno-exceptions",
-        "-fsigned-char",
-        "-ffp-contract=off",
-        "-xc++",
-        "-",
-        *options,
-    ]
+    command = ["g++", "-std=c++20", "-fno-exceptions", "-fsigned-char", "-ffp-contract=off", "-xc++", "-", *options]
     done = subprocess.run(command, input=text, capture_output=True, text=True, check=False)
     if done.returncode:
         raise NotCpp(done.stderr)

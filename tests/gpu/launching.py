@@ -25,7 +25,7 @@ def suite_named(name):
 def spread(suite, most):
     """For each kernel and dtype, up to this many small cases from all over its list."""
     for group in suite.groups():
-        cases = [case for case in suite.cases(group, "quick") if case.size <= 4096]
+        cases = [case for case in suite.cases(group, "quick", bool) if case.size <= 4096]
         yield from cases[:: -(-len(cases) // most) or 1]
 
 
@@ -33,7 +33,5 @@ def device_for(runtime, folder, text, dtype="float32", **declared):
     """What a launcher would get, for a kernel with this source."""
     path = folder / {"cuda": "mine.cu", "metal": "mine.metal"}[runtime.language]
     path.write_text(text)
-    kernel = farm.kernel(sources={runtime.language: path}, reference=abs, name="mine", **declared)(
-        lambda device: None
-    )
+    kernel = farm.kernel(sources={runtime.language: path}, reference=abs, name="mine", **declared)(lambda device: None)
     return GuardedDevice(runtime, kernel, farm.Call("mine", dtype, abs, ()), Conditions())

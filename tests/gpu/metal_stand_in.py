@@ -234,11 +234,7 @@ def runtime(macos=15):
         pytest.skip("the stand-in for Metal is built for Linux")
     need(shutil.which("g++"), "g++")
     device = Device()
-    settings = [
-        "LanguageVersion",
-        "FastMathEnabled",
-        *(["MathMode", "MathFloatingPointFunctions"] * (macos >= 15)),
-    ]
+    settings = ["LanguageVersion", "FastMathEnabled", *(["MathMode", "MathFloatingPointFunctions"] * (macos >= 15))]
     metal = SimpleNamespace(
         **metadata().constants,
         MTLCreateSystemDefaultDevice=lambda: Bridged(device),

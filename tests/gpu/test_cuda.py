@@ -164,10 +164,7 @@ def test_a_kernel_written_for_nvcc_compiles(cuda, monkeypatch, toolkit):
 
 
 def test_every_dtype_has_a_type_of_its_size(cuda):
-    checks = (
-        f'static_assert(sizeof({name}) == {getattr(torch, x).itemsize}, "");'
-        for x, name in cuda.TYPES.items()
-    )
+    checks = (f'static_assert(sizeof({name}) == {getattr(torch, x).itemsize}, "");' for x, name in cuda.TYPES.items())
     assert ".entry" in ptx_of(cuda, "\n".join([*checks, SCALE]))
 
 
@@ -193,9 +190,7 @@ def test_the_cache_serves_a_program_until_a_header_changes(cuda, tmp_path, monke
 
     def build(value, include='#include "deep/outer.h"'):
         (tmp_path / "deep/inner.h").write_text(f"#define VALUE {value}\n")
-        assert str(value) in ptx_of(
-            cuda, f"{include}\n__global__ void k(int *y) {{ *y = VALUE; }}", (tmp_path,)
-        )
+        assert str(value) in ptx_of(cuda, f"{include}\n__global__ void k(int *y) {{ *y = VALUE; }}", (tmp_path,))
         return len(compilations)
 
     assert [build(1111), build(1111), build(2222), build(1111)] == [1, 1, 2, 2]

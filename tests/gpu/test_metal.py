@@ -89,17 +89,9 @@ def test_every_selector_and_constant_is_one_that_pyobjc_lists():
     ("macos", "declared", "expected"),
     [
         (15, {}, {"MathMode": 0, "MathFloatingPointFunctions": 1, "LanguageVersion": 0x30002}),
-        (
-            15,
-            {"fast_math": True},
-            {"MathMode": 2, "MathFloatingPointFunctions": 0, "LanguageVersion": 0x30002},
-        ),
+        (15, {"fast_math": True}, {"MathMode": 2, "MathFloatingPointFunctions": 0, "LanguageVersion": 0x30002}),
         (14, {}, {"FastMathEnabled": False, "LanguageVersion": 0x30001}),
-        (
-            14,
-            {"options": ["-ffast-math -std=metal2.4"]},
-            {"FastMathEnabled": True, "LanguageVersion": 0x20004},
-        ),
+        (14, {"options": ["-ffast-math -std=metal2.4"]}, {"FastMathEnabled": True, "LanguageVersion": 0x20004}),
     ],
 )
 def test_fast_math_is_off_unless_asked_for(tmp_path, macos, declared, expected):
@@ -161,9 +153,7 @@ def test_threadgroup_memory_and_a_failed_command_buffer(runtime, tmp_path):
 
 def test_headers_and_macros_reach_a_compiler_that_has_no_include_path(runtime, tmp_path):
     (tmp_path / "deep").mkdir()
-    (tmp_path / "deep/a.h").write_text(
-        '\ufeff#pragma once\r\n#include "b.h"\r\nconstant int a = b * TEN;\r\n'
-    )
+    (tmp_path / "deep/a.h").write_text('\ufeff#pragma once\r\n#include "b.h"\r\nconstant int a = b * TEN;\r\n')
     (tmp_path / "deep/b.h").write_text('#pragma once\n#include "a.h"\nconstant int b = 4;')
     text = """#include "deep/a.h"
     /*
@@ -186,11 +176,7 @@ def test_a_build_error_has_the_authors_line_numbers(runtime, tmp_path):
     constant int c = third;"""
     with pytest.raises(Fault) as raised:
         device_for(runtime, tmp_path, text, defines={"A": 1}).launch("any", threads=1)
-    assert re.findall(r"(\S+:\d+):\d+: error", raised.value.log) == [
-        "long.h:51",
-        "mine.metal:2",
-        "mine.metal:6",
-    ]
+    assert re.findall(r"(\S+:\d+):\d+: error", raised.value.log) == ["long.h:51", "mine.metal:2", "mine.metal:6"]
 
 
 def test_an_option_that_metal_lacks_is_refused(runtime, tmp_path):

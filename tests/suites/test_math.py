@@ -21,7 +21,7 @@ SUITE = MathSuite()
 
 def case_named(name, suite=SUITE):
     group = Group(*name.split("/")[:3])
-    return next(case for case in suite.cases(group, "deep") if case.id == name)
+    return next(case for case in suite.cases(group, "deep", bool) if case.id == name)
 
 
 def arrays(name, seed=0, suite=SUITE):
@@ -34,9 +34,7 @@ def test_every_function_has_limits_and_the_manual_states_them():
     columns = [("opencl", "float32"), ("opencl", "float16"), ("cuda", "float32")]
     columns += [("metal", "float32"), ("metal", "float16")]
     stated = {}
-    for names, cells in re.findall(
-        r"^\| ([a-z0-9, ]+) \|((?: (?:CR|-|[\d.]+) \|){5})$", manual, re.MULTILINE
-    ):
+    for names, cells in re.findall(r"^\| ([a-z0-9, ]+) \|((?: (?:CR|-|[\d.]+) \|){5})$", manual, re.MULTILINE):
         row = [None if x == "-" else float(x.replace("CR", "0.5")) for x in cells.replace("|", "").split()]
         stated.update(dict.fromkeys(names.split(", "), row))
     assert stated == {name: [limits.get(column) for column in columns] for name, limits in LIMITS.items()}
@@ -45,7 +43,7 @@ def test_every_function_has_limits_and_the_manual_states_them():
 @pytest.mark.parametrize("suite", [SUITE, ExhaustiveMathSuite()], ids=["math", "exhaustive"])
 def test_depths_nest_and_ids_are_plain(suite):
     for group in suite.groups() if suite is SUITE else suite.groups()[:1]:
-        quick, standard, deep = (suite.cases(group, depth) for depth in ("quick", "standard", "deep"))
+        quick, standard, deep = (suite.cases(group, depth, bool) for depth in ("quick", "standard", "deep"))
         assert set() < set(quick) < set(standard) < set(deep)
         assert len({case.id for case in deep}) == len(deep)
         assert all(re.fullmatch(r"[\w/-]+", case.id) for case in deep)
@@ -55,7 +53,7 @@ def test_depths_nest_and_ids_are_plain(suite):
 
 def test_the_exhaustive_ranges_cover_every_float_once():
     suite = ExhaustiveMathSuite()
-    cases = suite.cases(Group("math-exhaustive", "exp", "float32"), "standard")
+    cases = suite.cases(Group("math-exhaustive", "exp", "float32"), "standard", bool)
     assert [case.recipe[2] for case in cases] == list(range(0, 1 << 32, cases[0].size))
     (last,) = arrays(cases[-1].id, suite=suite)
     assert np.array_equal(last.view(np.uint32), np.arange((1 << 32) - cases[-1].size, 1 << 32))
@@ -78,7 +76,7 @@ def test_inputs_are_the_same_bits_everywhere():
     state = hashlib.sha256()
     for name in ("exp", "fma", "ldexp"):
         for dtype in ("float16", "float32", "float64"):
-            for case in SUITE.cases(Group("math", name, dtype), "standard")[:3]:
+            for case in SUITE.cases(Group("math", name, dtype), "standard", bool)[:3]:
                 state.update(b"".join(x.tobytes() for x in arrays(case.id)))
     assert state.hexdigest()[:16] == "67b10a977591a829"
 
@@ -103,11 +101,7 @@ def test_the_two_references_agree(name, dtype):
 
 @pytest.mark.parametrize(
     ("language", "name", "width", "why"),
-    [
-        ("metal", "erf", 1, "Metal has no erf"),
-        ("metal", "exp", 8, "vectors of 8"),
-        ("cuda", "exp", 4, "CUDA"),
-    ],
+    [("metal", "erf", 1, "Metal has no erf"), ("metal", "exp", 8, "vectors of 8"), ("cuda", "exp", 4, "CUDA")],
 )
 def test_what_a_language_lacks_is_unsupported(language, name, width, why):
     device = SimpleNamespace(language=language, sizes={"width": width})

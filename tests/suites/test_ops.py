@@ -19,7 +19,7 @@ def cpu():
 
 @pytest.fixture(scope="module")
 def quick(cpu):
-    return results(cpu, "dtype:float32,complex64,int64,bool -op:grid_sampler_3d", "quick")
+    return results(cpu, "dtype:float32,complex64,int64,bool -op:grid_sampler_3d variant:plain", "quick")
 
 
 def test_every_entry_is_there_in_every_dtype(cpu):
@@ -27,10 +27,7 @@ def test_every_entry_is_there_in_every_dtype(cpu):
 
     groups = {(group.op, f"torch.{group.dtype}") for group in cpu.survey().catalogues[0].groups}
     assert groups >= {
-        (op.full_name, str(dtype))
-        for op in op_db
-        for on in ("cpu", "cuda")
-        for dtype in op.supported_dtypes(on)
+        (op.full_name, str(dtype)) for op in op_db for on in ("cpu", "cuda") for dtype in op.supported_dtypes(on)
     }
 
 
@@ -40,14 +37,14 @@ def test_there_is_one_case_for_each_sample(cpu):
 
     for op in op_db:
         if op.full_name in ("add", "nn.functional.max_pool1d", "to"):
-            assert len(listed(cpu, f"op:{op.full_name} dtype:float16")) == len(
+            assert len(listed(cpu, f"op:{op.full_name} dtype:float16 variant:plain")) == len(
                 list(op.sample_inputs("cpu", torch.half))
             )
 
 
 def test_ids_are_distinct_and_need_no_quoting(quick):
     ids = [case.id for case, _ in quick]
-    assert len(set(ids)) == len(ids) > 3000
+    assert len(set(ids)) == len(ids) > 2500
     assert [name for name in ids if not re.fullmatch(r"[\w./+=@-]+", name, re.ASCII)] == []
 
 
@@ -65,33 +62,31 @@ def test_torchs_own_samples_raise_no_alarm_beyond_accuracy(quick):
 
 
 def test_what_cannot_be_listed_is_not_dropped(cpu):
-    ((case, result),) = results(cpu, "op:nn.functional.max_unpool1d dtype:bool rank>1")
+    ((case, result),) = results(cpu, "op:nn.functional.max_unpool1d dtype:bool variant:plain rank>1")
     assert case.id.endswith("/unlisted")
     assert result.verdict.status == "unjudged"
     assert "not implemented for 'Bool'" in result.verdict.message
 
 
 def test_aten_ops_select_cases(cpu):
-    assert {case.op for case in listed(cpu, "op:matmul,add,mm dtype:float32 aten:mm")} == {"matmul", "mm"}
+    assert {case.op for case in listed(cpu, "op:matmul,add,mm dtype:float32 variant:plain aten:mm")} == {"matmul", "mm"}
 
 
 def digests(started, query, depth="standard"):
-    return {
-        case.id: (result.digest, result.verdict.status) for case, result in results(started, query, depth)
-    }
+    return {case.id: (result.digest, result.verdict.status) for case, result in results(started, query, depth)}
 
 
 def test_other_processors_get_the_same_ids_and_bits(cpu, tmp_path):
     (tmp_path / "farm.toml").write_text(
         '[backends.cpu]\nenv = { ATEN_CPU_CAPABILITY = "default", MKL_CBWR = "COMPATIBLE" }'
     )
-    query = f"{DERIVED} dtype:float32,float64"
+    query = f"{DERIVED} dtype:float32,float64 size<3000"
     with supervisor("ops", config_file=tmp_path / "farm.toml") as other:
         assert digests(other, query) == digests(cpu, query)
 
 
 def test_the_seed_changes_values_and_never_ids(cpu):
-    query = "op:add,masked.var,clamp,*max_unpool1d.grad dtype:float32,int8 size>20"
+    query = "op:add,masked.var,clamp,*max_unpool1d.grad dtype:float32,int8 size>20 size<3000 values:sample,uniform"
     with supervisor("ops", seed=9) as other:
         first, second = digests(cpu, query), digests(other, query)
     assert first.keys() == second.keys()

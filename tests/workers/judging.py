@@ -21,13 +21,7 @@ def op(name, *args, **kwargs):
 
 def verdict(call, candidate=None, promise=None):
     """`candidate` is a function, or the answer that it would give."""
-    function = (
-        candidate
-        if callable(candidate)
-        else call.function
-        if candidate is None
-        else lambda *_, **__: candidate
-    )
+    function = candidate if callable(candidate) else call.function if candidate is None else lambda *_, **__: candidate
 
     def run():
         return perform(replace(call, function=function), Copies(torch.clone), contextlib.nullcontext)

@@ -207,11 +207,7 @@ def test_where_no_limit_is_published_the_miss_is_only_measured():
 
 @pytest.mark.parametrize(
     ("name", "operands", "answer"),
-    [
-        ("add", [1, -(2**-100)], 1 - EPS / 2),
-        ("divide", [-1, 3], -0.3333333134651184),
-        ("exp", [1e9], LARGEST),
-    ],
+    [("add", [1, -(2**-100)], 1 - EPS / 2), ("divide", [-1, 3], -0.3333333134651184), ("exp", [1e9], LARGEST)],
 )
 def test_only_metal_may_round_toward_zero(name, operands, answer):
     assert judged(name, operands, answer, language="metal").status == "pass"

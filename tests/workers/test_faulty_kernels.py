@@ -81,30 +81,20 @@ def test_the_guards_catch(guarded, name):
     ],
 )
 def test_a_fault_shows_only_on_its_own_axis(guarded, name, axis, value):
-    assert {
-        getattr(case, axis) for case, verdict in guarded[f"{name}.faulty"] if verdict.status == "fail"
-    } == {value}
+    assert {getattr(case, axis) for case, verdict in guarded[f"{name}.faulty"] if verdict.status == "fail"} == {value}
 
 
 @pytest.mark.parametrize("name", SIMULATED)
 def test_oclgrind_names_the_line(opencl, name):
     need(shutil.which("oclgrind"), "Oclgrind")
     reason, text = SIMULATED[name]
-    (line,) = (
-        n
-        for n, source in enumerate(SUITE.with_name("faulty.cl").read_text().split("\n"), 1)
-        if text in source
-    )
+    (line,) = (n for n, source in enumerate(SUITE.with_name("faulty.cl").read_text().split("\n"), 1) if text in source)
     found = by_kernel(opencl, f"op:{name}.faulty values:uniform size<400")[f"{name}.faulty"]
     failures = [verdict for _, verdict in found if verdict.status != "pass"]
-    assert {(verdict.reason, f"faulty.cl:{line}" in verdict.message) for verdict in failures} == {
-        (reason, True)
-    }
+    assert {(verdict.reason, f"faulty.cl:{line}" in verdict.message) for verdict in failures} == {(reason, True)}
 
 
 def test_every_correct_twin_passes(opencl):
     found = by_kernel(opencl, "op:*.right")
     assert set(found) == {f"{name}.right" for name in (*GUARDED, *SIMULATED)}
-    assert [
-        (case.id, verdict) for pairs in found.values() for case, verdict in pairs if verdict.status != "pass"
-    ] == []
+    assert [(case.id, verdict) for pairs in found.values() for case, verdict in pairs if verdict.status != "pass"] == []

@@ -38,10 +38,7 @@ def test_structure_comes_first():
     assert outcome(call, lambda x, y: (x + y, x)) == "shape"
     assert outcome(call, lambda x, y: (x + y)[None]) == "shape"
     assert outcome(call, lambda x, y: (x + y).double()) == "dtype"
-    assert (
-        outcome(op("to", uniform(2, 3, 4, 5), memory_format=torch.channels_last), lambda x, **_: x)
-        == "layout"
-    )
+    assert outcome(op("to", uniform(2, 3, 4, 5), memory_format=torch.channels_last), lambda x, **_: x) == "layout"
     assert outcome(op("add", uniform(3), uniform(4)), uniform(3)) == "not-raised"
 
 
@@ -49,9 +46,7 @@ def test_side_effects():
     assert outcome(op("neg", uniform(3)), lambda x: x.neg_()) == "input-changed"
     norm = op("nn.functional.batch_norm", uniform(4, 3), uniform(3), uniform(3, low=1), training=True)
     assert outcome(norm) == "pass"
-    assert (
-        outcome(norm, lambda x, mean, var, **kw: F.batch_norm(x, mean.clone(), var.clone(), **kw)) == "values"
-    )
+    assert outcome(norm, lambda x, mean, var, **kw: F.batch_norm(x, mean.clone(), var.clone(), **kw)) == "values"
 
 
 def test_integers_are_never_compared_through_floats():
@@ -79,15 +74,8 @@ def test_poison_in_an_output_means_unwritten():
 
 def test_a_pass_keeps_its_error_and_worst_element():
     x = T([0.5, 1.25, 3.0])
-    found = verdict(
-        op("exp", x), torch.cat([x[:2].double().exp().float(), stepped(x[2:].double().exp().float(), 3)])
-    )
-    assert (found.status, found.rule, found.worst.index, found.worst.inputs) == (
-        "pass",
-        "ulp",
-        (2,),
-        ("3.0",),
-    )
+    found = verdict(op("exp", x), torch.cat([x[:2].double().exp().float(), stepped(x[2:].double().exp().float(), 3)]))
+    assert (found.status, found.rule, found.worst.index, found.worst.inputs) == ("pass", "ulp", (2,), ("3.0",))
     assert 2.5 <= found.ulp <= 3.5
     assert found.error == pytest.approx(found.ulp / 6, rel=1e-3)
 
@@ -95,9 +83,7 @@ def test_a_pass_keeps_its_error_and_worst_element():
 def test_overflow_is_scored_from_the_next_power_of_two():
     half = torch.float16
     assert outcome(op("mul", T([300.0], dtype=half), T([300.0], dtype=half)), T([INF], dtype=half)) == "pass"
-    assert (
-        outcome(op("mul", T([200.0], dtype=half), T([300.0], dtype=half)), T([INF], dtype=half)) == "values"
-    )
+    assert outcome(op("mul", T([200.0], dtype=half), T([300.0], dtype=half)), T([INF], dtype=half)) == "values"
     assert outcome(op("exp", T([INF])), T([torch.finfo().max])) == "values"
 
 
@@ -153,10 +139,7 @@ def test_narrow_intermediates_are_a_matter_of_accuracy():
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_formulas_may_cancel(dtype):
     x, y = uniform(500, dtype=dtype, low=-6), uniform(500, dtype=dtype, seed=1)
-    assert (
-        outcome(op("nn.functional.gelu", x), (x.float() / 2 * (1 + (x.float() / 2**0.5).erf())).to(dtype))
-        == "pass"
-    )
+    assert outcome(op("nn.functional.gelu", x), (x.float() / 2 * (1 + (x.float() / 2**0.5).erf())).to(dtype)) == "pass"
     assert outcome(op("add", x, y, alpha=-3.1), x + y * -3.1) == "pass"
 
 
@@ -193,9 +176,7 @@ def test_random_operators_are_judged_by_range_and_moments():
 
 def test_a_reference_that_is_random_or_absent_judges_nothing():
     assert outcome(Call("noisy", "float32", lambda x: x + torch.rand(3), (uniform(3),))) == "unjudged"
-    assert (
-        outcome(Call("narrow", "float32", lambda x: x @ torch.ones(3).float(), (uniform(3),))) == "unjudged"
-    )
+    assert outcome(Call("narrow", "float32", lambda x: x @ torch.ones(3).float(), (uniform(3),))) == "unjudged"
 
 
 def test_promises_replace_the_limits():
@@ -258,11 +239,7 @@ BUGS = {
         T([[[[1, 0.5], [0.5, 0.25]]]]),
     ),
     "argmax": (_program("argmax", lambda x: (x.t() * 2).argmax(), T([[0.0, 1, 9], [3, 4, 5]])), T(4), T(2)),
-    "aliasing": (
-        _program("alias", _copy_then_scale, torch.zeros(3), T([1.0, 2, 3])),
-        _copy_then_scale,
-        _scale_first,
-    ),
+    "aliasing": (_program("alias", _copy_then_scale, torch.zeros(3), T([1.0, 2, 3])), _copy_then_scale, _scale_first),
     "remainder": (op("remainder", T([2.0**40, 2] * 32), T([7, INF] * 32)), T([2.0] * 64), T([0, NAN] * 32)),
     "expm1": (op("expm1", torch.full((64,), 2.0**-30)), torch.full((64,), 9.313226e-10), torch.zeros(64)),
     "ldexp": (op("ldexp", T([3.0]).half(), T([20.0])), T([3145728.0]), T([INF]).half()),

@@ -87,11 +87,7 @@ MISUSES = {
     ),
     "kind": ('"negate", x, y, np.float32(4), threads=4', "raised", "but got np.float32"),
     "python": ('"negate", x, y, 4, threads=4', "raised", "write np.int32(4)"),
-    "order": (
-        '"negate", x, np.int32(4), y, threads=4',
-        "raised",
-        "parameter y of kernel negate takes a buffer",
-    ),
+    "order": ('"negate", x, np.int32(4), y, threads=4', "raised", "parameter y of kernel negate takes a buffer"),
     "threads": ('"negate", x, y, np.int32(4), threads=(1, 1, 1, 4)', "raised", "one to three sizes"),
     "group": (f"{GOOD}, group=10**6", "unsupported", "the device allows"),
     "broken": (GOOD, "build", "broken.cl:3:"),

@@ -23,9 +23,7 @@ def backend(folder, context=None, timeout=30, suite=SUITE, **settings):
     if context:
         settings["context"] = f"{DATA}/planted.py:{context}"
     config = folder / "farm.toml"
-    config.write_text(
-        "[backends.mine]\n" + "".join(f"{key} = {json.dumps(x)}\n" for key, x in settings.items())
-    )
+    config.write_text("[backends.mine]\n" + "".join(f"{key} = {json.dumps(x)}\n" for key, x in settings.items()))
     with supervisor(suite, backend="mine", config_file=config, timeout=timeout) as started:
         yield started
 
@@ -106,14 +104,7 @@ def test_a_backend_that_crashes_on_everything_is_given_up_on(tmp_path):
 
 
 def test_secrets_do_not_reach_an_executor(tmp_path, monkeypatch):
-    for name in (
-        "FARM_DB",
-        "GITHUB_TOKEN",
-        "RAY_AUTH_TOKEN",
-        "PGPASSWORD",
-        "AWS_SECRET_ACCESS_KEY",
-        "HARMLESS",
-    ):
+    for name in ("FARM_DB", "GITHUB_TOKEN", "RAY_AUTH_TOKEN", "PGPASSWORD", "AWS_SECRET_ACCESS_KEY", "HARMLESS"):
         monkeypatch.setenv(name, "hunter2")
     monkeypatch.setenv("SOMEWHERE", "https://me:hunter2@localhost/")
     with backend(tmp_path, "shows_environment") as started:
@@ -130,9 +121,7 @@ def test_an_executor_needs_only_torch_and_numpy(tmp_path):
         if entry.name.startswith(tuple(needed.split())):
             (packages / entry.name).symlink_to(entry)
     with backend(tmp_path, suite="ops", python="other/bin/python") as started:
-        assert {result.verdict.status for _, result in results(started, "op:mul,softmax dtype:float32")} == {
-            "pass"
-        }
+        assert {result.verdict.status for _, result in results(started, "op:mul,softmax dtype:float32")} == {"pass"}
 
 
 def test_an_interpreter_without_torch_says_so(tmp_path):

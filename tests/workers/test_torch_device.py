@@ -16,12 +16,12 @@ SOUND = "add,sum,t,as_strided,nn.functional.batch_norm,tensor_split,empty_stride
 def verdicts(tmp_path_factory):
     folder = tmp_path_factory.mktemp("toy")
     shutil.copy(TOY, folder)
-    (folder / "farm.toml").write_text(
-        '[backends.toy]\nkind = "torch"\ndevice = "toy"\nimports = ["toy_device"]'
-    )
+    (folder / "farm.toml").write_text('[backends.toy]\nkind = "torch"\ndevice = "toy"\nimports = ["toy_device"]')
     found = defaultdict(list)
     with supervisor("ops", backend="toy", config_file=folder / "farm.toml") as started:
-        for case, result in results(started, f"dtype:float32 op:{SOUND},sin,cos,tan,cosh,broadcast_shapes"):
+        for case, result in results(
+            started, f"dtype:float32 variant:plain op:{SOUND},sin,cos,tan,cosh,broadcast_shapes"
+        ):
             found[case.op].append(result.verdict)
     return found
 
@@ -47,10 +47,6 @@ def test_the_others_get_their_own_status(verdicts, op, status, message):
 
 def test_a_device_that_gets_known_answers_wrong_is_reported(tmp_path):
     (tmp_path / "toy_device.py").write_text(TOY.read_text().replace("aten.sin.default", "aten.neg.default"))
-    (tmp_path / "farm.toml").write_text(
-        '[backends.toy]\nkind = "torch"\ndevice = "toy"\nimports = ["toy_device"]'
-    )
-    with supervisor(
-        TOY.with_name("tiny_suite.py"), backend="toy", config_file=tmp_path / "farm.toml"
-    ) as started:
+    (tmp_path / "farm.toml").write_text('[backends.toy]\nkind = "torch"\ndevice = "toy"\nimports = ["toy_device"]')
+    with supervisor(TOY.with_name("tiny_suite.py"), backend="toy", config_file=tmp_path / "farm.toml") as started:
         assert "failed the known-answer test: neg" in started.survey().worker.problem

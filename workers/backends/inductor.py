@@ -30,7 +30,9 @@ _KERNEL = re.compile(
 )
 _EXTERNAL = re.compile(r"^\s+(?:buf\d+ = )?(?:extern_kernels|torch\.ops\.\w+|aten)\.(\w+)", re.MULTILINE)
 # What a generated kernel does when it only prepares the arguments of a library's kernel.
-_MOVING = "_to_copy _unsafe_view clone copy empty expand permute reshape select slice squeeze t transpose unsqueeze view"
+_MOVING = (
+    "_to_copy _unsafe_view clone copy empty expand permute reshape select slice squeeze t transpose unsqueeze view"
+)
 
 
 @dataclass
@@ -68,7 +70,7 @@ class Inductor(TorchDevice):
         return replace(described, device=processor(), driver=version.replace("_", " ")[:80])
 
     def registered(self) -> list[str]:
-        lowered = (op for op in lowering.lowerings if op not in lowering.fallbacks and hasattr(op, "_schema"))
+        lowered: Any = (op for op in lowering.lowerings if op not in lowering.fallbacks and hasattr(op, "_schema"))
         return [op.name().removeprefix("aten::") for op in lowered if op.namespace == "aten"]
 
     def staging(self, call: Call, verdict: Verdict) -> Staging:
@@ -96,7 +98,7 @@ class Inductor(TorchDevice):
             if call.invalid or isinstance(inner, NotImplementedError):
                 raise inner from None
             raise Fault("build", f"it does not compile: {describe(inner)}", str(error)[-4000:]) from error
-        return replace(outcome, idle=_why_idle("\n".join(compiled.sources)))
+        return replace(outcome, idle=why_idle("\n".join(compiled.sources)))
 
     def _compiled(self, call: Call) -> _Compiled:
         """Cases that differ only in values come one after another, and share one compilation."""
@@ -120,7 +122,7 @@ def _form(leaf: Any) -> object:
     return id(leaf) if isinstance(leaf, Tensor) else repr(leaf)
 
 
-def _why_idle(source: str) -> str:
+def why_idle(source: str) -> str:
     """Why no generated kernel did the work, or nothing if one did. A kernel is named after its ops."""
     kernels, external = _KERNEL.findall(source), sorted(set(_EXTERNAL.findall(source)))
     if not external:

@@ -15,9 +15,7 @@ from ..outcome import Bypassed, Context, Outcome, describe, perform
 from ..tensors import Move
 from .base import Backend, Description, Staging
 
-_NEEDS_VALUES = re.compile(
-    r"on meta tensors|out of meta tensor|data.dependent|without output_size", re.IGNORECASE
-)
+_NEEDS_VALUES = re.compile(r"on meta tensors|out of meta tensor|data.dependent|without output_size", re.IGNORECASE)
 
 
 class Meta(Backend):

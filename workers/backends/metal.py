@@ -37,9 +37,7 @@ class Metal(TorchDevice):
         try:
             from ..kernels.metal import MetalRuntime
         except ImportError as error:
-            raise Unsupported(
-                f"raw Metal kernels need PyObjC: pip install pyobjc-framework-Metal ({error})"
-            ) from error
+            raise Unsupported(f"raw Metal kernels need PyObjC: pip install pyobjc-framework-Metal ({error})") from error
         return MetalRuntime()
 
     def describe(self) -> Description:

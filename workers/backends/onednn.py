@@ -59,9 +59,7 @@ class OneDnn(Cpu):
             primitives: set[str] = set()
             function = partial(_on_onednn_tensors, call.function, chosen) if chosen else call.function
             try:
-                outcome = super().run(
-                    replace(call, function=function), partial(self._watched, context, primitives)
-                )
+                outcome = super().run(replace(call, function=function), partial(self._watched, context, primitives))
             except Fault:
                 raise
             except Exception as error:  # noqa: BLE001  (oneDNN tensors take few operators, and few options)
@@ -114,9 +112,7 @@ def _paths(call: Call) -> dict[str, tuple[int, ...]]:
     return {"on dense tensors": ()} | {name: chosen for chosen, name in paths.items() if chosen}
 
 
-def _on_onednn_tensors(
-    function: Callable[..., Any], chosen: Collection[int], /, *args: Any, **kwargs: Any
-) -> Any:
+def _on_onednn_tensors(function: Callable[..., Any], chosen: Collection[int], /, *args: Any, **kwargs: Any) -> Any:
     numbers = count()
     pairs: list[tuple[Tensor, Tensor]] = []
 

@@ -31,9 +31,7 @@ class OpenCl(Backend):
         real = [d for d in found if d.platform.name != oclgrind.PLATFORM and wanted in _names(d)]
         self._devices = self._simulated if wanted == "oclgrind" else real
         if not self._devices:
-            raise Absent(
-                f"no OpenCL device is called {wanted!r}" if wanted else "no OpenCL driver has a device"
-            )
+            raise Absent(f"no OpenCL device is called {wanted!r}" if wanted else "no OpenCL driver has a device")
         self._device = self._devices[assignment.device_index]
         self.runtime = (oclgrind.Simulator if wanted == "oclgrind" else opencl.OpenClRuntime)(self._device)
 

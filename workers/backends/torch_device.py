@@ -78,9 +78,7 @@ class TorchDevice(Backend):
             return Staging(setup=(), kernel=call.kernel, runtime=self.runtime)
         if self.device.type == "cpu":
             return Staging()
-        waiting = (f"getattr(torch, {self.device.type!r}).synchronize()",) * hasattr(
-            self.module, "synchronize"
-        )
+        waiting = (f"getattr(torch, {self.device.type!r}).synchronize()",) * hasattr(self.module, "synchronize")
         return Staging(str(self.device), ('torch.backends.fp32_precision = "ieee"',), finishing=waiting)
 
     def run(self, call: Call, context: Context) -> Outcome:
@@ -99,13 +97,9 @@ class TorchDevice(Backend):
             raise
         except Exception as error:
             if not call.declared_on(self.device.type):
-                raise Unsupported(
-                    f"torch declares no {call.op} for {call.dtype} here: {describe(error)}"
-                ) from error
+                raise Unsupported(f"torch declares no {call.op} for {call.dtype} here: {describe(error)}") from error
             raise
-        if not any(
-            x is not None and x.device.type == self.device.type for x in outcome.inputs + outcome.outputs
-        ):
+        if not any(x is not None and x.device.type == self.device.type for x in outcome.inputs + outcome.outputs):
             raise Bypassed(f"neither its inputs nor its outputs were on {self.device.type}")
         if move.wrote_between_elements():
             raise Fault("out-of-bounds", "it wrote between the elements of a strided argument")
@@ -124,7 +118,7 @@ class TorchDevice(Backend):
 
     @contextlib.contextmanager
     def _on_device(self, context: Context) -> Iterator[None]:
-        profiled = _profiled() if self.traces else contextlib.nullcontext([])
+        profiled: Any = _profiled() if self.traces else contextlib.nullcontext([])
         with profiled as events, warnings.catch_warnings(record=True) as warned, context():
             warnings.simplefilter("always")
             yield

@@ -71,9 +71,7 @@ def _placed(verdict: Verdict, call: Call, outcome: Outcome) -> Verdict:
 def _judge_inference(call: Call, observed: Outcome, native: Native) -> Verdict:
     if native.outcome is None:
         raise Unjudgeable(f"the CPU cannot run it, to compare with: {describe(native.error or Exception())}")
-    return structure.mismatch(call, observed, native.outcome, native.outcome) or Verdict(
-        "pass", rule="structure"
-    )
+    return structure.mismatch(call, observed, native.outcome, native.outcome) or Verdict("pass", rule="structure")
 
 
 def _judge_one(
@@ -86,9 +84,7 @@ def _judge_one(
     except Unjudgeable:
         if native.error is None or not call.declared_on("cpu") or is_lacking(native.error):
             raise
-        return Verdict(
-            "fail", f"the CPU refuses this call: {describe(native.error)}", "not-raised", "structure"
-        )
+        return Verdict("fail", f"the CPU refuses this call: {describe(native.error)}", "not-raised", "structure")
     if fault := structure.mismatch(call, observed, wide, native.outcome):
         return fault
     if call.traits.kind == "uninitialised":
@@ -100,9 +96,7 @@ def _judge_one(
         if not may_change and differs(before, after):
             return Verdict("fail", f"it changed its tensor argument {position}", "input-changed", "structure")
         if position in written and after.shape != wide.inputs[position].shape:
-            return Verdict(
-                "fail", f"it left tensor argument {position} in another shape", "shape", "structure"
-            )
+            return Verdict("fail", f"it left tensor argument {position} in another shape", "shape", "structure")
 
     def results(outcome: Outcome) -> list[Tensor]:
         return [x for x in outcome.outputs if x is not None] + [outcome.inputs[n] for n in written]
@@ -121,9 +115,7 @@ def judge_error(call: Call, error: BaseException, native: Native) -> Verdict:
         return Verdict("unsupported", describe(error))
     if call.invalid:
         return Verdict("pass", rule="structure")
-    if _REFUSES_LAYOUT.search(str(error)) and any(
-        x.is_conj() or not x.is_contiguous() for x in _memory_of(call)
-    ):
+    if _REFUSES_LAYOUT.search(str(error)) and any(x.is_conj() or not x.is_contiguous() for x in _memory_of(call)):
         return Verdict("unsupported", describe(error))
     if native.error is not None:
         # If the CPU also raises in float64, the fault is in the arguments and not in the backend.
@@ -191,7 +183,5 @@ def _nearer(observed: Tensor, one: Tensor, other: Tensor) -> Tensor:
     """For each element, whichever of two legal answers is nearer to the observed one."""
     if not is_inexact(observed.dtype):
         return torch.where(observed == other, other, one)
-    to_one, to_other = (
-        distance(to_array(observed), to_array(x), format_of(observed.dtype)) for x in (one, other)
-    )
+    to_one, to_other = (distance(to_array(observed), to_array(x), format_of(observed.dtype)) for x in (one, other))
     return torch.where(torch.from_numpy(to_other < to_one).reshape(one.shape), other, one)

@@ -22,6 +22,8 @@ from .noise import Model, Noise
 
 OUTPUT_ULPS = 2
 MOVEMENTS = 4
+# Three runs all move an element this many times too little less than once in 30,000 tries.
+_FAR = 8
 
 
 def _same(one: Array, other: Array) -> Array:
@@ -62,9 +64,7 @@ class Budget:
         origins = self._run(self._call, quiet := Noise(model, None))
         for miss, origin in zip(self._misses, origins if formulas else (), strict=False):
             # Given an infinity, x * a + (b - mean * a) is NaN and (x - mean) * a + b is not. Both are right.
-            miss.distance[
-                ~np.isfinite(miss.expected) & ~np.isfinite(origin) & _same(miss.observed, origin)
-            ] = 0
+            miss.distance[~np.isfinite(miss.expected) & ~np.isfinite(origin) & _same(miss.observed, origin)] = 0
         for seed in seeds if origins and quiet.followed_a_formula == formulas else ():
             noise = Noise(model, seed)
             call, oscillates = self._call, self._call.traits.oscillates
@@ -81,6 +81,21 @@ class Budget:
                 if not (finite.all() or self._call.traits.pointwise):
                     self._unsettled[n] |= np.isfinite(origin) != np.isfinite(values)
             yield
+            if seed - seeds.start >= 2 and self._is_hopeless():
+                return
+
+    def _is_hopeless(self) -> bool:
+        """Whether many elements are so far out that further runs could not matter.
+
+        Where the answer can jump, the next run may always be the one that moves it.
+        """
+        if self._call.traits.pointwise or self._call.backward or self._call.traits.invariants:
+            return False
+        return any(
+            (miss.distance > self._allowance(miss, _FAR * movement)).sum() >= max(4, movement.size / 200)
+            for miss, movement in zip(self._misses, self._movements, strict=True)
+            if miss.format
+        )
 
     def _run(self, call: Call, mode: object) -> list[Array]:
         try:

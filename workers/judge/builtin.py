@@ -108,9 +108,7 @@ def _largest(shares: Array, among: Array, count: int) -> Array:
     return np.asarray(among[np.argsort(-shares[among], kind="stable")[:count]])
 
 
-def _confirmed(
-    rules: Rules, operands: Sequence[Array], output: Array, ulps: Array, shares: Array
-) -> _Measured:
+def _confirmed(rules: Rules, operands: Sequence[Array], output: Array, ulps: Array, shares: Array) -> _Measured:
     """The estimate stands where it finds nothing wrong. A failure needs mpmath's word."""
     apparent = np.flatnonzero(shares > 1)
     suspects = _largest(shares, apparent, _MOST_CHECKED)
@@ -142,12 +140,7 @@ def _sampled(rules: Rules, operands: Sequence[Array], output: Array, ulps: Array
 
 
 def _conclude(
-    call: Call,
-    rules: Rules,
-    operands: Sequence[Array],
-    output: Array,
-    measured: _Measured,
-    limit: float | None,
+    call: Call, rules: Rules, operands: Sequence[Array], output: Array, measured: _Measured, limit: float | None
 ) -> Verdict:
     judged = slice(None) if measured.positions is None else measured.positions
     position = measured.worst if measured.positions is None else int(measured.positions[measured.worst])
@@ -209,12 +202,7 @@ def _histogram(first: Array, ulps: Array, failing: Array) -> dict[str, Any]:
     wrong = np.bincount(buckets[failing], minlength=size)
     binades = 1 << (info.nexp - _BUCKET_BITS)
     rows = [
-        [
-            n * binades + info.minexp - 1,
-            int(counts[n]),
-            int(wrong[n]),
-            float(f"{min(most[n], ERROR_CAP):.3g}"),
-        ]
+        [n * binades + info.minexp - 1, int(counts[n]), int(wrong[n]), float(f"{min(most[n], ERROR_CAP):.3g}")]
         for n in np.flatnonzero(counts).tolist()
     ]
     return {"binades": binades, "histogram": rows}

@@ -61,8 +61,6 @@ def _settled(trial: Trial, first: Tensor, second: Tensor) -> Verdict | None:
     elif len(asked) < len(disputed) and not (to_first <= to_second).all():
         # Each is wrong somewhere, so only what mpmath has computed can convict.
         observed = trial.observed[0].double().contiguous()
-        convicted = trial.against(
-            [observed.put(torch.from_numpy(asked), precise.take(torch.from_numpy(asked)))]
-        )
+        convicted = trial.against([observed.put(torch.from_numpy(asked), precise.take(torch.from_numpy(asked)))])
         return convicted if convicted.status == "fail" else None
     return trial.against([precise])

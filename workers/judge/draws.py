@@ -41,9 +41,7 @@ def _test(call: Call, first: Tensor, draw_again: Callable[[], Outcome], count: i
     for draw in observed if all(call.traits.support(call, widened(x)).all() for x in expected) else ():
         impossible = ~call.traits.support(call, widened(draw))
         if impossible.any():
-            return Verdict(
-                "fail", f"it drew the impossible value {draw[impossible][0].item()}", "values", "property"
-            )
+            return Verdict("fail", f"it drew the impossible value {draw[impossible][0].item()}", "values", "property")
     scale = _Scale(_stack(expected[:count]), is_inexact(first.dtype))
     ours, theirs = scale.moments(_stack(observed)), scale.moments(_stack(expected[count:]))
     # Elements of one draw may depend on each other, as in channel dropout. Whole draws do not.
@@ -53,9 +51,7 @@ def _test(call: Call, first: Tensor, draw_again: Callable[[], Outcome], count: i
     if error <= 1:
         return Verdict("pass", rule="property", error=error)
     moment = ("centre", "spread", "change from draw to draw")[int(shares.argmax())]
-    return Verdict(
-        "fail", f"over {count} draws, its {moment} differs from the CPU's", "values", "property", error
-    )
+    return Verdict("fail", f"over {count} draws, its {moment} differs from the CPU's", "values", "property", error)
 
 
 def _stack(draws: list[Tensor]) -> Array:
@@ -69,9 +65,7 @@ class _Scale:
     def __init__(self, draws: Array, rounded: bool) -> None:
         self._centre = np.median(draws, axis=0)
         spread = np.abs(draws - self._centre).mean(axis=0)
-        self._spread = (
-            np.maximum(spread, np.abs(self._centre) / 4 if rounded and not spread.all() else 0) + 1e-300
-        )
+        self._spread = np.maximum(spread, np.abs(self._centre) / 4 if rounded and not spread.all() else 0) + 1e-300
 
     def moments(self, draws: Array) -> Array:
         squashed = np.nan_to_num(np.tanh((draws - self._centre) / self._spread))

@@ -223,11 +223,7 @@ class _Formula(Transparent):
         if func.is_view or func._schema.is_mutable:
             return result
         operands = [x for x in leaves(args) if _is_perturbable(x)]
-        growth = (
-            1
-            if torch.Tag.pointwise in func.tags or not _sums(func)
-            else _growth(*_reduction(operands, result))
-        )
+        growth = 1 if torch.Tag.pointwise in func.tags or not _sums(func) else _growth(*_reduction(operands, result))
         return self._noise.stepped(func, args, mapped(partial(self._rounded, growth), result))
 
     def _rounded(self, growth: float, result: Any) -> Any:
@@ -276,21 +272,16 @@ def _reduction(operands: list[Tensor], returned: Any) -> tuple[int, int]:
     # Windows overlap, and a dimension that grows does not shorten the sum along one that shrinks.
     for x, y in product(operands, (y for y in leaves([returned]) if isinstance(y, Tensor))):
         if x.dim() == y.dim() and y.numel():
-            shrinkage = max(
-                shrinkage, math.prod(max(a / b, 1) for a, b in zip(x.shape, y.shape, strict=True))
-            )
+            shrinkage = max(shrinkage, math.prod(max(a / b, 1) for a, b in zip(x.shape, y.shape, strict=True)))
     longest = max((size for x in operands for size in x.shape), default=1)
     # A scan or a softmax keeps its size, and still sums along a dimension.
     terms = max(1, round(shrinkage if first > smallest else max(shrinkage, longest)))
     # Indices may send a whole dimension to one place.
-    terms = (
-        max(terms, longest)
-        if any(x.dtype == torch.int64 and x.numel() > smallest for x in operands)
-        else terms
-    )
+    terms = max(terms, longest) if any(x.dtype == torch.int64 and x.numel() > smallest for x in operands) else terms
     largest = max(operands, key=lambda x: (x.numel(), is_inexact(x.dtype)))
     if not is_inexact(largest.dtype) or not first:
         return terms, 0
-    sizes = largest.abs().numpy().ravel()
+    # Only a value that fills much of a large tensor matters, and a sample finds that.
+    sizes = np.abs(largest.resolve_conj().resolve_neg().flatten()[:: (step := first // 4096 * 2 + 1)].numpy())
     commonest = np.unique(sizes[sizes > 0], return_counts=True)[1].max(initial=1)
-    return terms, min(terms, int(commonest)) - 1
+    return terms, min(terms - 1, (int(commonest) - 1) * step)

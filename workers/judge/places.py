@@ -16,9 +16,9 @@ def where(failing: Array, shape: Sequence[int]) -> str:
         return "everywhere"
     if count == 1:
         return "the last element" if places[0] == failing.size - 1 else "one element"
-    mask = failing.reshape(shape)
+    mask: Array = failing.reshape(shape)
     limits = [
-        _along(mask.any(tuple(d for d in range(len(shape)) if d != dim)), dim, shape, count)
+        _along(np.moveaxis(mask, dim, 0).reshape(shape[dim], -1).any(axis=1), dim, shape, count)
         for dim in range(len(shape))
     ]
     if places[0] >= failing.size - min(64, failing.size // 2) and not any("tail" in x for x in limits):
@@ -37,7 +37,8 @@ def _along(hit: Array, dim: int, shape: Sequence[int], count: int) -> str:
         return f"only {name} {first} of dimension {dim}"
     if last - first + 1 == len(places):
         if last == size - 1:
-            return f"{'the tail: ' * (dim == len(shape) - 1 and first >= size / 2)}the last {len(places)} of {size} along dimension {dim}"
+            tail = "the tail: " * (dim == len(shape) - 1 and first >= size / 2)
+            return f"{tail}the last {len(places)} of {size} along dimension {dim}"
         return f"{name} {first} to {last} of {size} along dimension {dim}"
     steps = set(np.diff(places).tolist())
     if len(steps) == 1 and len(places) > 2:

@@ -142,9 +142,7 @@ def independent(call: Call, expected: list[Tensor]) -> list[Tensor] | None:
     resolved = _resolved(call)
     try:
         args, kwargs = mapped(to_numpy, (resolved.args, dict(resolved.kwargs)))
-        answers = [
-            torch.from_numpy(np.array(x, order="C")) for x in leaves([call.independent(*args, **kwargs)])
-        ]
+        answers = [torch.from_numpy(np.array(x, order="C")) for x in leaves([call.independent(*args, **kwargs)])]
     except Exception:  # noqa: BLE001  (these functions take only some of torch's arguments)
         return None
     if [(a.shape, a.dtype) for a in answers] != [(e.shape, e.dtype) for e in expected]:
@@ -156,9 +154,7 @@ def precise(call: Call, expected: Tensor, disputed: Array) -> Tensor | None:
     """`expected`, with the elements at the flat positions `disputed` computed again by mpmath."""
     if call.precise is None:
         return None
-    operands = [
-        widened(torch.as_tensor(x, dtype=None if isinstance(x, Tensor) else torch.float64)) for x in call.args
-    ]
+    operands = [widened(torch.as_tensor(x, dtype=None if isinstance(x, Tensor) else torch.float64)) for x in call.args]
     if expected.dtype != torch.float64 or any(operand.is_complex() for operand in operands):
         return None
     columns = [operand.expand(expected.shape).reshape(-1)[disputed].tolist() for operand in operands]

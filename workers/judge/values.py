@@ -135,9 +135,7 @@ class Trial:
     def _epsilon(self) -> float:
         """The rounding inside one op: the accumulator's, scaled up for a looser class of function."""
         default = "float64" if self.storage.dtype == torch.float64 else "float32"
-        limit = ULP_LIMITS.get(
-            "special" if self.call.traits.kind == "series" else self.call.traits.kind, (0, 0)
-        )[0]
+        limit = ULP_LIMITS.get("special" if self.call.traits.kind == "series" else self.call.traits.kind, (0, 0))[0]
         return format_of(getattr(torch, self.promise.accumulator or default)).eps * max(1, limit / MOVEMENTS)
 
     def _growing(self, budget: Budget, misses: list[Miss]) -> Iterator[list[Score]]:
@@ -158,9 +156,7 @@ class Trial:
 
     def _narrow_intermediates_explain(self, misses: list[Miss]) -> bool:
         # Rounding a wide input to 16 bits can explain anything, even the loss of the whole answer.
-        if self.storage.dtype.itemsize > 2 and any(
-            miss.distance.max() > miss.size.max() / 4 for miss in misses
-        ):
+        if self.storage.dtype.itemsize > 2 and any(miss.distance.max() > miss.size.max() / 4 for miss in misses):
             return False
         narrower = format_of(torch.float32 if self.storage.dtype == torch.float64 else torch.float16)
         budget = Budget(self.call, misses, self.pick, self.storage, max(self.storage.eps, narrower.eps) / 2)

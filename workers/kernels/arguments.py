@@ -17,12 +17,7 @@ from .runtime import Argument, Function, Parameter
 from .textures import DeviceTexture
 
 _USUAL_GROUP, _LARGEST_GROUP = 64, 256
-_KINDS = {
-    "buffer": "a buffer",
-    "texture": "a texture",
-    "local": "device.local(...)",
-    "value": "a scalar or bytes",
-}
+_KINDS = {"buffer": "a buffer", "texture": "a texture", "local": "device.local(...)", "value": "a scalar or bytes"}
 
 
 @dataclass(frozen=True)
@@ -34,21 +29,13 @@ def _misuse(message: str) -> Fault:
     return Fault("raised", message)
 
 
-def arguments_for(
-    name: str, function: Function, given: Sequence[object], local_is_parameter: bool
-) -> list[Argument]:
+def arguments_for(name: str, function: Function, given: Sequence[object], local_is_parameter: bool) -> list[Argument]:
     arguments = [_argument(name, position, value) for position, value in enumerate(given)]
     if function.parameters is not None:
-        passed = [
-            pair
-            for pair in zip(given, arguments, strict=True)
-            if local_is_parameter or pair[1].kind != "local"
-        ]
+        passed = [pair for pair in zip(given, arguments, strict=True) if local_is_parameter or pair[1].kind != "local"]
         if len(passed) != len(function.parameters):
             names = ", ".join(parameter.name for parameter in function.parameters)
-            raise _misuse(
-                f"kernel {name} takes {len(function.parameters)} arguments ({names}), but got {len(passed)}"
-            )
+            raise _misuse(f"kernel {name} takes {len(function.parameters)} arguments ({names}), but got {len(passed)}")
         for parameter, (value, argument) in zip(function.parameters, passed, strict=True):
             if wrong := _mismatch(parameter, value, argument):
                 raise _misuse(f"parameter {parameter.name} of kernel {name} {wrong}")
@@ -68,12 +55,8 @@ def _argument(name: str, position: int, value: object) -> Argument:
         return Argument("value", bytes(value))
     if isinstance(value, (int, float)):
         example = f"np.{'int32' if isinstance(value, int) else 'float32'}({value!r})"
-        raise _misuse(
-            f"argument {position} of kernel {name} is a Python number, which has no width: write {example}"
-        )
-    raise _misuse(
-        f"argument {position} of kernel {name} is a {type(value).__name__}: put it in device.upload(...)"
-    )
+        raise _misuse(f"argument {position} of kernel {name} is a Python number, which has no width: write {example}")
+    raise _misuse(f"argument {position} of kernel {name} is a {type(value).__name__}: put it in device.upload(...)")
 
 
 def _mismatch(parameter: Parameter, value: object, argument: Argument) -> str | None:
@@ -85,9 +68,7 @@ def _mismatch(parameter: Parameter, value: object, argument: Argument) -> str | 
     size = np.dtype(parameter.dtype).itemsize if parameter.dtype else parameter.size
     # Hosts pass an int for a uint all the time, and for sizes the bits are the same.
     unlike = (
-        isinstance(value, np.number)
-        and parameter.dtype
-        and ("float" in parameter.dtype) != (value.dtype.kind == "f")
+        isinstance(value, np.number) and parameter.dtype and ("float" in parameter.dtype) != (value.dtype.kind == "f")
     )
     if unlike or size not in (None, len(argument.content)):
         wanted = f"np.{parameter.dtype}" if parameter.dtype else f"{size} bytes"
@@ -108,18 +89,14 @@ def checked_group(
     if len(group) != len(threads):
         raise _misuse(f"group={group} and threads={threads} have different numbers of dimensions")
     most = min(limits.group_size, function.group_size)
-    if math.prod(group) > most or any(
-        size > limit for size, limit in zip(group, limits.group_shape, strict=False)
-    ):
+    if math.prod(group) > most or any(size > limit for size, limit in zip(group, limits.group_shape, strict=False)):
         raise Unsupported(
             f"it asks for a group of {group}, and the device allows {most} threads, in {limits.group_shape}"
         )
     return group
 
 
-def chosen_group(
-    threads: tuple[int, ...], function: Function, limits: Limits, usual: bool
-) -> tuple[int, ...]:
+def chosen_group(threads: tuple[int, ...], function: Function, limits: Limits, usual: bool) -> tuple[int, ...]:
     """A group that divides `threads`: the usual power of two, or else one as unlike it as there is."""
 
     def fill(room: int, largest: bool) -> tuple[int, ...]:

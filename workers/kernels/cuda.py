@@ -130,11 +130,7 @@ class CudaRuntime(Runtime):
         return memory.whole.to("cpu", copy=True).numpy()
 
     def launch(
-        self,
-        function: Function,
-        arguments: Sequence[Argument],
-        threads: tuple[int, ...],
-        group: tuple[int, ...],
+        self, function: Function, arguments: Sequence[Argument], threads: tuple[int, ...], group: tuple[int, ...]
     ) -> None:
         kernel: _Kernel = function.handle
         block = (*group, 1, 1)[:3]
@@ -149,9 +145,7 @@ class CudaRuntime(Runtime):
         # cuda.core's launch wants a type for each value, and a struct comes as plain bytes.
         values = [_value(argument) for argument in arguments if argument.kind != "local"]
         pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
-        _checked(
-            driver.cuLaunchKernel(kernel.function, *grid, *block, shared, 0, ctypes.addressof(pointers), 0)
-        )
+        _checked(driver.cuLaunchKernel(kernel.function, *grid, *block, shared, 0, ctypes.addressof(pointers), 0))
         _checked(driver.cuCtxSynchronize())
 
 

@@ -150,10 +150,7 @@ class GuardedDevice:
         elif function.required_group:
             chosen = function.required_group[: len(total)]
             if any(count % size for count, size in zip(total, chosen, strict=True)):
-                raise Fault(
-                    "raised",
-                    f"kernel {name} requires groups of {chosen}, which do not divide threads={total}",
-                )
+                raise Fault("raised", f"kernel {name} requires groups of {chosen}, which do not divide threads={total}")
         else:
             chosen = chosen_group(total, function, self.limits, self._conditions.usual_group)
             self.chosen_groups.append(chosen)

@@ -39,15 +39,11 @@ def _require_taken(runtime: Runtime, kernel: Kernel, call: Call) -> None:
     if why := why_not(runtime, kernel, call.dtype):
         raise Unsupported(why)
     if call.backward or call.reference or call.invalid or call.out is not None:
-        raise Unsupported(
-            f"kernel {kernel.name} takes only valid forward calls of its operator, with no out="
-        )
+        raise Unsupported(f"kernel {kernel.name} takes only valid forward calls of its operator, with no out=")
     target, tensors = kernel.targets[runtime.language], list(call.tensors())
     rank = max((tensor.dim() for tensor in tensors), default=0)
     if target.ranks is not None and rank not in target.ranks:
-        raise Unsupported(
-            f"kernel {kernel.name} takes the ranks {', '.join(map(str, target.ranks))}, not {rank}"
-        )
+        raise Unsupported(f"kernel {kernel.name} takes the ranks {', '.join(map(str, target.ranks))}, not {rank}")
     for tensor in tensors:
         if not (tensor.numel() or kernel.takes_empty):
             raise Unsupported(f"kernel {kernel.name} takes no empty tensors")
@@ -73,9 +69,7 @@ def run_kernel(runtime: Runtime, kernel: Kernel, call: Call, context: Context) -
         return first
     repoisoned, _ = run(output_byte=OTHER_POISON, band_byte=OTHER_POISON)
     regrouped, other_device = run(usual_group=False)
-    repeats = tuple(
-        replace(x, language=runtime.language) for x in (repoisoned, regrouped) if differ(first, x)
-    )
+    repeats = tuple(replace(x, language=runtime.language) for x in (repoisoned, regrouped) if differ(first, x))
     if not repeats:
         return first
     suspicion: tuple[Reason, str]
@@ -120,17 +114,11 @@ def run_once(
         raise Bypassed(f"kernel {kernel.name} launched nothing")
     device.check()
     try:
-        outputs = as_tensors(
-            [x.fetch() if isinstance(x, (DeviceBuffer, DeviceTexture)) else x for x in returned]
-        )
+        outputs = as_tensors([x.fetch() if isinstance(x, (DeviceBuffer, DeviceTexture)) else x for x in returned])
     except TypeError as error:
-        raise Fault(
-            "raised", f"the launcher of kernel {kernel.name} must return buffers, but {error}"
-        ) from None
+        raise Fault("raised", f"the launcher of kernel {kernel.name} must return buffers, but {error}") from None
     # A launcher that returns its input works in place, though its reference need not. An operator may not.
-    places = {
-        (x.storage, x.offset) for x in returned if isinstance(x, DeviceBuffer) and not kernel.implements
-    }
+    places = {(x.storage, x.offset) for x in returned if isinstance(x, DeviceBuffer) and not kernel.implements}
     reused = frozenset(n for n, buffer in enumerate(inputs) if (buffer.storage, buffer.offset) in places)
     return Outcome(outputs, [buffer.fetch() for buffer in inputs], reused=reused), device
 

@@ -63,28 +63,19 @@ class Storage:
         whole, end = self._whole(), self._band + self.size
         for side, band in (("before the start", whole[: self._band][::-1]), ("past the end", whole[end:])):
             if (touched := np.flatnonzero(band != self._band_byte)).size:
-                raise Fault(
-                    "out-of-bounds", f"it wrote up to {touched[-1] + 1:,} bytes {side} of {self.name}"
-                )
+                raise Fault("out-of-bounds", f"it wrote up to {touched[-1] + 1:,} bytes {side} of {self.name}")
         if any(x.size * x.itemsize == self.size and x.strides == row_major(x.shape) for x in self.tensors):
             return
         stray = self.content() != self._initial[self._band : end]
         for tensor in self.tensors if stray.any() else ():
             tensor.elements_of(stray)[...] = False
         if stray.any():
-            raise Fault(
-                "out-of-bounds", f"it wrote between the elements of {self.name}, at byte {stray.argmax():,}"
-            )
+            raise Fault("out-of-bounds", f"it wrote between the elements of {self.name}, at byte {stray.argmax():,}")
 
 
 class DeviceBuffer:
     def __init__(
-        self,
-        storage: Storage,
-        dtype: str,
-        shape: Sequence[int],
-        strides: Sequence[int] | None = None,
-        offset: int = 0,
+        self, storage: Storage, dtype: str, shape: Sequence[int], strides: Sequence[int] | None = None, offset: int = 0
     ) -> None:
         self.storage = storage
         self.dtype = dtype
@@ -98,9 +89,7 @@ class DeviceBuffer:
         if self.size and (
             min(*steps, self.offset, 0) < 0 or (self.offset + sum(steps) + 1) * self.itemsize > storage.size
         ):
-            raise ValueError(
-                f"a view of shape {self.shape} and strides {self.strides} does not fit in {storage.name}"
-            )
+            raise ValueError(f"a view of shape {self.shape} and strides {self.strides} does not fit in {storage.name}")
 
     def __repr__(self) -> str:
         return f"Buffer({self.dtype}{list(self.shape)})"
@@ -108,9 +97,7 @@ class DeviceBuffer:
     def view(
         self, shape: Sequence[int], strides: Sequence[int] | None = None, offset: int | None = None
     ) -> DeviceBuffer:
-        return DeviceBuffer(
-            self.storage, self.dtype, shape, strides, self.offset if offset is None else offset
-        )
+        return DeviceBuffer(self.storage, self.dtype, shape, strides, self.offset if offset is None else offset)
 
     def elements_of(self, per_byte: Any) -> Any:
         """This tensor's part of an array that has an entry for each byte of the storage."""
@@ -124,6 +111,4 @@ class DeviceBuffer:
             return torch.empty(self.shape, dtype=dtype)
         content = self.storage.content()
         elements = torch.from_numpy(content[: content.size // self.itemsize * self.itemsize]).view(dtype)
-        return elements.as_strided(self.shape, self.strides, self.offset).clone(
-            memory_format=torch.contiguous_format
-        )
+        return elements.as_strided(self.shape, self.strides, self.offset).clone(memory_format=torch.contiguous_format)

@@ -154,13 +154,8 @@ class MetalRuntime(Runtime):
                 function, error = program.library.newFunctionWithName_constantValues_error_(name, none, None)
                 if function is None:
                     raise Fault("build", f"kernel {name} needs function constants", _described(error))
-            pipeline, reflection, error = (
-                self._device.newComputePipelineStateWithFunction_options_reflection_error_(
-                    function,
-                    Metal.MTLPipelineOptionBindingInfo | Metal.MTLPipelineOptionBufferTypeInfo,
-                    None,
-                    None,
-                )
+            pipeline, reflection, error = self._device.newComputePipelineStateWithFunction_options_reflection_error_(
+                function, Metal.MTLPipelineOptionBindingInfo | Metal.MTLPipelineOptionBufferTypeInfo, None, None
             )
             if pipeline is None:
                 raise Fault("build", f"kernel {name} does not compile for this GPU", _described(error))
@@ -191,13 +186,8 @@ class MetalRuntime(Runtime):
         wide = texels.dtype == np.float32
         staged, row, image = self._buffer(texels.tobytes()), texels[0, 0].nbytes, texels[0].nbytes
         with objc.autorelease_pool():
-            descriptor = (
-                Metal.MTLTextureDescriptor.texture2DDescriptorWithPixelFormat_width_height_mipmapped_(
-                    Metal.MTLPixelFormatRGBA32Float if wide else Metal.MTLPixelFormatRGBA16Float,
-                    width,
-                    height,
-                    False,
-                )
+            descriptor = Metal.MTLTextureDescriptor.texture2DDescriptorWithPixelFormat_width_height_mipmapped_(
+                Metal.MTLPixelFormatRGBA32Float if wide else Metal.MTLPixelFormatRGBA16Float, width, height, False
             )
             descriptor.setTextureType_(Metal.MTLTextureType2DArray)
             descriptor.setArrayLength_(slices)
@@ -226,19 +216,13 @@ class MetalRuntime(Runtime):
         return self.download(_Memory(staged, 0)).view(like.dtype).reshape(like.shape)
 
     def launch(
-        self,
-        function: Function,
-        arguments: Sequence[Argument],
-        threads: tuple[int, ...],
-        group: tuple[int, ...],
+        self, function: Function, arguments: Sequence[Argument], threads: tuple[int, ...], group: tuple[int, ...]
     ) -> None:
         kernel: _Kernel = function.handle
         pairs = bound(kernel.name, kernel.slots, arguments)
         local = sum(_aligned(argument.content) for argument in arguments if argument.kind == "local")
         if (local := local + kernel.pipeline.staticThreadgroupMemoryLength()) > self.limits.local_memory:
-            raise Unsupported(
-                f"it needs {local:,} bytes of threadgroup memory, of {self.limits.local_memory:,}"
-            )
+            raise Unsupported(f"it needs {local:,} bytes of threadgroup memory, of {self.limits.local_memory:,}")
         with self._encoder(blit=False) as encoder:
             encoder.setComputePipelineState_(kernel.pipeline)
             for index, argument in pairs:
@@ -247,8 +231,7 @@ class MetalRuntime(Runtime):
 
     def slots(self, function: Function, arguments: Sequence[Argument]) -> list[int]:
         indices = {
-            id(argument): index
-            for index, argument in bound(function.handle.name, function.handle.slots, arguments)
+            id(argument): index for index, argument in bound(function.handle.name, function.handle.slots, arguments)
         }
         return [indices[id(argument)] for argument in arguments]
 

@@ -10,11 +10,7 @@ from ..outcome import Fault
 from .declarations import declared_parameters
 from .runtime import Argument, Kind, Parameter
 
-_CONTENTS: dict[Kind, str] = {
-    "buffer": "buffers and values",
-    "texture": "textures",
-    "local": "threadgroup arrays",
-}
+_CONTENTS: dict[Kind, str] = {"buffer": "buffers and values", "texture": "textures", "local": "threadgroup arrays"}
 
 
 @dataclass(frozen=True, order=True)
@@ -56,9 +52,7 @@ def bound(kernel: str, slots: Sequence[Slot], arguments: Sequence[Argument]) -> 
         given = [x for x in arguments if ("buffer" if x.kind == "value" else x.kind) == table]
         if len(given) != len(wanted):
             names = ", ".join(slot.name for slot in wanted)
-            raise Fault(
-                "raised", f"kernel {kernel} takes {len(wanted)} {contents} ({names}), but got {len(given)}"
-            )
+            raise Fault("raised", f"kernel {kernel} takes {len(wanted)} {contents} ({names}), but got {len(given)}")
         for slot, argument in zip(wanted, given, strict=True):
             if argument.kind == "value" and len(argument.content) < slot.size:
                 raise Fault(

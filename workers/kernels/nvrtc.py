@@ -101,9 +101,7 @@ def _compile(source: Source, options: list[str], instance: str) -> Binary:
 
 def _attempt(name: str, text: str, empty_headers: list[str], options: list[str], instance: str) -> Binary:
     names = [header.encode() for header in empty_headers]
-    program = _checked(
-        nvrtc.nvrtcCreateProgram(text.encode(), name.encode(), len(names), [b"\n"] * len(names), names)
-    )
+    program = _checked(nvrtc.nvrtcCreateProgram(text.encode(), name.encode(), len(names), [b"\n"] * len(names), names))
 
     def output(size_of: Any, get: Any) -> bytes:
         content = bytearray(_checked(size_of(program)))

@@ -29,9 +29,7 @@ def offer() -> None:
     """Makes Oclgrind one of the platforms, if it is installed. Must come before they are first listed."""
     program = shutil.which("oclgrind")
     prefixes = [Path(program).resolve().parent.parent] if program else []
-    for library in (
-        prefix / folder / "liboclgrind-rt-icd.so" for prefix in prefixes for folder in _LIBRARY_FOLDERS
-    ):
+    for library in (prefix / folder / "liboclgrind-rt-icd.so" for prefix in prefixes for folder in _LIBRARY_FOLDERS):
         if library.exists():
             named = [*filter(None, os.environ.get("OCL_ICD_FILENAMES", "").split(":")), str(library)]
             os.environ["OCL_ICD_FILENAMES"] = ":".join(dict.fromkeys(named))
@@ -51,11 +49,7 @@ class Simulator(OpenClRuntime):
         self._read = 0
 
     def launch(
-        self,
-        function: Function,
-        arguments: Sequence[Argument],
-        threads: tuple[int, ...],
-        group: tuple[int, ...],
+        self, function: Function, arguments: Sequence[Argument], threads: tuple[int, ...], group: tuple[int, ...]
     ) -> None:
         super().launch(function, arguments, threads, group)
         report = os.pread(self._log, _LOG_BYTES, self._read).decode(errors="replace")

@@ -108,11 +108,7 @@ class OpenClRuntime(Runtime):
         return super().lacks(dtype)
 
     def build(self, source: Source) -> Any:
-        options = [
-            "-cl-kernel-arg-info",
-            *source.options,
-            *(["-cl-fast-relaxed-math"] if source.fast_math else []),
-        ]
+        options = ["-cl-kernel-arg-info", *source.options, *(["-cl-fast-relaxed-math"] if source.fast_math else [])]
         options += [f'-I "{path}"' if " " in str(path) else f"-I {path}" for path in source.include]
         # The plain binding, because PyOpenCL's own cache drops the names of parameters.
         program = cl._cl._Program(self._context, source.text)
@@ -158,11 +154,7 @@ class OpenClRuntime(Runtime):
         description.buffer = None
         flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
         image = cl.Image(
-            self._context,
-            flags,
-            cl.ImageFormat(cl.channel_order.RGBA, channel),
-            desc=description,
-            hostbuf=texels,
+            self._context, flags, cl.ImageFormat(cl.channel_order.RGBA, channel), desc=description, hostbuf=texels
         )
         return _Image(image, texels)
 
@@ -172,11 +164,7 @@ class OpenClRuntime(Runtime):
         return texels
 
     def launch(
-        self,
-        function: Function,
-        arguments: Sequence[Argument],
-        threads: tuple[int, ...],
-        group: tuple[int, ...],
+        self, function: Function, arguments: Sequence[Argument], threads: tuple[int, ...], group: tuple[int, ...]
     ) -> None:
         for position, argument in enumerate(arguments):
             function.handle.set_arg(position, _native(argument))

@@ -50,9 +50,7 @@ def entry_named(entries: list[Entry], name: str) -> Entry | None:
     ]
     if len(found) > 1:
         symbols = ", ".join(sorted(entry.symbol for entry in found))
-        raise Fault(
-            "build", f"several kernels are named {name}: give its template arguments, or one of {symbols}"
-        )
+        raise Fault("build", f"several kernels are named {name}: give its template arguments, or one of {symbols}")
     return found[0] if found else None
 
 

@@ -120,10 +120,6 @@ class Runtime(ABC):
 
     @abstractmethod
     def launch(
-        self,
-        function: Function,
-        arguments: Sequence[Argument],
-        threads: tuple[int, ...],
-        group: tuple[int, ...],
+        self, function: Function, arguments: Sequence[Argument], threads: tuple[int, ...], group: tuple[int, ...]
     ) -> None:
         """Runs it to its end. Rounds `threads` up to whole groups if it must."""

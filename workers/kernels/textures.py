@@ -34,9 +34,7 @@ class DeviceTexture:
             raise Unsupported(f"textures hold float16 or float32, not {dtype}")
         for name, size, most in zip(("width", "height", "slice count"), self.extent, limit, strict=True):
             if not 0 < size <= most:
-                raise Unsupported(
-                    f"shape {list(self.shape)} needs a texture {name} of {size:,}, and 1 to {most:,} fit"
-                )
+                raise Unsupported(f"shape {list(self.shape)} needs a texture {name} of {size:,}, and 1 to {most:,} fit")
         if isinstance(content, int):
             size = math.prod(self.extent) * 4 * np.dtype(dtype).itemsize
             texels = np.full(size, content, np.uint8).view(dtype).reshape(*self.extent[::-1], 4)
@@ -52,9 +50,7 @@ class DeviceTexture:
 
     def texel_of(self, index: Sequence[int]) -> tuple[int, int, int, int]:
         """The slice, row, column and channel that hold an element."""
-        image, channel, row, column = map(
-            int, np.unravel_index(np.ravel_multi_index(index, self.shape), self.nchw)
-        )
+        image, channel, row, column = map(int, np.unravel_index(np.ravel_multi_index(index, self.shape), self.nchw))
         return image * self._slices_per_image + channel // 4, row, column, channel % 4
 
     def fetch(self) -> Tensor:

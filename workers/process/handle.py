@@ -121,9 +121,7 @@ class Executor:
         if self._waited > timeout:
             return self._death(f"was killed by SIGKILL after {timeout:g} s, the limit", timed_out=True)
         if self._outgrew_memory():
-            return self._death(
-                f"was killed by SIGKILL for taking over {self._memory >> 20:,} MiB of memory, the limit"
-            )
+            return self._death(f"was killed by SIGKILL for taking over {self._memory >> 20:,} MiB of memory, the limit")
         return None
 
     def _next_message(self) -> Reply | wire.Stage:

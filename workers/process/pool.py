@@ -92,11 +92,7 @@ class Pool:
         self._control, theirs = socket.socketpair()
         with theirs:
             bootstrap = str(Path(__file__).with_name("bootstrap.py"))
-            arguments = [
-                json.dumps(_package_folders()),
-                "farm.workers.process.launcher",
-                str(theirs.fileno()),
-            ]
+            arguments = [json.dumps(_package_folders()), "farm.workers.process.launcher", str(theirs.fileno())]
             # In a session of its own, Ctrl-C at the terminal does not reach it and look like a crash.
             self._launcher = subprocess.Popen(
                 [backend.python or sys.executable, "-u", bootstrap, *arguments],

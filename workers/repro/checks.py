@@ -27,11 +27,7 @@ def survival(verdict: Verdict, call: list[str], timeout: float) -> list[str] | N
         ]
     start = ['print("expected the call to return", flush=True)']
     if verdict.reason in ("raised", "build"):
-        caught = [
-            "except Exception as error:",
-            '    print("observed", type(error).__name__, error)',
-            "    sys.exit(1)",
-        ]
+        caught = ["except Exception as error:", '    print("observed", type(error).__name__, error)', "    sys.exit(1)"]
         return [*start, "try:", *indented, *caught, 'print("observed that it did")']
     if verdict.status == "timeout":
         start.append(f"faulthandler.dump_traceback_later({timeout:g}, exit=True)")
@@ -57,14 +53,12 @@ def element(verdict: Verdict, observed: str, dtype: torch.dtype) -> list[str]:
     allowed = (verdict.detail or {}).get("allowed")
     if allowed is None:
         measured = verdict.error and math.isfinite(abs(seen - expected)) and verdict.error < 1e29
-        allowed = (
-            abs(seen - expected) / verdict.error if measured and verdict.error else abs(expected) * 2.0**-9
-        )
+        allowed = abs(seen - expected) / verdict.error if measured and verdict.error else abs(expected) * 2.0**-9
     if expected != expected:
         right = "observed != observed"
     elif expected == seen == 0:
         right = "repr(observed) == repr(expected)"
-    elif isinstance(expected, int) or not math.isfinite(abs(expected)) or not allowed:
+    elif isinstance(expected, int) or not math.isfinite(abs(expected)) or allowed < _least(dtype):
         right = "observed == expected"
     else:
         right = f"abs(observed - expected) <= {allowed:.3g}"
@@ -73,6 +67,11 @@ def element(verdict: Verdict, observed: str, dtype: torch.dtype) -> list[str]:
         'print("expected", expected, "observed", observed)',
         f"sys.exit(0 if {right} else 1)",
     ]
+
+
+def _least(dtype: torch.dtype) -> float:
+    info = torch.finfo(dtype if dtype.is_floating_point or dtype.is_complex else torch.float64)
+    return info.tiny * info.eps
 
 
 def _parsed(text: str) -> int | float | complex:

@@ -42,9 +42,7 @@ def proposals(call: Call, verdict: Verdict) -> Iterator[Edit]:
     if call.resized:
         for name, size in call.sizes.items():
             yield from (
-                ("sized", name, x)
-                for x in dict.fromkeys([1, 2, size // 2, size * 3 // 4, size - 1])
-                if 0 < x < size
+                ("sized", name, x) for x in dict.fromkeys([1, 2, size // 2, size * 3 // 4, size - 1]) if 0 < x < size
             )
     elif not (call.traits.reads_storage or call.invalid):
         yield from _shape_proposals(call, tensors, worst)
@@ -56,15 +54,7 @@ def proposals(call: Call, verdict: Verdict) -> Iterator[Edit]:
             or bool(dense(tensors[number]).real.min() < 0)
             or not tensors[number].is_floating_point()
         )
-        ways = [
-            *(["zeros", "ones"] if signed else []),
-            "first",
-            "counting",
-            "periodic",
-            "whole",
-            "rounded",
-            "seeded",
-        ]
+        ways = [*(["zeros", "ones"] if signed else []), "first", "counting", "periodic", "whole", "rounded", "seeded"]
         yield from (("simpler", number, way) for way in ways)
 
 
@@ -91,26 +81,20 @@ def _inferred(call: Call) -> list[Any] | None:
 
 
 def _keys(call: Call) -> list[int | str]:
-    arguments = (*enumerate(call.args), *call.kwargs.items())
+    arguments: list[tuple[int | str, Any]] = [*enumerate(call.args), *call.kwargs.items()]
     return [key for key, value in arguments for leaf in leaves([value]) if isinstance(leaf, Tensor)]
 
 
 def _changeable(call: Call) -> list[int]:
     """The tensors whose values carry no structure that the call relies on."""
     pairs = enumerate(zip(_keys(call), call.tensors(), strict=True))
-    free = (
-        n for n, (key, x) in pairs if key not in call.traits.fixed and x.layout == torch.strided and x.numel()
-    )
-    return (
-        [] if call.traits.matrices or call.traits.reads_storage or call.invalid == "contents" else list(free)
-    )
+    free = (n for n, (key, x) in pairs if key not in call.traits.fixed and x.layout == torch.strided and x.numel())
+    return [] if call.traits.matrices or call.traits.reads_storage or call.invalid == "contents" else list(free)
 
 
 def _shape_proposals(call: Call, tensors: Sequence[Tensor], worst: Sequence[int]) -> Iterator[Edit]:
     shapes = {
-        n: x.shape
-        for n, (key, x) in enumerate(zip(_keys(call), tensors, strict=True))
-        if x.layout == torch.strided
+        n: x.shape for n, (key, x) in enumerate(zip(_keys(call), tensors, strict=True)) if x.layout == torch.strided
     }
     places = [(n, dim) for n, shape in shapes.items() for dim in range(len(shape))]
     # A vector built-in takes whole vectors.
@@ -122,13 +106,7 @@ def _shape_proposals(call: Call, tensors: Sequence[Tensor], worst: Sequence[int]
         aligned = [(n, d) for n, d in alike if d - len(shapes[n]) == back]
         others = [place for place in alike if place[0] != number]
         vectors = [(n, d) for n, d in others if len(shapes[n]) == 1]
-        sets = [
-            aligned,
-            [(n, d) for n, d in alike if d == dim],
-            [(number, dim), *vectors],
-            alike,
-            [(number, dim)],
-        ]
+        sets = [aligned, [(n, d) for n, d in alike if d == dim], [(number, dim), *vectors], alike, [(number, dim)]]
         for members in (tuple(sorted(x)) for x in (*sets, *([(number, dim), x] for x in others[:3]))):
             # Alone, a size of 1 would broadcast on the meta device and be read past on the CPU.
             shortest = 1 if number == 0 or len(members) > 1 or call.traits.pointwise else 2
@@ -183,9 +161,7 @@ def _without_line(call: Call, text: str) -> Call:
     line = next(line for line in tree.body if ast.unparse(line) == text)
     tree.body.remove(line)
     if isinstance(line, ast.Assign) and isinstance(target := line.targets[0], ast.Name):
-        names = [
-            x for x in ast.walk(line.value) if isinstance(x, ast.Name) and x.id not in ("torch", "range")
-        ]
+        names = [x for x in ast.walk(line.value) if isinstance(x, ast.Name) and x.id not in ("torch", "range")]
         operand, result = min(names, key=lambda name: name.col_offset).id, target.id
         for node in ast.walk(tree):
             if isinstance(node, ast.Name) and node.id == result:
@@ -252,11 +228,7 @@ def _plain(call: Call, number: int) -> Call | None:
         return leaf if is_plain else dense(leaf).clone()
 
     if number >= 0:
-        return (
-            None
-            if call.traits.reads_storage
-            else _with_tensors(call, lambda n, x: plain(x) if n == number else x)
-        )
+        return None if call.traits.reads_storage else _with_tensors(call, lambda n, x: plain(x) if n == number else x)
     targets = (call.out, call.backward and call.backward.cotangents)
     if all(plain(x) is x for x in leaves(targets)):
         return None
@@ -334,9 +306,7 @@ def _omitted(call: Call, key: int | str) -> Call | None:
         return None
     if isinstance(key, str):
         return (
-            replace(
-                call, kwargs={name: x for name, x in call.kwargs.items() if name != key or name == "device"}
-            )
+            replace(call, kwargs={name: x for name, x in call.kwargs.items() if name != key or name == "device"})
             if key != "device"
             else None
         )
@@ -371,9 +341,7 @@ def _with_fitting_targets(call: Call) -> Call:
 
 
 _EDITS: dict[str, Callable[..., Call | None]] = {
-    "functional": lambda call: (
-        replace(call, out=None) if not call.in_place and call.reference is None else None
-    ),
+    "functional": lambda call: replace(call, out=None) if not call.in_place and call.reference is None else None,
     "differentiated": lambda call, number: replace(call, backward=replace(call.backward, inputs=(number,))),
     "returning": _returning,
     "without_line": _without_line,

@@ -97,13 +97,9 @@ class _Script:
         language = self._runtime.language
         binding = Path(__file__).with_name("bindings").joinpath(f"{language}.txt").read_text()
         needs_textures = any(not memory.size for memory in self._rehearsal.memories)
-        binding = (
-            binding.replace("# textures\n", "") if needs_textures else binding.partition("# textures\n")[0]
-        )
+        binding = binding.replace("# textures\n", "") if needs_textures else binding.partition("# textures\n")[0]
         if verdict.reason == "build":
-            broken = (
-                source for source, built in self._runtime.programs.items() if isinstance(built, Exception)
-            )
+            broken = (source for source, built in self._runtime.programs.items() if isinstance(built, Exception))
             running = [f"build({self._source(source)})" for source in list(broken)[-1:]]
         else:
             running = [
@@ -126,23 +122,15 @@ class _Script:
             return f"{memory.name} = texture({_array(memory.data.reshape(-1))}.reshape{memory.data.shape})"
         content = memory.data[memory.start : memory.start + memory.size]
         buffers = (
-            x
-            for x in (*self._inputs, *self._returned)
-            if isinstance(x, DeviceBuffer) and x.storage.memory is memory
+            x for x in (*self._inputs, *self._returned) if isinstance(x, DeviceBuffer) and x.storage.memory is memory
         )
-        dtype = next(
-            (x.dtype for x in buffers if hasattr(np, x.dtype) and not memory.size % x.itemsize), "uint8"
-        )
+        dtype = next((x.dtype for x in buffers if hasattr(np, x.dtype) and not memory.size % x.itemsize), "uint8")
         blank = set(content.tobytes()) in ({POISON}, {OTHER_POISON})
         values = _array(content if blank or dtype == "bool" else content.view(dtype))
         return f"{memory.name} = memory({values}, band={self._band})"
 
     def _launch(
-        self,
-        function: Function,
-        arguments: Sequence[Argument],
-        threads: tuple[int, ...],
-        group: tuple[int, ...],
+        self, function: Function, arguments: Sequence[Argument], threads: tuple[int, ...], group: tuple[int, ...]
     ) -> str:
         source, name = next(key for key, known in self._runtime.functions.items() if known is function)
         kinds = [x.dtype for x in function.parameters or ()]
@@ -152,20 +140,14 @@ class _Script:
                 dtype = kinds[position] if len(kinds) == len(arguments) else None
                 typed = dtype and hasattr(np, dtype) and np.dtype(dtype).itemsize == len(argument.content)
                 value = number(np.frombuffer(argument.content, dtype)[0].item()) if typed else ""
-                return (
-                    f"np.{dtype}({value})" if typed else f"np.void(bytes.fromhex({argument.content.hex()!r}))"
-                )
+                return f"np.{dtype}({value})" if typed else f"np.void(bytes.fromhex({argument.content.hex()!r}))"
             return (
-                str(argument.content)
-                if argument.kind == "local" or argument.content is None
-                else argument.content.name
+                str(argument.content) if argument.kind == "local" or argument.content is None else argument.content.name
             )
 
         spelled = ", ".join(spell(*pair) for pair in enumerate(arguments))
         slots = "" if (indices := self._runtime.slots(function, arguments)) is None else f", slots={indices}"
-        return (
-            f"launch({self._source(source)}, {name!r}, [{spelled}], threads={threads}, group={group}{slots})"
-        )
+        return f"launch({self._source(source)}, {name!r}, [{spelled}], threads={threads}, group={group}{slots})"
 
     def _check(self, verdict: Verdict, running: list[str]) -> list[str]:
         if verdict.worst is None:
@@ -176,18 +158,12 @@ class _Script:
             observed = f"texels({output.handle.name}){list(output.texel_of(index))}"
         elif isinstance(output, DeviceBuffer) and output.storage.memory:
             at = output.offset + sum(map(math.prod, zip(index, output.strides, strict=True)))
-            elements = (
-                f"read({output.storage.memory.name})[BAND + {at * output.itemsize}:][:{output.itemsize}]"
-            )
+            elements = f"read({output.storage.memory.name})[BAND + {at * output.itemsize}:][:{output.itemsize}]"
             as_float = f"({elements}.view(np.uint16).astype(np.uint32) << 16).view(np.float32)"
-            observed = (
-                f"{as_float if output.dtype == 'bfloat16' else f'{elements}.view(np.{output.dtype})'}[0]"
-            )
+            observed = f"{as_float if output.dtype == 'bfloat16' else f'{elements}.view(np.{output.dtype})'}[0]"
         else:
             raise Unjudgeable("its launcher computes the answer on the host")
-        *reading, printing, exiting = checks.element(
-            verdict, f"{observed}.item()", getattr(torch, output.dtype)
-        )
+        *reading, printing, exiting = checks.element(verdict, f"{observed}.item()", getattr(torch, output.dtype))
         if verdict.reason != "race":
             return [*running, *reading, printing, exiting]
         right = exiting.removeprefix("sys.exit(0 if ").removesuffix(" else 1)")
@@ -197,22 +173,19 @@ class _Script:
     def _strays(self, verdict: Verdict) -> str:
         """Counts the changed bytes of every band, and of the inputs if it is they that it changed."""
         inputs = [
-            x.storage.memory
-            for x in self._inputs
-            if "past" not in verdict.message and "before" not in verdict.message
+            x.storage.memory for x in self._inputs if "past" not in verdict.message and "before" not in verdict.message
         ]
         outputs = [x.storage.memory for x in self._returned if isinstance(x, DeviceBuffer)]
         counts = [
-            f"changed({x.name}, inside={x in inputs and x not in outputs})"
-            for x in self._rehearsal.memories
-            if x.size
+            f"changed({x.name}, inside={x in inputs and x not in outputs})" for x in self._rehearsal.memories if x.size
         ]
         return f'f"{{{" + ".join(counts)}}} bytes changed that should not"'
 
 
 _UNDER_OCLGRIND = [
     'if "OCLGRIND_DATA_RACES" not in os.environ:',
-    '    log = subprocess.run(["oclgrind", "--data-races", sys.executable, __file__], stderr=subprocess.PIPE, text=True).stderr',
+    '    command = ["oclgrind", "--data-races", sys.executable, __file__]',
+    "    log = subprocess.run(command, stderr=subprocess.PIPE, text=True).stderr",
     '    print("expected no report from Oclgrind, observed", log[:1500] or "none")',
     '    sys.exit(any(words in log for words in ("data race", "Invalid ", "divergence", "Unaligned", "exceeds")))',
 ]
@@ -223,7 +196,8 @@ def _array(flat: NDArray[Any]) -> str:
     if flat.tobytes() == flat[:1].tobytes() * len(flat):
         return f"np.full({len(flat)}, {number(flat[0].item())}, {dtype})"
     if len(flat) <= _LISTED:
-        return f"np.array([{', '.join(number(float(str(x)) if flat.dtype.kind == 'f' else x.item()) for x in flat)}], {dtype})"
+        numbers = (number(float(str(x)) if flat.dtype.kind == "f" else x.item()) for x in flat)
+        return f"np.array([{', '.join(numbers)}], {dtype})"
     return f"np.frombuffer({packed(flat.tobytes())}, {dtype})"
 
 

@@ -41,11 +41,7 @@ def literal(value: Any, name_of: Callable[[Tensor], str], device: str = "cpu") -
         return name_of(value)
     if isinstance(value, (list, tuple)):
         items = [literal(item, name_of, device) for item in value]
-        return (
-            f"[{', '.join(items)}]"
-            if isinstance(value, list)
-            else f"({', '.join(items)}{',' * (len(items) == 1)})"
-        )
+        return f"[{', '.join(items)}]" if isinstance(value, list) else f"({', '.join(items)}{',' * (len(items) == 1)})"
     if isinstance(value, slice):
         return f"slice{literal((value.start, value.stop, value.step), name_of)}"
     if isinstance(value, torch.device) or (isinstance(value, str) and value in ("cpu", "meta")):
@@ -116,9 +112,9 @@ def packed(data: bytes) -> str:
     return f"zlib.decompress(base64.b85decode({base64.b85encode(zlib.compress(data)).decode()!r}))"
 
 
-def tensor_lines(name: str, tensor: Tensor, device: str, values: str | None = None) -> list[str]:
+def tensor_lines(name: str, tensor: Tensor, device: str, blank: bool = False) -> list[str]:
     """Statements that make `name` like the tensor, on the device. Its memory, if it has more, is `name_memory`."""
-    values = values or values_of(tensor)
+    values = f"torch.full({tuple(tensor.shape)}, {FILLER}, dtype={tensor.dtype})" if blank else values_of(tensor)
     moved = "" if device == "cpu" else f".to({device!r})"
     if tensor.layout != torch.strided:
         return [f"{name} = {values}.to_sparse(layout={tensor.layout}){moved}"]
@@ -131,21 +127,13 @@ def tensor_lines(name: str, tensor: Tensor, device: str, values: str | None = No
     reach = int(tensor.storage_offset()) + sum((size - 1) * stride for size, stride in steps) + 1
     # A kernel that ignores the strides writes as far as a plain tensor would reach, or farther.
     size = max(reach, min(tensor.untyped_storage().nbytes() // tensor.element_size(), 2 * reach + 64))
-    lines = [f"{name}_memory = torch.full(({size},), {FILLER}, dtype={tensor.dtype})"]
-    if layout_overlaps(tensor):
+    memory = f"{name}_memory"
+    lines = [f"{memory} = torch.full(({size},), {FILLER}, dtype={tensor.dtype})"]
+    if 0 in tensor.stride():
         own = ", ".join(":" if stride else ":1" for stride in tensor.stride())
-        lines.append(f"{name}_memory.{view}[{own}] = {values}[{own}]")
-    elif not moved:
-        return [*lines, f"{name} = {name}_memory.{view}.copy_({values})"]
-    else:
-        lines.append(f"{name}_memory.{view}.copy_({values})")
-    return [
-        *lines,
-        f"{name} = ({name}_memory := {name}_memory{moved}).{view}"
-        if moved
-        else f"{name} = {name}_memory.{view}",
-    ]
-
-
-def layout_overlaps(tensor: Tensor) -> bool:
-    return any(stride == 0 and size > 1 for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+        lines.append(f"{memory}.{view}[{own}] = {values}[{own}]")
+    elif not (blank or moved):
+        return [*lines, f"{name} = {memory}.{view}.copy_({values})"]
+    elif not blank:
+        lines.append(f"{memory}.{view}.copy_({values})")
+    return [*lines, *[f"{memory} = {memory}{moved}"] * bool(moved), f"{name} = {memory}.{view}"]

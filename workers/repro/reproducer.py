@@ -42,9 +42,7 @@ class Reproducer:
     def proposals(self, case: Case, edits: tuple[Edit, ...], verdict: Verdict) -> list[Edit]:
         return list(editing.proposals(self._call(case, edits), verdict))
 
-    def scripts(
-        self, case: Case, edits: tuple[Edit, ...], verdict: Verdict, timeout: float
-    ) -> list[str] | Verdict:
+    def scripts(self, case: Case, edits: tuple[Edit, ...], verdict: Verdict, timeout: float) -> list[str] | Verdict:
         """Scripts that may show the failure, the likeliest first, or else why there are none."""
         call = self._call(case, edits)
         staging = self._runner.backend.staging(call, verdict)
@@ -54,18 +52,14 @@ class Reproducer:
                 setup = ["import numpy as np", *staging.setup]
             else:
                 bodies = [TorchScript(call, verdict, staging, self._around()).lines(timeout)]
-                folder = [f"sys.path.append({self._spec.folder!r})"] * bool(
-                    self._spec.imports or self._spec.context
-                )
+                folder = [f"sys.path.append({self._spec.folder!r})"] * bool(self._spec.imports or self._spec.context)
                 modules = [f"__import__({name!r})" for name in self._spec.imports]
                 setup = ["import torch", *folder, *modules, *staging.setup]
         except Exception as error:  # noqa: BLE001
             return Verdict("unjudged", str(error) if isinstance(error, Unjudgeable) else describe(error))
         variables = [f"os.environ.update({dict(self._spec.env)!r})"] * bool(self._spec.env)
         title = comment(f"{case.id} on {self._spec.name}{', shrunk' * bool(edits)}")
-        return [
-            _assembled([title, comment(verdict.message)], [*variables, *setup, "", *body]) for body in bodies
-        ]
+        return [_assembled([title, comment(verdict.message)], [*variables, *setup, "", *body]) for body in bodies]
 
     def _around(self) -> str | None:
         if self._spec.context is None:

@@ -32,9 +32,7 @@ def reproduce(ask: Ask, backend: BackendSpec, case: Case, timeout: float, budget
     if original.status not in FAILURES:
         return Repro(original)
     # Waiting out each hang in full would leave no time for a second try.
-    patience = (
-        min(timeout, max(budget / 20, _LEAST_HANG_SECONDS)) if original.status == "timeout" else timeout
-    )
+    patience = min(timeout, max(budget / 20, _LEAST_HANG_SECONDS)) if original.status == "timeout" else timeout
     trail = _shrunk(ask, case, original, patience, time.monotonic() + budget)
     # If the smallest case needs something that a script lacks, a larger one may not.
     for steps in dict.fromkeys([len(trail) - 1, len(trail) // 2, 0]):

@@ -33,13 +33,9 @@ class TorchScript:
         self._names: dict[int, str] = {}
         self._inputs = [self._names.setdefault(id(x), f"x{n}") for n, x in enumerate(call.tensors())]
         self._outs = [
-            self._names.setdefault(id(x), f"out{n or ''}")
-            for n, x in enumerate(leaves([call.out]))
-            if x is not None
+            self._names.setdefault(id(x), f"out{n or ''}") for n, x in enumerate(leaves([call.out])) if x is not None
         ]
-        self._tensors = {
-            self._names[id(x)]: x for x in (*call.tensors(), *leaves([call.out])) if x is not None
-        }
+        self._tensors = {self._names[id(x)]: x for x in (*call.tensors(), *leaves([call.out])) if x is not None}
         # Such a call cannot be made here to see what it returns.
         self._returns = verdict.status == "fail" and verdict.reason not in ("raised", "not-raised", "build")
 
@@ -56,26 +52,17 @@ class TorchScript:
         on_host = [call.args[n] for n in call.traits.host_arguments if n < len(call.args)]
         for name, tensor in self._tensors.items():
             device = "cpu" if any(tensor is x for x in on_host) else self._staging.device
-            unwritten = name not in self._inputs and tensor.dtype != torch.bool
-            blank = (
-                f"torch.full({tuple(tensor.shape)}, {FILLER}, dtype={tensor.dtype})" if unwritten else None
-            )
+            blank = name not in self._inputs and tensor.dtype != torch.bool
             if call.traits.reads_storage and tensor.layout == torch.strided:
-                whole = tensor.as_strided(
-                    (tensor.untyped_storage().nbytes() // tensor.element_size(),), (1,), 0
-                )
+                whole = tensor.as_strided((tensor.untyped_storage().nbytes() // tensor.element_size(),), (1,), 0)
                 lines += tensor_lines(name, whole, device)
-                lines[-1] += (
-                    f".as_strided({tuple(tensor.shape)}, {tensor.stride()}, {tensor.storage_offset()})"
-                )
+                lines[-1] += f".as_strided({tuple(tensor.shape)}, {tensor.stride()}, {tensor.storage_offset()})"
             else:
                 lines += tensor_lines(name, tensor, device, blank)
         if call.backward:
             lines.append("; ".join(f"{self._inputs[n]}.requires_grad_()" for n in call.backward.inputs))
             for n, cotangent in enumerate(call.backward.cotangents):
-                lines += (
-                    tensor_lines(f"g{n}", cotangent, self._staging.device) if cotangent is not None else []
-                )
+                lines += tensor_lines(f"g{n}", cotangent, self._staging.device) if cotangent is not None else []
         return lines
 
     def _definition(self) -> tuple[list[str], bool]:
@@ -91,9 +78,7 @@ class TorchScript:
             several = self._returns and len(self._native().outputs) > 1 and not call.backward
             return [f"own = {call.origin}", header, f"    return own({', '.join(spelled)})"], several
         prepare = (
-            Copies(torch.clone)
-            if self._returns and not self._writes_astray()
-            else Move(call, torch.device("meta"))
+            Copies(torch.clone) if self._returns and not self._writes_astray() else Move(call, torch.device("meta"))
         )
         args, kwargs, out = mapped(prepare, (call.args, dict(call.kwargs), call.out))
         names = {name: prepare(tensor) for name, tensor in self._tensors.items()}
@@ -110,9 +95,7 @@ class TorchScript:
         arguments = ", ".join(f"{name}.to_mkldnn()" if name in converted else name for name in self._tensors)
         lines = [f"result = f({arguments})"]
         if converted:
-            lines.append(
-                "result = [x.to_dense() for x in result]" if several else "result = result.to_dense()"
-            )
+            lines.append("result = [x.to_dense() for x in result]" if several else "result = result.to_dense()")
         if backward := self._call.backward:
             given = [n for n, cotangent in enumerate(backward.cotangents) if cotangent is not None]
             ends = ", ".join(f"(result[{n}], g{n})" if several else f"(result, g{n})" for n in given)
@@ -138,8 +121,7 @@ class TorchScript:
             return [
                 *calling,
                 *checks.equality(
-                    repr(expected),
-                    f"[{each} for x in {'result' if several else '[result]'} if x is not None]",
+                    repr(expected), f"[{each} for x in {'result' if several else '[result]'} if x is not None]"
                 ),
             ]
         if verdict.reason == "input-changed":
@@ -165,10 +147,7 @@ class TorchScript:
             passed = [f"{name}.cpu()" for name in self._tensors]
             passed += [f"{name}.cpu().to({x.dtype})" for name, x in zip(outputs, wide.values(), strict=True)]
             lines = ["# The answer is not unique, so this computes what all right ones have in common."]
-            lines += [
-                f"def invariants({', '.join(self._tensors | wide)}):",
-                *(f"    {line}" for line in body),
-            ]
+            lines += [f"def invariants({', '.join(self._tensors | wide)}):", *(f"    {line}" for line in body)]
             observed = f"invariants({', '.join(passed)})[{worst.output}]"
         else:
             observed, dtype = outputs[worst.output], models[worst.output].dtype
@@ -180,17 +159,9 @@ class TorchScript:
     def _strays(self, calling: list[str]) -> list[str]:
         making = "\n".join(self._making())
         views = [name for name in self._tensors if f"{name}_memory" in making]
-        strays = " + ".join(
-            f"int(({name}_memory != {name}_memory.new_tensor({FILLER})).sum())" for name in views
-        )
-        blanking = [
-            f"{name}_memory.as_strided(*{_view(self._tensors[name])}).fill_({FILLER})" for name in views
-        ]
-        return [
-            *calling,
-            *blanking,
-            *checks.equality('"0 stray writes"', f'f"{{{strays or 0}}} stray writes"'),
-        ]
+        strays = " + ".join(f"int(({name}_memory != {name}_memory.new_tensor({FILLER})).sum())" for name in views)
+        blanking = [f"{name}_memory.as_strided{_view(self._tensors[name])}.fill_({FILLER})" for name in views]
+        return [*calling, *blanking, *checks.equality('"0 stray writes"', f'f"{{{strays or 0}}} stray writes"')]
 
     def _moments(self, calling: list[str], output: str) -> list[str]:
         """For a random operator: the mean and the spread of many draws."""

@@ -58,8 +58,8 @@ def _name(func: Any) -> str:
         (torch, "torch"),
         (torch._C._nn, "torch._C._nn"),
     ):
-        if getattr(space, getattr(func, "__name__", ""), None) is func:
-            return f"{prefix}.{func.__name__}"
+        if getattr(space, own := getattr(func, "__name__", ""), None) is func:
+            return f"{prefix}.{own}"
     if name := resolve_name(func):
         return str(name)
     raise Unjudgeable(f"{func!r} has no name that a script could call")
@@ -81,15 +81,7 @@ def traced(function: Callable[[], Any], names: Mapping[str, Tensor], device: str
     # What only asks about a tensor, as `dim()` does, has left its answer in the later calls.
     last = max((n for n, (_, x) in enumerate(tracer.calls) if x is returned), default=len(tracer.calls))
     acts = ((n, text, x) for n, (text, x) in enumerate(tracer.calls[:last], 1))
-    body = [
-        f"t{n} = {text}"
-        for n, text, x in acts
-        if x is None or any(isinstance(y, Tensor) for y in leaves([x]))
-    ]
-    ending = (
-        tracer.calls[last][0]
-        if last < len(tracer.calls)
-        else literal(list(leaves([returned])), tracer.name_of)
-    )
+    body = [f"t{n} = {text}" for n, text, x in acts if x is None or any(isinstance(y, Tensor) for y in leaves([x]))]
+    ending = tracer.calls[last][0] if last < len(tracer.calls) else literal(list(leaves([returned])), tracer.name_of)
     several = last == len(tracer.calls) or isinstance(returned, (list, tuple))
     return [*body, f"return {ending}"], several

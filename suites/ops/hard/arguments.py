@@ -28,18 +28,7 @@ _FLOATS = (0.0, 1.0, -1.0, 2.0, 0.5, -0.5, -2.0, 3.0, -0.0, 0.1, 1e4, 1e-3)
 _NOT_FINITE = (math.inf, -math.inf, math.nan)
 _INTEGERS = (0, 1, -1, 2, 3, 7, -3, 2**24 + 1, 2**31 - 1, 2**31 + 1, 2**53 + 1, -(2**53) - 1)
 # Whose result would differ most from the case's own dtype comes first.
-_PARTNERS = (
-    "float32",
-    "float16",
-    "int64",
-    "float64",
-    "bfloat16",
-    "int32",
-    "bool",
-    "uint8",
-    "int8",
-    "complex64",
-)
+_PARTNERS = ("float32", "float16", "int64", "float64", "bfloat16", "int32", "bool", "uint8", "int8", "complex64")
 
 
 def _changed(twist: Twist, word: str, arguments: dict[Key, Any]) -> Twist:
@@ -66,9 +55,7 @@ def scalars(base: Base, dtype: torch.dtype, traits: Traits) -> Iterator[Twist]:
     given = arguments_of(base.sample)
     operands: list[Key] = []
     if traits.pointwise and not traits.oscillates and all(isinstance(x, Tensor) for x in base.sample.args):
-        operands = [
-            n for n in range(len(base.sample.args))[::-1] if n in base.twist.free and len(base.shapes) > 1
-        ]
+        operands = [n for n in range(len(base.sample.args))[::-1] if n in base.twist.free and len(base.shapes) > 1]
     named = {
         name: p.key
         for name, p in base.parameters.items()
@@ -119,9 +106,7 @@ def window(base: Base, op: str, rng: random.Random, long: bool = False) -> Twist
         # Kernels have their own code for square windows.
         return (rng.choice(choices),) * rank if rng.random() < 0.6 else tuple(rng.choices(choices, k=rank))
 
-    extent = (
-        each((4099, 67, 17)[rank - 1]) if long else each(1, 2, 3, 4, 5, 5, 6, 7, 7, 8, *[17] * (rank < 3))
-    )
+    extent = each((4099, 67, 17)[rank - 1]) if long else each(1, 2, 3, 4, 5, 5, 6, 7, 7, 8, *[17] * (rank < 3))
     kernel = extent if long else each(1, 2, 2, 3, 3, 4, 5)
     stride = rng.choice([kernel, each(1, 2, 3, 4), each(1, 2)])
     drawn: dict[str, Any] = {
@@ -154,9 +139,7 @@ def window(base: Base, op: str, rng: random.Random, long: bool = False) -> Twist
         shapes |= {2: (groups * outputs,)} if len(base.shapes) > 2 else {}
         if rng.random() < 0.15:
             drawn |= {"padding": "same", "stride": each(1)}
-    twist = _changed(
-        base.twist, "window", {parameters[name].key: x for name, x in drawn.items() if name in parameters}
-    )
+    twist = _changed(base.twist, "window", {parameters[name].key: x for name, x in drawn.items() if name in parameters})
     return replace(twist, shapes=shapes, shape="long" if long else "sample")
 
 

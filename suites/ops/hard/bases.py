@@ -71,14 +71,10 @@ def plain_twists(subject: Subject) -> Iterator[Twist]:
     """A twist that changes nothing for each usable sample, those that add most variety first."""
     source, traits = getattr(torch, subject.source), subject.model(subject.source).traits
     free = free_arguments(subject.samples.values(), source, traits)
-    features = {
-        name: _features(sample) for name, sample in subject.samples.items() if _is_usable(sample, source)
-    }
+    features = {name: _features(sample) for name, sample in subject.samples.items() if _is_usable(sample, source)}
     covered: set[object] = set()
     while features:
-        name = max(
-            features, key=lambda name: (len(features[name] - covered), _richness(subject.samples[name]))
-        )
+        name = max(features, key=lambda name: (len(features[name] - covered), _richness(subject.samples[name])))
         if covered and features[name] <= covered:
             return
         covered |= features.pop(name)
@@ -176,9 +172,7 @@ class Reshaper:
         base = self._base
         size = base.shapes[place[0]][place[1]]
         alike = [(n, dim) for n, dim in places if base.shapes[n][dim] == size and n != place[0]]
-        options: list[list[Any]] = [
-            [p for p in alike if p[0] == n] for n in sorted({n for n, _ in alike})[:5]
-        ]
+        options: list[list[Any]] = [[p for p in alike if p[0] == n] for n in sorted({n for n, _ in alike})[:5]]
         tensors = len(options)
         for key, value in (arguments_of(base.sample) | dict(base.twist.arguments)).items():
             if size > 1 and isinstance(value, (list, tuple)) and all(type(item) is int for item in value):
@@ -188,9 +182,7 @@ class Reshaper:
         choices = islice(product(*([None, *option] for option in options)), 2000)
         # A size of 1 broadcasts on the meta device, even where a CPU kernel would read past it.
         for choice in sorted(choices, key=lambda choice: choice.count(None), reverse=size > 1):
-            yield Dimension(
-                (place, *filter(None, choice[:tensors])), tuple(filter(None, choice[tensors:])), size
-            )
+            yield Dimension((place, *filter(None, choice[:tensors])), tuple(filter(None, choice[tensors:])), size)
 
     def _measured(self, guess: Dimension) -> Dimension | None:
         base, size = self._base, guess.size
@@ -203,9 +195,7 @@ class Reshaper:
         before = max(map(math.prod, base.outputs), default=1)
         growth = max((x.numel() for x in after.tensors), default=1) / max(before, 1)
         # Each output costs as much as thousands of elements, so more of them count as a square.
-        degree = (
-            2 if len(after.tensors) > len(base.outputs) else round(math.log(max(growth, 1), factor) - 0.1)
-        )
+        degree = 2 if len(after.tensors) > len(base.outputs) else round(math.log(max(growth, 1), factor) - 0.1)
         step = 1 if self._accepts(base.resized(guess, factor * size + 1)) else size
         return replace(guess, step=step, degree=degree) if degree <= 2 else None
 
@@ -224,19 +214,11 @@ class Reshaper:
 
         # An index must stay within the dimension that it counts in.
         from_the_back = any(type(x) is int and x < 0 for x in arguments_of(base.sample).values())
-        ways = (
-            [front]
-            if self._matrices
-            else [front if from_the_back else back]
-            if base.indices
-            else [front, back]
-        )
+        ways = [front] if self._matrices else [front if from_the_back else back] if base.indices else [front, back]
         everything = range(len(base.shapes))
         followers = ([n for n in everything if len(base.shapes[n]) == len(lead)], list(everything), [0])
         for way, numbers in product(ways, dict.fromkeys(map(tuple, followers))):
-            twist = replace(
-                base.twist, shapes={**base.twist.shapes, **{n: way(base.shapes[n]) for n in numbers}}
-            )
+            twist = replace(base.twist, shapes={**base.twist.shapes, **{n: way(base.shapes[n]) for n in numbers}})
             if self._probe.subject.elements(twist) <= 4 * _LARGEST_SAMPLE and self._accepts(twist):
                 return replace(twist, shape="rank")
         return None

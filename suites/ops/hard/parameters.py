@@ -43,9 +43,7 @@ def _schemas(op: str) -> list[list[Any]]:
     parts = op.removeprefix("nn.functional.").removeprefix("torch.ops.aten.").split(".")
     for name in ("_".join(parts[:2]), parts[0]):
         if schemas := torch._C._jit_get_schemas_for_operator(f"aten::{name}"):
-            usual = (
-                s for s in schemas if not any(a.is_out or "Dimname" in str(a.real_type) for a in s.arguments)
-            )
+            usual = (s for s in schemas if not any(a.is_out or "Dimname" in str(a.real_type) for a in s.arguments))
             return [list(schema.arguments) for schema in usual]
     return []
 
@@ -68,9 +66,7 @@ def _fits(schema: list[Any], sample: Sample) -> bool:
     if "dim" in given and "dim" not in names:
         return False
     return all(
-        _is_of(given[argument.name], str(argument.type))
-        if argument.name in given
-        else argument.has_default_value()
+        _is_of(given[argument.name], str(argument.type)) if argument.name in given else argument.has_default_value()
         for argument in schema
     )
 

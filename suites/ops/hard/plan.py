@@ -42,6 +42,8 @@ class Effort:
     sizes: int
     ranks: int
     windows: int
+    #: The most that an input with a long dimension has.
+    elements: int
     #: On how many bases each level is tried.
     repeats: int
     #: For the first dtype, the second-tier ones and the rest: the shares of the levels, and of their pairs.
@@ -50,8 +52,10 @@ class Effort:
 
 
 _EFFORTS = {
-    "standard": Effort(3, 7, 4, 16, repeats=1, singles=(1, 0.2, 0.06), pairs=(0.025, 0.004, 0.001)),
-    "deep": Effort(8, len(_SIZES), len(_RANKS), 60, repeats=4, singles=(1, 0.6, 0.3), pairs=(1, 0.15, 0.04)),
+    "standard": Effort(3, 7, 4, 16, 150_000, repeats=1, singles=(1, 0.2, 0.06), pairs=(0.025, 0.004, 0.001)),
+    "deep": Effort(
+        8, len(_SIZES), len(_RANKS), 60, MOST_ELEMENTS, repeats=4, singles=(1, 0.6, 0.3), pairs=(1, 0.15, 0.04)
+    ),
 }
 _SECOND_TIER = ("float16", "bfloat16", "int64")
 
@@ -63,9 +67,7 @@ def quick_twists(subject: Subject, op: str) -> list[Twist]:
     for twist in islice(plain_twists(subject), 1):
         lead = subject.shapes(twist)[0]
         layouts = [x for x in HARD_LAYOUTS if x not in OVERLAPPING and applies(x, lead, dtype)]
-        kinds = [
-            x for x in hard_kinds(dtype, traits) if x not in NOT_FINITE and twist.free and not traits.support
-        ]
+        kinds = [x for x in hard_kinds(dtype, traits) if x not in NOT_FINITE and twist.free and not traits.support]
         valued = [replace(twist, values=kind) for kind in rng.sample(kinds, min(len(kinds), 1))]
         return [replace(twist, layouts={0: rng.choice(layouts)}), *valued]
     return []
@@ -85,16 +87,12 @@ class Planner:
         self._dtype = self._subject.source
         usable = filter(None, map(partial(base_of, probe), islice(plain_twists(self._subject), 24)))
         chosen = list(islice(usable, self._effort.bases))
-        self._lifts = {
-            base.twist.sample: self._lifted(base) for base in chosen[: self._effort.bases // 2 + 1]
-        }
+        self._lifts = {base.twist.sample: self._lifted(base) for base in chosen[: self._effort.bases // 2 + 1]}
         # Images have layouts and kernels of their own, so they are bases even where OpInfo has no such sample.
         for rank in (4, 5):
             if not any(len(base.shapes[0]) == rank and min(base.shapes[0][1:]) > 1 for base in chosen):
                 lifts = (lifts[rank] for lifts in self._lifts.values() if rank in lifts)
-                chosen += islice(
-                    filter(None, map(partial(base_of, probe), lifts)), self._effort.repeats // 2 + 1
-                )
+                chosen += islice(filter(None, map(partial(base_of, probe), lifts)), self._effort.repeats // 2 + 1)
         self._bases = [Reshaper(probe, base).with_dimensions() for base in chosen]
 
     def _lifted(self, base: Base) -> dict[int, Twist]:
@@ -118,13 +116,11 @@ class Planner:
             yield from self._cover(product([padded], values), shown[:1], self._effort.singles[tier])
             if self._depth == "deep":
                 for other in ("args", "variant"):
-                    yield from self._cover(
-                        product(axes[other], values), grids, self._effort.pairs[tier] ** 0.5
-                    )
+                    yield from self._cover(product(axes[other], values), grids, self._effort.pairs[tier] ** 0.5)
         elif tier < 2 or self._depth == "deep":
             long = [partial(self._long, n) for n in range(2 * self._effort.repeats)]
             long += [partial(self._window, True)] * (0 if self._traits.resamples else self._effort.repeats)
-            yield from self._cover(product(long, sums), bases, 1 if dtype != "int64" else 0.25)
+            yield from self._cover(product(long, sums), bases, 0.25 if dtype == "int64" else 1 if tier < 2 else 0.25)
             yield from self._cover(product(values), bases, self._effort.singles[tier] ** 0.5)
         for levels in axes.values():
             yield from self._cover(product(levels), bases, self._effort.singles[tier], self._effort.repeats)
@@ -153,9 +149,7 @@ class Planner:
             if self._source_of_truth() != self._dtype:
                 return None
             zeros = replace(base.twist, values="zeros")
-            base = replace(
-                base, twist=replace(base.twist, nonzero=not self._probe.accepts(zeros, self._dtype))
-            )
+            base = replace(base, twist=replace(base.twist, nonzero=not self._probe.accepts(zeros, self._dtype)))
         return base if self._probe.accepts(base.twist, self._source_of_truth()) else None
 
     def _source_of_truth(self) -> str:
@@ -168,9 +162,7 @@ class Planner:
         grids: dict[str, Base] = {}
         for base in bases if self._traits.pointwise else ():
             options = [range(len(base.shapes)), [n for n, x in enumerate(base.shapes) if x == base.shapes[0]]]
-            twists = (
-                replace(base.twist, shapes=dict.fromkeys(numbers, shape), shape="grid") for numbers in options
-            )
+            twists = (replace(base.twist, shapes=dict.fromkeys(numbers, shape), shape="grid") for numbers in options)
             for twist in islice(filter(lambda x: self._probe.accepts(x, self._source_of_truth()), twists), 1):
                 settings = repr(
                     [x for x in (*base.sample.args, *base.sample.kwargs.values()) if not torch.is_tensor(x)]
@@ -277,7 +269,8 @@ class Planner:
         for size in _LONG:
             fitted = -(-size // dimension.step) * dimension.step
             made = replace(base.resized(dimension, fitted, twist), shape="long")
-            if self._fits(base, made, 4 * shrinkage * (fitted / dimension.size) ** dimension.degree):
+            affordable = self._subject.elements(made) <= self._effort.elements
+            if affordable and self._fits(base, made, 4 * shrinkage * (fitted / dimension.size) ** dimension.degree):
                 return made
         return None
 
@@ -291,9 +284,7 @@ class Planner:
             return None
         # Where there are more choices than levels, chance decides which of them a level stands for.
         chosen = self._rng.choice(choices[position :: 8 * (self._effort.repeats + 1)])
-        return self._valid(
-            base, replace(twist, arguments=chosen.arguments, dtypes=chosen.dtypes, args=chosen.args)
-        )
+        return self._valid(base, replace(twist, arguments=chosen.arguments, dtypes=chosen.dtypes, args=chosen.args))
 
     def _window(self, long: bool, base: Base, twist: Twist) -> Twist | None:
         for _ in range(4):
@@ -324,13 +315,9 @@ class Planner:
         wanted = tuple(
             number
             for number in range(min(len(base.shapes), 6))
-            if self._probe.accepts(
-                replace(base.twist, variant="gradient", differentiated=(number,), nonzero=False)
-            )
+            if self._probe.accepts(replace(base.twist, variant="gradient", differentiated=(number,), nonzero=False))
         )
-        return (
-            self._valid(base, replace(twist, variant="gradient", differentiated=wanted)) if wanted else None
-        )
+        return self._valid(base, replace(twist, variant="gradient", differentiated=wanted)) if wanted else None
 
     def _laid_out(self, layout: str, number: int | None, base: Base, twist: Twist) -> Twist | None:
         """The layout for one tensor. With no number: for the first, or for all that can have it."""
@@ -354,9 +341,7 @@ class Planner:
             and (layout not in OVERLAPPING or (n in twist.free and n not in written))
             and not (twist.args == "scalar" and n in twist.arguments)
         ]
-        chosen = (
-            [n for n in able if n == number] if number is not None else able[: self._rng.choice([1, None])]
-        )
+        chosen = [n for n in able if n == number] if number is not None else able[: self._rng.choice([1, None])]
         if not chosen or self._traits.views:
             return None
         return replace(twist, layouts=dict.fromkeys(chosen, layout))
@@ -365,11 +350,9 @@ class Planner:
         """The first tensor again: as another operand, or as `out=` of a pointwise operator."""
         shapes = self._subject.shapes(twist)
         if number == TARGET:
-            fits = self._traits.pointwise and twist.variant == "out" and self._in_place(base, twist)
+            fits = self._traits.pointwise and twist.variant == "out" and bool(self._in_place(base, twist))
         else:
-            fits = (
-                number > 0 and {0, number} <= set(twist.free) - base.written and shapes[0] == shapes[number]
-            )
+            fits = number > 0 and {0, number} <= set(twist.free) - base.written and shapes[0] == shapes[number]
         return replace(twist, layouts={number: "aliased"}) if fits else None
 
     def _valued(self, kind: str, base: Base, twist: Twist) -> Twist | None:
@@ -392,19 +375,11 @@ class Planner:
         """Whether it turns floats into integers, which C leaves undefined outside their range."""
         tried = self._probe(base.twist, self._source_of_truth())
         outputs = tried.tensors if isinstance(tried, Accepted) else []
-        to_integers = any(
-            not (x.is_floating_point() or x.is_complex() or x.dtype == torch.bool) for x in outputs
-        )
+        to_integers = any(not (x.is_floating_point() or x.is_complex() or x.dtype == torch.bool) for x in outputs)
         return self._traits.kind == "moves" and to_integers and "int" not in self._dtype
 
 
 def _is_deliberate(message: str) -> bool:
     """Whether an error is a check of the arguments, which any device should make too."""
-    accidents = (
-        "not implemented for",
-        "INTERNAL ASSERT",
-        "out of bounds",
-        "out of range in self",
-        "allocate",
-    )
+    accidents = ("not implemented for", "INTERNAL ASSERT", "out of bounds", "out of range in self", "allocate")
     return not any(words in message for words in accidents)

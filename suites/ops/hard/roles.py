@@ -28,9 +28,7 @@ def free_arguments(samples: Collection[Sample], dtype: torch.dtype, traits: Trai
             if tensor.dtype == dtype and tensor.layout == torch.strided and len(seen[key]) < 16:
                 seen[key].append(tensor.reshape(-1)[:_ENOUGH_ELEMENTS])
     values = {
-        key: torch.cat(parts)
-        for key, parts in seen.items()
-        if parts and key not in (*traits.tame, *traits.fixed)
+        key: torch.cat(parts) for key, parts in seen.items() if parts and key not in (*traits.tame, *traits.fixed)
     }
     return {
         # IEEE 754 says what an elementary function gives outside its domain. Nothing says so for these.

@@ -44,9 +44,7 @@ class Subject:
         return replace(call, invalid="structure") if twist.variant == "error" else call
 
     def shapes(self, twist: Twist) -> list[Shape]:
-        return [
-            twist.shapes.get(n, tuple(x.shape)) for n, x in enumerate(tensors_of(self.samples[twist.sample]))
-        ]
+        return [twist.shapes.get(n, tuple(x.shape)) for n, x in enumerate(tensors_of(self.samples[twist.sample]))]
 
     def elements(self, twist: Twist) -> int:
         return max(map(math.prod, self.shapes(twist)), default=0)
@@ -95,23 +93,17 @@ class Prober:
 
     def _try(self, twist: Twist, dtype: str) -> Accepted:
         call = self.subject.call(twist, dtype, np.random.default_rng(0))
-        args, kwargs = mapped(
-            lambda x: x.clone() if isinstance(x, Tensor) else x, (call.args, dict(call.kwargs))
-        )
+        args, kwargs = mapped(lambda x: x.clone() if isinstance(x, Tensor) else x, (call.args, dict(call.kwargs)))
         inputs = tensors_of(Sample(args, kwargs))
         wanted = [inputs[n].requires_grad_() for n in twist.differentiated]
         state = torch.get_rng_state()
-        outputs = list(
-            leaves([call.function(*args, **kwargs, **({} if call.out is None else {"out": call.out}))])
-        )
+        outputs = list(leaves([call.function(*args, **kwargs, **({} if call.out is None else {"out": call.out}))]))
         if any(output is NotImplemented for output in outputs):
             raise TypeError("it takes no such operand")
         if wanted:
             ends = [x for x in outputs if isinstance(x, Tensor) and x.requires_grad]
             torch.autograd.grad(ends, wanted, [torch.ones_like(x) for x in ends])
-        if call.out is not None and [x.data_ptr() for x in outputs] != [
-            x.data_ptr() for x in leaves([call.out])
-        ]:
+        if call.out is not None and [x.data_ptr() for x in outputs] != [x.data_ptr() for x in leaves([call.out])]:
             raise TypeError("it ignores out=")
         if call.in_place:
             (model,) = variants.outputs_of(call)

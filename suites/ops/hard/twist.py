@@ -60,14 +60,12 @@ class Twist:
 
     @staticmethod
     def loads(text: str) -> Twist:
-        given = {name: _tuples(value) for name, value in json.loads(text).items()}
-        return Twist(**{n: dict(x) if isinstance(getattr(_NONE, n), dict) else x for n, x in given.items()})
+        given: dict[str, Any] = {name: _tuples(value) for name, value in json.loads(text).items()}
+        return Twist(**given | {name: dict(x) for name, x in given.items() if isinstance(getattr(_NONE, name), dict)})
 
     def outline(self, sample: Sample, dtype: torch.dtype) -> Sample:
         """The arguments, with tensors that have shapes and dtypes and no memory."""
-        return self._remade(
-            sample, dtype, lambda n, x, shape, own: torch.empty(shape, dtype=own, device="meta")
-        )
+        return self._remade(sample, dtype, lambda n, x, shape, own: torch.empty(shape, dtype=own, device="meta"))
 
     def apply(self, sample: Sample, dtype: torch.dtype, rng: np.random.Generator, pointwise: bool) -> Sample:
         valued = self.valued or self.free
@@ -84,11 +82,7 @@ class Twist:
             else:
                 place = (valued.index(number), len(valued)) if pointwise and number in valued else None
                 tensor = Draw(shape, rng, place).tensor(self.values if number in valued else "uniform", own)
-                tensor = (
-                    tensor.abs()
-                    if number in self.positive and own.is_signed and not own.is_complex
-                    else tensor
-                )
+                tensor = tensor.abs() if number in self.positive and own.is_signed and not own.is_complex else tensor
                 if self.nonzero and not (own.is_floating_point or own.is_complex):
                     tensor = torch.where(tensor == 0, torch.ones_like(tensor), tensor)
                 if self.dtypes and not shape:
@@ -135,9 +129,7 @@ def arguments_of(sample: Sample) -> dict[Key, Any]:
 
 def keys_of(sample: Sample) -> list[Key]:
     """For each tensor, the argument that holds it."""
-    return [
-        key for key, x in arguments_of(sample).items() for leaf in leaves([x]) if isinstance(leaf, Tensor)
-    ]
+    return [key for key, x in arguments_of(sample).items() for leaf in leaves([x]) if isinstance(leaf, Tensor)]
 
 
 def _tuples(value: Any) -> Any:

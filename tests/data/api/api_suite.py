@@ -36,9 +36,7 @@ def any_dtype_and_rank(device, x, factor):
     return y
 
 
-@kernel(
-    reference=lambda x, *, by: x * by, inputs=[VECTOR], keywords={"by": farm.scalar("float32", low=1, high=2)}
-)
+@kernel(reference=lambda x, *, by: x * by, inputs=[VECTOR], keywords={"by": farm.scalar("float32", low=1, high=2)})
 def struct_and_null(device, x, *, by):
     assert isinstance(by, np.float32) and 1 <= by < 2
     y = like(device, x)
@@ -52,14 +50,7 @@ def local_memory_and_two_outputs(device, x):
     lanes = min(16, device.limits.group_size)
     sums, maxima = device.empty([rows], x.dtype), device.empty([rows], x.dtype)
     device.launch(
-        "sum_and_max",
-        x,
-        sums,
-        maxima,
-        np.int32(cols),
-        device.local(8 * lanes),
-        threads=rows * lanes,
-        group=lanes,
+        "sum_and_max", x, sums, maxima, np.int32(cols), device.local(8 * lanes), threads=rows * lanes, group=lanes
     )
     return sums, maxima
 
@@ -94,9 +85,7 @@ def _multiply_in_place(device, x, y):
 
 in_place = [
     kernel(name="in_place", reference=torch.mul, inputs=[VECTOR, VECTOR])(_multiply_in_place),
-    kernel(name="in_place_reference", reference=torch.Tensor.mul_, inputs=[VECTOR, VECTOR])(
-        _multiply_in_place
-    ),
+    kernel(name="in_place_reference", reference=torch.Tensor.mul_, inputs=[VECTOR, VECTOR])(_multiply_in_place),
 ]
 
 

@@ -33,19 +33,13 @@ class ToyTensor(torch.Tensor):
         if func is aten.cos.default:
             raise NotImplementedError("Could not run 'aten::cos' with arguments from the 'toy' backend.")
         if func is aten.cosh.default:
-            warnings.warn(
-                "The operator 'aten::cosh' will fall back to run on the CPU. It is slow.", stacklevel=1
-            )
+            warnings.warn("The operator 'aten::cosh' will fall back to run on the CPU. It is slow.", stacklevel=1)
         plain, options = tree_map(lambda x: x.held if isinstance(x, ToyTensor) else x, (args, kwargs or {}))
         leaves_device = options.pop("device", torch.device("toy")).type == "cpu"
         result = (aten.sinh.default if func is aten.sin.default else func)(*plain, **options)
         if func._schema.is_mutable:
             return args[0]
-        return (
-            result
-            if leaves_device
-            else tree_map(lambda x: cls(x) if isinstance(x, torch.Tensor) else x, result)
-        )
+        return result if leaves_device else tree_map(lambda x: cls(x) if isinstance(x, torch.Tensor) else x, result)
 
 
 _library = torch.library.Library("aten", "IMPL")
@@ -55,7 +49,5 @@ _library.impl(
     "PrivateUse1",
 )
 _library.impl(
-    "empty.memory_format",
-    lambda size, dtype=None, **_: ToyTensor(torch.empty(size, dtype=dtype)),
-    "PrivateUse1",
+    "empty.memory_format", lambda size, dtype=None, **_: ToyTensor(torch.empty(size, dtype=dtype)), "PrivateUse1"
 )

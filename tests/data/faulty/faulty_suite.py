@@ -15,11 +15,7 @@ FEW_ROWS = {"rows": farm.size(max=5)}
 def twins(name, launch, reference, declared, **options):
     for suffix, fault in (("faulty", 1), ("right", 0)):
         declare = farm.kernel(
-            name=f"{name}.{suffix}",
-            reference=reference,
-            inputs=[declared],
-            sources={"opencl": "faulty.cl"},
-            **options,
+            name=f"{name}.{suffix}", reference=reference, inputs=[declared], sources={"opencl": "faulty.cl"}, **options
         )
         KERNELS.append(declare(lambda device, x, fault=fault: launch(device, name, x, np.int32(fault))))
 
@@ -56,12 +52,7 @@ def from_texture(device, name, x, fault):
     if fault and x.ndim == 5:
         images, channels = x.shape[0], math.prod(x.shape[1:3])
     device.launch(
-        "from_texture",
-        texture,
-        y,
-        np.int32(channels),
-        threads=(width, height, images * channels),
-        group=(1, 1, 1),
+        "from_texture", texture, y, np.int32(channels), threads=(width, height, images * channels), group=(1, 1, 1)
     )
     return y
 
@@ -86,13 +77,7 @@ twins(
     MATRIX,
     sizes=FEW_ROWS,
 )
-twins(
-    "unsynchronised_total",
-    total,
-    lambda x: x.sum(dtype=x.dtype),
-    farm.tensor("n", low=1, high=9),
-    dtypes="int32",
-)
+twins("unsynchronised_total", total, lambda x: x.sum(dtype=x.dtype), farm.tensor("n", low=1, high=9), dtypes="int32")
 twins("narrow_accumulator", by_row, lambda x: x.sum(1), MATRIX, dtypes="float16", sizes=FEW_ROWS)
 twins("softmax_overflow", by_row, lambda x: x.softmax(1), MATRIX, sizes=FEW_ROWS)
 twins("unstable_variance", by_row, lambda x: x.var(1, correction=0), MATRIX, sizes=FEW_ROWS)

@@ -1,0 +1,95 @@
+from dataclasses import replace
+
+import pytest
+
+from farm import config, expectations
+from farm.errors import UsageError
+from farm.expectations.drafts import drafted
+from farm.query import parse
+from farm.store.excuses import outgrown
+from farm.store.findings import findings_of
+from farm.store.results import matching
+from farm.words import Verdict, Worker
+from tests.farm.synthetic import WRONG, cases_of, stored
+
+ENTRY = '[[expect]]\nquery = "op:add values:nan"\nstatus = "fail"\nreason = "It drops NaN."\n'
+
+
+def read(folder, text):
+    (folder / "expectations.toml").write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
+    return expectations.read(folder / "expectations.toml")
+
+
+def fails(case):
+    return Verdict("crash") if (case.op, case.rank) == ("add", 5) else case.values == "nan" and WRONG
+
+
+def test_it_excuses_its_status_on_its_cases_and_changes_no_status(database, tmp_path):
+    held = read(tmp_path, ENTRY)
+    run = stored(database, cases_of("add", "mul"), {"cpu": fails}, expectations=held)
+    known = list(matching(database, run, parse("known:yes")))
+    assert {(x.case.op, x.case.values, x.result.verdict.status, x.known) for x in known} == {
+        ("add", "nan", "fail", "It drops NaN.")
+    }
+    assert [(x.ops, x.known) for x in findings_of(database, run)] == [
+        (["add"], None),
+        (["mul"], None),
+        (["add"], "It drops NaN."),
+    ]
+    everything = list(matching(database, run, parse("")))
+    assert [x for x in everything if held[0].excuses(x.backend, x.case, x.result.verdict)] == known
+
+
+def test_one_that_now_passes_is_reported_and_one_that_did_not_run_is_not(database, tmp_path):
+    absent = ENTRY.replace("op:add", "op:sin") + ENTRY.replace("op:add", "backend:cuda op:add")
+    run = stored(database, cases_of("add"), {"cpu": lambda case: None}, expectations=read(tmp_path, absent + ENTRY))
+    assert [(x.place.rpartition(":")[2], x.passed) for x in outgrown(database, run)] == [("9", 32)]
+
+
+def test_drafts_are_few_and_excuse_all_that_failed(database, tmp_path):
+    cases = cases_of("add", "mul")
+    text = drafted(findings_of(database, stored(database, cases, {"cpu": fails})), {"cpu": "2.13.0+cpu"})
+    held = read(tmp_path, text)
+    assert len(held) == 3 and 'versions = { torch = "2.13" }' in text
+    again = stored(database, cases, {"cpu": fails}, expectations=held)
+    assert list(matching(database, again, parse("status:fail,crash known:no"))) == []
+
+
+@pytest.mark.parametrize(
+    ("versions", "holds"),
+    [('torch = "2.13"', True), ('Torch = ">=2.11,<2.13"', False), ('driver = "<3.1"', True), ('cudnn = "9"', False)],
+)
+def test_versions_bind(tmp_path, versions, holds):
+    (entry,) = read(tmp_path, f"{ENTRY}versions = {{ {versions} }}")
+    worker = Worker("cpu", "host", driver="PoCL 3.0-rc2", versions={"torch": "2.13.0a0+git12"})
+    assert entry.holds_on(config.Config().backends()["cpu"], worker) == holds
+
+
+def test_shipped_ones_are_about_torchs_own_kernels_only():
+    shipped = expectations.load(config.Config())
+    backends, worker = config.Config().backends(), Worker("cpu", "host", versions={"torch": "2.13.0"})
+    mine = replace(backends["cpu"], spec=replace(backends["cpu"].spec, context="mine.py:enabled"))
+    assert len(shipped) > 20 and all(entry.query.uses("op") and entry.versions for entry in shipped)
+    assert {
+        (x.holds_on(backends["cpu"], worker), x.holds_on(mine, worker), x.holds_on(backends["cuda"], worker))
+        for x in shipped
+    } == {(True, False, False)}
+    assert expectations.load(config.Config(shipped_expectations=False)) == []
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('reason = "It drops NaN."', "", r":5: expect.reason: this is required"),
+        ("It drops NaN.", " ", r":8: expect.reason: say why"),
+        ("reason =", "raeson =", r":8: .*Did you mean reason"),
+        ('"fail"', '"pass"', r":7: expect.status: unknown status"),
+        ("values:", "valeus:", r":6: expect.query: .*Did you mean values"),
+        ("op:add values:nan", "", r":6: expect.query: an empty query"),
+        ('"fail"', '"fail"\nversions.torch = "newest"', r":8: expect.versions: 'newest' is not a range"),
+        ('"fail"', "fail", r":7: this is not valid TOML"),
+    ],
+)
+def test_a_mistake_is_placed(tmp_path, old, new, message):
+    with pytest.raises(UsageError, match=message):
+        read(tmp_path, ENTRY + ENTRY.replace(old, new))

@@ -1,0 +1,110 @@
+"""Grouping, on runs whose faults are known exactly."""
+
+import random
+
+import pytest
+
+from farm.query import parse
+from farm.store.findings import findings_of
+from farm.store.results import matching
+from farm.words import Verdict
+from tests.farm.synthetic import WRONG, cases_of, stored
+
+
+def found(database, cases, verdicts, **more):
+    return findings_of(database, stored(database, cases, verdicts, **more))
+
+
+def unstable(case):
+    return case.op == "group_norm" and (case.layout, case.values) == ("channels_last", "large_mean") and WRONG
+
+
+def test_a_finding_says_when_and_where_and_its_query_selects_it(database):
+    run = stored(database, cases_of("group_norm", "add"), {"cpu": unstable, "cuda": lambda case: None})
+    (finding,) = findings_of(database, run)
+    assert finding.trigger == (
+        "group_norm on cpu fails only when layout is channels_last and values have a large mean "
+        "(8 of 8; 0 of 152 otherwise)"
+    )
+    assert (finding.right_on, finding.count, finding.first_run) == (["cuda"], 8, run.id)
+    for query in (finding.query, f"finding:{finding.id}", f"{finding.cases} backend:cpu"):
+        assert [x.finding for x in matching(database, run, parse(query))] == [finding.id] * 8
+
+
+@pytest.mark.parametrize(
+    ("fails", "words"),
+    [
+        (lambda case: case.rank >= 4, "only when rank is 4 or more (80 of 80;"),
+        (lambda case: case.layout != "contiguous", "only when layout is not contiguous"),
+        (lambda case: "ceil=True" in case.id, "only when ceil is True"),
+        (lambda case: True, "fails always (160 of 160)"),
+        (lambda case: case.values == "nan" or "float16/r1+ceil=False/offset+ties" in case.id, "when values hold a NaN"),
+    ],
+)
+def test_triggers(database, fails, words):
+    (finding,) = found(database, cases_of("add"), {"cpu": lambda case: fails(case) and WRONG})
+    assert words in finding.trigger
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("address", ["sqlite"], indirect=True)
+def test_failures_at_random_get_no_trigger_and_stay_together(database, seed):
+    cases = cases_of("add")
+    unlucky = set(random.Random(seed).sample(cases, 3 + 6 * seed))
+    (finding,) = found(database, cases, {"cpu": lambda case: case in unlucky and WRONG})
+    assert "no axis tells them" in finding.trigger
+
+
+def test_two_faults_of_one_operator_are_two_findings(database):
+    def fails(case):
+        return ((case.values, case.dtype) == ("nan", "float32") or (case.layout, case.rank) == ("stepped", 5)) and WRONG
+
+    triggers = sorted(finding.trigger for finding in found(database, cases_of("add"), {"cpu": fails}))
+    assert len(triggers) == 2
+    assert "values hold a NaN" in triggers[0] and "layout is stepped and rank is 5 or more" in triggers[1]
+
+
+def test_one_fault_is_one_finding_across_dtypes_backends_and_operators(database):
+    aten = {
+        "softmax": ("_softmax",),
+        "softmin": ("_softmax", "neg"),
+        "neg": ("neg",),
+        "attention": ("_softmax", "bmm", "t"),
+    }
+
+    def fails(case):
+        return (case.values == "huge" if case.op != "neg" else case.layout == "offset") and WRONG
+
+    findings = found(database, cases_of(*aten), {"cpu": fails, "mine": fails}, aten=lambda case: aten[case.op])
+    assert [(sorted(x.ops), x.ops[0], x.backends) for x in findings] == [
+        (["attention", "softmax", "softmin"], "softmax", ["cpu", "mine"]),
+        (["neg"], "neg", ["cpu", "mine"]),
+    ]
+
+
+def test_crashes_and_memory_errors_come_first_and_new_before_old(database):
+    verdicts = {
+        "a": Verdict("fail", "", "accuracy"),
+        "b": WRONG,
+        "c": Verdict("fail", "", "out-of-bounds"),
+        "d": Verdict("crash", "the process was killed by SIGSEGV"),
+        "e": WRONG,
+    }
+    cases = cases_of(*verdicts)
+    stored(database, cases, {"cpu": lambda case: case.op == "b" and WRONG})
+    findings = found(database, cases, {"cpu": lambda case: (case.op != "e" or case.rank == 1) and verdicts[case.op]})
+    assert [(x.ops[0], x.first_run) for x in findings] == [("d", 2), ("c", 2), ("e", 2), ("b", 1), ("a", 2)]
+    assert findings[0].symptom == "crash by SIGSEGV"
+
+
+def test_an_id_lasts_while_the_selection_changes_and_is_not_given_to_another_fault(database):
+    aten = {"softmax": ("_softmax",), "softmin": ("_softmax", "neg")}
+
+    def run(ops, fails):
+        return found(database, cases_of(*ops), {"cpu": lambda x: fails(x) and WRONG}, aten=lambda case: aten[case.op])
+
+    (first,) = run(["softmin"], lambda case: case.values == "huge")
+    (second,) = run(aten, lambda case: case.values == "huge")
+    (other,) = run(["softmin"], lambda case: case.values == "nan")
+    assert (second.id, second.first_run) == (first.id, 1)
+    assert other.id != first.id and other.first_run == 3

@@ -1,0 +1,138 @@
+"""`onednn`, `inductor` and `meta`, and the proof that a backend did the work."""
+
+from collections import Counter, defaultdict
+
+import pytest
+
+from farm.run.forms import affordable
+from farm.workers.backends.inductor import why_idle
+from tests.supervised import listed, results, supervisor
+
+
+def by_op(found):
+    grouped = defaultdict(Counter)
+    for case, result in found:
+        grouped[case.op.removeprefix("nn.functional.")][result.verdict.reason or result.verdict.status] += 1
+    return grouped
+
+
+def configured(folder, text, code=""):
+    (folder / "mine.py").write_text(f"import contextlib, torch\nfrom unittest import mock\n{code}")
+    (folder / "farm.toml").write_text(f"[backends.mine]\n{text}")
+    return supervisor("ops", backend="mine", config_file=folder / "farm.toml")
+
+
+@pytest.fixture(scope="module")
+def onednn():
+    with supervisor("ops", backend="onednn") as started:
+        if problem := started.survey().worker.problem:
+            pytest.skip(problem)
+        yield started
+
+
+def test_onednn_counts_only_what_a_primitive_computed(onednn):
+    found = results(onednn, "op:add,cumsum,*.conv2d dtype:float32 variant:plain")
+    statuses = by_op(found)
+    assert set(statuses["cumsum"]) == {"bypassed"}
+    assert statuses["conv2d"]["pass"] and statuses["add"]["pass"]
+    paths = {path for _, result in found for path in (result.verdict.detail or {}).get("paths", ())}
+    assert {"on dense tensors", "on oneDNN tensors", "with only the first tensor a oneDNN one"} <= paths
+
+
+def test_onednn_runs_batch_norm_in_every_mode(onednn):
+    found = results(onednn, "op:nn.functional.batch_norm dtype:float32 values:uniform,sample size<20000", "deep")
+    passed = [case for case, result in found if result.verdict.status == "pass"]
+    modes = {("training=True" in case.id, case.variant == "gradient") for case in passed}
+    assert modes >= {(True, True), (True, False), (False, False)}
+    channels = {int(case.id.split("/")[3].split("+")[0].split("x")[1]) for case in passed}
+    assert {8, 9, 16, 17} <= channels
+
+
+def test_running_statistics_are_compared_afterwards(tmp_path):
+    code = """
+real = torch.batch_norm
+def forgetful(x, weight, bias, mean, var, *rest):
+    return real(x, weight, bias, mean, var if var is None else var.clone(), *rest)
+enabled = lambda: mock.patch.object(torch, "batch_norm", forgetful)
+"""
+    with configured(tmp_path, 'kind = "onednn"\ncontext = "mine.py:enabled"', code) as started:
+        found = results(started, "op:nn.functional.batch_norm dtype:float32 variant:plain")
+    failed = [(case, result) for case, result in found if result.verdict.status == "fail"]
+    assert failed and all("training=True" in case.id and result.verdict.worst.output == 2 for case, result in failed)
+
+
+def test_meta_infers_with_each_inputs_own_dtype_and_must_reject():
+    with supervisor("ops", backend="meta") as started:
+        found = results(started, "op:atan2,mm,nonzero dtype:float32,int64")
+    judged = Counter((case.op, case.args) for case, result in found if result.verdict.status == "pass")
+    assert judged["atan2", "mixed"] and judged["mm", "invalid"]
+    assert {r.verdict.status for c, r in found if c.op == "nonzero" and c.variant == "plain"} == {"unsupported"}
+
+
+def test_meta_is_held_against_real_execution(tmp_path):
+    code = """
+class Assuming(torch.overrides.TorchFunctionMode):
+    def __torch_function__(self, func, types, args=(), kwargs=None):
+        if func is torch.mv:
+            return args[0].new_empty(args[0].shape[:1])
+        result = func(*args, **(kwargs or {}))
+        return result.float() if func is torch.add else result[..., None] if func is torch.neg else result
+"""
+    with configured(tmp_path, 'kind = "meta"\ncontext = "mine.py:Assuming"', code) as started:
+        found = by_op(results(started, "op:add,neg,mv dtype:float32,int64 variant:plain,error"))
+    assert found["add"]["dtype"] and found["neg"]["shape"] and found["mv"]["not-raised"]
+
+
+def test_an_op_that_a_real_device_hands_to_the_cpu_is_bypassed(tmp_path):
+    code = "import torch._lazy.ts_backend\ntorch._lazy.ts_backend.init()"
+    with configured(tmp_path, 'kind = "torch"\ndevice = "lazy"\nimports = ["mine"]', code) as started:
+        found = results(started, "op:exp,erfinv dtype:float32 variant:plain")
+        assert "exp" in started.survey().worker.registered
+    assert {case.op: (r.verdict.status, r.verdict.message) for case, r in found} == {
+        "exp": ("pass", ""),
+        "erfinv": ("bypassed", "aten::erfinv fell back to the CPU"),
+    }
+
+
+@pytest.fixture(scope="module")
+def inductor():
+    with supervisor("ops", "graphs", backend="inductor", timeout=300) as started:
+        yield started
+
+
+def test_inductor_counts_only_what_a_generated_kernel_computed(inductor):
+    query = "suite:ops op:sin,mm,t dtype:float32 variant:plain size>20"
+    found = by_op(results(inductor, query, "quick"))
+    assert {op: set(statuses) for op, statuses in found.items()} == {
+        "sin": {"pass"},
+        "mm": {"bypassed"},
+        "t": {"bypassed"},
+    }
+
+
+def test_one_compilation_serves_the_cases_of_a_form(inductor):
+    cases = listed(inductor, "suite:ops op:neg dtype:float32")
+    chosen = affordable(cases, {cases[0].group: 1})
+    assert len({case.form for case in chosen}) == 1 and len({case.values for case in chosen}) == 10
+    found = [result for batch in inductor.run(chosen) for result in batch]
+    assert {result.verdict.status for result in found} == {"pass"}
+    assert len({result.digest for result in found}) == 10
+
+
+def test_inductor_compiles_gradients_out_and_programs(inductor):
+    cases = [
+        listed(inductor, f"op:tanh dtype:float32 variant:{v} suite:ops")[0] for v in ("gradient", "out", "inplace")
+    ]
+    cases += listed(inductor, "suite:graphs op:neg dtype:float32", "quick")[:2]
+    found = [result for batch in inductor.run(cases) for result in batch]
+    assert [result.verdict.status for result in found] == ["pass"] * 5
+    assert "tanh_backward" in found[0].aten
+
+
+def test_a_kernel_that_only_prepares_arguments_is_not_the_work():
+    def source(kernel):
+        return f"        {kernel}(arg0_1, buf0)\n        extern_kernels.mm(buf0, arg1_1, out=buf1)\n"
+
+    assert why_idle(source("cpp_fused__to_copy_clone_mm_0")) == "Inductor left the work to mm"
+    assert why_idle(source("triton_poi_fused_add_tanh_1.run")) == ""
+    assert "no kernel" in why_idle("        return (arg0_1, )")
