@@ -45,6 +45,8 @@ def hard_kinds(dtype: torch.dtype, traits: Traits) -> list[str]:
         kinds = ["zeros", "subnormal", "large", "tiny"] if traits.moderate else kinds
     else:
         kinds = [*NOT_FINITE, "zeros", "subnormal", "large_mean", "large", "negative", "ties", "constant"]
+        # Whether a neighbour's weight is zero, and so whether its infinity counts, is a matter of rounding.
+        kinds = kinds[len(NOT_FINITE) :] if traits.resamples and not unbounded else kinds
         kinds += [] if traits.moderate else ["wide", "tiny", "huge"]
         kinds += ["range", "ends"] if unbounded else []
     return [kind for kind in kinds if kind in _COMPLEX] if dtype.is_complex else kinds

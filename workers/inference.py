@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import ast
+import inspect
 import math
 import pkgutil
 import re
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -35,21 +36,24 @@ def infer(op: str, arguments: Sequence[str]) -> tuple[str, str | None]:
 
 
 def _function(op: str) -> Callable[..., Any]:
-    name = op.strip().removeprefix("torch.")
-    known = {}
+    """An operator by its OpInfo name, or by the last part of that."""
+    known: dict[str, Callable[..., Any]] = {}
     for space in reversed(_NAMESPACES):
         holder = pkgutil.resolve_name(space)
-        for short in dir(holder):
-            if not short.startswith("__") and short == short.lower():
-                known[short] = known[f"{space}.{short}".removeprefix("torch.").lower()] = (holder, short)
-    found = getattr(*known[name.lower()], None) if name.lower() in known else None
-    # Only operators: torch also has functions that read files and start processes.
-    is_operator = found and hasattr(
-        torch.ops.aten, re.sub(r"^(linalg|special|fft)\.", r"\1_", name.lower()).split(".")[-1]
-    )
-    if not callable(found) or not (is_operator or getattr(found, "__module__", "") == "torch.nn.functional"):
-        raise unknown("operator", op, (each for each in known if each != name.lower()))
-    return found  # type: ignore[no-any-return]
+        for short in filter(str.islower, dir(holder)):
+            if _is_operator(function := getattr(holder, short, None)):
+                known[short] = known[f"{space}.{short}".removeprefix("torch.").lower()] = cast(Any, function)
+    if (name := op.strip().lower().removeprefix("torch.")) not in known:
+        raise unknown("operator", op, known)
+    return known[name]
+
+
+def _is_operator(function: object) -> bool:
+    """torch also has functions that write files and change its settings."""
+    if inspect.isfunction(function):
+        return function.__module__ in ("torch.nn.functional", "torch.functional", "torch._tensor")
+    builtin = inspect.isbuiltin(function) or inspect.ismethoddescriptor(function)
+    return builtin and bool(torch._C._jit_get_schemas_for_operator(f"aten::{getattr(function, '__name__', '')}"))
 
 
 def _outputs(function: Callable[..., Any], arguments: Sequence[str], device: str) -> tuple[str, int]:

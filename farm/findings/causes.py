@@ -54,7 +54,7 @@ class Cause:
     #: The causes in other operators that follow from this one.
     echoes: list[Cause] = field(default_factory=list)
 
-    @property
+    @cached_property
     def failing_rows(self) -> Rows:
         return _rows(self.failures)
 
@@ -178,11 +178,12 @@ def _join_backends(found: list[Cause], new: Cause) -> None:
 
 
 def _join_operators(found: list[Cause]) -> list[Cause]:
-    """Each cause joins the simplest one that explains it. Causes that one expectation excuses are one."""
+    """Each cause joins the simpler one whose trigger fits it best. Causes that one expectation excuses are one."""
     leads: list[Cause] = []
     for cause in sorted(found, key=lambda cause: (len(cause.work), -cause.trigger.precision, len(cause.op), cause.op)):
-        if lead := next((lead for lead in leads if _explains(lead, cause)), None):
-            lead.echoes.append(cause)
+        if able := [lead for lead in leads if _explains(lead, cause)]:
+            fits = [lead.trigger.holds(cause.outcomes.cases, cause.failing_rows).mean() for lead in able]
+            able[int(np.argmax(fits))].echoes.append(cause)
         else:
             leads.append(cause)
     return leads

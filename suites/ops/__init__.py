@@ -151,7 +151,7 @@ def _hard_cases(group: Group, depth: Depth) -> list[Case]:
     op, source = group.op, source_of(group.op, group.dtype)
     traits = traits_of(op)
     cases: list[Case] = []
-    if not (traits.reads_storage or traits.kind == "uninitialised"):
+    if source in _SOURCES and not (traits.reads_storage or traits.kind == "uninitialised"):
         if group.dtype == source_of(op) and not traits.views:
             first = subject_of(op, source, limit=_QUICK_AMONG)
             cases += (_twisted(group, first, twist, _QUICK_AMONG) for twist in quick_twists(first, op))

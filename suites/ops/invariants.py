@@ -83,6 +83,14 @@ def _distinct(call: Call, outputs: Sequence[Tensor]) -> Sequence[Tensor]:
     return [values[order], *rebuilt, *(counts[order] for counts in rest)]
 
 
+def _histogram(call: Call, outputs: Sequence[Tensor]) -> Sequence[Tensor]:
+    """A density is right for the edges that came with it, however they were rounded."""
+    heights, *edges = outputs
+    for dim, edge in enumerate(edges if call.kwargs.get("density") else ()):
+        heights = heights * edge.diff().reshape(-1, *[1] * (len(edges) - dim - 1))
+    return [heights, *edges]
+
+
 def _svd(call: Call, outputs: Sequence[Tensor]) -> Sequence[Tensor]:
     u, s, v = outputs
     vh = v if call.op.startswith("linalg.") else v.mH
@@ -152,6 +160,7 @@ BY_OPERATOR: dict[str, Invariants] = {
     "topk": _top,
     "nn.functional.*max_pool?d": _pooled,
     "unique": _distinct,
+    "histogram*": _histogram,
     "linalg.svd svd": _svd,
     "linalg.eig linalg.eigvals": _eig,
     "linalg.eigh": _eigh,

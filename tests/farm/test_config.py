@@ -1,6 +1,6 @@
 import pytest
 
-from farm import Promise, config
+from farm import Promise, config, toml_file
 from farm.errors import UsageError
 
 CONTRACT = """\
@@ -73,7 +73,7 @@ def test_a_built_in_backend_can_be_given_settings(tmp_path):
         ("[backends.cpu]\nkind = \u201ccpu\u201d", "curly quotes"),
         (b"# caf\xe9", "toml:1: this is not UTF-8"),
         ("a = " + "[" * 100_000, "nested too deeply"),
-        ("#" * (config.MAX_BYTES + 1), "larger than 1 MiB"),
+        ("#" * (toml_file.MAX_BYTES + 1), "larger than 1 MiB"),
     ],
     ids=lambda text: repr(text[:24]),
 )

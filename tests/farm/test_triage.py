@@ -18,7 +18,7 @@ TRIGGERS = {
     "nn.functional.relu": "values hold a NaN",
     "softmax": "values are .*large",
     "var": "values .*large.mean",
-    "minimum": "dtype is int64 and values are",
+    "minimum": "values are .*near_2p24",
     "atan2": "args are mixed",
     "tanh": "variant is gradient",
 }
@@ -101,7 +101,7 @@ def test_a_case_that_no_longer_fails_says_so(project, findings):
 def test_coverage_lists_what_no_case_reached(project):
     mine, _ = records(project, "coverage")
     assert mine["registered"] > 500
-    assert "cumsum" in mine["unreached"] and not {"tanh", "tanh_backward", "sub.out"} & set(mine["unreached"])
+    assert "erfinv" in mine["unreached"] and not {"tanh", "tanh_backward", "sub.out"} & set(mine["unreached"])
     assert {x["op"] for x in records(project, "results", "-q", "aten:tanh_backward")} == {"tanh"}
 
 

@@ -45,7 +45,7 @@ def test_onednn_runs_batch_norm_in_every_mode(onednn):
     modes = {("training=True" in case.id, case.variant == "gradient") for case in passed}
     assert modes >= {(True, True), (True, False), (False, False)}
     channels = {int(case.id.split("/")[3].split("+")[0].split("x")[1]) for case in passed}
-    assert {8, 9, 16, 17} <= channels
+    assert {count % 8 == 0 for count in channels if count >= 8} == {True, False}
 
 
 def test_running_statistics_are_compared_afterwards(tmp_path):
@@ -101,12 +101,12 @@ def inductor():
 
 
 def test_inductor_counts_only_what_a_generated_kernel_computed(inductor):
-    query = "suite:ops op:sin,mm,t dtype:float32 variant:plain size>20"
+    query = "suite:ops op:sin,mm,permute dtype:float32 variant:plain size>20"
     found = by_op(results(inductor, query, "quick"))
     assert {op: set(statuses) for op, statuses in found.items()} == {
         "sin": {"pass"},
         "mm": {"bypassed"},
-        "t": {"bypassed"},
+        "permute": {"bypassed"},
     }
 
 

@@ -59,7 +59,7 @@ def faulty(tmp_path_factory):
     ("query", "reason", "in_script"),
     [
         ("op:hypot", "values", r"torch\.full\(\(\)"),
-        ("op:cumsum", "values", r"\(17,\)"),
+        ("op:cumsum", "values", r"full\(\((1, )?17,?\)"),
         ("op:flip", "values", "65536"),
         ("op:sub", "out-of-bounds", "out=out"),
         ("op:atan2", "dtype", "x.dtype"),
@@ -119,7 +119,7 @@ def opencl(tmp_path_factory):
     ],
 )
 def test_a_kernels_script_needs_only_numpy_and_the_binding(opencl, kernel, reason):
-    _, repro = reproduced(opencl, f"op:{kernel} size<300", reason, budget=5)
+    _, repro = reproduced(opencl, f"op:{kernel}.faulty size<300", reason, budget=5)
     imported = {
         x.name for node in ast.walk(ast.parse(repro.script)) if isinstance(node, ast.Import) for x in node.names
     }

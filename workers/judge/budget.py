@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -59,7 +59,7 @@ class Budget:
 
     def runs(self, seeds: range, formulas: bool = False) -> Iterator[None]:
         """Reruns the reference with each seed, yielding after each."""
-        model = Model(self._storage, self._epsilon, formulas)
+        model = Model(self._storage, self._epsilon, formulas, self._call.traits.pointwise)
         # Under a dispatch mode some ops take another path, so movement is measured from a quiet run.
         origins = self._run(self._call, quiet := Noise(model, None))
         for miss, origin in zip(self._misses, origins if formulas else (), strict=False):
@@ -109,14 +109,21 @@ class Budget:
         """What each element of each output may miss by, from the runs so far."""
         return [self._allowance(*pair) for pair in zip(self._misses, self._movements, strict=True)]
 
+    @cached_property
+    def _gain(self) -> float:
+        """What a step that underflowed may since have been multiplied by."""
+        inputs = () if self._call.traits.pointwise else (x for x in self._call.tensors() if x.numel())
+        return max(
+            [2.0**10, *(min(float(np.nan_to_num(np.abs(to_array(x)), posinf=0).max()), 2.0**40) for x in inputs)]
+        )
+
     def _allowance(self, miss: Miss, movement: Array) -> Array:
         if miss.format is None:
             return movement + 0.5
         if self._call.traits.normwise:
             extent = max((size for x in (miss.output, *self._call.tensors()) for size in x.shape), default=1)
             movement = movement.max() + self._epsilon * math.sqrt(extent) * miss.size.max()
-        # A step that underflowed may since have been multiplied by an input.
-        underflow = min(miss.format.tiny, torch.finfo(torch.float32).tiny) * 2**10
+        underflow = min(miss.format.tiny, torch.finfo(torch.float32).tiny) * self._gain
         return np.asarray(MOVEMENTS * movement + OUTPUT_ULPS * miss.ulp + underflow)
 
     def excuse_undefined(self) -> None:
@@ -148,7 +155,7 @@ class Budget:
     def round_for_real(self) -> None:
         """Adds runs that round each intermediate as its format does. Unlike noise, that can be biased."""
         for formulas in (False, True) if self._call.traits.pointwise else (False,):
-            model = Model(self._storage, self._epsilon, formulas)
+            model = Model(self._storage, self._epsilon, formulas, self._call.traits.pointwise)
             origins = self._run(self._call, Noise(model, None))
             rounded = self._run(self._call, Noise(replace(model, rounds=True), None))
             for n, (origin, values) in enumerate(zip(origins, rounded, strict=False)):

@@ -12,9 +12,9 @@ from farm import Unjudgeable
 from farm.words import Verdict
 
 from . import reference
-from .formats import format_of, to_array
+from .formats import format_of, to_array, widened
 from .measure import distance
-from .values import Trial
+from .values import Trial, broadcasts
 
 _MOST_ASKED = 40
 
@@ -33,6 +33,8 @@ def cross_checked(trial: Trial, verdict: Verdict, expected: list[Tensor]) -> Ver
     if other.status == verdict.status:
         # torch against its own float64 measures nothing, so then the other figure is the real one.
         return other if verdict.status == "pass" and not verdict.error else verdict
+    if verdict.status == "pass" and call.traits.pointwise and _differ_only_at_special_values(trial, expected, second):
+        return verdict
     if len(expected) == 1 and (settled := _settled(trial, expected[0], second[0])):
         return replace(settled, message=f"{settled.message} (by mpmath)") if settled.message else settled
     wrong_by, failure = ("torch in float64", verdict) if verdict.status == "fail" else (source, other)
@@ -41,6 +43,16 @@ def cross_checked(trial: Trial, verdict: Verdict, expected: list[Tensor]) -> Ver
 
 def _same(one: Tensor, other: Tensor) -> bool:
     return torch.equal(one, other) or bool(((one == other) | (one.isnan() & other.isnan())).all())
+
+
+def _differ_only_at_special_values(trial: Trial, first: list[Tensor], second: list[Tensor]) -> bool:
+    """What a formula gives for a NaN, an infinity or a zero is a convention, and OpInfo's wrappers keep none."""
+    special = torch.zeros(first[0].shape, dtype=torch.bool)
+    for operand in map(widened, trial.call.tensors()):
+        if broadcasts(operand.shape, special.shape):
+            special |= ~operand.isfinite() | (operand == 0)
+    patched = [torch.where(special, one, other) for one, other in zip(first, second, strict=True)]
+    return bool(special.any()) and trial.against(patched).status == "pass"
 
 
 def _settled(trial: Trial, first: Tensor, second: Tensor) -> Verdict | None:

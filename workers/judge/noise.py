@@ -48,6 +48,8 @@ class Model:
     epsilon: float
     #: Whether to also follow each op into torch's own formula for it, where terms may cancel.
     formulas: bool = False
+    #: Whether the whole call is pointwise, whatever its ops' tags say.
+    pointwise: bool = False
     #: Whether a run without a seed really rounds each intermediate to the format that holds it.
     rounds: bool = False
     #: For each op in turn: how many terms it sums for an output, and how many of those are equal.
@@ -108,7 +110,7 @@ class Noise(Transparent):
             with self:
                 return func._op_dk(body_key(func), *args, **kwargs)
         # A pointwise formula may be written as one op for each step, each rounding to the storage format.
-        stored = self._model.storage.eps / 2 if torch.Tag.pointwise in func.tags else 0
+        stored = self._model.storage.eps / 2 if self._model.pointwise or torch.Tag.pointwise in func.tags else 0
         with _Formula(self, max(self._model.epsilon, stored)):
             returned = decomposition_table[func](*args, **kwargs)
         if returned is NotImplemented:

@@ -18,7 +18,7 @@ from farm.words import Reason, Rule, Verdict, Worst
 
 from ..outcome import Outcome
 from .budget import MOVEMENTS, OUTPUT_ULPS, Budget
-from .formats import Array, Format, format_of, is_inexact, representable, widened
+from .formats import Array, Format, format_of, is_inexact, representable, to_array, widened
 from .measure import Miss, Score
 from .places import where
 
@@ -48,6 +48,12 @@ class Trial:
     promise: Promise
 
     def against(self, expected: Sequence[Tensor]) -> Verdict:
+        verdict = self._measured(expected)
+        if verdict.reason not in (None, "unwritten") and any((to_array(x) == _POISONED).any() for x in expected):
+            raise Unjudgeable("the reference itself leaves some of its output unwritten")
+        return verdict
+
+    def _measured(self, expected: Sequence[Tensor]) -> Verdict:
         traits = self.call.traits
         exact = traits.kind == "moves" or (traits.kind == "exact" and self._takes_scalars_exactly())
         misses = [
@@ -174,8 +180,6 @@ class Trial:
         reason: Reason = "values"
         if any(score.miss.is_poison(score.worst) for score in failing):
             reason = "unwritten"
-        elif any((score.miss.expected == _POISONED).any() for score in failing):
-            raise Unjudgeable("the reference itself leaves some of its output unwritten")
         elif rule != "exact" and (all(map(_keeps_most_bits, failing)) or explained()):
             reason = "accuracy"
         what = "invariant" if self.call.traits.invariants else "output"
@@ -196,7 +200,7 @@ class Trial:
         index = tuple(map(int, np.unravel_index(element, shape)))
         inputs: tuple[str, ...] = ()
         if self.call.traits.pointwise:
-            operands = (x for x in self.call.tensors() if _broadcasts(x.shape, shape))
+            operands = (x for x in self.call.tensors() if broadcasts(x.shape, shape))
             inputs = tuple(repr(widened(x.expand(shape)[index]).item()) for x in operands)
         expected, observed = (repr(values[element].item()) for values in (miss.expected, miss.observed))
         return Worst(miss.position, index, expected, observed, inputs)
@@ -210,7 +214,7 @@ def _passes(scores: list[Score]) -> bool:
     return all(score.error <= 1 for score in scores)
 
 
-def _broadcasts(shape: Sequence[int], to: Sequence[int]) -> bool:
+def broadcasts(shape: Sequence[int], to: Sequence[int]) -> bool:
     return len(shape) <= len(to) and all(a in (1, b) for a, b in zip(shape[::-1], to[::-1], strict=False))
 
 

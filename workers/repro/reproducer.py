@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from farm import Call, Case, Unjudgeable
@@ -52,14 +53,20 @@ class Reproducer:
                 setup = ["import numpy as np", *staging.setup]
             else:
                 bodies = [TorchScript(call, verdict, staging, self._around()).lines(timeout)]
-                folder = [f"sys.path.append({self._spec.folder!r})"] * bool(self._spec.imports or self._spec.context)
-                modules = [f"__import__({name!r})" for name in self._spec.imports]
-                setup = ["import torch", *folder, *modules, *staging.setup]
+                setup = ["import torch", *self._users_modules(), *staging.setup]
         except Exception as error:  # noqa: BLE001
             return Verdict("unjudged", str(error) if isinstance(error, Unjudgeable) else describe(error))
         variables = [f"os.environ.update({dict(self._spec.env)!r})"] * bool(self._spec.env)
         title = comment(f"{case.id} on {self._spec.name}{', shrunk' * bool(edits)}")
         return [_assembled([title, comment(verdict.message)], [*variables, *setup, "", *body]) for body in bodies]
+
+    def _users_modules(self) -> list[str]:
+        """Lines that import what the backend does, and let its context import what lies beside it."""
+        source = (self._spec.context or "").rpartition(":")[0]
+        folders = [self._spec.folder] if self._spec.imports or (source and not source.endswith(".py")) else []
+        folders += [str(Path(source).parent)] if source.endswith(".py") else []
+        paths = [f"sys.path += {list(dict.fromkeys(folders))!r}"] if folders else []
+        return [*paths, *(f"__import__({name!r})" for name in self._spec.imports)]
 
     def _around(self) -> str | None:
         if self._spec.context is None:

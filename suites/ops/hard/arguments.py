@@ -118,7 +118,7 @@ def window(base: Base, op: str, rng: random.Random, long: bool = False) -> Twist
         "dilation": each(1) if long else each(1, 1, 1, 2, 3),
         "output_padding": tuple(rng.choice([0, step - 1]) for step in stride),
         "ceil_mode": rng.random() < 0.6,
-        "count_include_pad": rng.random() < 0.5,
+        "count_include_pad": rng.random() < 0.6,
         "divisor_override": rng.choice([None, None, None, 3]),
         "pad": tuple(rng.choice([0, 1, size - 1, size, -1]) for size in extent[::-1] for _ in "<>"),
     }

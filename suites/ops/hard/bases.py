@@ -172,6 +172,8 @@ class Reshaper:
         base = self._base
         size = base.shapes[place[0]][place[1]]
         alike = [(n, dim) for n, dim in places if base.shapes[n][dim] == size and n != place[0]]
+        # Factors and pivots share their batch, and nothing checks that.
+        alike = [(n, dim) for n, dim in alike if dim == place[1] or not self._matrices]
         options: list[list[Any]] = [[p for p in alike if p[0] == n] for n in sorted({n for n, _ in alike})[:5]]
         tensors = len(options)
         for key, value in (arguments_of(base.sample) | dict(base.twist.arguments)).items():
@@ -181,7 +183,7 @@ class Reshaper:
                 options.append([(key, None)])
         choices = islice(product(*([None, *option] for option in options)), 2000)
         # A size of 1 broadcasts on the meta device, even where a CPU kernel would read past it.
-        for choice in sorted(choices, key=lambda choice: choice.count(None), reverse=size > 1):
+        for choice in sorted(choices, key=lambda choice: choice.count(None), reverse=size > 1 and not self._matrices):
             yield Dimension((place, *filter(None, choice[:tensors])), tuple(filter(None, choice[tensors:])), size)
 
     def _measured(self, guess: Dimension) -> Dimension | None:
