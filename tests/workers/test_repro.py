@@ -66,7 +66,7 @@ def faulty(tmp_path_factory):
         ("op:mv", "not-raised", "expected an error"),
         ("op:sigmoid variant:gradient", "gradient", "g0_memory"),
         pytest.param("op:mul variant:inplace", "values", r"x0\.mul_", marks=pytest.mark.slow),
-        pytest.param("op:*.adaptive_avg_pool2d", "values", "as_strided", marks=pytest.mark.slow),
+        pytest.param("op:*.adaptive_avg_pool2d", "values", "channels_last|as_strided", marks=pytest.mark.slow),
         pytest.param("op:neg values:zeros", "values", r"repr\(observed\)", marks=pytest.mark.slow),
         ("suite:graphs op:clone", "values", r"def f\(a, b\):\n.*clone\(\)\n.*\n    return \w+\n"),
     ],
@@ -151,7 +151,7 @@ def test_a_tensor_in_a_script_has_the_same_bits_and_strides(layout, shape, kind,
     namespace = {}
     exec("\n".join(["import base64, torch, zlib", *tensor_lines("x", tensor, "cpu")]), namespace)
     assert not differs(namespace["x"], tensor)
-    assert tensor.is_contiguous() or namespace["x"].stride() == tensor.stride()
+    assert namespace["x"].stride() == tensor.stride()
 
 
 @pytest.mark.parametrize(

@@ -120,8 +120,14 @@ def tensor_lines(name: str, tensor: Tensor, device: str, blank: bool = False) ->
         return [f"{name} = {values}.to_sparse(layout={tensor.layout}){moved}"]
     if tensor.is_conj():
         return [f"{name} = {values}.conj_physical(){moved}.conj()"]
-    if not tensor.numel() or (tensor.is_contiguous() and not tensor.storage_offset()):
+    # Even the stride of a dimension of size 1 can choose a kernel.
+    row_major = torch.empty(tensor.shape, device="meta").stride()
+    if not tensor.numel() or (tensor.stride() == row_major and not tensor.storage_offset()):
         return [f"{name} = {values}{moved}"]
+    if format := {4: torch.channels_last, 5: torch.channels_last_3d}.get(tensor.dim()):
+        model = torch.empty(tensor.shape, device="meta", memory_format=format)
+        if model.stride() == tensor.stride() and tensor.nbytes == tensor.untyped_storage().nbytes():
+            return [f"{name} = {values}{moved}.clone(memory_format={format})"]
     view = f"as_strided({tuple(tensor.shape)}, {tensor.stride()}, {tensor.storage_offset()})"
     steps = zip(tensor.shape, tensor.stride(), strict=True)
     reach = int(tensor.storage_offset()) + sum((size - 1) * stride for size, stride in steps) + 1

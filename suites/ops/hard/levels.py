@@ -96,6 +96,11 @@ class Levels:
         if not order or (which or 0) >= len(order) or self._traits.support or self._traits.resamples:
             return None
         dimension = self._rng.choice(order) if which is None else order[which]
+        along, (number, dim) = base.parameters.get("dim"), dimension.members[0]
+        if which is not None and along and type(along.value) is int and not (number or base.indices):
+            # An operator that works along one dimension is pointed at the long one.
+            pointed = replace(twist, arguments={**twist.arguments, along.key: dim})
+            twist = pointed if self._probe.accepts(base.resized(dimension, 13 * dimension.size, pointed)) else twist
         shrinkage = 1.0
         for other in (x for x in order if x != dimension and x.step == 1 and not base.indices):
             # One other dimension stays above 1, so that there is more than one row.

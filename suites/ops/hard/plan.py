@@ -111,7 +111,9 @@ class Planner:
         elif tier < 2 or self._depth == "deep":
             long = [partial(self._levels.long, n) for n in range(2 * self._effort.repeats)]
             long += [partial(self._levels.window, True)] * (0 if self._traits.resamples else self._effort.repeats)
-            yield from self._cover(product(long, sums), bases, 0.25 if dtype == "int64" else 1 if tier < 2 else 0.25)
+            yield from self._cover(
+                product(long, sums), bases, 0.25 if dtype == "int64" or tier == 2 else 1, self._effort.repeats // 2 or 1
+            )
             yield from self._cover(product(values), bases, 1 if tier < 2 else 0.5)
         for levels in axes.values():
             yield from self._cover(product(levels), bases, self._effort.singles[tier], self._effort.repeats)
@@ -123,7 +125,9 @@ class Planner:
             yield from self._cover(cells, bases, self._effort.singles[tier], self._effort.repeats // 2 + 1)
         for first, second in combinations(axes, 2):
             if (first, second) != ("shape", "args"):
-                yield from self._cover(product(axes[first], axes[second]), bases, self._effort.pairs[tier])
+                # A layout chooses among kernels, and so do the options, so values meet it on several bases.
+                repeats = 3 if (tier, second) == (0, "values") and first == "layout" else 1
+                yield from self._cover(product(axes[first], axes[second]), bases, self._effort.pairs[tier], repeats)
 
     def errors(self) -> Iterator[Twist]:
         """Invalid calls. Trying them may corrupt the process, so this must come last."""
