@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 from typing import Any
@@ -13,7 +12,7 @@ from torch import Tensor
 
 from farm import Call, Case, Group, Operator, Traits, layout_of
 from farm.authoring.recipe import Recipe
-from farm.authoring.suite import leaves, mapped
+from farm.authoring.suite import leaves, mapped, reach
 from farm.dtypes import spelled
 
 from . import variants
@@ -100,5 +99,4 @@ def _inflated(leaf: Any) -> Any:
         values = Draw(leaf.shape, np.random.default_rng(leaf.seed)).tensor("uniform", dtype)
         return torch.empty_strided(leaf.shape, leaf.strides, dtype=dtype).copy_(values)
     element = torch.tensor(list(bytes.fromhex(leaf.fill)), dtype=torch.uint8).view(dtype)
-    reach = 1 + sum(map(math.prod, zip((size - 1 for size in leaf.shape), leaf.strides, strict=True)))
-    return element.repeat(reach).as_strided(leaf.shape, leaf.strides)
+    return element.repeat(reach(leaf.shape, leaf.strides)).as_strided(leaf.shape, leaf.strides)

@@ -32,7 +32,11 @@ def infer(op: str, arguments: Sequence[str]) -> tuple[str, str | None]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         inferred, elements = _outputs(function, arguments, "meta")
-        return inferred, _outputs(function, arguments, "cpu")[0] if elements <= _MOST_REAL_ELEMENTS else None
+        if elements > _MOST_REAL_ELEMENTS:
+            return inferred, None
+        # Zero is an index into anything, and one is a divisor.
+        real = [_outputs(function, arguments, "cpu", fill)[0] for fill in (0, 1)]
+    return inferred, next((said for said in real if not said.startswith("raises")), real[0])
 
 
 def _function(op: str) -> Callable[..., Any]:
@@ -56,7 +60,7 @@ def _is_operator(function: object) -> bool:
     return builtin and bool(torch._C._jit_get_schemas_for_operator(f"aten::{getattr(function, '__name__', '')}"))
 
 
-def _outputs(function: Callable[..., Any], arguments: Sequence[str], device: str) -> tuple[str, int]:
+def _outputs(function: Callable[..., Any], arguments: Sequence[str], device: str, fill: int = 0) -> tuple[str, int]:
     args, kwargs = [], {}
     for argument in arguments:
         named = re.fullmatch(r"(\w+)=(.*)", argument, re.DOTALL)
@@ -64,6 +68,8 @@ def _outputs(function: Callable[..., Any], arguments: Sequence[str], device: str
             kwargs[named[1]] = _value(named[2], device)
         else:
             args.append(_value(argument, device))
+    for tensor in (x for x in leaves((args, kwargs)) if isinstance(x, Tensor) and fill):
+        tensor.fill_(fill)
     returned = []
     try:
         with torch.device(device):
@@ -88,7 +94,7 @@ def _value(text: str, device: str) -> Any:
         )
     try:
         return ast.literal_eval(text.strip())
-    except (ValueError, SyntaxError, MemoryError, RecursionError):
+    except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
         dtype = getattr(torch, spelled(text), None)
         words = {"true": True, "false": False, "none": None, "inf": math.inf, "-inf": -math.inf, "nan": math.nan}
         return dtype if isinstance(dtype, (torch.dtype, torch.memory_format)) else words.get(text.lower(), text)
@@ -98,7 +104,6 @@ def _tensor(dtype: str, sizes: str, device: str) -> Tensor:
     shape = [int(size) for size in sizes.replace(",", " ").split()]
     if math.prod(shape) >= 2**56 or max(shape, default=0) >= 2**56:
         raise UsageError(f"{dtype}[{sizes}] has more elements than a tensor can.")
-    # Zero is an index into anything.
     return torch.zeros(shape, dtype=getattr(torch, dtype_name(dtype)), device=device)
 
 

@@ -19,6 +19,8 @@ from .tensors import as_tensors, differs
 #: Makes what is entered around the call under test.
 Context = Callable[[], AbstractContextManager[Any]]
 
+_REJECTIONS = (RuntimeError, ValueError, LookupError, TypeError, AssertionError, ArithmeticError, AttributeError)
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -50,6 +52,10 @@ class Bypassed(Exception):
     """The call finished, but the backend did not do the work."""
 
 
+class Rejected(Exception):
+    """The function itself refused an invalid call, as it should."""
+
+
 class Fault(Exception):
     """The backend saw for itself that the case failed."""
 
@@ -72,7 +78,12 @@ def perform(call: Call, prepare: Callable[[Any], Any], around: Context) -> Outco
     if call.out is not None:
         kwargs["out"] = mapped(prepare, call.out)
     with around():
-        returned = call.function(*args, **kwargs)
+        try:
+            returned = call.function(*args, **kwargs)
+        except Exception as error:
+            if call.invalid and isinstance(error, _REJECTIONS) and not isinstance(error, NotImplementedError):
+                raise Rejected(describe(error)) from error
+            raise
     if call.out is None and not call.in_place:
         return Outcome(as_tensors(returned), inputs)
     targets = as_tensors(args[0] if call.in_place else kwargs["out"])

@@ -66,6 +66,8 @@ class Traits:
     matrices: bool = False
     #: It takes only moderate magnitudes: it raises them to high powers, or loops for as long as they are large.
     moderate: bool = False
+    #: Its outputs after the first are what it saves for its backward pass.
+    saves: bool = False
     #: It crosses zero often near the origin, so that its error there is absolute.
     oscillates: bool = False
     #: It computes coordinates in floating point. How those round is free, and matters more as sizes grow.
@@ -111,8 +113,8 @@ class Call:
     #: Whether `function` leaves its answer in its first argument.
     in_place: bool = False
     backward: Backward | None = None
-    #: Why the call is invalid and must raise: for its shapes and options, or for what its memory holds.
-    invalid: Literal["structure", "contents"] | None = None
+    #: Why the call is invalid and must raise: for its shapes and options, its mix of dtypes, or its contents.
+    invalid: Literal["structure", "dtypes", "contents"] | None = None
     #: What `function` promises.
     promise: Promise = field(default_factory=Promise)
     #: The types of device on which `function` may be called. None means any.
@@ -158,6 +160,14 @@ def leaves(tree: Any) -> Iterator[Any]:
             yield item
 
 
+def tensor_keys(args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[int | str]:
+    """For each tensor among the arguments, the position or the name of the one that holds it."""
+    import torch
+
+    arguments: list[tuple[int | str, Any]] = [*enumerate(args), *kwargs.items()]
+    return [key for key, value in arguments for leaf in leaves([value]) if isinstance(leaf, torch.Tensor)]
+
+
 def mapped(change: Callable[[Any], Any], tree: Any) -> Any:
     """`tree` with `change` applied to what is inside its lists, tuples and dicts."""
     if type(tree) in (list, tuple):
@@ -179,6 +189,11 @@ def program_of(source: str) -> Callable[..., Any]:
     namespace["program"].is_program = True
     function: Callable[..., Any] = namespace["program"]
     return function
+
+
+def reach(shape: Sequence[int], strides: Sequence[int]) -> int:
+    """How many elements of its storage a tensor spans, if it has any."""
+    return 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
 
 
 def layout_of(tensor: Tensor) -> str:

@@ -97,8 +97,10 @@ def _conclude(database: "Database", run_id: int, accept_accuracy: bool, exit_zer
         out.print()
         out.print(terminal.plain(f"See all with: farm findings {run_id}{where}"))
     for each in excuses.outgrown(database, stored):
-        said = f"{each.place}: this expectation excused nothing, and its {each.passed:,} cases now pass: {each.query}"
-        out.print(terminal.plain(said, "yellow"))
+        what = (
+            "this expectation excused nothing, and its" if each.entirely else "of what this expectation excused before,"
+        )
+        out.print(terminal.plain(f"{each.place}: {what} {each.passed:,} cases now pass: {each.query}", "yellow"))
     judged = sum(counts[status] for counts in totals.values() for status in JUDGED)
     if not judged:
         out.print(terminal.plain(f"Nothing was judged. See why with: farm results {run_id}{where}"))

@@ -3,9 +3,9 @@
 import sys
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
-from farm.errors import UsageError, choose
+from farm.errors import choose
 from farm.query import Query, Term, parse
 
 from .options import CaseName, ConfigFile, Db, Queries, RunName, RunOfCase
@@ -100,29 +100,3 @@ def coverage(
         )
         for name in each.unreached:
             out.print(terminal.plain(f"  {name}"))
-
-
-def infer(
-    op: Annotated[str, Argument(metavar="OP", help="Such as add or nn.functional.conv2d.")],
-    arguments: Annotated[
-        list[str] | None, Argument(metavar="[ARGUMENT]...", help="float16[2,3], a Python literal, or NAME=either.")
-    ] = None,
-    db: Db = None,
-    config_file: ConfigFile = None,
-) -> None:
-    """Print the shapes and dtypes that torch infers for a call, and check them against the CPU."""
-    import pkgutil
-
-    from typer import Exit
-
-    from farm import plugins
-    from farm.exit_code import ExitCode
-
-    inferred, real = pkgutil.resolve_name(plugins.part("infer"))(op, arguments or [])
-    refused = [said.startswith("raises") for said in (inferred, real or inferred)]
-    if all(refused):
-        raise UsageError(f"{op} does not take these arguments: it {real or inferred}")
-    print(inferred)
-    if real not in (None, inferred):
-        print(f"but on the CPU it {'' if refused[1] else 'gives '}{real}", file=sys.stderr)
-        raise Exit(ExitCode.FAILURES)

@@ -69,7 +69,9 @@ def load(config: Config, given: Sequence[Path] = ()) -> list[Expectation]:
     """The user's, from the given files or else the configured ones, and then those that come with the farm."""
     found = [each for path in given or config.expectations for each in read(path)]
     for path in sorted(_SHIPPED.glob("*.toml")) if config.shipped_expectations else ():
-        found += (replace(each, kind=path.stem, place="shipped") for each in read(path))
+        # A user's own operator may have the name of one of torch's.
+        about_torch = (replace(each, query=parse(f"suite:ops,ops-huge {each.query.text}")) for each in read(path))
+        found += (replace(each, kind=path.stem, place="shipped") for each in about_torch)
     return found
 
 

@@ -12,7 +12,7 @@ from farm.query import Query
 from farm.words import Case, Depth, Group
 
 #: How many forms of each operator a depth compiles.
-FORMS: dict[Depth, int] = {"quick": 4, "standard": 32, "deep": 112}
+FORMS: dict[Depth, int] = {"quick": 4, "standard": 32, "deep": 100}
 
 _WEIGHTS = {"float32": 10, "float16": 4, "int64": 4, "bfloat16": 2, "int32": 1.5, "float64": 1.5}
 _USUAL_WEIGHT, _COMPLEX_WEIGHT = 1, 0.4

@@ -104,7 +104,7 @@ class _Cache:
 
     def write(self, group: Group, cases: list[Case]) -> None:
         # A failure to list may not happen next time.
-        if not self._folder or cases == [group.placeholder()]:
+        if not self._folder or group.placeholder() in cases[:1] + cases[-1:]:
             return
         with contextlib.suppress(OSError):
             if not self._folder.exists():

@@ -6,12 +6,12 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from sqlalchemy import exists, func, insert, literal, select
+from sqlalchemy import Select, and_, exists, func, insert, literal, select
 
 from .database import Database
 from .filters import JOINED, condition, same_result
 from .runs import Run
-from .schema import cases, excuses, expectations, results
+from .schema import backends, cases, excuses, expectations, results, runs
 
 if TYPE_CHECKING:
     from farm.expectations import Expectation
@@ -19,11 +19,12 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Outgrown:
-    """An expectation that excused nothing, because its cases passed."""
+    """An expectation whose cases pass: all of them, or some that it excused before."""
 
     place: str
     query: str
     passed: int
+    entirely: bool
 
 
 def record(
@@ -60,4 +61,23 @@ def outgrown(database: Database, run: Run) -> list[Outgrown]:
         expectations.c.run_id == run.id, expectations.c.passed > 0, expectations.c.place != "shipped"
     )
     with database.reading() as connection:
-        return [Outgrown(*row) for row in connection.execute(found.order_by(expectations.c.id))]
+        whole = [Outgrown(*row, entirely=True) for row in connection.execute(found.order_by(expectations.c.id))]
+        some = [Outgrown(*row, entirely=False) for row in connection.execute(_passing_since_last_run(run))]
+    return whole + [each for each in some if all(each.query != other.query for other in whole)]
+
+
+def _passing_since_last_run(run: Run) -> Select[str, str, int]:
+    """For each of the user's expectations in the last run that had any: how many of its cases pass now."""
+    own = expectations.c.place != "shipped"
+    last = select(func.max(expectations.c.run_id)).where(expectations.c.run_id < run.id, own).correlate(None)
+    then, now = backends.alias(), backends.alias()
+    return (
+        select(expectations.c.place, expectations.c.query, func.count())
+        .join_from(expectations, then, then.c.run_id == expectations.c.run_id)
+        .join(excuses, and_(excuses.c.backend_id == then.c.id, excuses.c.expectation_id == expectations.c.id))
+        .join(now, and_(now.c.name == then.c.name, now.c.run_id == run.id))
+        .join(results, and_(results.c.backend_id == now.c.id, results.c.case_id == excuses.c.case_id))
+        .join(runs, and_(runs.c.id == then.c.run_id, runs.c.seed == run.seed))
+        .where(expectations.c.run_id == last.scalar_subquery(), own, results.c.status == "pass")
+        .group_by(expectations.c.place, expectations.c.query)
+    )

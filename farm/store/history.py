@@ -29,7 +29,7 @@ class Appearance:
 
 def case_named(database: Database, typed: str) -> str:
     """The id of the case that this means: itself in any letter case, or the example of a finding."""
-    typed = typed.strip()[:_LONGEST_NAME]
+    typed = "".join(x if x.isprintable() else "?" for x in typed.strip()[:_LONGEST_NAME])
     with database.reading() as connection:
         latest = select(findings.c.facts).where(findings.c.id == typed.lower()).order_by(findings.c.run_id.desc())
         if facts := connection.scalar(latest.limit(1)):

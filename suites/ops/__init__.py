@@ -68,7 +68,11 @@ class OpsSuite:
                 subject = subject_of(group.op, twist.source, seed, limit or None)
                 if twist.sample not in subject.samples:
                     subject = subject_of(group.op, twist.source, 0, limit or None)
-                return subject.call(twist, group.dtype, np.random.default_rng(zlib.crc32(f"{case.id} {seed}".encode())))
+                call = subject.call(twist, group.dtype, np.random.default_rng(zlib.crc32(f"{case.id} {seed}".encode())))
+                if twist.dtypes and call.declared_on("cpu"):
+                    # Which dtypes may be mixed is each device's own choice.
+                    call = replace(call, declared_on="cpu".__eq__)
+                return replace(call, invalid="dtypes" if twist.dtypes else why_invalid(call)) if call.invalid else call
             case (int(position),):
                 among = _quick(group)[1]
                 first = among if position < among else None

@@ -81,6 +81,7 @@ _NAMED: list[tuple[str, dict[str, Any]]] = [
     ("hash_tensor nextafter", {"bit_level": True}),
     ("tensor_split", {"host_arguments": (1,)}),
     (_NORMWISE, {"normwise": True}),
+    ("native_*_norm _native_batch_norm_legit _batch_norm_with_update", {"saves": True}),
     ("view view_as view_copy", {"views": True}),
     (_MATRICES, {"matrices": True}),
     (

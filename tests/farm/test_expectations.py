@@ -46,6 +46,13 @@ def test_one_that_now_passes_is_reported_and_one_that_did_not_run_is_not(databas
     assert [(x.place.rpartition(":")[2], x.passed) for x in outgrown(database, run)] == [("9", 32)]
 
 
+def test_a_partial_fix_is_reported(database, tmp_path):
+    cases, held = cases_of("add"), read(tmp_path, ENTRY)
+    stored(database, cases, {"cpu": lambda case: case.values == "nan" and WRONG}, expectations=held)
+    run = stored(database, cases, {"cpu": lambda x: x.values == "nan" and x.rank > 1 and WRONG}, expectations=held)
+    assert [(x.passed, x.entirely) for x in outgrown(database, run)] == [(8, False)]
+
+
 def test_drafts_are_few_and_excuse_all_that_failed(database, tmp_path):
     cases = cases_of("add", "mul")
     text = drafted(findings_of(database, stored(database, cases, {"cpu": fails})), {"cpu": "2.13.0+cpu"})
@@ -69,7 +76,9 @@ def test_shipped_ones_are_about_torchs_own_kernels_only():
     shipped = expectations.load(config.Config())
     backends, worker = config.Config().backends(), Worker("cpu", "host", versions={"torch": "2.13.0"})
     mine = replace(backends["cpu"], spec=replace(backends["cpu"].spec, context="mine.py:enabled"))
-    assert len(shipped) > 20 and all(entry.query.uses("op") and entry.versions for entry in shipped)
+    assert len(shipped) > 20 and all(
+        entry.query.uses("op") and not entry.query.admits("suite", "mine") and entry.versions for entry in shipped
+    )
     assert {
         (x.holds_on(backends["cpu"], worker), x.holds_on(mine, worker), x.holds_on(backends["cuda"], worker))
         for x in shipped

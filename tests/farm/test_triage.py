@@ -123,6 +123,8 @@ def test_drafted_expectations_turn_the_run_green_and_tell_when_they_pass(project
     [
         (("add", "float16[2,3]", "int64[3]"), "float16[2,3]", 0),
         (("torch.max", "half[4, 5]", "dim=-1", "keepdim=true"), "float16[4,1], int64[4,1]", 0),
+        (("remainder", "int64[2]", "int64[2]"), "int64[2]", 0),
+        (("add", "{[1]}"), "does not take these arguments", 2),
         (("add", "float32[2]", "float32[3]"), "does not take these arguments", 2),
         (("softmaxx", "float32[2]"), "Did you mean", 2),
         (("save", "float32[2]", "file"), "unknown operator", 2),

@@ -57,7 +57,7 @@ enabled = lambda: mock.patch.object(torch, "batch_norm", forgetful)
 """
     with configured(tmp_path, 'kind = "onednn"\ncontext = "mine.py:enabled"', code) as started:
         found = results(started, "op:nn.functional.batch_norm dtype:float32 variant:plain")
-    failed = [(case, result) for case, result in found if result.verdict.status == "fail"]
+        failed = [(case, result) for case, result in found if result.verdict.status == "fail"]
     assert failed and all("training=True" in case.id and result.verdict.worst.output == 2 for case, result in failed)
 
 
@@ -67,6 +67,19 @@ def test_meta_infers_with_each_inputs_own_dtype_and_must_reject():
     judged = Counter((case.op, case.args) for case, result in found if result.verdict.status == "pass")
     assert judged["atan2", "mixed"] and judged["mm", "invalid"]
     assert {r.verdict.status for c, r in found if c.op == "nonzero" and c.variant == "plain"} == {"unsupported"}
+
+
+def test_an_error_case_passes_only_if_the_operator_itself_refuses(tmp_path):
+    code = "def broken():\n    raise RuntimeError('the context is broken')"
+    with configured(tmp_path, 'kind = "cpu"\ncontext = "mine.py:broken"', code) as started:
+        assert set(by_op(results(started, "op:mv variant:error"))["mv"]) == {"raised"}
+
+
+def test_what_a_device_need_not_share_with_the_cpu_raises_no_alarm():
+    with supervisor("ops", backend="meta") as started:
+        found = results(started, "op:native_batch_norm,native_layer_norm dtype:float32,bfloat16 variant:plain")
+        found += results(started, "op:masked_scatter variant:error -case:*.int64*,*.float*")
+    assert {case.id: r.verdict.message for case, r in found if r.verdict.status == "fail"} == {}
 
 
 def test_meta_is_held_against_real_execution(tmp_path):

@@ -11,7 +11,7 @@ import torch
 from farm import Call, Unsupported
 
 from ..dispatched import registered_for
-from ..outcome import Context, Fault, Outcome, perform
+from ..outcome import Context, Fault, Outcome, Rejected, perform
 from ..tensors import Copies
 from .base import Backend, Description, require_device
 
@@ -28,6 +28,8 @@ class Cpu(Backend):
         copies = Copies(torch.clone)
         try:
             outcome = perform(call, copies, context)
+        except Rejected:
+            raise
         except Exception as error:
             if not call.declared_on("cpu"):
                 raise Unsupported(f"torch has no {call.op} for {call.dtype} on the CPU") from error

@@ -10,7 +10,6 @@ from pathlib import Path
 import torch
 
 from farm import Unsupported
-from farm.protocol import Assignment
 
 from ..kernels.runtime import Runtime
 from .base import Description
@@ -19,12 +18,6 @@ from .torch_device import TorchDevice
 
 class Cuda(TorchDevice):
     default_device = "cuda"
-
-    def __init__(self, assignment: Assignment) -> None:
-        super().__init__(assignment)
-        # By default cuBLAS may sum in 16 bits. The executor has already turned TF32 off.
-        torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
-        torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
 
     @cached_property
     def runtime(self) -> Runtime:

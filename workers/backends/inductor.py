@@ -20,7 +20,7 @@ from farm.authoring.suite import mapped
 from farm.protocol import Assignment
 from farm.words import Verdict
 
-from ..outcome import Context, Fault, Outcome, describe
+from ..outcome import Context, Fault, Outcome, Rejected, describe
 from .base import Absent, Description, Staging
 from .cpu import processor
 from .torch_device import TorchDevice
@@ -89,13 +89,14 @@ class Inductor(TorchDevice):
         try:
             with mock.patch.object(GraphLowering, "save_output_code", compiled.sources.append):
                 outcome = super().run(replace(call, function=compiled.function), context)
+        except Rejected as rejected:
+            if not _is_the_ops_own(rejected.__cause__):
+                raise Unsupported(f"torch.compile gave up before the call was checked: {rejected}") from None
+            raise
         except (exc.Unsupported, exc.UserError) as error:
-            if call.invalid:
-                raise
             raise Unsupported(f"torch.compile cannot trace it as one graph: {describe(error)}") from error
         except exc.ShortenTraceback as error:
-            inner = getattr(error, "inner_exception", error)
-            if call.invalid or isinstance(inner, NotImplementedError):
+            if isinstance(inner := getattr(error, "inner_exception", error), NotImplementedError):
                 raise inner from None
             raise Fault("build", f"it does not compile: {describe(inner)}", str(error)[-4000:]) from error
         return replace(outcome, idle=why_idle("\n".join(compiled.sources)))
@@ -114,6 +115,15 @@ class Inductor(TorchDevice):
 
             self._last = _Compiled(form, torch.compile(entry, fullgraph=True, dynamic=False))
         return self._last
+
+
+def _is_the_ops_own(error: BaseException | None) -> bool:
+    """Whether an error is a check of the operator's, and not the compiler giving up."""
+    if isinstance(error, (exc.Unsupported, exc.UserError)):
+        return bool(re.search("Observed exception|fake tensor", str(error), re.IGNORECASE))
+    if isinstance(error, exc.ShortenTraceback):
+        return type(getattr(error, "inner_exception", None)) in (RuntimeError, ValueError, IndexError)
+    return True
 
 
 def _form(leaf: Any) -> object:

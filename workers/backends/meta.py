@@ -11,7 +11,7 @@ from farm import Call, Unsupported
 from farm.words import Verdict
 
 from ..dispatched import registered_for
-from ..outcome import Bypassed, Context, Outcome, describe, perform
+from ..outcome import Bypassed, Context, Outcome, Rejected, describe, perform
 from ..tensors import Move
 from .base import Backend, Description, Staging
 
@@ -38,7 +38,7 @@ class Meta(Backend):
         except Exception as error:
             if _NEEDS_VALUES.search(str(error)):
                 raise Unsupported(f"it needs values: {describe(error)}") from error
-            if not call.declared_on("cpu"):
+            if not (call.declared_on("cpu") or isinstance(error, Rejected)):
                 raise Unsupported(f"torch has no {call.op} for {call.dtype} on the CPU") from error
             raise
         if not any(x is not None and x.is_meta for x in outcome.inputs + outcome.outputs):

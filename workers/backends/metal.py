@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import platform
-from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 import torch
 
-from farm import Call, Promise, Unsupported
+from farm import Unsupported
 from farm.protocol import Assignment
 
-from ..outcome import Context, Outcome, describe
+from ..outcome import describe
 from .base import Absent, Description
 from .torch_device import TorchDevice
 
@@ -22,7 +21,6 @@ if TYPE_CHECKING:
 
 class Metal(TorchDevice):
     default_device = "mps"
-    lacking = (torch.float64, torch.complex128)
 
     def __init__(self, assignment: Assignment) -> None:
         super().__init__(assignment)
@@ -43,11 +41,6 @@ class Metal(TorchDevice):
     def describe(self) -> Description:
         # Metal's driver is part of the system.
         return Description(torch.backends.mps.get_name(), f"macOS {platform.mac_ver()[0]}")
-
-    def run(self, call: Call, context: Context) -> Outcome:
-        outcome = super().run(call, context)
-        # MPS operators are Metal kernels too, and the language lets a GPU flush subnormals.
-        return replace(outcome, promise=Promise(flushes_subnormals=True) | outcome.promise)
 
     def check_health(self) -> None:
         if "runtime" in vars(self) and self.runtime.failure:

@@ -22,7 +22,7 @@ from farm.protocol import Assignment
 from farm.words import Verdict
 
 from ..dispatched import registered_for
-from ..outcome import Bypassed, Context, Fault, Outcome
+from ..outcome import Bypassed, Context, Fault, Outcome, describe
 from ..tensors import differs
 from .base import Absent, Description, Staging
 from .cpu import Cpu
@@ -37,6 +37,7 @@ class OneDnn(Cpu):
         super().__init__(assignment)
         if not torch.backends.mkldnn.is_available():
             raise Absent(f"torch {torch.__version__} was built without oneDNN")
+        self._own_ops = {name.partition(".")[0].removeprefix("mkldnn_") for name in registered_for("MkldnnCPU")}
         self._output = tempfile.TemporaryFile()  # noqa: SIM115  (it lasts as long as the process)
 
     def describe(self) -> Description:
@@ -62,7 +63,9 @@ class OneDnn(Cpu):
                 outcome = super().run(replace(call, function=function), partial(self._watched, context, primitives))
             except Fault:
                 raise
-            except Exception as error:  # noqa: BLE001  (oneDNN tensors take few operators, and few options)
+            except Exception as error:
+                if chosen and "INTERNAL ASSERT" in str(error) and call.op.rpartition(".")[2] in self._own_ops:
+                    raise Fault("raised", f"{path}: {describe(error)}") from error
                 refusal = refusal if chosen else error
                 continue
             # A reorder only converts between the two kinds of tensor, unless moving is the operator's work.

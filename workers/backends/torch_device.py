@@ -13,24 +13,29 @@ import torch
 from torch import Tensor
 from torch.autograd import profiler_legacy
 
-from farm import Call, Unsupported
-from farm.authoring.suite import leaves
+from farm import Call, Promise, Unsupported
+from farm.authoring.suite import leaves, reach
 from farm.protocol import Assignment
 from farm.words import Verdict
 
 from ..dispatched import Recorder, dispatch_key, registered_for
 from ..kernels.harness import run_kernel
 from ..kernels.runtime import Runtime
-from ..outcome import Bypassed, Context, Fault, Outcome, describe, perform
+from ..outcome import Bypassed, Context, Fault, Outcome, Rejected, describe, perform
 from ..tensors import Move
 from .base import Absent, Backend, Description, Staging, require_device
+
+# What is known of a type of device holds under any backend that runs on it.
+_LACKING = {"mps": (torch.float64, torch.complex128)}
+# MPS operators are Metal kernels, and that language lets a GPU flush subnormals.
+_PROMISES = {"mps": Promise(flushes_subnormals=True)}
+# By default cuBLAS may sum in 16 bits.
+_CUBLAS_SWITCHES = ("allow_fp16_reduced_precision_reduction", "allow_bf16_reduced_precision_reduction")
 
 
 class TorchDevice(Backend):
     #: The device, unless farm.toml names one.
     default_device = ""
-    #: The dtypes that the device cannot hold at all.
-    lacking: tuple[torch.dtype, ...] = ()
     #: Whether calls go through the dispatcher op by op, so that they can be traced.
     traces = True
 
@@ -49,6 +54,9 @@ class TorchDevice(Backend):
         self.device = torch.device(named.type, assignment.device_index) if self._devices > 1 else named
         if self.device.index is not None:
             self._ask("set_device", None, self.device.index)
+        self._switches = _CUBLAS_SWITCHES if named.type == "cuda" else ()
+        for switch in self._switches:
+            setattr(torch.backends.cuda.matmul, switch, False)
 
     def _ask(self, function: str, default: Any, *args: Any) -> Any:
         """Calls a function of the device's module. An out-of-tree module may have only a few."""
@@ -79,21 +87,25 @@ class TorchDevice(Backend):
         if self.device.type == "cpu":
             return Staging()
         waiting = (f"getattr(torch, {self.device.type!r}).synchronize()",) * hasattr(self.module, "synchronize")
-        return Staging(str(self.device), ('torch.backends.fp32_precision = "ieee"',), finishing=waiting)
+        exact = (
+            'torch.backends.fp32_precision = "ieee"',
+            *(f"torch.backends.cuda.matmul.{x} = False" for x in self._switches),
+        )
+        return Staging(str(self.device), exact, finishing=waiting)
 
     def run(self, call: Call, context: Context) -> Outcome:
         if call.kernel is not None:
             return run_kernel(self.runtime, call.kernel, call, context)
         require_device(call, self.device.type)
-        if call.invalid == "contents" and self.device.type != "cpu":
-            raise Unsupported("the call is invalid for what its memory holds, which a device need not check")
+        if call.invalid in ("contents", "dtypes") and self.device.type != "cpu":
+            raise Unsupported(f"the CPU rejects the call for its {call.invalid}, which a device need not")
         move = Move(call, self.device)
         for leaf in leaves((call.args, call.kwargs, getattr(torch, call.dtype))):
-            if (dtype := leaf.dtype if isinstance(leaf, Tensor) else leaf) in self.lacking:
+            if (dtype := leaf.dtype if isinstance(leaf, Tensor) else leaf) in _LACKING.get(self.device.type, ()):
                 raise Unsupported(f"{self.device.type} has no {dtype}")
         try:
             outcome = perform(call, move, lambda: self._on_device(context))
-        except Bypassed:
+        except (Bypassed, Rejected):
             raise
         except Exception as error:
             if not call.declared_on(self.device.type):
@@ -104,7 +116,8 @@ class TorchDevice(Backend):
         if move.wrote_between_elements():
             raise Fault("out-of-bounds", "it wrote between the elements of a strided argument")
         outputs = [x if x is None else _fetch(x) for x in outcome.outputs]
-        outcome = replace(outcome, outputs=outputs, inputs=list(map(_fetch, outcome.inputs)))
+        promise = _PROMISES.get(self.device.type, Promise())
+        outcome = replace(outcome, outputs=outputs, inputs=list(map(_fetch, outcome.inputs)), promise=promise)
         return self._traced(call, context, outcome) if self.traces and not call.invalid else outcome
 
     def _traced(self, call: Call, context: Context, outcome: Outcome) -> Outcome:
@@ -150,5 +163,6 @@ def _fetch(tensor: Tensor) -> Tensor:
     if tensor.layout != torch.strided or fetched.stride() == tensor.stride() or not tensor.numel():
         return fetched
     # A copy closes the gaps between elements, and the judge may have to see the strides.
-    reach = 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
-    return tensor.as_strided((reach,), (1,)).cpu().as_strided(tensor.shape, tensor.stride())
+    return (
+        tensor.as_strided((reach(tensor.shape, tensor.stride()),), (1,)).cpu().as_strided(tensor.shape, tensor.stride())
+    )

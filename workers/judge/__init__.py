@@ -14,7 +14,7 @@ from farm import Call, Promise, Unjudgeable
 from farm.authoring.suite import leaves
 from farm.words import Verdict
 
-from ..outcome import Outcome, describe
+from ..outcome import Outcome, Rejected, describe
 from ..tensors import differs
 from . import reference, structure
 from .builtin import judge_builtin
@@ -69,8 +69,11 @@ def _placed(verdict: Verdict, call: Call, outcome: Outcome) -> Verdict:
 
 
 def _judge_inference(call: Call, observed: Outcome, native: Native) -> Verdict:
+    if native.error and call.declared_on("cpu") and not is_lacking(native.error):
+        return Verdict("fail", f"the CPU refuses this call: {describe(native.error)}", "not-raised", "structure")
     if native.outcome is None:
         raise Unjudgeable(f"the CPU cannot run it, to compare with: {describe(native.error or Exception())}")
+    observed = structure.without_scratch(call, observed, native.outcome)
     return structure.mismatch(call, observed, native.outcome, native.outcome) or Verdict("pass", rule="structure")
 
 
@@ -85,6 +88,7 @@ def _judge_one(
         if native.error is None or not call.declared_on("cpu") or is_lacking(native.error):
             raise
         return Verdict("fail", f"the CPU refuses this call: {describe(native.error)}", "not-raised", "structure")
+    observed = structure.without_scratch(call, observed, native.outcome)
     if fault := structure.mismatch(call, observed, wide, native.outcome):
         return fault
     if call.traits.kind == "uninitialised":
@@ -113,7 +117,7 @@ def judge_error(call: Call, error: BaseException, native: Native) -> Verdict:
     """The verdict on a call that raised."""
     if is_lacking(error):
         return Verdict("unsupported", describe(error))
-    if call.invalid:
+    if isinstance(error, Rejected):
         return Verdict("pass", rule="structure")
     if _REFUSES_LAYOUT.search(str(error)) and any(x.is_conj() or not x.is_contiguous() for x in _memory_of(call)):
         return Verdict("unsupported", describe(error))

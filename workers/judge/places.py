@@ -18,7 +18,7 @@ def where(failing: Array, shape: Sequence[int]) -> str:
         return "the last element" if places[0] == failing.size - 1 else "one element"
     mask: Array = failing.reshape(shape)
     limits = [
-        _along(np.moveaxis(mask, dim, 0).reshape(shape[dim], -1).any(axis=1), dim, shape, count)
+        _along(np.asarray(np.moveaxis(mask, dim, 0).reshape(shape[dim], -1).any(axis=1)), dim, shape, count)
         for dim in range(len(shape))
     ]
     if places[0] >= failing.size - min(64, failing.size // 2) and not any("tail" in x for x in limits):

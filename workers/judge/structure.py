@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
@@ -12,6 +14,22 @@ from farm.words import Verdict
 
 from ..outcome import Outcome
 from .formats import wide_dtype
+
+
+def without_scratch(call: Call, observed: Outcome, native: Outcome | None) -> Outcome:
+    """Makes what a device saves for its own backward pass look like the CPU's, where it may differ.
+
+    It may save what the CPU leaves empty, and keep in float32 what the CPU narrows.
+    """
+    if not call.traits.saves or call.backward or native is None or len(native.outputs) != len(observed.outputs):
+        return observed
+    outputs = observed.outputs[:1]
+    for saved, model in zip(observed.outputs[1:], native.outputs[1:], strict=True):
+        if saved is None or model is None or not model.numel():
+            outputs.append(model)
+        else:
+            outputs.append(saved.to(model.dtype) if saved.dtype == torch.float32 and model.itemsize == 2 else saved)
+    return replace(observed, outputs=outputs)
 
 
 def mismatch(call: Call, observed: Outcome, wide: Outcome, native: Outcome | None) -> Verdict | None:

@@ -1,12 +1,10 @@
-"""The steps by which a call gets smaller, and which of them are worth trying."""
+"""The steps by which a call gets smaller."""
 
 from __future__ import annotations
 
-import ast
 import contextlib
-import inspect
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import count
 from typing import Any
@@ -15,47 +13,16 @@ import torch
 from torch import Tensor
 
 from farm import Call, Unjudgeable, layout_of
-from farm.authoring.suite import leaves, mapped, program_of
-from farm.words import Verdict
+from farm.authoring.suite import leaves, mapped, tensor_keys
 
 from ..judge import reference
 from ..tensors import Copies, Move, dense, differs
+from . import programs
 from .literals import seeded
 from .search import Edit
 
 Place = tuple[int, int]
 _PERIOD = 4
-
-
-def proposals(call: Call, verdict: Verdict) -> Iterator[Edit]:
-    """Those that gain most come first."""
-    tensors = list(call.tensors())
-    worst = verdict.worst.index if verdict.worst else ()
-    if call.out is not None or call.in_place:
-        yield ("functional",)
-    if call.backward and len(call.backward.inputs) > 1:
-        yield from (("differentiated", number) for number in call.backward.inputs)
-    yield from _program_proposals(call)
-    if call.traits.pointwise and worst:
-        yield ("uniform_at", worst)
-    yield from (("plain", number) for number in range(-1, len(tensors)))
-    if call.resized:
-        for name, size in call.sizes.items():
-            yield from (
-                ("sized", name, x) for x in dict.fromkeys([1, 2, size // 2, size * 3 // 4, size - 1]) if 0 < x < size
-            )
-    elif not (call.traits.reads_storage or call.invalid):
-        yield from _shape_proposals(call, tensors, worst)
-    for key in reversed([*call.kwargs, len(call.args) - 1]) if not (call.kernel or call.invalid) else ():
-        yield ("omitted", key)
-    for number in _changeable(call):
-        signed = (
-            call.traits.pointwise
-            or bool(dense(tensors[number]).real.min() < 0)
-            or not tensors[number].is_floating_point()
-        )
-        ways = [*(["zeros", "ones"] if signed else []), "first", "counting", "periodic", "whole", "rounded", "seeded"]
-        yield from (("simpler", number, way) for way in ways)
 
 
 def edited(call: Call, edit: Edit) -> Call:
@@ -80,93 +47,11 @@ def _inferred(call: Call) -> list[Any] | None:
     return None
 
 
-def _keys(call: Call) -> list[int | str]:
-    arguments: list[tuple[int | str, Any]] = [*enumerate(call.args), *call.kwargs.items()]
-    return [key for key, value in arguments for leaf in leaves([value]) if isinstance(leaf, Tensor)]
-
-
-def _changeable(call: Call) -> list[int]:
+def changeable(call: Call) -> list[int]:
     """The tensors whose values carry no structure that the call relies on."""
-    pairs = enumerate(zip(_keys(call), call.tensors(), strict=True))
+    pairs = enumerate(zip(tensor_keys(call.args, call.kwargs), call.tensors(), strict=True))
     free = (n for n, (key, x) in pairs if key not in call.traits.fixed and x.layout == torch.strided and x.numel())
     return [] if call.traits.matrices or call.traits.reads_storage or call.invalid == "contents" else list(free)
-
-
-def _shape_proposals(call: Call, tensors: Sequence[Tensor], worst: Sequence[int]) -> Iterator[Edit]:
-    shapes = {
-        n: x.shape for n, (key, x) in enumerate(zip(_keys(call), tensors, strict=True)) if x.layout == torch.strided
-    }
-    places = [(n, dim) for n, shape in shapes.items() for dim in range(len(shape))]
-    # A vector built-in takes whole vectors.
-    step = call.sizes.get("width", 1)
-    seen = set()
-    for number, dim in sorted(places, key=lambda place: -shapes[place[0]][place[1]]):
-        size, back = shapes[number][dim], dim - len(shapes[number])
-        alike = [(n, d) for n, d in places if shapes[n][d] == size]
-        aligned = [(n, d) for n, d in alike if d - len(shapes[n]) == back]
-        others = [place for place in alike if place[0] != number]
-        vectors = [(n, d) for n, d in others if len(shapes[n]) == 1]
-        sets = [aligned, [(n, d) for n, d in alike if d == dim], [(number, dim), *vectors], alike, [(number, dim)]]
-        for members in (tuple(sorted(x)) for x in (*sets, *([(number, dim), x] for x in others[:3]))):
-            # Alone, a size of 1 would broadcast on the meta device and be read past on the CPU.
-            shortest = 1 if number == 0 or len(members) > 1 or call.traits.pointwise else 2
-            if members in seen or (call.traits.matrices and back >= -2 and len(members) < 2):
-                continue
-            seen.add(members)
-            if size == 1 and not call.builtin and len({n for n, _ in members}) == len(members):
-                yield ("dropped", members)
-            at = worst[back] // step * step if len(worst) >= -back and worst[back] < size else 0
-            half = size // 2 // step * step
-            ranges = [
-                (at, at + shortest * step),
-                (0, 2 * step),
-                (0, half),
-                (half, size),
-                (0, size * 3 // 4 // step * step),
-                (0, size - step),
-                (step, size),
-            ]
-            for start, stop in dict.fromkeys(ranges):
-                if shortest <= stop - start < size and stop <= size:
-                    yield from (("narrowed", members, start, stop, follow) for follow in (False, True))
-
-
-def _program_proposals(call: Call) -> Iterator[Edit]:
-    if tree := _program(call):
-        *statements, ending = tree.body
-        if isinstance(ending, ast.Return) and isinstance(ending.value, ast.Tuple):
-            yield from (("returning", ast.unparse(name)) for name in ending.value.elts)
-        yield from (("without_line", ast.unparse(line)) for line in reversed(statements))
-
-
-def _program(call: Call) -> ast.FunctionDef | None:
-    if not getattr(call.function, "is_program", False):
-        return None
-    tree = ast.parse(inspect.getsource(call.function)).body[0]
-    assert isinstance(tree, ast.FunctionDef)
-    return tree
-
-
-def _returning(call: Call, name: str) -> Call:
-    tree = _program(call)
-    assert tree is not None
-    tree.body[-1] = ast.Return(ast.Name(name))
-    return replace(call, function=program_of(ast.unparse(tree) + "\n"))
-
-
-def _without_line(call: Call, text: str) -> Call:
-    """What the line computed is replaced by its first operand."""
-    tree = _program(call)
-    assert tree is not None
-    line = next(line for line in tree.body if ast.unparse(line) == text)
-    tree.body.remove(line)
-    if isinstance(line, ast.Assign) and isinstance(target := line.targets[0], ast.Name):
-        names = [x for x in ast.walk(line.value) if isinstance(x, ast.Name) and x.id not in ("torch", "range")]
-        operand, result = min(names, key=lambda name: name.col_offset).id, target.id
-        for node in ast.walk(tree):
-            if isinstance(node, ast.Name) and node.id == result:
-                node.id = operand
-    return replace(call, function=program_of(ast.unparse(tree) + "\n"))
 
 
 def _with_tensors(call: Call, change: Callable[[int, Tensor], Tensor]) -> Call | None:
@@ -249,7 +134,7 @@ def _refilled(tensor: Tensor, values: Tensor) -> Tensor:
 
 def _uniform_at(call: Call, index: Sequence[int]) -> Call | None:
     def uniform(number: int, tensor: Tensor) -> Tensor:
-        if number not in _changeable(call) or tensor.dim() > len(index):
+        if number not in changeable(call) or tensor.dim() > len(index):
             return tensor
         own = zip(index[len(index) - tensor.dim() :], tensor.shape, strict=True)
         return _refilled(tensor, tensor[tuple(min(at, size - 1) for at, size in own)])
@@ -302,7 +187,7 @@ def _is(flat: Tensor, name: str, make: Callable[[], Tensor]) -> bool:
 
 
 def _omitted(call: Call, key: int | str) -> Call | None:
-    if call.backward and key in _keys(call):
+    if call.backward and key in tensor_keys(call.args, call.kwargs):
         return None
     if isinstance(key, str):
         return (
@@ -343,8 +228,8 @@ def _with_fitting_targets(call: Call) -> Call:
 _EDITS: dict[str, Callable[..., Call | None]] = {
     "functional": lambda call: replace(call, out=None) if not call.in_place and call.reference is None else None,
     "differentiated": lambda call, number: replace(call, backward=replace(call.backward, inputs=(number,))),
-    "returning": _returning,
-    "without_line": _without_line,
+    "returning": programs.returning,
+    "without_line": programs.without_line,
     "uniform_at": _uniform_at,
     "plain": _plain,
     "sized": lambda call, name, size: call.resized({**call.sizes, name: size}),

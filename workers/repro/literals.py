@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from farm import Unjudgeable
+from farm.authoring.suite import reach
 
 from ..tensors import bits, dense, differs
 
@@ -129,10 +130,9 @@ def tensor_lines(name: str, tensor: Tensor, device: str, blank: bool = False) ->
         if model.stride() == tensor.stride() and tensor.nbytes == tensor.untyped_storage().nbytes():
             return [f"{name} = {values}{moved}.clone(memory_format={format})"]
     view = f"as_strided({tuple(tensor.shape)}, {tensor.stride()}, {tensor.storage_offset()})"
-    steps = zip(tensor.shape, tensor.stride(), strict=True)
-    reach = int(tensor.storage_offset()) + sum((size - 1) * stride for size, stride in steps) + 1
+    end = int(tensor.storage_offset()) + reach(tensor.shape, tensor.stride())
     # A kernel that ignores the strides writes as far as a plain tensor would reach, or farther.
-    size = max(reach, min(tensor.untyped_storage().nbytes() // tensor.element_size(), 2 * reach + 64))
+    size = max(end, min(tensor.untyped_storage().nbytes() // tensor.element_size(), 2 * end + 64))
     memory = f"{name}_memory"
     lines = [f"{memory} = torch.full(({size},), {FILLER}, dtype={tensor.dtype})"]
     if 0 in tensor.stride():

@@ -14,6 +14,7 @@ from ..outcome import describe
 from . import edits as editing
 from .kernel_script import kernel_scripts
 from .literals import comment
+from .proposals import proposals
 from .search import Edit
 from .torch_script import TorchScript
 
@@ -41,7 +42,7 @@ class Reproducer:
         return self._runner.run_case(case, lambda case: self._call(case, edits)).verdict
 
     def proposals(self, case: Case, edits: tuple[Edit, ...], verdict: Verdict) -> list[Edit]:
-        return list(editing.proposals(self._call(case, edits), verdict))
+        return list(proposals(self._call(case, edits), verdict))
 
     def scripts(self, case: Case, edits: tuple[Edit, ...], verdict: Verdict, timeout: float) -> list[str] | Verdict:
         """Scripts that may show the failure, the likeliest first, or else why there are none."""

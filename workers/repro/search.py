@@ -74,7 +74,10 @@ def _shrunk(
 
 def _cause(verdict: Verdict) -> tuple[object, ...]:
     said = re.findall(r"SIG[A-Z]+" if verdict.status == "crash" else r"^\w+Error", verdict.message)
-    return verdict.status, verdict.reason, said
+    # A lost digit must not shrink into a wrong sign of zero, or a NaN: those are other bugs.
+    shown = (verdict.worst.expected, verdict.worst.observed) if verdict.worst and verdict.reason == "values" else ()
+    special = ["nan" in x or "inf" in x for x in shown], bool(shown) and all(x.lstrip("-") == "0.0" for x in shown)
+    return verdict.status, verdict.reason, said, special
 
 
 def _run(script: str, backend: BackendSpec) -> tuple[int, str]:
@@ -115,4 +118,6 @@ def _shows(verdict: Verdict, code: int, output: str) -> bool:
         return False
     if verdict.status == "crash":
         return "Traceback" not in output and "observed" not in output
+    if verdict.reason == "raised":
+        return all(f"observed {name}" in output for name in re.findall(r"^\w+Error", verdict.message))
     return "Timeout" in output if verdict.status == "timeout" else "observed" in output

@@ -94,6 +94,10 @@ class TorchScript:
         converted = [self._inputs[n] for n in self._staging.converted]
         arguments = ", ".join(f"{name}.to_mkldnn()" if name in converted else name for name in self._tensors)
         lines = [f"result = f({arguments})"]
+        if converted and not self._call.backward:
+            # What it writes to them has to be seen afterwards.
+            made, back = ("; ".join(f"{x} = {x}.{how}()" for x in converted) for how in ("to_mkldnn", "to_dense"))
+            lines = [made, f"result = f({', '.join(self._tensors)})", back]
         if converted:
             lines.append("result = [x.to_dense() for x in result]" if several else "result = result.to_dense()")
         if backward := self._call.backward:

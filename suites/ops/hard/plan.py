@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import random
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import combinations, islice, product
+from itertools import combinations, count, islice, product
 
 import torch
 
@@ -58,7 +59,8 @@ def quick_twists(subject: Subject, op: str) -> list[Twist]:
         lead = subject.shapes(twist)[0]
         layouts = [x for x in HARD_LAYOUTS if x not in OVERLAPPING and applies(x, lead, dtype)]
         kinds = [x for x in hard_kinds(dtype, traits) if x not in NOT_FINITE and twist.free and not traits.support]
-        valued = [replace(twist, values=kind) for kind in rng.sample(kinds, min(len(kinds), 1))]
+        # Among those that move elements are the casts, for which only a trial tells what is defined.
+        valued = [replace(twist, values=rng.choice(kinds))] if kinds and traits.kind != "moves" else []
         return [replace(twist, layouts={0: rng.choice(layouts)}), *valued]
     return []
 
@@ -91,7 +93,8 @@ class Planner:
 
     def twists(self, dtype: str) -> Iterator[Twist]:
         self._dtype = dtype
-        self._rng.seed(f"{self._op} {dtype} {self._depth}")
+        self._seeds = count(zlib.crc32(f"{self._op} {dtype} {self._depth}".encode()) << 20)
+        self._rng.seed(next(self._seeds))
         self._levels = Levels(self._probe, self._op, dtype, self._rng, self._lifts, self._effort.elements)
         tier = 0 if dtype == self._subject.source else 1 if dtype in _SECOND_TIER else 2
         bases = list(filter(None, map(self._in_dtype, self._bases)))
@@ -197,6 +200,8 @@ class Planner:
     ) -> Iterator[Twist]:
         """For a share of the cells, twists that have all of a cell's levels, each from another base."""
         for cell in cells:
+            # Seeded anew, so that one trial that comes out otherwise cannot change all later cases.
+            self._rng.seed(next(self._seeds))
             if self._rng.random() < share:
                 made = (self._through(cell, base) for base in self._rng.sample(bases, len(bases)))
                 yield from islice(filter(None, made), repeats)

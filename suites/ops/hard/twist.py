@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from farm.authoring.suite import leaves, mapped
+from farm.authoring.suite import leaves, mapped, tensor_keys
 
 from ...layouts import laid_out
 from ...values import Draw
@@ -61,7 +61,9 @@ class Twist:
     @staticmethod
     def loads(text: str) -> Twist:
         given: dict[str, Any] = {name: _tuples(value) for name, value in json.loads(text).items()}
-        return Twist(**given | {name: dict(x) for name, x in given.items() if isinstance(getattr(_NONE, name), dict)})
+        for name, value in given.items():
+            given[name] = dict(value) if isinstance(getattr(_NONE, name), dict) else value
+        return Twist(**given)
 
     def outline(self, sample: Sample, dtype: torch.dtype) -> Sample:
         """The arguments, with tensors that have shapes and dtypes and no memory."""
@@ -128,8 +130,7 @@ def arguments_of(sample: Sample) -> dict[Key, Any]:
 
 
 def keys_of(sample: Sample) -> list[Key]:
-    """For each tensor, the argument that holds it."""
-    return [key for key, x in arguments_of(sample).items() for leaf in leaves([x]) if isinstance(leaf, Tensor)]
+    return tensor_keys(sample.args, sample.kwargs)
 
 
 def _tuples(value: Any) -> Any:

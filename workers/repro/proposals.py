@@ -1,0 +1,89 @@
+"""Which edits of a failing call are worth trying."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+from farm import Call
+from farm.authoring.suite import tensor_keys
+from farm.words import Verdict
+
+from ..tensors import dense
+from . import programs
+from .edits import changeable
+from .search import Edit
+
+
+def proposals(call: Call, verdict: Verdict) -> Iterator[Edit]:
+    """Those that gain most come first."""
+    tensors = list(call.tensors())
+    worst = verdict.worst.index if verdict.worst else ()
+    if call.out is not None or call.in_place:
+        yield ("functional",)
+    if call.backward and len(call.backward.inputs) > 1:
+        yield from (("differentiated", number) for number in call.backward.inputs)
+    yield from programs.proposals(call)
+    if call.traits.pointwise and worst:
+        yield ("uniform_at", worst)
+    yield from (("plain", number) for number in range(-1, len(tensors)))
+    if call.resized:
+        for name, size in call.sizes.items():
+            yield from (
+                ("sized", name, x) for x in dict.fromkeys([1, 2, size // 2, size * 3 // 4, size - 1]) if 0 < x < size
+            )
+    elif not (call.traits.reads_storage or call.invalid):
+        yield from _shape_proposals(call, tensors, worst)
+    for key in reversed([*call.kwargs, len(call.args) - 1]) if not (call.kernel or call.invalid) else ():
+        yield ("omitted", key)
+    for number in changeable(call):
+        signed = (
+            call.traits.pointwise
+            or bool(dense(tensors[number]).real.min() < 0)
+            or not tensors[number].is_floating_point()
+        )
+        ways = [*(["zeros", "ones"] if signed else []), "first", "counting", "periodic", "whole", "rounded", "seeded"]
+        yield from (("simpler", number, way) for way in ways)
+
+
+def _shape_proposals(call: Call, tensors: Sequence[Tensor], worst: Sequence[int]) -> Iterator[Edit]:
+    shapes = {
+        n: x.shape
+        for n, (key, x) in enumerate(zip(tensor_keys(call.args, call.kwargs), tensors, strict=True))
+        if x.layout == torch.strided
+    }
+    places = [(n, dim) for n, shape in shapes.items() for dim in range(len(shape))]
+    # A vector built-in takes whole vectors.
+    step = call.sizes.get("width", 1)
+    seen = set()
+    for number, dim in sorted(places, key=lambda place: -shapes[place[0]][place[1]]):
+        size, back = shapes[number][dim], dim - len(shapes[number])
+        alike = [(n, d) for n, d in places if shapes[n][d] == size]
+        aligned = [(n, d) for n, d in alike if d - len(shapes[n]) == back]
+        others = [place for place in alike if place[0] != number]
+        vectors = [(n, d) for n, d in others if len(shapes[n]) == 1]
+        sets = [aligned, [(n, d) for n, d in alike if d == dim], [(number, dim), *vectors], alike, [(number, dim)]]
+        for members in (tuple(sorted(x)) for x in (*sets, *([(number, dim), x] for x in others[:3]))):
+            # Alone, a size of 1 would broadcast on the meta device and be read past on the CPU.
+            shortest = 1 if number == 0 or len(members) > 1 or call.traits.pointwise else 2
+            if members in seen or (call.traits.matrices and back >= -2 and len(members) < 2):
+                continue
+            seen.add(members)
+            if size == 1 and not call.builtin and len({n for n, _ in members}) == len(members):
+                yield ("dropped", members)
+            at = worst[back] // step * step if len(worst) >= -back and worst[back] < size else 0
+            half = size // 2 // step * step
+            ranges = [
+                (at, at + shortest * step),
+                (0, 2 * step),
+                (0, half),
+                (half, size),
+                (0, size * 3 // 4 // step * step),
+                (0, size - step),
+                (step, size),
+            ]
+            for start, stop in dict.fromkeys(ranges):
+                if shortest <= stop - start < size and stop <= size:
+                    yield from (("narrowed", members, start, stop, follow) for follow in (False, True))
