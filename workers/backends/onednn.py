@@ -70,7 +70,10 @@ class OneDnn(Cpu):
                 continue
             # A reorder only converts between the two kinds of tensor, unless moving is the operator's work.
             if primitives - (set() if chosen and call.traits.kind == "moves" else {"reorder"}):
-                outcomes.append(replace(outcome, path=path))
+                # What oneDNN saves for its own backward pass is a variance, where ATen saves an inverse root.
+                saved = len(outcome.outputs) - 1 if call.traits.saves and not call.backward else 0
+                outputs = outcome.outputs[: len(outcome.outputs) - saved] + [None] * saved
+                outcomes.append(replace(outcome, outputs=outputs, path=path))
         if refusal and not (outcomes and isinstance(refusal, (Unsupported, NotImplementedError))):
             raise refusal
         if not outcomes:
@@ -117,20 +120,19 @@ def _paths(call: Call) -> dict[str, tuple[int, ...]]:
 
 def _on_onednn_tensors(function: Callable[..., Any], chosen: Collection[int], /, *args: Any, **kwargs: Any) -> Any:
     numbers = count()
-    pairs: list[tuple[Tensor, Tensor]] = []
+    made: list[tuple[Tensor, Tensor, Tensor]] = []
 
     def convert(leaf: Any) -> Any:
-        if not isinstance(leaf, Tensor):
+        if not isinstance(leaf, Tensor) or next(numbers) not in chosen:
             return leaf
-        if next(numbers) not in chosen:
-            return leaf
-        pairs.append((leaf, leaf.to_mkldnn()))
-        return pairs[-1][1]
+        # Converting may itself flush subnormals, which is not the operator writing to its argument.
+        made.append((leaf, converted := leaf.to_mkldnn(), converted.detach().to_dense()))
+        return converted
 
     args, kwargs = mapped(convert, (args, kwargs))
     returned = function(*args, **kwargs)
-    for original, converted in pairs:
+    for original, converted, before in made:
         # What it wrote to its arguments, such as running statistics, is judged too.
-        if differs(original.detach(), after := converted.detach().to_dense()):
+        if differs(before, after := converted.detach().to_dense()):
             original.detach().copy_(after)
     return mapped(lambda x: x.to_dense() if isinstance(x, Tensor) and x.is_mkldnn else x, returned)

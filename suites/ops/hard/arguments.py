@@ -115,7 +115,8 @@ def window(base: Base, op: str, rng: random.Random, long: bool = False) -> Twist
         "padding": tuple(0 if long else rng.choice([0, size // 2, size // 2]) for size in kernel)
         if rng.random() < 0.6
         else each(0, 0, 0, 1, 3),
-        "dilation": each(1) if long else each(1, 1, 1, 2, 3),
+        # A wider gap could step over the whole input, and the maximum of nothing has no index.
+        "dilation": each(1) if long else tuple(map(min, each(1, 1, 1, 2, 3), extent)),
         "output_padding": tuple(rng.choice([0, step - 1]) for step in stride),
         "ceil_mode": rng.random() < 0.6,
         "count_include_pad": rng.random() < 0.6,

@@ -129,7 +129,8 @@ class Levels:
             return None
         # Where there are more choices than levels, chance decides which of them a level stands for.
         chosen = self._rng.choice(choices[position::levels])
-        return self._valid(base, replace(twist, arguments=chosen.arguments, dtypes=chosen.dtypes, args=chosen.args))
+        made = replace(twist, arguments=chosen.arguments, dtypes=chosen.dtypes, args=chosen.args)
+        return None if made.dtypes and self._converts(made) else self._valid(base, made)
 
     def window(self, long: bool, base: Base, twist: Twist) -> Twist | None:
         for _ in range(4):
@@ -201,7 +202,7 @@ class Levels:
         return replace(twist, layouts={number: "aliased"}) if fits else None
 
     def valued(self, kind: str, base: Base, twist: Twist) -> Twist | None:
-        if not twist.free or twist.shape == "empty" or self._traits.support or self._converts(base):
+        if not twist.free or twist.shape == "empty" or self._traits.support or self._converts(base.twist):
             return None
         if twist.variant == "gradient" and kind not in GRADIENT_KINDS:
             return None
@@ -216,9 +217,13 @@ class Levels:
             own = (self._rng.choice(own) if kind in _ONE_PLACE and self._rng.random() < 0.3 else own[0],)
         return replace(twist, values=kind, valued=() if own == twist.free else own)
 
-    def _converts(self, base: Base) -> bool:
+    def _converts(self, twist: Twist) -> bool:
         """Whether it turns floats into integers, which C leaves undefined outside their range."""
-        tried = self._probe(base.twist, self.tried_in)
+        tried = self._probe(twist, self.tried_in)
         outputs = tried.tensors if isinstance(tried, Accepted) else []
         to_integers = any(not (x.is_floating_point() or x.is_complex() or x.dtype == torch.bool) for x in outputs)
-        return self._traits.kind == "moves" and to_integers and "int" not in self._dtype
+        return (
+            self._traits.kind == "moves"
+            and to_integers
+            and any("float" in x or "complex" in x for x in (self._dtype, *twist.dtypes.values()))
+        )
