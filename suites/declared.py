@@ -80,7 +80,8 @@ class DeclaredSuite:
         elif kernel.implements and (theirs := Group("ops", kernel.implements, group.dtype)) in self._op_groups:
             taken = [variant for variant in self.borrowed if wanted(variant)]
             borrowed = self._ops.cases(theirs, depth, taken.__contains__)
-            cases += [_moved(case, group) for case in borrowed if case.variant in taken]
+            # A launcher declares dtypes, ranks and layouts. Nothing says that it takes other kinds of argument.
+            cases += [_moved(case, group) for case in borrowed if case.variant in taken and case.args == "sample"]
         return cases
 
     def inflate(self, case: Case, seed: int) -> Call:

@@ -15,6 +15,8 @@ import numpy as np
 import torch
 from torch.testing._internal import common_methods_invocations as database
 
+from farm.authoring.suite import mapped
+
 from .portable import Portable
 
 
@@ -104,4 +106,5 @@ def _generated(generate: Callable[[], Iterable[Any]], seed: int) -> list[Sample]
     torch.default_generator.manual_seed(seed)
     # Some generators add samples where they see a GPU, and the cases must be the same everywhere.
     with mock.patch.object(torch.cuda, "is_available", bool), Portable():
-        return [Sample((sample.input, *sample.args), dict(sample.kwargs)) for sample in generate()]
+        made = [((sample.input, *sample.args), dict(sample.kwargs)) for sample in generate()]
+    return [Sample(*mapped(lambda x: x.detach() if getattr(x, "requires_grad", False) else x, each)) for each in made]

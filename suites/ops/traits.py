@@ -84,10 +84,7 @@ _NAMED: list[tuple[str, dict[str, Any]]] = [
     ("native_*_norm _native_batch_norm_legit _batch_norm_with_update", {"saves": True}),
     ("view view_as view_copy", {"views": True}),
     (_MATRICES, {"matrices": True}),
-    (
-        "*prod *vander dist norm* linalg.*norm* masked.norm* *cdist *pdist renorm *lp_pool* *_distance*",
-        {"moderate": True},
-    ),
+    ("*prod *vander dist norm* linalg.*norm* masked.norm* *cdist *pdist renorm *_distance*", {"moderate": True}),
     ("igamma* *polygamma* special.zeta", {"moderate": True}),
     ("special.*polynomial*", {"moderate": True, "oscillates": True}),
     (

@@ -40,7 +40,9 @@ def test_supervised_it_survives_a_crash(tmp_path):
 
 def test_it_runs_built_in_suites(tmp_path):
     (tmp_path / "test_other.py").write_text("def test_other(): assert False")
-    output = pytest_output(tmp_path, "--farm-suite=ops", "--farm-backend=cpu", "--farm-query=op:neg dtype:half,int8")
+    output = pytest_output(
+        tmp_path, "--farm-suite=ops", "--farm-backend=cpu", "--farm-query=op:neg dtype:half,int8 variant:plain"
+    )
     assert "2 passed" in output
 
 

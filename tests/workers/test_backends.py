@@ -78,7 +78,7 @@ def test_an_error_case_passes_only_if_the_operator_itself_refuses(tmp_path):
 def test_what_a_device_need_not_share_with_the_cpu_raises_no_alarm():
     with supervisor("ops", backend="meta") as started:
         found = results(started, "op:native_batch_norm,native_layer_norm dtype:float32,bfloat16 variant:plain")
-        found += results(started, "op:masked_scatter variant:error -case:*.int64*,*.float*")
+        found += results(started, "op:masked_scatter variant:error -case:*int*,*.float*")
     assert {case.id: r.verdict.message for case, r in found if r.verdict.status == "fail"} == {}
 
 

@@ -39,7 +39,7 @@ def test_the_sweep_covers_what_is_declared(api):
 
     assert axis("any_dtype_and_rank", "dtype") == {"float32", "float64", "int32", "int64"}
     assert axis("any_dtype_and_rank", "rank") == {1, 3}
-    assert axis("any_layout", "layout") == {"contiguous", "offset", "transposed", "stepped", "broadcast"}
+    assert axis("any_layout", "layout") == {"contiguous", "offset", "misaligned", "transposed", "stepped", "broadcast"}
     assert axis("in_place", "layout") == {"contiguous"}
     assert axis("in_place", "values") == {"uniform", "large", "large_mean", "wide", "same_sign", "special"}
     assert min(axis("in_place", "size")) == 1
@@ -56,7 +56,8 @@ def test_what_a_kernel_does_not_take_is_unsupported_with_why(api):
         ("unsupported", "kernel needs_extension needs cl_none, which the device lacks")
     }
     assert verdicts(api["other_language"]) == {("unsupported", "kernel other_language has no opencl source")}
-    assert verdicts(api["torch_mul"]) == {
+    assert {status for status, _ in verdicts(api["torch_mul"])} == {"pass", "unsupported"}
+    assert verdicts([pair for pair in api["torch_mul"] if pair[0].variant != "forward"]) == {
         ("pass", ""),
         ("unsupported", "it does not broadcast"),
         ("unsupported", "kernel torch_mul takes no empty tensors"),

@@ -59,7 +59,7 @@ def faulty(tmp_path_factory):
     ("query", "reason", "in_script"),
     [
         ("op:hypot", "values", r"torch\.full\(\(\)"),
-        ("op:cumsum", "values", r"full\(\((1, )?17,?\)"),
+        ("op:cumsum size<5000", "values", r"full\(\((1, )?17,?\)"),
         ("op:flip", "values", "65536"),
         ("op:sub", "out-of-bounds", "out=out"),
         ("op:atan2", "dtype", "x.dtype"),

@@ -121,7 +121,9 @@ def test_an_executor_needs_only_torch_and_numpy(tmp_path):
         if entry.name.startswith(tuple(needed.split())):
             (packages / entry.name).symlink_to(entry)
     with backend(tmp_path, suite="ops", python="other/bin/python") as started:
-        assert {result.verdict.status for _, result in results(started, "op:mul,softmax dtype:float32")} == {"pass"}
+        assert {
+            result.verdict.status for _, result in results(started, "op:mul,softmax dtype:float32 variant:plain")
+        } == {"pass"}
 
 
 def test_an_interpreter_without_torch_says_so(tmp_path):

@@ -19,6 +19,7 @@ from ..dispatched import Transparent, body_key
 from .formats import Array, Format, format_of, is_inexact, representable
 
 _POOLED = 1 << 20
+_LARGEST_STEP = 1 << 21
 
 # ATen ops that round nothing. Noise on them would only widen the budget.
 _EXACT = frozenset(
@@ -221,6 +222,9 @@ class _Formula(Transparent):
         self._epsilon = epsilon
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        shapes = {x.shape for x in args if isinstance(x, Tensor)} if torch.Tag.pointwise in func.tags else ()
+        if len(shapes) > 1 and math.prod(np.broadcast_shapes(*shapes)) > _LARGEST_STEP:
+            raise MemoryError("the formula is quadratic, as that of cumsum is, and no kernel works that way")
         result = func(*args, **(kwargs or {}))
         if func.is_view or func._schema.is_mutable:
             return result

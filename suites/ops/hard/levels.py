@@ -204,6 +204,15 @@ class Levels:
     def valued(self, kind: str, base: Base, twist: Twist) -> Twist | None:
         if not twist.free or twist.shape == "empty" or self._traits.support or self._converts(base.twist):
             return None
+        # Along a dimension of one element nothing is summed or compared.
+        along, lead = base.parameters.get("dim"), self._subject.shapes(twist)[0]
+        if (
+            twist.shape == twist.args == "sample"
+            and along
+            and type(along.value) is int
+            and lead[along.value :][:1] in ((), (1,))
+        ):
+            return None
         if twist.variant == "gradient" and kind not in GRADIENT_KINDS:
             return None
         # Beside a float an integer is rounded first, which the reference would not do.
