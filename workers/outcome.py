@@ -84,6 +84,8 @@ def perform(call: Call, prepare: Callable[[Any], Any], around: Context) -> Outco
             if call.invalid and isinstance(error, _REJECTIONS) and not isinstance(error, NotImplementedError):
                 raise Rejected(describe(error)) from error
             raise
+    if call.invalid and returned is NotImplemented:
+        raise Rejected("it returned NotImplemented")
     if call.out is None and not call.in_place:
         return Outcome(as_tensors(returned), inputs)
     targets = as_tensors(args[0] if call.in_place else kwargs["out"])

@@ -47,7 +47,7 @@ _ELEMENTARY = """
 _NORMWISE = """
     arange cholesky* fft.*fft fft.*fft[2n] geqrf *stft linalg.cholesky* linalg.eig*
     linalg.householder_product linalg.inv* linalg.ldl_* linalg.lstsq* linalg.lu* linalg.matrix_power
-    linalg.pinv* linalg.qr linalg.solve* linalg.svd* linalg.tensor* linspace* lu lu_solve matrix_exp ormqr
+    linalg.pinv* linalg.qr linalg.solve* linalg.svd* linalg.tensor* linspace* norm.nuc lu lu_solve matrix_exp ormqr
     pinverse qr signal.windows.* svd triangular_solve *grid_sample* *interpolate.*linear
     *interpolate.bicubic *upsample_bilinear*
 """
@@ -85,7 +85,7 @@ _NAMED: list[tuple[str, dict[str, Any]]] = [
     ("view view_as view_copy", {"views": True}),
     (_MATRICES, {"matrices": True}),
     ("*prod *vander dist norm* linalg.*norm* masked.norm* *cdist *pdist renorm *_distance*", {"moderate": True}),
-    ("igamma* *polygamma* special.zeta", {"moderate": True}),
+    ("histogram* igamma* *polygamma* special.zeta", {"moderate": True}),
     ("special.*polynomial*", {"moderate": True, "oscillates": True}),
     (
         "*interpolate.*linear *interpolate.bicubic *interpolate.nearest* *upsample* *grid_sample* *fractional_max*",

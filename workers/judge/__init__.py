@@ -128,7 +128,10 @@ def judge_error(call: Call, error: BaseException, native: Native) -> Verdict:
 
 
 def _memory_of(call: Call) -> list[Tensor]:
-    return [*call.tensors(), *(x for x in leaves([call.out]) if x is not None)]
+    return [
+        *call.tensors(),
+        *(x for x in leaves([call.out, call.backward and call.backward.cotangents]) if x is not None),
+    ]
 
 
 def is_lacking(error: BaseException) -> bool:

@@ -122,7 +122,9 @@ class Budget:
             return movement + 0.5
         if self._call.traits.normwise:
             extent = max((size for x in (miss.output, *self._call.tensors()) for size in x.shape), default=1)
-            movement = movement.max() + self._epsilon * math.sqrt(extent) * miss.size.max()
+            # A coordinate's rounding grows with the coordinate.
+            growth = extent if self._call.traits.resamples else math.sqrt(extent)
+            movement = movement.max() + self._epsilon * growth * miss.size.max()
         underflow = min(miss.format.tiny, torch.finfo(torch.float32).tiny) * self._gain
         return np.asarray(MOVEMENTS * movement + OUTPUT_ULPS * miss.ulp + underflow)
 
@@ -164,7 +166,7 @@ class Budget:
                 lost = ~_same(origin, values) & ~(
                     step <= np.maximum(np.abs(origin) / 2, MOVEMENTS * self._movements[n])
                 )
-                self._unsettled[n] |= lost & (np.isfinite(origin) | np.isfinite(values))
+                self._unsettled[n] |= lost
                 np.maximum(self._movements[n], step, out=self._movements[n], where=np.isfinite(step) & ~lost)
 
     def has_no_answer(self, score: Score) -> bool:
@@ -177,4 +179,6 @@ class Budget:
             sums = self._run(reference.with_floats(self._call, torch.abs), Transparent())
             limit = max(miss.format.largest, torch.finfo(torch.float32).max)
             lost |= overflowed & (np.abs(sums[place]) > limit if sums else False)
+            # A long product that ends near the top of the range may have passed it on the way.
+            lost |= overflowed & self._call.traits.moderate & (miss.size > limit**0.75)
         return bool(lost.all())

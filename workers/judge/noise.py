@@ -93,11 +93,15 @@ class Noise(Transparent):
             if self._model.rounds:
                 return self._rounding.follow(func, args, self._with_moved_operands(func, args, kwargs, 0.0))
             returned = self._apply(func, args, kwargs)
-            self._model.reductions.append((1, 0) if pointwise else _reduction(operands, returned))
+            self._model.reductions.append((1, 0) if pointwise else _reduction(operands, returned, _window(func, args)))
             return returned
         terms, equal = next(self._reductions, (1, 0))
         epsilon = self._model.epsilon
-        returned = self._with_moved_operands(func, args, kwargs, epsilon * (1 + math.sqrt(terms - 1) / 4))
+        try:
+            returned = self._with_moved_operands(func, args, kwargs, epsilon * (1 + math.sqrt(terms - 1) / 4))
+        except RuntimeError:
+            # Some operands are flags that the op checks. Its output still rounds.
+            returned = self._apply(func, args, kwargs)
         growth = _growth(terms, equal)
         for output in filter(_is_perturbable, leaves([returned]) if operands else ()):
             output.mul_(1 + self.draw(output) * (epsilon / 2 * growth))
@@ -267,7 +271,15 @@ def _is_perturbable(leaf: Any) -> bool:
     return isinstance(leaf, Tensor) and is_inexact(leaf.dtype) and leaf.layout == torch.strided
 
 
-def _reduction(operands: list[Tensor], returned: Any) -> tuple[int, int]:
+def _window(func: Any, args: Any) -> int:
+    """How many elements an op's window covers, which padding hides from its sizes."""
+    named = dict(zip((argument.name for argument in func._schema.arguments), args, strict=False))
+    if "groups" in named and isinstance(weight := named.get("weight"), Tensor):
+        return math.prod(weight.shape[1:])
+    return math.prod(named.get("kernel_size") or ())
+
+
+def _reduction(operands: list[Tensor], returned: Any, window: int = 1) -> tuple[int, int]:
     """Estimates from sizes how many terms an op sums for each output, and counts the equal ones."""
     if not operands:
         return 1, 0
@@ -281,7 +293,7 @@ def _reduction(operands: list[Tensor], returned: Any) -> tuple[int, int]:
             shrinkage = max(shrinkage, math.prod(max(a / b, 1) for a, b in zip(x.shape, y.shape, strict=True)))
     longest = max((size for x in operands for size in x.shape), default=1)
     # A scan or a softmax keeps its size, and still sums along a dimension.
-    terms = max(1, round(shrinkage if first > smallest else max(shrinkage, longest)))
+    terms = max(window, 1, round(shrinkage if first > smallest else max(shrinkage, longest)))
     # Indices may send a whole dimension to one place.
     terms = max(terms, longest) if any(x.dtype == torch.int64 and x.numel() > smallest for x in operands) else terms
     largest = max(operands, key=lambda x: (x.numel(), is_inexact(x.dtype)))
@@ -289,5 +301,7 @@ def _reduction(operands: list[Tensor], returned: Any) -> tuple[int, int]:
         return terms, 0
     # Only a value that fills much of a large tensor matters, and a sample finds that.
     sizes = np.abs(largest.resolve_conj().resolve_neg().flatten()[:: (step := first // 4096 * 2 + 1)].numpy())
-    commonest = np.unique(sizes[sizes > 0], return_counts=True)[1].max(initial=1)
+    # Beside a large sum, terms that share their first bits round alike too.
+    fraction, exponent = np.frexp(sizes[sizes > 0])
+    commonest = np.unique(np.ldexp(np.rint(fraction * 2048), exponent), return_counts=True)[1].max(initial=1)
     return terms, min(terms - 1, (int(commonest) - 1) * step)

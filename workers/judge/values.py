@@ -142,7 +142,11 @@ class Trial:
         """The rounding inside one op: the accumulator's, scaled up for a looser class of function."""
         default = "float64" if self.storage.dtype == torch.float64 else "float32"
         limit = ULP_LIMITS.get("special" if self.call.traits.kind == "series" else self.call.traits.kind, (0, 0))[0]
-        return format_of(getattr(torch, self.promise.accumulator or default)).eps * max(1, limit / MOVEMENTS)
+        # With an `alpha` or an inexact scalar, arithmetic is two steps, and may store between them.
+        stored = self.storage.eps / 2 if self.call.traits.kind == "arithmetic" else 0
+        return max(
+            stored, format_of(getattr(torch, self.promise.accumulator or default)).eps * max(1, limit / MOVEMENTS)
+        )
 
     def _growing(self, budget: Budget, misses: list[Miss]) -> Iterator[list[Score]]:
         """Scores under ever larger parts of the budget, so that a right answer does not pay for all of it."""

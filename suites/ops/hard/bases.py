@@ -219,7 +219,7 @@ class Reshaper:
         ways = [front] if self._matrices else [front if from_the_back else back] if base.indices else [front, back]
         everything = range(len(base.shapes))
         followers = ([n for n in everything if len(base.shapes[n]) == len(lead)], list(everything), [0])
-        for way, numbers in product(ways, dict.fromkeys(map(tuple, followers))):
+        for way, numbers in product(ways, dict.fromkeys(map(tuple, followers[1:2] if self._matrices else followers))):
             twist = replace(base.twist, shapes={**base.twist.shapes, **{n: way(base.shapes[n]) for n in numbers}})
             if self._probe.subject.elements(twist) <= 4 * _LARGEST_SAMPLE and self._accepts(twist):
                 return replace(twist, shape="rank")

@@ -100,14 +100,18 @@ class Levels:
         if which is not None and along and type(along.value) is int and not (number or base.indices):
             # An operator that works along one dimension is pointed at the long one.
             pointed = replace(twist, arguments={**twist.arguments, along.key: dim})
-            twist = pointed if self._probe.accepts(base.resized(dimension, 13 * dimension.size, pointed)) else twist
+            twist = (
+                pointed
+                if self._probe.accepts(base.resized(dimension, 13 * dimension.size + dimension.step, pointed))
+                else twist
+            )
         shrinkage = 1.0
         for other in (x for x in order if x != dimension and x.step == 1 and not base.indices):
             # One other dimension stays above 1, so that there is more than one row.
             short = 2 if shrinkage == 1 else 1
             if other.size > 1 and self._probe.accepts(shorter := base.resized(other, short, twist)):
                 twist, shrinkage = shorter, min(shrinkage * (short / other.size) ** other.degree, 0.999)
-        if not self._probe.accepts(base.resized(dimension, 13 * dimension.size, twist)):
+        if not self._probe.accepts(base.resized(dimension, 13 * dimension.size + dimension.step, twist)):
             return None
         for size in _LONG:
             fitted = -(-size // dimension.step) * dimension.step
@@ -218,6 +222,12 @@ class Levels:
         # Beside a float an integer is rounded first, which the reference would not do.
         if "int" in self._dtype and kind != "large" and any("int" not in x for x in twist.dtypes.values()):
             return None
+        if (
+            kind.startswith("near")
+            and not self._traits.pointwise
+            and any(map(torch.is_floating_point, self._outputs(base.twist)))
+        ):
+            return None
         if kind in (*NOT_FINITE, "zeros") and not self._valid(base, replace(base.twist, values=kind)):
             return None
         own = tuple(n for n in twist.free if n not in twist.dtypes)
@@ -226,10 +236,13 @@ class Levels:
             own = (self._rng.choice(own) if kind in _ONE_PLACE and self._rng.random() < 0.3 else own[0],)
         return replace(twist, values=kind, valued=() if own == twist.free else own)
 
+    def _outputs(self, twist: Twist) -> list[torch.Tensor]:
+        tried = self._probe(twist, self.tried_in)
+        return tried.tensors if isinstance(tried, Accepted) else []
+
     def _converts(self, twist: Twist) -> bool:
         """Whether it turns floats into integers, which C leaves undefined outside their range."""
-        tried = self._probe(twist, self.tried_in)
-        outputs = tried.tensors if isinstance(tried, Accepted) else []
+        outputs = self._outputs(twist)
         to_integers = any(not (x.is_floating_point() or x.is_complex() or x.dtype == torch.bool) for x in outputs)
         return (
             self._traits.kind == "moves"
