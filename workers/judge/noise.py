@@ -103,7 +103,10 @@ class Noise(Transparent):
             # Some operands are flags that the op checks. Its output still rounds.
             returned = self._apply(func, args, kwargs)
         growth = _growth(terms, equal)
-        for output in filter(_is_perturbable, leaves([returned]) if operands else ()):
+        for position, output in enumerate(filter(_is_perturbable, leaves([returned]) if operands else ())):
+            # A further output of zeros and ones is a mask for the backward pass.
+            if position and ((output == 0) | (output == 1)).all():
+                continue
             output.mul_(1 + self.draw(output) * (epsilon / 2 * growth))
         return returned
 
