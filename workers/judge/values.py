@@ -160,7 +160,9 @@ class Trial:
         budget.round_for_real()
         yield (scores := _scores(misses, budget))
         # Eight runs can all move an element little by chance, so a near miss has to outlast more.
-        if all(x.error < _NEAR_MISS and x.failing.sum() <= 8 + x.shares.size // 100 for x in scores):
+        # In a gradient, a tie that eight runs all broke one way is a miss of any size.
+        near = math.inf if self.call.backward else _NEAR_MISS
+        if all(x.error < near and x.failing.sum() <= 8 + x.shares.size // 50 for x in scores):
             deque(chain(budget.runs(_MORE_SEEDS), budget.runs(_MORE_SEEDS, formulas=True)), maxlen=0)
             yield _scores(misses, budget)
 

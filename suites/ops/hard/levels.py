@@ -217,7 +217,9 @@ class Levels:
             and lead[along.value :][:1] in ((), (1,))
         ):
             return None
-        if twist.variant == "gradient" and kind not in GRADIENT_KINDS:
+        if twist.variant == "gradient" and (
+            kind not in GRADIENT_KINDS or (kind == "zeros" and self._traits.invariants)
+        ):
             return None
         # Beside a float an integer is rounded first, which the reference would not do.
         if "int" in self._dtype and kind != "large" and any("int" not in x for x in twist.dtypes.values()):
