@@ -79,6 +79,8 @@ class Catalogue:
     torch: str
     fingerprint: str | None
     groups: tuple[Group, ...] = field(compare=False)
+    #: For each operator whose sources are known: the full paths of the user's files that it is made from.
+    sources: Mapping[str, tuple[str, ...]] = field(default_factory=dict, compare=False)
 
 
 @dataclass(frozen=True)

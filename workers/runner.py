@@ -4,10 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import importlib
-import os
 import pkgutil
-import platform
-import socket
 import sys
 import time
 import traceback
@@ -18,16 +15,15 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import cast
 
-import numpy as np
 import torch
 
-import farm
 from farm import Call, Case, Group, Suite, Unjudgeable, Unsupported
-from farm.errors import UsageError, unknown
-from farm.protocol import Assignment, Catalogue, Scope, Survey
+from farm.errors import unknown
+from farm.protocol import Assignment, Scope, Survey
 from farm.user_code import blamed_on, load_file
-from farm.words import Result, Verdict, Worker
+from farm.words import Result, Verdict
 
+from . import survey
 from .backends.base import Absent, Backend
 from .judge import judge, judge_error, reference
 from .known_answers import known_answers, problem_of
@@ -45,7 +41,7 @@ class Runner:
         self.on_stage: Callable[[Stage], None] | None = None
 
     @cached_property
-    def _suites(self) -> dict[str, Suite]:
+    def suites(self) -> dict[str, Suite]:
         self._import_extensions()
         return {
             spec.name: pkgutil.resolve_name(spec.implementation)(*([spec.name, Path(spec.path)] if spec.path else []))
@@ -60,7 +56,7 @@ class Runner:
                 importlib.import_module(module)
 
     @cached_property
-    def _context(self) -> Context:
+    def context(self) -> Context:
         if self._spec.context is None:
             return contextlib.nullcontext
         source, _, name = self._spec.context.rpartition(":")
@@ -80,51 +76,25 @@ class Runner:
         return cast(Backend, implementation(self._assignment))
 
     def catalogue(self) -> Survey:
-        """The part of the survey that needs no device."""
-        versions = {
-            "python": platform.python_version(),
-            "torch": str(torch.__version__),
-            "numpy": np.__version__,
-            "farm": farm.__version__,
-        }
-        worker = Worker(self._spec.name, socket.gethostname(), build=torch.version.git_version, versions=versions)
-        try:
-            catalogues = tuple(
-                Catalogue(n, worker.build, s.fingerprint(), tuple(s.groups())) for n, s in self._suites.items()
-            )
-            _ = self._context
-        except UsageError as error:
-            return Survey(worker, bad_input=str(error))
-        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-        return Survey(worker, cores=cores, catalogues=catalogues)
+        return survey.catalogue(self, self._spec)
 
-    def probe(self, survey: Survey) -> Survey:
-        """Adds the device and the outcome of its known-answer test."""
-        try:
-            found = self.backend.describe()
-        except Absent as absent:
-            return replace(survey, worker=replace(survey.worker, problem=str(absent)))
-        worker = replace(
-            survey.worker,
-            device=found.device,
-            driver=found.driver,
-            versions=survey.worker.versions | found.versions,
-            problem=problem_of(self.backend),
-            registered=tuple(sorted(self.backend.registered())),
-        )
-        slots = survey.cores if found.on_processor else 1
-        return replace(survey, worker=worker, devices=found.devices, label=found.label, slots=slots)
+    def probe(self, catalogued: Survey) -> Survey:
+        return survey.probe(self, catalogued)
+
+    def problem(self) -> str:
+        """What the device gets wrong in its known-answer test, or nothing."""
+        return problem_of(self.backend)
 
     def survive(self, which: int) -> None:
         """Makes a trivial call as a case would be made. Only whether it returns matters."""
         self._enter("inputs")
         with contextlib.suppress(Exception):
-            backend, context = self.backend, self._context
+            backend, context = self.backend, self.context
             self._enter("backend")
             backend.run(known_answers()[which][0], context)
 
     def list_cases(self, group: Group, scope: Scope) -> list[Case]:
-        suite = self._suites[group.suite]
+        suite = self.suites[group.suite]
         try:
             cases = list(suite.cases(group, scope.depth, partial(scope.variants.admits, "variant")))
         except Exception:  # noqa: BLE001  (running the placeholder meets the error again, and reports it)
@@ -133,7 +103,7 @@ class Runner:
 
     def _traced(self, case: Case) -> Case:
         try:
-            return replace(case, aten=reference.native(self._suites[case.suite].inflate(case, 0)).aten)
+            return replace(case, aten=reference.native(self.suites[case.suite].inflate(case, 0)).aten)
         except Exception:  # noqa: BLE001  (a case without inputs dispatches nothing)
             return case
 
@@ -153,7 +123,7 @@ class Runner:
         return getattr(self._reproducer, method)(*args)
 
     def inflate(self, case: Case) -> Call:
-        return self._suites[case.suite].inflate(case, self._assignment.seed)
+        return self.suites[case.suite].inflate(case, self._assignment.seed)
 
     def run_case(self, case: Case, inflate: Callable[[Case], Call] | None = None) -> Result:
         start = time.perf_counter()
@@ -179,7 +149,7 @@ class Runner:
         seed = zlib.crc32(f"{case.id} {self._assignment.seed}".encode())
         torch.default_generator.manual_seed(seed)
         self.backend.seed(seed)
-        inputs, context = digest(call), self._context
+        inputs, context = digest(call), self.context
 
         self._enter("backend")
         observed: Outcome | BaseException
@@ -202,7 +172,7 @@ class Runner:
         try:
             if isinstance(observed, Outcome):
                 promise |= observed.promise
-                verdict = judge(call, observed, native, promise, lambda: self.backend.run(call, self._context))
+                verdict = judge(call, observed, native, promise, lambda: self.backend.run(call, self.context))
                 if observed.idle and (verdict.status != "fail" or native.equals(observed)):
                     verdict = Verdict("bypassed", observed.idle)
             elif isinstance(observed, Fault):

@@ -11,7 +11,7 @@ import farm
 from farm.errors import UsageError
 from farm.exit_code import ExitCode
 
-from . import inferring, reading, reproducing, running, triage
+from . import inferring, reading, reproducing, running, serving, triage
 
 app = typer.Typer(
     help="Finds where a PyTorch backend, a GPU driver or a kernel library computes the wrong numbers.",
@@ -29,6 +29,8 @@ app.command("expect")(triage.expect)
 app.command("compare")(reading.compare)
 app.command("results")(reading.results)
 app.command("runs")(reading.runs)
+app.command("serve")(serving.serve)
+app.command("report")(serving.report)
 app.command("coverage")(triage.coverage)
 app.command("infer", context_settings={"ignore_unknown_options": True})(inferring.infer)
 app.command("list")(running.list_cases)

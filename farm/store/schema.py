@@ -259,3 +259,18 @@ failures = Table(
     Index("ix_failures_case_id", "case_id"),
     sqlite_with_rowid=False,
 )
+
+# Failing cases that were tried again, each time alone in a fresh process: on the run's own code, or on its base's.
+# `flaky` tells that the case both passed and failed there, on the same inputs.
+retrials = Table(
+    "retrials",
+    metadata,
+    Column("backend_id", Integer, primary_key=True),
+    Column("case_id", Integer, primary_key=True),
+    Column("on_base", Boolean, primary_key=True),
+    Column("flaky", Boolean, nullable=False),
+    # The status, reason and digest of each try. A base that lacks the case has none.
+    Column("tries", JSON, nullable=False),
+    Index("ix_retrials_case_id", "case_id"),
+    sqlite_with_rowid=False,
+)

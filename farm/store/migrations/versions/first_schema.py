@@ -143,3 +143,12 @@ def upgrade() -> None:
         sa.Index("ix_failures_case_id", "case_id"),
         sqlite_with_rowid=False,
     )
+    op.create_table(
+        "retrials",
+        *_required(sa.Integer, "backend_id", "case_id"),
+        *_required(sa.Boolean, "on_base", "flaky"),
+        *_required(sa.JSON, "tries"),
+        _key("retrials", "backend_id", "case_id", "on_base"),
+        sa.Index("ix_retrials_case_id", "case_id"),
+        sqlite_with_rowid=False,
+    )

@@ -1,0 +1,1 @@
+"""Moves runs into and out of a database, as files."""
