@@ -1,4 +1,4 @@
-"""Errors that are the user's to mend. Each becomes one message and exit code 2."""
+"""Errors that end a command with one message, and no traceback."""
 
 from __future__ import annotations
 
@@ -14,6 +14,10 @@ _LONGEST_SHOWN = 80
 
 class UsageError(Exception):
     """Bad usage or input. The message names the cause, the place and the next step."""
+
+
+class Incomplete(Exception):
+    """The command could not do all of its work, through no mistake in its input."""
 
 
 def unknown(kind: str, name: str, known: Iterable[str], where: str = "") -> UsageError:

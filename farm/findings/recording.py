@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from typing import Any
 
 import numpy as np
-from sqlalchemy import Connection, func, insert, select
+from sqlalchemy import Connection, Executable, func, insert, select
 
+from farm.store import bulk
 from farm.store.database import Database
 from farm.store.filters import same_result
 from farm.store.runs import Run
@@ -17,7 +20,7 @@ from farm.words import FAILURES
 from . import Finding
 from .causes import Cause, causes
 from .describing import all_failures, described, fresh_ids, urgency
-from .table import NUMBER_AXES, WORD_AXES, CaseTable, Failure, Outcomes, Passes
+from .table import CHUNK, KEYS, CaseTable, Failure, Outcomes, Passes
 
 _CASES_LOOKED_UP = 40
 
@@ -29,18 +32,14 @@ def record_findings(database: Database, run: Run) -> None:
         for n, (finding, cause) in enumerate(found)
     ]
     members = [
-        {
-            "backend_id": run.backends[x.backend],
-            "case_id": int(cause.outcomes.cases.ids[x.row]),
-            "finding_id": finding.id,
-        }
+        (run.backends[x.backend], int(cause.outcomes.cases.ids[x.row]), finding.id)
         for finding, cause in found
         for x in all_failures(cause)
     ]
     if rows:
         with database.writing() as connection:
             connection.execute(insert(findings), rows)
-            connection.execute(insert(failures), members)
+            bulk.insert_new(connection, failures, failures.c.keys(), sorted(members))
 
 
 def find(database: Database, run: Run) -> list[tuple[Finding, Cause]]:
@@ -97,13 +96,11 @@ def _outcomes(connection: Connection, run: Run) -> Outcomes | None:
     passed = {}
     for column, name in names.items():
         passing = select(results.c.case_id, func.coalesce(results.c.aten_id, 0)).where(results.c.backend_id == column)
-        passed[name] = _columns(
-            connection.execute(passing.where(results.c.status == "pass").order_by(results.c.case_id)), 2
-        )
-    keys = ("id", "name", "suite", "op", *WORD_AXES, *NUMBER_AXES)
+        chunks = _chunks(connection, passing.where(results.c.status == "pass").order_by(results.c.case_id))
+        numbers = np.fromiter(chain.from_iterable(chain.from_iterable(chunks)), np.int64)
+        passed[name] = (numbers[::2], numbers[1::2].copy())
     ours = cases.c.id.in_(select(results.c.case_id).where(results.c.backend_id.in_(names)))
-    listed = connection.execute(select(*(cases.c[key] for key in keys)).where(ours).order_by(cases.c.id))
-    table = CaseTable(dict(zip(keys, _columns(listed, len(keys)), strict=True)))
+    table = CaseTable(_chunks(connection, select(*(cases.c[key] for key in KEYS)).where(ours).order_by(cases.c.id)))
     members: defaultdict[int, set[str]] = defaultdict(set)
     for key, op in connection.execute(select(aten_sets)):
         members[key].add(op)
@@ -124,11 +121,11 @@ def _outcomes(connection: Connection, run: Run) -> Outcomes | None:
             )
             for x, row in zip(failed, table.rows([x.case_id for x in failed]).tolist(), strict=True)
         ],
-        {name: Passes(table.rows(ids), np.array(aten, np.int64)) for name, (ids, aten) in passed.items()},
+        {name: Passes(table.rows(ids), aten) for name, (ids, aten) in passed.items()},
         sets,
         through_aten=frozenset(name for name, kind in kinds if kind != "opencl"),
     )
 
 
-def _columns(rows: Iterable[Sequence[object]], count: int) -> list[list]:  # type: ignore[type-arg]
-    return [list(column) for column in zip(*rows, strict=True)] or [[] for _ in range(count)]
+def _chunks(connection: Connection, statement: Executable) -> Iterator[Sequence[Sequence[Any]]]:
+    return connection.execute(statement, execution_options={"yield_per": CHUNK}).partitions(CHUNK)

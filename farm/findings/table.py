@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import zlib
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -17,20 +20,43 @@ Rows = NDArray[np.int64]
 
 WORD_AXES = ("dtype", "variant", "layout", "values", "args", "shape")
 NUMBER_AXES = ("rank", "size")
+KEYS = ("id", "name", *NUMBER_AXES, "suite", "op", *WORD_AXES)
+CHUNK = 4096
+
+
+class Names:
+    """The cases' ids, compressed. Few are ever read, and as strings they would take most of the memory."""
+
+    def __init__(self) -> None:
+        self._chunks: list[bytes] = []
+        self._opened = lru_cache(maxsize=64)(lambda n: zlib.decompress(self._chunks[n]).decode().split("\n"))
+
+    def add(self, chunk: Sequence[str]) -> None:
+        self._chunks.append(zlib.compress("\n".join(chunk).encode(), 1))
+
+    def __getitem__(self, row: int) -> str:
+        return self._opened(row // CHUNK)[row % CHUNK]
 
 
 class CaseTable:
-    def __init__(self, columns: Mapping[str, Sequence[Any]]) -> None:
-        """`columns` has each case's `id`, `name`, `suite` and `op`, and its axes, in order of id."""
-        self.ids = np.array(columns["id"], np.int64)
-        self.names = columns["name"]
+    def __init__(self, chunks: Iterable[Sequence[Sequence[Any]]]) -> None:
+        """Takes the KEYS of each case, in order of id, CHUNK cases at a time."""
+        self.names = Names()
+        parts: defaultdict[str, list[NDArray[Any]]] = defaultdict(list)
+        met: dict[str, defaultdict[str, int]] = {axis: defaultdict(count().__next__) for axis in KEYS[4:]}
+        for chunk in chunks:
+            columns = dict(zip(KEYS, zip(*chunk, strict=True), strict=True))
+            self.names.add(columns.pop("name"))
+            for key, column in columns.items():
+                numbers = map(met[key].__getitem__, column) if key in met else column
+                parts[key].append(np.fromiter(numbers, np.int64 if key == "size" else np.int32, len(chunk)))
         #: For an axis of words, `values` holds positions in its `levels`.
-        self.values: dict[str, Rows] = {axis: np.array(columns[axis], np.int64) for axis in NUMBER_AXES}
-        self.levels: dict[str, list[str]] = {}
-        for axis in ("suite", "op", *WORD_AXES):
-            self.levels[axis] = sorted(set(columns[axis]))
-            codes = {level: code for code, level in enumerate(self.levels[axis])}
-            self.values[axis] = np.fromiter(map(codes.__getitem__, columns[axis]), np.int64, len(self.ids))
+        self.values: dict[str, NDArray[Any]] = {key: np.concatenate(parts.pop(key)) for key in list(parts)}
+        self.ids = self.values.pop("id")
+        self.levels = {axis: sorted(codes) for axis, codes in met.items()}
+        for axis, codes in met.items():
+            places = np.argsort([codes[level] for level in self.levels[axis]]).astype(np.int32)
+            self.values[axis] = places[self.values[axis]]
 
     def word(self, axis: str, row: int) -> str:
         return self.levels[axis][int(self.values[axis][row])]

@@ -48,7 +48,7 @@ class Condition:
         found = table.values[self.axis][rows]
         if self.axis in NUMBER_AXES:
             return np.asarray(COMPARISONS[self.comparison](found, self.values[0]))
-        return np.array([level in self.values for level in table.levels[self.axis]])[found]
+        return np.array([level in self.values for level in table.levels[self.axis]]).take(found)
 
     def term(self) -> str:
         if self.axis == "option":

@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import json
 from collections.abc import Iterable, Mapping
+from datetime import datetime
 from typing import Any, TextIO
 
 from farm.store.results import StoredResult
@@ -57,9 +58,9 @@ def record(stored: StoredResult) -> dict[str, Any]:
 
 
 def run_record(run: Run, totals: Mapping[str, Mapping[Status, int]], workers: Iterable[Worker]) -> dict[str, Any]:
-    times = {"started": run.started.isoformat(), "finished": run.finished and run.finished.isoformat()}
+    times = {name: x.isoformat() for name, x in vars(run).items() if isinstance(x, datetime)}
     facts = [{key: x for key, x in vars(worker).items() if key != "registered"} for worker in workers]
-    return {**vars(run), **times, "backends": totals, "workers": facts}
+    return {**vars(run), **times, "left_out": [vars(x) for x in run.left_out], "backends": totals, "workers": facts}
 
 
 def write_jsonl(records: Iterable[dict[str, Any]], out: TextIO) -> None:

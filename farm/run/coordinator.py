@@ -12,15 +12,17 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 
+from farm import git
 from farm.protocol import Catalogue, GaveUp, WorkerLost
 from farm.store import runs
 from farm.store.database import Database
-from farm.store.writer import StoredShard
+from farm.store.lifecycle import Header
 from farm.words import Case, Group, Result, Verdict
 
 from . import forms
 from .fleet import Fleet, Member, columns, wanted
 from .interrupt import Interrupted
+from .journal import Journal
 from .ledger import Ledger, Tally
 from .listings import Lister, batches, nothing_matches, selected_groups
 from .request import RunRequest
@@ -43,7 +45,7 @@ class _Listing:
 @dataclass
 class _Shard:
     column: str
-    stored: StoredShard
+    stored: int
     #: The cases that have no result yet.
     cases: list[Case]
     seconds: float
@@ -52,16 +54,28 @@ class _Shard:
 def coordinate(request: RunRequest, fleet: Fleet, database: Database, stop: threading.Event, progress: Progress) -> int:
     """Runs what was asked on the fleet's workers, and returns the id of the stored run."""
     members = fleet.gather(request.backends, request.suites, request.seed, request.timeout)
-    return _Coordinator(request, columns(wanted(members)), database, progress).run(fleet, stop)
+    header = Header(request.selection(), request.name, request.seed, git.checkout())
+    with contextlib.closing(Journal(database, header, None, stop)) as journal:
+        return _Coordinator(request, columns(wanted(members)), database, progress, journal).run(fleet, stop)
 
 
 class _Coordinator:
     def __init__(
-        self, request: RunRequest, columns: Mapping[str, Sequence[Member]], database: Database, progress: Progress
+        self,
+        request: RunRequest,
+        columns: Mapping[str, Sequence[Member]],
+        database: Database,
+        progress: Progress,
+        journal: Journal,
     ) -> None:
         self._request = request
         self._progress = progress
-        self._ledger = Ledger(database, request, columns)
+        self._ledger = Ledger(database, journal, request.expectations)
+        self._gaps = False
+        for column, members in columns.items():
+            self._ledger.open(column, members[0].backend.kind)
+            for member in members:
+                self._ledger.join(column, member)
         self._recorded = {column: runs.recorded_seconds(database, column) for column in columns}
         self._column_of = {member: column for column, members in columns.items() for member in members}
         self._scheduler: Scheduler[Member, _Listing | _Shard] = Scheduler()
@@ -119,8 +133,8 @@ class _Coordinator:
                     self._events.get(timeout=0.1 if self._scheduler.running else 0)()
         if not self._ledger.planned and self._stopping:
             raise Interrupted
-        self._ledger.has_gaps |= not self._due
-        if not self._ledger.planned and not self._ledger.has_gaps:
+        self._gaps |= not self._due
+        if not self._ledger.planned and not self._gaps:
             raise nothing_matches(self._request.query, self._request.depth)
         for column, count in (+self._left_out).items():
             most = self._backends[column].forms or forms.FORMS[self._request.depth]
@@ -128,19 +142,22 @@ class _Coordinator:
                 f"{column} compiles up to {most} forms of each operator, which left out {count:,} cases. "
                 "A narrower query, a greater depth or `forms` in farm.toml reaches more."
             )
-        return self._ledger.finish(interrupted=self._stopping)
+        for column in () if self._gaps or self._stopping else self._backends:
+            self._ledger.listed(column)
+        return self._ledger.finish(self._stopping, (), lambda: None)
 
     def _dispatch(self, threads: ThreadPoolExecutor, listers: int) -> None:
         while self._unlisted and self._listing < listers and self._ledger.outstanding < _MOST_OUTSTANDING:
             listing = self._unlisted.popleft()
             self._scheduler.submit(listing.catalogue, math.inf, listing)
             self._listing += 1
+        self._ledger.flush()
         for member, job in self._scheduler.assign():
             threads.submit(self._attend, member, job)
         for job in self._scheduler.stranded():
             if isinstance(job, _Listing):
                 self._listing -= 1
-                self._ledger.has_gaps = True
+                self._gaps = True
             else:
                 verdict = Verdict("missing", self._why_missing[job.column])
                 self._on_results(None, job, [Result(case.id, verdict) for case in job.cases])
@@ -177,8 +194,8 @@ class _Coordinator:
                 )
 
     def _on_results(self, member: Member | None, shard: _Shard, batch: list[Result]) -> None:
-        shard.cases = shard.cases[len(batch) :]
-        self._ledger.record(shard.column, shard.stored, member, batch, last=not shard.cases)
+        cases, shard.cases = shard.cases[: len(batch)], shard.cases[len(batch) :]
+        self._ledger.record(shard.column, member, cases, batch, None if shard.cases else shard.stored)
 
     def _on_ended(self, member: Member, job: _Listing | _Shard | None) -> None:
         self._scheduler.finished(member)

@@ -28,6 +28,8 @@ class Member:
     backend: Backend
     supervisor: Supervisor
     survey: Survey
+    #: Which of its host's devices it is.
+    number: int = 0
 
     @property
     def problem(self) -> str:
@@ -84,7 +86,7 @@ class Fleet:
                 raise Interrupted
             for future in done:
                 backend, index, supervisor = pending.pop(future)
-                members[backends.index(backend), index] = Member(backend, supervisor, future.result())
+                members[backends.index(backend), index] = Member(backend, supervisor, future.result(), index)
                 for other in range(1, future.result().devices if index == 0 else 0):
                     enlist(backend, other)
         return [members[key] for key in sorted(members)]

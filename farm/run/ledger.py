@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
+import itertools
+import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
-from functools import cached_property
 
-from farm import git
 from farm.expectations import Expectation
-from farm.findings.recording import record_findings
-from farm.store import excuses, runs
+from farm.store import lifecycle
 from farm.store.database import Database
-from farm.store.runs import State
-from farm.store.writer import RunWriter, StoredShard
+from farm.store.lifecycle import Hold
+from farm.store.runs import Omission
+from farm.store.writer import Entry, Heard, Joined, Listed, Opened, Planned
 from farm.words import Case, Result, Status
 
+from .closing import summarise
 from .fleet import Member
-from .request import RunRequest
+from .journal import Journal
+
+_SECONDS_BETWEEN_WRITES = 0.25
 
 
 @dataclass
@@ -30,64 +32,80 @@ class Tally:
 class Ledger:
     """The run is stored only once it has a case, so that a query that matches nothing leaves no trace."""
 
-    def __init__(self, database: Database, request: RunRequest, columns: Mapping[str, Sequence[Member]]) -> None:
+    def __init__(self, database: Database, journal: Journal, expectations: Sequence[Expectation]) -> None:
         self._database = database
-        self._request = request
-        self._columns = columns
-        self._started = datetime.now(UTC)
-        self._backend_ids: dict[str, int] = {}
-        self._worker_ids: dict[Member, int] = {}
-        self._ops: set[str] = set()
-        self.tallies = {column: Tally() for column in columns}
+        self._journal = journal
+        self._expectations = expectations
+        self._entries: list[Entry] = []
+        self._members: dict[str, list[Member]] = {}
+        self._numbers = itertools.count()
+        self._due = 0.0
+        self.tallies: dict[str, Tally] = {}
         self.notes: list[str] = []
-        #: Whether cases are known to be left out that could not even be planned.
-        self.has_gaps = False
+        self.planned = self.outstanding = 0
 
-    @cached_property
-    def _writer(self) -> RunWriter:
-        request = self._request
-        writer = RunWriter(
-            self._database, request.name, request.seed, request.selection(), git.checkout(), self._started
-        )
-        for column, members in self._columns.items():
-            self._backend_ids[column] = writer.add_backend(column, members[0].backend.kind)
-            for member in members:
-                self._worker_ids[member] = writer.add_worker(self._backend_ids[column], member.survey.worker)
-        return writer
+    def open(self, column: str, kind: str) -> None:
+        self.tallies[column], self._members[column] = Tally(), []
+        self._entries.append(Opened(column, kind))
 
-    @property
-    def planned(self) -> int:
-        return sum(tally.planned for tally in self.tallies.values())
+    def join(self, column: str, member: Member) -> None:
+        self._members[column].append(member)
+        self._entries.append(Joined(column, member.survey.worker, member.number))
 
-    @property
-    def outstanding(self) -> int:
-        return self.planned - sum(tally.statuses.total() for tally in self.tallies.values())
+    def plan(self, column: str, cases: Sequence[Case]) -> int:
+        """Gives the shard's number. The next `flush` stores it."""
+        self._count(column, len(cases))
+        self._entries.append(Planned(column, number := next(self._numbers), cases))
+        self._due = 0
+        return number
 
-    def plan(self, column: str, cases: Sequence[Case]) -> StoredShard:
-        self.tallies[column].planned += len(cases)
-        self._ops.update(case.op for case in cases)
-        return self._writer.plan(self._backend_ids[column], cases)
+    def withdraw(self, column: str, shard: int, cases: Sequence[Case]) -> None:
+        """Takes what is left of a shard out of the plan."""
+        self._count(column, -len(cases))
+        self._entries.append(Heard(column, None, (), (), shard))
+
+    def _count(self, column: str, planned: int) -> None:
+        self.tallies[column].planned += planned
+        self.planned += planned
+        self.outstanding += planned
 
     def record(
-        self, column: str, shard: StoredShard, member: Member | None, batch: Sequence[Result], last: bool
+        self, column: str, member: Member | None, cases: Sequence[Case], batch: Sequence[Result], ends: int | None
     ) -> None:
-        self._writer.add_results(shard, self._worker_ids[member] if member else None, batch, last)
+        worker = Joined(column, member.survey.worker, member.number) if member else None
+        self._entries.append(Heard(column, worker, cases, batch, ends))
         self.tallies[column].statuses.update(result.verdict.status for result in batch)
+        self.outstanding -= len(batch)
 
-    def finish(self, interrupted: bool) -> int:
+    def listed(self, column: str) -> None:
+        self._entries.append(Listed(column))
+
+    def flush(self) -> None:
+        """Writes a new plan at once, and results a few times a second."""
+        if self.planned and self._entries and time.monotonic() >= self._due:
+            self._write()
+
+    def _write(self) -> None:
+        entries, self._entries = self._entries, []
+        self._journal.write(entries)
+        self._due = time.monotonic() + _SECONDS_BETWEEN_WRITES
+
+    def finish(self, stopped: bool, left_out: Sequence[Omission], waiting: Callable[[], None]) -> int:
         """Closes the run, and returns its id."""
-        missing = self.has_gaps or self.outstanding or any(t.statuses["missing"] for t in self.tallies.values())
-        state: State = "interrupted" if interrupted else "incomplete" if missing else "complete"
-        run = runs.find(self._database, str(self._writer.run_id))
-        held = [(each, self._columns_under(each)) for each in self._request.expectations]
-        excuses.record(self._database, run, self._ops, held)
-        record_findings(self._database, run)
-        self._writer.finish(state, self.notes, "the run ended before this case could run")
-        return run.id
+
+        def close(hold: Hold) -> int:
+            held = [(each, self._columns_under(each)) for each in self._expectations]
+            summarise(self._database, hold.run_id, self.tallies, held)
+            lifecycle.end(self._database, hold, list(dict.fromkeys(self.notes)), left_out, stopped)
+            return hold.run_id
+
+        self._write()
+        return self._journal.once_written(close, waiting)
 
     def _columns_under(self, expectation: Expectation) -> list[str]:
+        able = {column: [x for x in members if not x.problem] for column, members in self._members.items()}
         return [
             column
-            for column, members in self._columns.items()
-            if all(expectation.holds_on(member.backend, member.survey.worker) for member in members)
+            for column, members in able.items()
+            if members and all(expectation.holds_on(member.backend, member.survey.worker) for member in members)
         ]

@@ -20,12 +20,17 @@ from .schema import REVISION
 
 DEFAULT_PATH = Path(".farm/results.db")
 _BUSY_SECONDS = 60
-_CONNECT_SECONDS = 10
+# Without these, a server that drops off the network would be waited for over many minutes.
+_PATIENCE = {"connect_timeout": 10, "tcp_user_timeout": 20_000, "keepalives_idle": 10, "keepalives_interval": 5}
 _MIGRATION_LOCK = 0x6661726D
 
 
 class DatabaseError(UsageError):
     """The database cannot be reached or used."""
+
+
+class DatabaseAway(DatabaseError):
+    """The same may work later: the server is down, or the database is locked or full."""
 
 
 class Database:
@@ -38,8 +43,9 @@ class Database:
             self._engine = create_engine(self._url, connect_args={"timeout": _BUSY_SECONDS, "isolation_level": None})
             event.listen(self._engine, "connect", _configure_sqlite)
         else:
-            options = {} if "connect_timeout" in self._url.query else {"connect_timeout": _CONNECT_SECONDS}
+            options = {name: value for name, value in _PATIENCE.items() if name not in self._url.query}
             self._engine = create_engine(self._url, connect_args=options, pool_pre_ping=True)
+        self._driver: Any = self._engine.dialect.loaded_dbapi
         try:
             self._migrate(create)
         except BaseException:
@@ -60,9 +66,12 @@ class Database:
         try:
             with self._engine.connect() as connection:
                 yield connection
-        except DBAPIError as error:
-            cause = str(error.orig).strip().partition("\n")[0]
-            raise DatabaseError(f"cannot use the database {self}: {cause}. Check --db or FARM_DB.") from None
+        except (DBAPIError, self._driver.Error) as error:
+            original = getattr(error, "orig", error)
+            passing = isinstance(original, (self._driver.OperationalError, self._driver.InterfaceError))
+            cause = str(original).strip().partition("\n")[0]
+            message = f"cannot use the database {self}: {cause}. Check --db or FARM_DB."
+            raise (DatabaseAway if passing else DatabaseError)(message) from None
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[Connection]:
@@ -82,11 +91,9 @@ class Database:
         try:
             if not (create or path.exists()):
                 raise self._empty()
-            if not path.parent.exists():
-                path.parent.mkdir(parents=True, exist_ok=True)
-                if path == DEFAULT_PATH:
-                    # Otherwise the first run would make the checkout look modified.
-                    path.with_name(".gitignore").write_text("*\n")
+            if path == DEFAULT_PATH:
+                state_folder()
+            path.parent.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise DatabaseError(f"cannot make the database {self}: {error.strerror}. Check --db or FARM_DB.") from None
 
@@ -116,6 +123,16 @@ class Database:
                 _let_readers_in(connection)
 
 
+def state_folder(create: bool = True) -> Path:
+    """Where the farm keeps what belongs to the current folder."""
+    folder = DEFAULT_PATH.parent
+    if create and not folder.exists():
+        folder.mkdir(exist_ok=True)
+        # Otherwise the first run would make the checkout look modified.
+        (folder / ".gitignore").write_text("*\n")
+    return folder
+
+
 def _parse(address: str) -> URL:
     if "://" not in address:
         if re.search(r"\b(password|dbname|host)=|^(postgres(ql)?|sqlite):", address):
@@ -142,6 +159,7 @@ def _configure_sqlite(connection: sqlite3.Connection, record: object) -> None:
     connection.execute("PRAGMA foreign_keys = ON")
     # With the write-ahead log this can lose the last moments in a power cut, but cannot corrupt.
     connection.execute("PRAGMA synchronous = NORMAL")
+    connection.execute("PRAGMA cache_size = -32768")
 
 
 def _let_readers_in(connection: Connection) -> None:

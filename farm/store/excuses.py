@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -10,7 +10,7 @@ from sqlalchemy import Select, and_, exists, func, insert, literal, select
 
 from .database import Database
 from .filters import JOINED, condition, same_result
-from .runs import Run
+from .runs import Run, ops_of
 from .schema import backends, cases, excuses, expectations, results, runs
 
 if TYPE_CHECKING:
@@ -27,11 +27,10 @@ class Outgrown:
     entirely: bool
 
 
-def record(
-    database: Database, run: Run, ops: Collection[str], held: Sequence[tuple[Expectation, Sequence[str]]]
-) -> None:
+def record(database: Database, run: Run, held: Sequence[tuple[Expectation, Sequence[str]]]) -> None:
     """`held` has each expectation with the columns on which it holds. Of two that fit, the first counts."""
     excused = exists().where(same_result(excuses.alias()))
+    ops = {op for _, op in ops_of(database, run)}
     with database.writing() as connection:
         for expectation, columns in held:
             query = expectation.query

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any, Literal
 
 from sqlalchemy import ColumnElement, Connection, func, select
@@ -16,8 +16,19 @@ from farm.words import Group, Status, Worker
 from .database import Database
 from .schema import backends, results, runs, tallies, workers
 
-#: `incomplete` means that some planned case did not run, and `interrupted` that someone stopped the run.
-State = Literal["running", "complete", "incomplete", "interrupted"]
+#: `incomplete` means that some case did not run, `interrupted` that someone stopped the run, and `abandoned`
+#: that its coordinator has fallen silent.
+State = Literal["running", "complete", "incomplete", "interrupted", "abandoned"]
+SILENCE = timedelta(seconds=60)
+
+
+@dataclass(frozen=True)
+class Omission:
+    """What a check chose not to run, and why."""
+
+    why: str
+    #: As `suite/op`. Some of their cases may have run.
+    ops: list[str]
 
 
 @dataclass(frozen=True)
@@ -34,22 +45,40 @@ class Run:
     selection: dict[str, Any]
     notes: list[str]
     farm_version: str
+    key: str
+    left_out: list[Omission]
+    #: Whether only its failures and its tallies are left.
+    pruned: bool
+    heartbeat: datetime
     #: The id of each backend's column, by name, in the order in which they were asked for.
     backends: dict[str, int]
 
 
 def _load(connection: Connection, where: ColumnElement[bool], limit: int) -> list[Run]:
-    rows = connection.execute(select(runs).where(where).order_by(runs.c.id.desc()).limit(limit)).mappings().all()
-    columns = select(backends.c.name, backends.c.id).order_by(backends.c.id)
-    return [
-        Run(**row, backends=dict(connection.execute(columns.where(backends.c.run_id == row["id"])).all()))
-        for row in rows
-    ]
+    facts = (column for column in runs.c if column is not runs.c.coordinator)
+    newest = select(*facts).where(where).order_by(runs.c.id.desc()).limit(limit)
+    found = {row["id"]: {**row, "backends": {}} for row in connection.execute(newest).mappings()}
+    columns = select(backends.c.run_id, backends.c.name, backends.c.id).order_by(backends.c.id)
+    for run_id, name, column in connection.execute(
+        columns.where(backends.c.run_id.in_(select(newest.subquery().c.id)))
+    ):
+        if run_id in found:
+            found[run_id]["backends"][name] = column
+    for row in found.values():
+        row["left_out"] = [Omission(**each) for each in row["left_out"]]
+        if row["state"] == "running" and datetime.now(UTC) - row["heartbeat"] > SILENCE:
+            row["state"] = "abandoned"
+    return [Run(**row) for row in found.values()]
+
+
+def where(database: Database, condition: ColumnElement[bool], limit: int) -> list[Run]:
+    """Newest first."""
+    with database.reading() as connection:
+        return _load(connection, condition, limit)
 
 
 def recent(database: Database, limit: int) -> list[Run]:
-    with database.reading() as connection:
-        return _load(connection, runs.c.id > 0, limit)
+    return where(database, runs.c.id > 0, limit)
 
 
 def find(database: Database, reference: str) -> Run:
@@ -89,6 +118,13 @@ def totals(database: Database, run: Run) -> dict[str, Counter[Status]]:
             name: Counter(dict(connection.execute(query.where(table.c.backend_id == column)).all()))
             for name, column in run.backends.items()
         }
+
+
+def ops_of(database: Database, run: Run) -> set[tuple[str, str]]:
+    """The suite and the name of each operator that the run's tallies have."""
+    named = select(tallies.c.suite, tallies.c.op).where(tallies.c.backend_id.in_(run.backends.values())).distinct()
+    with database.reading() as connection:
+        return {(suite, op) for suite, op in connection.execute(named)}
 
 
 def recorded_seconds(database: Database, backend: str) -> dict[Group, float]:

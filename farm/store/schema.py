@@ -34,14 +34,19 @@ REVISION = "0001"
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 
+def storable(text: str) -> str:
+    """Neither database takes a lone surrogate, and PostgreSQL takes no NUL."""
+    return _UNSTORABLE.sub("\ufffd", text)
+
+
 class AnyText(TypeDecorator[str]):
-    """Text from anywhere. Neither database takes a lone surrogate, and PostgreSQL takes no NUL."""
+    """Text from anywhere."""
 
     impl = Text
     cache_ok = True
 
     def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
-        return value and _UNSTORABLE.sub("\ufffd", value)
+        return value and storable(value)
 
 
 class Code(TypeDecorator[str]):
@@ -100,6 +105,12 @@ runs = Table(
     Column("selection", JSON, nullable=False),
     Column("notes", JSON, nullable=False),
     Column("farm_version", Text, nullable=False),
+    Column("key", Text, nullable=False, unique=True),
+    Column("left_out", JSON, nullable=False),
+    Column("pruned", Boolean, nullable=False),
+    # Who holds the run, and when it last showed life.
+    Column("coordinator", Text, nullable=False),
+    Column("heartbeat", Moment, nullable=False),
     # An id in someone's report must never come to mean another run.
     sqlite_autoincrement=True,
 )
@@ -112,6 +123,8 @@ backends = Table(
     Column("run_id", ForeignKey("runs.id"), nullable=False),
     Column("name", Text, nullable=False),
     Column("kind", Text, nullable=False),
+    # Whether all of its cases have been planned.
+    Column("listed", Boolean, nullable=False),
     UniqueConstraint("run_id", "name"),
 )
 
@@ -121,6 +134,7 @@ workers = Table(
     Column("id", Integer, primary_key=True),
     Column("backend_id", ForeignKey("backends.id"), nullable=False),
     Column("host", AnyText, nullable=False),
+    Column("number", Integer, nullable=False),
     Column("device", AnyText, nullable=False),
     Column("driver", AnyText, nullable=False),
     Column("build", AnyText, nullable=False),
@@ -154,10 +168,9 @@ cases = Table(
 shards = Table(
     "shards",
     metadata,
-    Column("id", Integer, primary_key=True),
-    Column("backend_id", ForeignKey("backends.id"), nullable=False),
+    Column("backend_id", ForeignKey("backends.id"), primary_key=True),
+    Column("number", Integer, primary_key=True),
     Column("case_ids", LargeBinary, nullable=False),
-    Index("ix_shards_backend_id", "backend_id"),
 )
 
 # Messages and promises repeat by the million, so results hold only their hashes.
@@ -212,6 +225,10 @@ tallies = Table(
     Column("status", Code(STATUSES), primary_key=True),
     Column("count", Integer, nullable=False),
     Column("seconds", REAL, nullable=False),
+    # Checksums of the cases with their reasons, and with their errors. Where two runs agree on them, a
+    # comparison need not read the results.
+    Column("members", BigInteger, nullable=False),
+    Column("errors", BigInteger, nullable=False),
     sqlite_with_rowid=False,
 )
 

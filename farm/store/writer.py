@@ -1,163 +1,223 @@
-"""Writes one run. Every write is a batch, and writing a result twice changes nothing."""
+"""Writes a run's plan and results. Every write is one transaction, and doing it twice changes nothing."""
 
 from __future__ import annotations
 
 import hashlib
 import json
 import struct
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import ChainMap
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from functools import lru_cache
+from operator import attrgetter
 from typing import Any
 
-from sqlalchemy import Connection, delete, func, insert, select, update
+from sqlalchemy import Connection, delete, insert, select, tuple_, update
 
-import farm
-from farm.git import Checkout
-from farm.words import AXES, Case, Result, Worker
+from farm.words import AXES, REASONS, RULES, STATUSES, Case, Result, Worker
 
+from . import bulk
 from .database import Database
-from .runs import State
-from .schema import aten_sets, backends, cases, results, runs, shards, tallies, texts, workers
+from .schema import aten_sets, backends, cases, results, shards, storable, texts, workers
 
-_NAMES_PER_LOOKUP = 2000
+_NAMES_PER_LOOKUP = 5000
+_MOST_REMEMBERED = 300_000
 # PostgreSQL refuses a number that its 32-bit float would round to zero.
 _SMALLEST = 1e-30
+_CASE_COLUMNS = ("name", "suite", "op", *AXES)
+_case_row = attrgetter("id", *_CASE_COLUMNS[1:])
+_STATUS, _REASON, _RULE = ({word: n for n, word in enumerate(words)} for words in (STATUSES, REASONS, RULES))
+_compact = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 @dataclass(frozen=True)
-class StoredShard:
-    id: int
-    backend_id: int
-    case_ids: Mapping[str, int]
+class Opened:
+    """The run has this column."""
+
+    column: str
+    kind: str
+
+
+@dataclass(frozen=True)
+class Joined:
+    """A worker of a column. `number` tells like devices of one host apart."""
+
+    column: str
+    worker: Worker
+    number: int = 0
+
+
+@dataclass(frozen=True)
+class Planned:
+    """These cases are due on a column."""
+
+    column: str
+    shard: int
+    cases: Sequence[Case]
+
+
+@dataclass(frozen=True)
+class Heard:
+    """A result for each of these cases. With them, the shard that it `ends` leaves the plan."""
+
+    column: str
+    worker: Joined | None
+    cases: Sequence[Case]
+    results: Sequence[Result]
+    ends: int | None = None
+
+
+@dataclass(frozen=True)
+class Listed:
+    """All of a column's cases have been planned."""
+
+    column: str
+
+
+#: No entry holds an id of the database's, so entries can wait in a file while it is away.
+Entry = Opened | Joined | Planned | Heard | Listed
 
 
 class RunWriter:
-    def __init__(
-        self,
-        database: Database,
-        name: str | None,
-        seed: int,
-        selection: dict[str, Any],
-        checkout: Checkout,
-        started: datetime,
-    ) -> None:
+    def __init__(self, database: Database, run_id: int) -> None:
         self._database = database
-        self._stored_texts: set[int] = set()
-        self._stored_aten: set[int] = set()
-        row = {"name": name, "seed": seed, "selection": selection, "started": started, **vars(checkout)}
-        with database.writing() as connection:
-            statement = insert(runs).values(**row, state="running", notes=[], farm_version=farm.__version__)
-            self.run_id: int = connection.execute(statement.returning(runs.c.id)).scalar_one()
+        self.run_id = run_id
+        self._forget()
 
-    def add_backend(self, name: str, kind: str) -> int:
-        with self._database.writing() as connection:
-            statement = insert(backends).values(run_id=self.run_id, name=name, kind=kind)
-            return int(connection.execute(statement.returning(backends.c.id)).scalar_one())
+    def _forget(self) -> None:
+        self._columns: dict[str, int] = {}
+        self._workers: dict[tuple[object, ...], int] = {}
+        self._case_ids: ChainMap[str, int] = ChainMap({}, {})
+        self._hashes: set[int] = set()
 
-    def add_worker(self, backend_id: int, worker: Worker) -> int:
-        facts = {key: value for key, value in vars(worker).items() if key in workers.c}
-        with self._database.writing() as connection:
-            if worker.registered:
-                facts["aten_id"] = key = _hash(worker.registered)
-                ops = [{"id": key, "op": op} for op in worker.registered]
-                connection.execute(self._database.insert_new(aten_sets), ops)
-            statement = insert(workers).values(backend_id=backend_id, **facts)
-            return int(connection.execute(statement.returning(workers.c.id)).scalar_one())
+    def write(self, entries: Sequence[Entry]) -> None:
+        try:
+            with self._database.writing() as connection:
+                self._write(connection, entries)
+        except BaseException:
+            # What it has learnt may have been rolled back.
+            self._forget()
+            raise
 
-    def plan(self, backend_id: int, planned: Sequence[Case]) -> StoredShard:
-        """Records that these cases are due on this backend."""
-        with self._database.writing() as connection:
-            ids = _case_ids(connection, [case.id for case in planned])
-            # In order of name, so that two runs that add the same cases cannot deadlock.
-            if new := sorted((case for case in planned if case.id not in ids), key=lambda case: case.id):
-                keys = ("suite", "op", *AXES)
-                rows = [{"name": case.id, **{key: getattr(case, key) for key in keys}} for case in new]
-                connection.execute(self._database.insert_new(cases), rows)
-                ids |= _case_ids(connection, [case.id for case in new])
-            packed = struct.pack(f"<{len(ids)}i", *ids.values())
-            statement = insert(shards).values(backend_id=backend_id, case_ids=packed).returning(shards.c.id)
-            return StoredShard(connection.execute(statement).scalar_one(), backend_id, ids)
+    def _write(self, connection: Connection, entries: Sequence[Entry]) -> None:
+        # Every run fills the shared tables in one order, each sorted, so that two cannot deadlock.
+        planned = [entry for entry in entries if isinstance(entry, Planned)]
+        heard = [entry for entry in entries if isinstance(entry, Heard)]
+        joined = [x for x in entries if isinstance(x, Joined)] + [x.worker for x in heard if x.worker]
+        ids = self._ids(connection, [case for each in (planned, heard) for entry in each for case in entry.cases])
+        self._add_shared(connection, [result for entry in heard for result in entry.results], joined)
+        self._add_columns(connection, [entry for entry in entries if isinstance(entry, Opened)])
+        for entry in joined:
+            self._worker_id(connection, entry)
+        plan = [
+            (self._columns[x.column], x.shard, struct.pack(f"<{len(x.cases)}i", *(ids[case.id] for case in x.cases)))
+            for x in planned
+        ]
+        bulk.insert_new(connection, shards, shards.c.keys(), plan)
+        rows = []
+        for each in heard:
+            column = self._columns[each.column]
+            worker = self._worker_id(connection, each.worker) if each.worker else None
+            rows += [_row(column, ids[result.case], worker, result) for result in each.results]
+        bulk.insert_new(connection, results, results.c.keys(), rows)
+        if ended := [(self._columns[entry.column], entry.ends) for entry in heard if entry.ends is not None]:
+            ours = shards.c.backend_id.in_(self._columns.values())
+            connection.execute(delete(shards).where(ours, tuple_(shards.c.backend_id, shards.c.number).in_(ended)))
+        if listed := [self._columns[entry.column] for entry in entries if isinstance(entry, Listed)]:
+            connection.execute(update(backends).where(backends.c.id.in_(listed)).values(listed=True))
 
-    def add_results(self, shard: StoredShard, worker_id: int | None, batch: Sequence[Result], last: bool) -> None:
-        """Stores results. With the `last` of a shard, the shard leaves the plan."""
-        said = {text for result in batch for text in (result.verdict.message, result.promise) if text}
-        new_texts = {key: text for text in said if (key := _hash(text)) not in self._stored_texts}
-        dispatched = {result.aten for result in batch if result.aten}
-        new_aten = {key: ops for ops in dispatched if (key := _hash(ops)) not in self._stored_aten}
-        with self._database.writing() as connection:
-            for table, rows in (
-                (texts, [{"id": key, "text": new_texts[key]} for key in sorted(new_texts)]),
-                (aten_sets, [{"id": key, "op": op} for key in sorted(new_aten) for op in new_aten[key]]),
-                (results, [_row(shard, worker_id, result) for result in batch]),
-            ):
-                if rows:
-                    connection.execute(self._database.insert_new(table), rows)
-            if last:
-                connection.execute(delete(shards).where(shards.c.id == shard.id))
-        self._stored_texts.update(new_texts)
-        self._stored_aten.update(new_aten)
+    def _ids(self, connection: Connection, wanted: Sequence[Case]) -> Mapping[str, int]:
+        """The ids of these cases, which are stored if they are new."""
+        if len(self._case_ids.maps[0]) > _MOST_REMEMBERED // 2:
+            self._case_ids = ChainMap({}, self._case_ids.maps[0])
+        recent, older = self._case_ids.maps
+        unknown = {case.id: case for case in wanted if case.id not in recent}
+        recent.update((name, older[name]) for name in unknown if name in older)
+        recent.update(case_ids(connection, [name for name in unknown if name not in recent]))
+        new = sorted(name for name in unknown if name not in recent)
+        bulk.insert_new(connection, cases, _CASE_COLUMNS, [_case_row(unknown[name]) for name in new])
+        recent.update(case_ids(connection, new))
+        return recent
 
-    def finish(self, state: State, notes: Sequence[str], why_missing: str) -> None:
-        """Ends the run. Whatever is still in the plan and has no result becomes `missing`."""
-        ours = select(backends.c.id).where(backends.c.run_id == self.run_id)
-        with self._database.writing() as connection:
-            message = _hash(why_missing)
-            connection.execute(self._database.insert_new(texts), {"id": message, "text": why_missing})
-            for shard in connection.execute(select(shards).where(shards.c.backend_id.in_(ours))).all():
-                row = {"backend_id": shard.backend_id, "status": "missing", "duration": 0, "message_id": message}
-                rows = [{**row, "case_id": case} for (case,) in struct.iter_unpack("<i", shard.case_ids)]
-                connection.execute(self._database.insert_new(results), rows)
-            connection.execute(delete(shards).where(shards.c.backend_id.in_(ours)))
-            key = (results.c.backend_id, cases.c.suite, cases.c.op, cases.c.dtype, results.c.status)
-            counted = (
-                select(*key, func.count(), func.sum(results.c.duration))
-                .join_from(results, cases, results.c.case_id == cases.c.id)
-                .where(results.c.backend_id.in_(ours))
-                .group_by(*key)
+    def _add_shared(self, connection: Connection, batch: Sequence[Result], joined: Sequence[Joined]) -> None:
+        said = {result.verdict.message for result in batch} | {result.promise for result in batch}
+        sets = {result.aten for result in batch} | {entry.worker.registered for entry in joined}
+        new_texts = {key: text for text in said if text and (key := content_id(text)) not in self._hashes}
+        new_sets = {key: ops for ops in sets if ops and (key := content_id(ops)) not in self._hashes}
+        for table, rows in (
+            (texts, [(key, storable(text)) for key, text in new_texts.items()]),
+            (aten_sets, [(key, op) for key, ops in new_sets.items() for op in set(ops)]),
+        ):
+            # Earlier runs have stored most of them, which makes COPY no use.
+            if rows:
+                named = [dict(zip(table.c.keys(), row, strict=True)) for row in sorted(rows)]
+                connection.execute(self._database.insert_new(table), named)
+        if len(self._hashes) > _MOST_REMEMBERED:
+            self._hashes.clear()
+        self._hashes.update(new_texts, new_sets)
+
+    def _add_columns(self, connection: Connection, opened: Sequence[Opened]) -> None:
+        for entry in opened:
+            row = {"run_id": self.run_id, "name": entry.column, "kind": entry.kind, "listed": False}
+            connection.execute(self._database.insert_new(backends), row)
+        if opened or not self._columns:
+            ours = select(backends.c.name, backends.c.id).where(backends.c.run_id == self.run_id)
+            self._columns = dict(connection.execute(ours).all())
+
+    def _worker_id(self, connection: Connection, entry: Joined) -> int:
+        facts = {name: getattr(entry.worker, name) for name in ("host", "device", "driver", "build", "problem")}
+        facts |= {"backend_id": self._columns[entry.column], "number": entry.number}
+        if (key := tuple(facts.values())) not in self._workers:
+            registered = content_id(entry.worker.registered) if entry.worker.registered else None
+            added = insert(workers).values(**facts, versions=entry.worker.versions, aten_id=registered)
+            self._workers[key] = (
+                connection.scalar(select(workers.c.id).filter_by(**facts))
+                or connection.execute(added.returning(workers.c.id)).scalar_one()
             )
-            connection.execute(insert(tallies).from_select(list(tallies.c), counted))
-            ending = {"state": state, "notes": list(notes), "finished": datetime.now(UTC)}
-            connection.execute(update(runs).where(runs.c.id == self.run_id).values(ending))
+        return self._workers[key]
 
 
-def _chunks(names: Sequence[str]) -> Iterator[Sequence[str]]:
-    return (names[start : start + _NAMES_PER_LOOKUP] for start in range(0, len(names), _NAMES_PER_LOOKUP))
-
-
-def _case_ids(connection: Connection, names: Sequence[str]) -> dict[str, int]:
-    lookups = (select(cases.c.name, cases.c.id).where(cases.c.name.in_(chunk)) for chunk in _chunks(names))
-    return {name: number for lookup in lookups for name, number in connection.execute(lookup)}
+def case_ids(connection: Connection, names: Sequence[str]) -> dict[str, int]:
+    """The ids of those cases that are stored."""
+    found: dict[str, int] = {}
+    for start in range(0, len(names), _NAMES_PER_LOOKUP):
+        some = list(names[start : start + _NAMES_PER_LOOKUP])
+        # One parameter for the whole list spares the database a new statement each time.
+        if connection.dialect.name == "sqlite":
+            lookup = "SELECT name, cases.id FROM json_each(?) AS wanted CROSS JOIN cases ON name = wanted.value"
+            found.update(connection.exec_driver_sql(lookup, (json.dumps(some),)).all())
+        else:
+            lookup = "SELECT wanted, (SELECT id FROM cases WHERE name = wanted) FROM unnest(%b::text[]) AS wanted"
+            found.update(row for row in connection.exec_driver_sql(lookup, (some,)).all() if row[1])
+    return found
 
 
 @lru_cache(maxsize=4096)
-def _hash(content: str | Iterable[str]) -> int:
+def content_id(content: str | Iterable[str]) -> int:
+    """The key of a text, or of a set of ATen ops."""
     data = (content if isinstance(content, str) else " ".join(content)).encode(errors="surrogatepass")
     return int.from_bytes(hashlib.blake2b(data, digest_size=8).digest(), "big", signed=True)
 
 
-def _storable(number: float | None) -> float | None:
-    return number and max(number, _SMALLEST)
-
-
-def _row(shard: StoredShard, worker_id: int | None, result: Result) -> dict[str, Any]:
+def _row(column: int, case: int, worker: int | None, result: Result) -> tuple[Any, ...]:
+    """In the order of the table's columns."""
     verdict = result.verdict
-    return {
-        "backend_id": shard.backend_id,
-        "case_id": shard.case_ids[result.case],
-        "worker_id": worker_id,
-        "digest": result.digest,
-        "message_id": _hash(verdict.message) if verdict.message else None,
-        "promise_id": _hash(result.promise) if result.promise else None,
-        "aten_id": _hash(result.aten) if result.aten else None,
-        "error": _storable(verdict.error),
-        "ulp": _storable(verdict.ulp),
-        "duration": result.duration,
-        "status": verdict.status,
-        "reason": verdict.reason,
-        "rule": verdict.rule,
-        "worst": verdict.worst and json.dumps(list(vars(verdict.worst).values()), separators=(",", ":")),
-        "detail": verdict.detail and json.dumps(verdict.detail, separators=(",", ":")),
-        "log": result.log or None,
-    }
+    worst = verdict.worst
+    return (
+        column,
+        case,
+        result.digest,
+        content_id(verdict.message) if verdict.message else None,
+        content_id(result.promise) if result.promise else None,
+        content_id(result.aten) if result.aten else None,
+        worker,
+        verdict.error and max(verdict.error, _SMALLEST),
+        verdict.ulp and max(verdict.ulp, _SMALLEST),
+        result.duration and max(result.duration, _SMALLEST),
+        _STATUS[verdict.status],
+        verdict.reason and _REASON[verdict.reason],
+        verdict.rule and _RULE[verdict.rule],
+        worst and _compact((worst.output, worst.index, worst.expected, worst.observed, worst.inputs)),
+        _compact(verdict.detail) if verdict.detail else None,
+        storable(result.log) if result.log else None,
+    )

@@ -1,15 +1,15 @@
 """Stores runs whose verdicts are decided by a function, with no worker."""
 
-from datetime import UTC, datetime
 from itertools import product
 
 from farm import Case
-from farm.findings.recording import record_findings
-from farm.git import Checkout
-from farm.store import excuses, runs
-from farm.store.writer import RunWriter
+from farm.run.closing import summarise
+from farm.store import lifecycle, runs
+from farm.store.lifecycle import Header
+from farm.store.writer import Heard, Joined, Listed, Opened, Planned, RunWriter
 from farm.words import Result, Verdict, Worker
 
+SELECTION = {"suites": ["ops"], "backends": ["cpu"], "depth": "standard", "query": "", "timeout": 60.0}
 WRONG = Verdict("fail", "3 of 5 elements are wrong", "values", error=9.0)
 LAYOUTS = ("contiguous", "stepped", "channels_last", "offset")
 VALUES = ("uniform", "nan", "large_mean", "ties", "huge")
@@ -33,17 +33,26 @@ def cases_of(*ops):
     ]
 
 
-def stored(database, cases, verdicts, aten=lambda case: (case.op,), expectations=()):
+def whole_run(database, columns, expectations=(), header=None, notes=(), left_out=(), device="device"):
+    """Stores a run from {column: {case: result, or None if it never ran}}, and reads it back."""
+    hold = lifecycle.begin(database, header or Header(SELECTION))
+    writer = RunWriter(database, hold.run_id)
+    for name, outcomes in columns.items():
+        worker = Joined(name, Worker(name, "host", device, "driver", "build", {"torch": "2.13.0+cpu"}))
+        ran = {case: result for case, result in outcomes.items() if result}
+        heard = Heard(name, worker, list(ran), list(ran.values()), 0 if len(ran) == len(outcomes) else None)
+        # Twice, as after a commit whose answer was lost.
+        for _ in range(2):
+            writer.write([Opened(name, "cpu"), worker, Planned(name, 0, list(outcomes)), heard, Listed(name)])
+    summarise(database, hold.run_id, columns, [(each, list(columns)) for each in expectations])
+    lifecycle.end(database, hold, notes, left_out)
+    return runs.find(database, str(hold.run_id))
+
+
+def stored(database, cases, verdicts, aten=lambda case: (case.op,), **more):
     """`verdicts` has a function for each backend, which gives a verdict, or anything false for a pass."""
-    selection = {"suites": ["ops"], "depth": "standard", "query": ""}
-    writer = RunWriter(database, None, 0, selection, Checkout(), datetime.now(UTC))
-    for name, verdict in verdicts.items():
-        column = writer.add_backend(name, "cpu")
-        worker = writer.add_worker(column, Worker(name, "host", versions={"torch": "2.13.0+cpu"}))
-        batch = [Result(case.id, verdict(case) or Verdict("pass"), aten=aten(case)) for case in cases]
-        writer.add_results(writer.plan(column, cases), worker, batch, last=True)
-    run = runs.find(database, str(writer.run_id))
-    excuses.record(database, run, {case.op for case in cases}, [(each, list(verdicts)) for each in expectations])
-    record_findings(database, run)
-    writer.finish("complete", [], "")
-    return runs.find(database, str(run.id))
+    columns = {
+        name: {case: Result(case.id, verdict(case) or Verdict("pass"), aten=aten(case)) for case in cases}
+        for name, verdict in verdicts.items()
+    }
+    return whole_run(database, columns, **more)

@@ -22,8 +22,9 @@ from farm.query import parse
 from farm.report import records, tables, terminal
 from farm.store import results, runs, schema
 from farm.store.database import Database
-from farm.store.writer import RunWriter
+from farm.store.lifecycle import Header
 from farm.words import ERROR_CAP, Result, Verdict, Worker, Worst
+from tests.farm.synthetic import whole_run
 
 PASS = Verdict("pass", error=0.25, ulp=0.5)
 FAIL = Verdict("fail", "wrong", "values", error=40.0, ulp=80.0)
@@ -36,16 +37,12 @@ def case(op, dtype="float32", **axes):
 
 def store(database, columns, name=None, checkout=None):
     """Stores a run from {backend: {case: verdict, result or None}}, and reads it back."""
-    writer = RunWriter(database, name, 7, {"depth": "quick"}, checkout or Checkout(), STARTED)
-    for backend, outcomes in columns.items():
-        column = writer.add_backend(backend, "cpu")
-        worker = writer.add_worker(column, Worker(backend, "host", "device", "driver", "build", {"torch": "2.13"}))
-        shard = writer.plan(column, list(outcomes))
-        batch = [Result(c.id, x, 0.5, 1) if isinstance(x, Verdict) else x for c, x in outcomes.items() if x]
-        for _ in range(2):
-            writer.add_results(shard, worker, batch, last=len(batch) == len(outcomes))
-    writer.finish("complete", ["a note"], "it never ran")
-    return runs.find(database, str(writer.run_id))
+    header = Header({"depth": "quick"}, name, 7, checkout or Checkout(), STARTED)
+    filled = {
+        column: {c: Result(c.id, x, 0.5, 1) if isinstance(x, Verdict) else x for c, x in outcomes.items()}
+        for column, outcomes in columns.items()
+    }
+    return whole_run(database, filled, header=header, notes=["a note"])
 
 
 def found(database, run, query):
@@ -74,10 +71,13 @@ def test_a_result_comes_back_whole_and_once(database):
     verdict = Verdict("fail", "wrong", "accuracy", "ulp", 2.5, 8.0, worst, {"histogram": [1, 2]})
     result = Result(add.id, verdict, 0.125, -(2**63), ("add.Tensor", "mul"), "ulp=3", "output\n")
     run = store(database, {"cpu": {add: result}}, "nightly", Checkout("a" * 40, "main", True))
-    assert list(results.matching(database, run, parse(""))) == [results.StoredResult("cpu", add, result)]
+    (stored,) = results.matching(database, run, parse(""))
+    assert (stored.backend, stored.case, stored.result) == ("cpu", add, result)
     assert (run.name, run.commit, run.branch, run.dirty, run.seed) == ("nightly", "a" * 40, "main", True, 7)
     assert (run.started, run.notes) == (STARTED, ["a note"])
-    assert runs.workers_of(database, run) == [Worker("cpu", "host", "device", "driver", "build", {"torch": "2.13"})]
+    assert runs.workers_of(database, run) == [
+        Worker("cpu", "host", "device", "driver", "build", {"torch": "2.13.0+cpu"})
+    ]
     assert runs.recorded_seconds(database, "cpu") == {add.group: 0.125}
 
 

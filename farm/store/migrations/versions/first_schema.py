@@ -30,26 +30,28 @@ def upgrade() -> None:
         "runs",
         *_required(sa.Integer, "id"),
         *_optional(sa.Text, "name", "commit", "branch"),
-        *_required(sa.Text, "state", "farm_version"),
-        *_required(sa.DateTime, "started"),
+        *_required(sa.Text, "state", "farm_version", "key", "coordinator"),
+        *_required(sa.DateTime, "started", "heartbeat"),
         *_optional(sa.DateTime, "finished"),
-        *_required(sa.Boolean, "dirty"),
+        *_required(sa.Boolean, "dirty", "pruned"),
         *_required(sa.BigInteger, "seed"),
-        *_required(sa.JSON, "selection", "notes"),
+        *_required(sa.JSON, "selection", "notes", "left_out"),
         _key("runs", "id"),
+        sa.UniqueConstraint("key", name="uq_runs_key"),
         sqlite_autoincrement=True,
     )
     op.create_table(
         "backends",
         *_required(sa.Integer, "id", "run_id"),
         *_required(sa.Text, "name", "kind"),
+        *_required(sa.Boolean, "listed"),
         _key("backends", "id"),
         _belongs("backends", "run_id", "runs"),
         sa.UniqueConstraint("run_id", "name", name="uq_backends_run_id"),
     )
     op.create_table(
         "workers",
-        *_required(sa.Integer, "id", "backend_id"),
+        *_required(sa.Integer, "id", "backend_id", "number"),
         *_required(sa.Text, "host", "device", "driver", "build", "problem"),
         *_required(sa.JSON, "versions"),
         *_optional(sa.BigInteger, "aten_id"),
@@ -69,11 +71,10 @@ def upgrade() -> None:
     )
     op.create_table(
         "shards",
-        *_required(sa.Integer, "id", "backend_id"),
+        *_required(sa.Integer, "backend_id", "number"),
         *_required(sa.LargeBinary, "case_ids"),
-        _key("shards", "id"),
+        _key("shards", "backend_id", "number"),
         _belongs("shards", "backend_id", "backends"),
-        sa.Index("ix_shards_backend_id", "backend_id"),
     )
     op.create_table(
         "texts",
@@ -108,6 +109,7 @@ def upgrade() -> None:
         *_required(sa.SmallInteger, "status"),
         *_required(sa.Integer, "count"),
         *_required(sa.REAL, "seconds"),
+        *_required(sa.BigInteger, "members", "errors"),
         _key("tallies", "backend_id", "suite", "op", "dtype", "status"),
         _belongs("tallies", "backend_id", "backends"),
         sqlite_with_rowid=False,

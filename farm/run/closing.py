@@ -1,0 +1,20 @@
+"""Works out all that a run's results imply, once they are in."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+from farm.expectations import Expectation
+from farm.findings.recording import record_findings
+from farm.store import excuses, lifecycle, runs
+from farm.store.database import Database
+
+
+def summarise(
+    database: Database, run_id: int, own: Collection[str], held: Sequence[tuple[Expectation, Sequence[str]]] = ()
+) -> None:
+    """`held` has each expectation with those of the `own` columns on which it holds. It may be done again."""
+    run = runs.find(database, str(run_id))
+    lifecycle.settle(database, run, own)
+    excuses.record(database, run, held)
+    record_findings(database, run)

@@ -1,0 +1,154 @@
+"""Begins, reopens and ends a stored run. One coordinator holds it at a time, and shows that it is alive."""
+
+from __future__ import annotations
+
+import struct
+import uuid
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any
+
+from sqlalchemy import BigInteger, ColumnElement, Connection, case, cast, delete, func, insert, select, update
+
+import farm
+from farm.git import Checkout
+from farm.words import STATUSES
+
+from . import bulk
+from .database import Database
+from .runs import Omission, Run
+from .schema import backends, cases, excuses, expectations, failures, findings, results, runs, shards, tallies, texts
+from .writer import content_id
+
+_NEVER_RAN = "the run ended before this case could run"
+_MODULI = (2_147_483_647, 2_147_483_629)
+
+
+def _now() -> datetime:
+    return datetime.now(UTC)
+
+
+def _new_key() -> str:
+    return uuid.uuid4().hex
+
+
+@dataclass(frozen=True)
+class Header:
+    """What is known of a run when it begins."""
+
+    selection: dict[str, Any]
+    name: str | None = None
+    seed: int = 0
+    checkout: Checkout = field(default_factory=Checkout)
+    started: datetime = field(default_factory=_now)
+    #: The same in every database to which the run is copied.
+    key: str = field(default_factory=_new_key)
+    farm_version: str = farm.__version__
+
+
+@dataclass(frozen=True)
+class Hold:
+    """A coordinator's claim on a run. It lapses when another takes the run over."""
+
+    run_id: int
+    token: str = field(default_factory=_new_key)
+
+    @property
+    def where(self) -> ColumnElement[bool]:
+        return (runs.c.id == self.run_id) & (runs.c.coordinator == self.token)
+
+
+def begin(database: Database, header: Header) -> Hold:
+    facts = {name: value for name, value in vars(header).items() if name in runs.c} | vars(header.checkout)
+    fresh = {"state": "running", "notes": [], "left_out": [], "pruned": False, "heartbeat": _now()}
+    with database.writing() as connection:
+        connection.execute(database.insert_new(runs), {**facts, **fresh, "coordinator": _new_key()})
+        return Hold(*connection.execute(select(runs.c.id, runs.c.coordinator).where(runs.c.key == header.key)).one())
+
+
+def take_over(database: Database, run: Run) -> Hold | None:
+    """Reopens a run, unless its coordinator has shown life since `run` was read."""
+    hold = Hold(run.id)
+    unchanged = update(runs).where(runs.c.id == run.id, runs.c.heartbeat == run.heartbeat)
+    reopened = unchanged.values(coordinator=hold.token, heartbeat=_now(), state="running", finished=None)
+    with database.writing() as connection:
+        return hold if connection.execute(reopened).rowcount else None
+
+
+def replan(database: Database, columns: Collection[int]) -> None:
+    """Forgets what these columns had planned and not run, since it is about to be planned again."""
+    with database.writing() as connection:
+        connection.execute(delete(shards).where(shards.c.backend_id.in_(columns)))
+        connection.execute(delete(results).where(results.c.backend_id.in_(columns), results.c.status == "missing"))
+        connection.execute(update(backends).where(backends.c.id.in_(columns)).values(listed=False))
+
+
+def beat(database: Database, hold: Hold) -> bool:
+    """Whether the hold still stands."""
+    with database.writing() as connection:
+        return bool(connection.execute(update(runs).where(hold.where).values(heartbeat=_now())).rowcount)
+
+
+def settle(database: Database, run: Run, own: Collection[str]) -> None:
+    """Makes `missing` whatever is planned and has no result, and forgets what is about to be worked out anew.
+
+    Columns other than its `own` keep their excuses.
+    """
+    columns = list(run.backends.values())
+    with database.writing() as connection:
+        connection.execute(database.insert_new(texts), {"id": content_id(_NEVER_RAN), "text": _NEVER_RAN})
+        for shard in connection.execute(select(shards).where(shards.c.backend_id.in_(columns))).all():
+            rest = (STATUSES.index("missing"), 0, content_id(_NEVER_RAN))
+            rows = [(shard.backend_id, number, *rest) for (number,) in struct.iter_unpack("<i", shard.case_ids)]
+            bulk.insert_new(connection, results, ("backend_id", "case_id", "status", "duration", "message_id"), rows)
+        for table in (shards, failures, tallies):
+            connection.execute(delete(table).where(table.c.backend_id.in_(columns)))
+        connection.execute(delete(findings).where(findings.c.run_id == run.id))
+        connection.execute(delete(excuses).where(excuses.c.backend_id.in_([run.backends[name] for name in own])))
+        in_use = select(excuses.c.expectation_id).where(excuses.c.backend_id.in_(columns))
+        connection.execute(
+            delete(expectations).where(expectations.c.run_id == run.id, expectations.c.id.not_in(in_use))
+        )
+        if not database.is_sqlite:
+            # The planner knows nothing yet of this run's rows.
+            connection.exec_driver_sql("ANALYZE (SKIP_LOCKED) results (backend_id, case_id, status), cases (id, op)")
+        _tally(connection, columns)
+
+
+def _tally(connection: Connection, columns: Sequence[int]) -> None:
+    key = (results.c.backend_id, cases.c.suite, cases.c.op, cases.c.dtype, results.c.status)
+    reason = func.coalesce(cast(results.c.reason, BigInteger), -1)
+    percent = case((results.c.error < 1, cast(results.c.error * 100, BigInteger)), else_=100)
+    counted = (
+        select(*key, func.count(), func.sum(results.c.duration), _checksum(reason), _checksum(percent))
+        .join_from(results, cases, results.c.case_id == cases.c.id)
+        .where(results.c.backend_id.in_(columns))
+        .group_by(*key)
+    )
+    connection.execute(insert(tallies).from_select(list(tallies.c), counted))
+
+
+def _checksum(fact: ColumnElement[Any]) -> ColumnElement[Any]:
+    """Of the cases, each with a fact about it. Two moduli keep sums of different cases from agreeing by algebra."""
+    mixed = (cast(results.c.case_id, BigInteger) * 1_103_515_245 + fact * 7_919_993) % _MODULI[0]
+    return func.sum(mixed * mixed % _MODULI[1])
+
+
+def end(
+    database: Database,
+    hold: Hold,
+    notes: Sequence[str] = (),
+    left_out: Sequence[Omission] = (),
+    stopped: bool = False,
+    finished: datetime | None = None,
+) -> None:
+    """Closes a settled run. It is complete if all was planned, and all that was planned has run."""
+    ours = select(backends.c.id).where(backends.c.run_id == hold.run_id)
+    with database.writing() as connection:
+        gaps = connection.scalar(ours.where(~backends.c.listed).limit(1)) or connection.scalar(
+            select(tallies.c.backend_id).where(tallies.c.backend_id.in_(ours), tallies.c.status == "missing").limit(1)
+        )
+        state = "interrupted" if stopped else "incomplete" if gaps else "complete"
+        said = {"notes": list(notes), "left_out": [vars(each) for each in left_out]}
+        connection.execute(update(runs).where(hold.where).values(state=state, finished=finished or _now(), **said))

@@ -1,0 +1,141 @@
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from farm import Case
+from farm.diff import BLAMED, Pair, Side
+from farm.diff.classes import classify
+from farm.diff.stored import diff
+from farm.errors import UsageError
+from farm.git import Checkout
+from farm.store import lifecycle, retrials, runs
+from farm.store.lifecycle import Header
+from farm.store.runs import Omission
+from farm.words import STATUSES, Result, Verdict
+from tests.farm.synthetic import SELECTION, WRONG, whole_run
+
+CASE = Case("ops/add/float32/t1", "ops", "add", "float32")
+PASS, FAIL, CRASH = Side("pass", digest=1, error=0.01), Side("fail", "values", 1), Side("crash")
+INACCURATE = Side("fail", "accuracy", 1)
+
+
+@pytest.mark.parametrize(
+    ("kind", "base", "head", "more"),
+    [
+        (None, PASS, PASS, {}),
+        (None, None, PASS, {}),
+        (None, FAIL, Side("unsupported"), {}),
+        (None, FAIL, replace(PASS, digest=2), {}),
+        ("new", PASS, FAIL, {}),
+        ("new", PASS, FAIL, {"tries": [CRASH, FAIL]}),
+        ("new", PASS, FAIL, {"tries": [FAIL], "flaked_before": True}),
+        ("new", PASS, FAIL, {"tries": [FAIL], "base_tries": [PASS, FAIL]}),
+        ("new", PASS, FAIL, {"tries": [replace(PASS, digest=2)], "flaked_before": True}),
+        ("new", Side("unsupported"), FAIL, {}),
+        ("new", INACCURATE, FAIL, {}),
+        ("new", FAIL, CRASH, {}),
+        ("new", None, FAIL, {"base_tries": []}),
+        ("new", None, FAIL, {"base_tries": [PASS]}),
+        ("new-flake", PASS, FAIL, {"tries": [FAIL, PASS]}),
+        ("new-flake", PASS, CRASH, {"tries": [PASS], "base_tries": [PASS, PASS]}),
+        ("flaky", PASS, FAIL, {"tries": [PASS], "flaked_before": True}),
+        ("flaky", PASS, FAIL, {"tries": [PASS], "base_tries": [PASS, CRASH]}),
+        ("broken", FAIL, FAIL, {}),
+        ("broken", CRASH, INACCURATE, {}),
+        ("broken", PASS, FAIL, {"tries": [FAIL], "base_tries": [FAIL]}),
+        ("unclassified", None, FAIL, {}),
+        ("unclassified", Side("missing"), FAIL, {}),
+        ("unclassified", replace(FAIL, digest=2), FAIL, {}),
+        ("expected", PASS, replace(FAIL, known="a reason"), {}),
+        ("expected", PASS, Side("unsupported", known="a reason"), {}),
+        ("infrastructure", PASS, Side("missing"), {}),
+        ("infrastructure", PASS, FAIL, {"tries": [Side("missing")]}),
+        ("stopped", PASS, None, {}),
+        ("stopped", PASS, Side("bypassed"), {}),
+        ("stopped", PASS, Side("unjudged"), {}),
+        ("fixed", CRASH, PASS, {}),
+        ("grew", PASS, replace(PASS, error=0.5), {}),
+        (None, PASS, replace(PASS, error=0.045), {}),
+        ("grew", replace(PASS, rule="ulp", ulp=1), replace(PASS, rule="budget", ulp=90), {}),
+    ],
+)
+def test_classes(kind, base, head, more):
+    change = classify(Pair("cpu", CASE, base, head, **more))
+    assert (change and change.kind) == kind
+
+
+SIDES = st.builds(Side, st.sampled_from(STATUSES), st.sampled_from([None, "accuracy"]), st.sampled_from([None, 1, 2]))
+
+
+@given(st.none() | SIDES, SIDES, st.lists(SIDES, max_size=3), st.none() | st.lists(SIDES, max_size=3))
+def test_a_failure_is_excused_only_by_a_failure_of_the_base(base, head, tries, base_tries):
+    change = classify(Pair("cpu", CASE, base, head, tries, base_tries))
+    if head.failed and not any(side and side.failed for side in [base, *(base_tries or ())]):
+        assert change.kind in (*BLAMED, "infrastructure")
+
+
+def run(database, outcomes, column="cpu", header=None, **more):
+    """`outcomes` has a verdict for each `op/structure`."""
+    cases = {
+        Case(f"ops/{op}/float32/{rest}", "ops", op, "float32"): verdict
+        for key, verdict in outcomes.items()
+        for op, _, rest in [key.partition("/")]
+    }
+    results = {case: Result(case.id, verdict, digest=1) for case, verdict in cases.items()}
+    return whole_run(database, {column: results}, header=header, **more)
+
+
+def kinds(found):
+    return {change.pair.case.id.removeprefix("ops/").replace("/float32", ""): change.kind for change in found.changes}
+
+
+GOOD = Verdict("pass", rule="ulp", error=0.01)
+
+
+def test_stored_runs_are_compared_case_by_case(database):
+    before = {"a/1": GOOD, "a/2": WRONG, "b/1": WRONG, "c/1": GOOD, "c/2": GOOD, "d/1": GOOD, "e/1": GOOD}
+    now = {"a/1": WRONG, "a/2": GOOD, "b/1": WRONG, "c/1": GOOD, "e/1": replace(GOOD, error=0.9), "f/1": WRONG}
+    base, head = run(database, before), run(database, now)
+    changed = {"a/1": "new", "a/2": "fixed", "c/2": "stopped", "d/1": "stopped", "e/1": "grew", "f/1": "unclassified"}
+    assert kinds(diff(database, base, head)) == changed | {"b/1": "broken"}
+    assert kinds(diff(database, base, head, every_failure=False)) == changed
+    assert diff(database, base, head).warnings == []
+
+
+def test_what_the_head_did_not_ask_for_has_not_stopped(database):
+    base = run(database, {"a/1": GOOD, "a/2": GOOD, "b/1": GOOD})
+    narrower = run(database, {"a/1": GOOD, "a/2": GOOD}, header=Header(SELECTION | {"query": "op:a"}))
+    partial = run(database, {"a/1": GOOD}, left_out=[Omission("no time", ["ops/a", "ops/b"])])
+    shallower = run(database, {"a/1": GOOD}, header=Header(SELECTION | {"depth": "quick"}))
+    assert [kinds(diff(database, base, head)) for head in (narrower, partial, shallower)] == [
+        {},
+        {},
+        {"b/1": "stopped"},
+    ]
+
+
+def test_another_device_is_compared_with_a_warning(database):
+    base, head = run(database, {"a/1": GOOD}, "cuda.a10", device="A10"), run(database, {"a/1": WRONG}, "cuda")
+    found = diff(database, base, head)
+    assert kinds(found) == {"a/1": "new"}
+    assert found.warnings == ["cuda is not what the base ran on: device was A10 and is device"]
+
+
+@pytest.mark.parametrize(("earlier", "kind"), [("1" * 40, "flaky"), ("2" * 40, "new-flake")])
+def test_history_flakes_only_on_one_commit(database, earlier, kind):
+    run(database, {"a/1": WRONG}, header=Header(SELECTION, checkout=Checkout(earlier)))
+    base, head = (
+        run(database, {"a/1": verdict}, header=Header(SELECTION, checkout=Checkout(commit * 40)))
+        for verdict, commit in ((GOOD, "1"), (WRONG, "3"))
+    )
+    retrials.record(database, head, [retrials.Retrial("cpu", "ops/a/float32/1", False, [PASS], True)])
+    assert kinds(diff(database, base, head)) == {"a/1": kind}
+
+
+def test_a_run_that_has_not_ended_is_refused(database):
+    base = run(database, {"a/1": GOOD})
+    lifecycle.begin(database, Header(SELECTION))
+    with pytest.raises(UsageError, match="run 2 is running"):
+        diff(database, base, runs.find(database, "latest"))
