@@ -2,32 +2,37 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from types import ModuleType
 
 from farm import Kernel, Operator
+from farm.authoring.discovery import kernel_files
+from farm.authoring.made_from import Surroundings, made_from
 from farm.errors import UsageError, unknown
 from farm.user_code import blamed_on, load_file
 
 from .declared import DeclaredSuite
 
-_DECLARES_KERNELS = re.compile(rb"\bfarm\.(kernel|operator)\b|^\s*from farm import\b", re.MULTILINE)
-
 
 class FileSuite(DeclaredSuite):
-    def __init__(self, name: str, path: Path) -> None:
+    def __init__(self, name: str, path: Path, modules: Mapping[Path, ModuleType] | None = None) -> None:
+        """`modules` are the files to look in, if the caller has imported them. They may then have no kernels."""
         kernels: dict[str, Kernel | Operator] = {}
         origins = {}
-        for file in _files(path):
-            for place, kernel in _declared_in(vars(load_file(file))):
+        self._files: dict[str, set[Path]] = {}
+        for file, module in ({x: load_file(x) for x in kernel_files(path)} if modules is None else modules).items():
+            for place, kernel in _declared_in(vars(module)):
                 origins[kernel.name] = f"runpy.run_path({str(file)!r}){place}"
+                self._files.setdefault(kernel.name, set()).add(file)
                 if kernels.setdefault(kernel.name, kernel) is not kernel:
                     raise UsageError(f"{_place(kernel)}: another kernel is called {kernel.name} too. Give one a name=.")
-        if not kernels:
+        if not kernels and modules is None:
             raise UsageError(
                 f"{path} has no kernels. Declare one with @farm.kernel, or an operator with @farm.operator."
             )
+        self.raw_kernels = {name: kernel for name, kernel in kernels.items() if isinstance(kernel, Kernel)}
+        self.surroundings = Surroundings()
         super().__init__(name, kernels.values())
         self.origins = origins
         for kernel in kernels.values():
@@ -41,24 +46,15 @@ class FileSuite(DeclaredSuite):
             if not (points or (kernel.cases if isinstance(kernel, Operator) else kernel.implements)):
                 raise UsageError(f"{_place(kernel)}: no sizes of {kernel.name} satisfy where=. Add sizes=.")
 
+    def sources(self) -> dict[str, tuple[str, ...]]:
+        return made_from(self._files, self.raw_kernels, self.surroundings)
+
 
 def _declared_in(namespace: dict[str, object]) -> Iterator[tuple[str, Kernel | Operator]]:
     """The kernels and operators among a module's globals, alone or in a list, each with its subscript."""
     for name, value in list(namespace.items()):
         items = {f"[{n}]": x for n, x in enumerate(value)} if isinstance(value, (list, tuple)) else {"": value}
         yield from ((f"[{name!r}]{index}", x) for index, x in items.items() if isinstance(x, (Kernel, Operator)))
-
-
-def _files(path: Path) -> Iterator[Path]:
-    """In a folder, only the files that mention the farm are run: the rest may be build scripts."""
-    if path.is_file():
-        yield path
-        return
-    for entry in sorted(path.iterdir()):
-        if entry.is_dir() and not (entry.is_symlink() or entry.name.startswith(".") or (entry / "pyvenv.cfg").exists()):
-            yield from _files(entry)
-        elif entry.is_file() and entry.suffix == ".py" and _DECLARES_KERNELS.search(entry.read_bytes()):
-            yield entry
 
 
 def _place(declared: Kernel | Operator) -> str:

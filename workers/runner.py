@@ -18,6 +18,7 @@ from typing import cast
 import torch
 
 from farm import Call, Case, Group, Suite, Unjudgeable, Unsupported
+from farm.authoring.made_from import Surroundings
 from farm.errors import unknown
 from farm.protocol import Assignment, Scope, Survey
 from farm.user_code import blamed_on, load_file
@@ -43,10 +44,15 @@ class Runner:
     @cached_property
     def suites(self) -> dict[str, Suite]:
         self._import_extensions()
-        return {
+        made = {
             spec.name: pkgutil.resolve_name(spec.implementation)(*([spec.name, Path(spec.path)] if spec.path else []))
             for spec in self._assignment.suites
         }
+        users = [suite for suite in made.values() if hasattr(suite, "surroundings")]
+        around = Surroundings(self._spec, tuple(kernel for suite in users for kernel in suite.raw_kernels.values()))
+        for suite in users:
+            suite.surroundings = around
+        return made
 
     def _import_extensions(self) -> None:
         if self._spec.folder and self._spec.folder not in sys.path:

@@ -8,27 +8,14 @@ import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
+from farm.authoring.headers import HEADER, values_of, without_comments
+
 from .runtime import Source
 
-_STRING_OR_COMMENT = re.compile(r'"(?:\\.|[^"\\\n])*"|//[^\n]*|/\*.*?\*/', re.DOTALL)
+__all__ = ["headers_of", "inlined", "values_of", "without_comments"]
+
 _DIRECTIVE = re.compile(r"\s*#\s*(\w+)\s*(.*)")
-_HEADER = re.compile(r'"([^"]+)"|<([^>]+)>')
 _LINE = re.compile(r'(\d+)\s*(".*")?')
-
-
-def without_comments(text: str) -> str:
-    """It keeps the number of lines."""
-    return _STRING_OR_COMMENT.sub(lambda x: x[0] if x[0][0] == '"' else " " + "\n" * x[0].count("\n"), text)
-
-
-def values_of(options: Sequence[str], *flags: str) -> list[str]:
-    """What these flags are given, whether as `-I x`, `-Ix` or `--include-path=x`."""
-    return [
-        option[len(flag) :].removeprefix("=") or following
-        for option, following in zip(options, [*options[1:], ""], strict=False)
-        for flag in flags
-        if option.startswith(flag)
-    ]
 
 
 def _folders(source: Source) -> list[Path]:
@@ -36,7 +23,7 @@ def _folders(source: Source) -> list[Path]:
 
 
 def _find(operand: str, folders: Sequence[Path]) -> Path | None:
-    header = _HEADER.match(operand)
+    header = HEADER.match(operand)
     candidates = (folder / (header[1] or header[2]) for folder in folders) if header else ()
     return next((path.resolve() for path in candidates if path.is_file()), None)
 
@@ -60,7 +47,7 @@ def headers_of(source: Source) -> dict[Path, str] | None:
     while pending:
         text, folders = pending.pop()
         for operand in (operand for name, operand in _directives(text) if name == "include"):
-            if not _HEADER.match(operand):
+            if not HEADER.match(operand):
                 return None
             # Each candidate counts, since "x" and <x> are looked for in different orders.
             for path in filter(None, (_find(operand, [folder]) for folder in folders)):
