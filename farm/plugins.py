@@ -62,6 +62,10 @@ def suite_name(stored: str) -> str:
     path = Path(stored)
     if not path.is_absolute():
         return stored
-    # The name goes into case ids, which must need no quoting in a shell or a query.
-    label = re.sub(r"[^\w.-]", "_", path.name if path.is_dir() else path.stem)
+    return suite_label(path.name if path.is_dir() else path.stem)
+
+
+def suite_label(given: str) -> str:
+    """A name for a user's suite. It goes into case ids, which must need no quoting in a shell or a query."""
+    label = re.sub(r"[^\w.-]|^-", "_", given) or "_"
     return f"{label}_local" if label.lower() in _targets("farm.suites") else label

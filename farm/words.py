@@ -21,6 +21,11 @@ Reason = Literal[
     "raised",
     "not-raised",
     "build",
+    "assertion",
+    "setup",
+    "teardown",
+    "collection",
+    "unexpected-pass",
 ]
 Rule = Literal["structure", "exact", "ulp", "budget", "property", "promise"]
 Depth = Literal["quick", "standard", "deep"]
