@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from operator import attrgetter
 
 from farm.store.results import Sighting
 from farm.words import FAILURES, JUDGED, Status
+
+#: What one backend made of a case, and the digest of its inputs.
+Outcome = tuple[Status, int | None]
 
 
 @dataclass
@@ -43,8 +46,23 @@ def matrix(sightings: Iterable[Sighting]) -> list[Row]:
         row = rows.get(key) or rows.setdefault(key, Row(*key))
         for sighting in case:
             row.statuses[sighting.backend][sighting.status] += 1
-        passed = {s.digest for s in case if s.status == "pass"}
-        # A crash leaves no digest.
-        row.disagreements += any(passed and s.digest in (None, *passed) for s in case if s.status in FAILURES)
-        row.unlike_inputs += len({s.digest for s in case} - {None}) > 1
-    return sorted(rows.values(), key=lambda r: (-r.disagreements, -r.backends_judged, -r.failures, r.suite, r.op))
+        outcomes = [(sighting.status, sighting.digest) for sighting in case]
+        row.disagreements += disagree(outcomes)
+        row.unlike_inputs += unlike(outcomes)
+    return sorted(rows.values(), key=urgency)
+
+
+def urgency(row: Row) -> tuple[int, int, int, str, str]:
+    return -row.disagreements, -row.backends_judged, -row.failures, row.suite, row.op
+
+
+def disagree(outcomes: Sequence[Outcome]) -> bool:
+    """Whether one backend passes a case and another fails it, on the same input bits."""
+    passed = {digest for status, digest in outcomes if status == "pass"}
+    # A crash leaves no digest.
+    return any(passed and digest in (None, *passed) for status, digest in outcomes if status in FAILURES)
+
+
+def unlike(outcomes: Sequence[Outcome]) -> bool:
+    """Whether the backends had different input bits."""
+    return len({digest for _, digest in outcomes} - {None}) > 1

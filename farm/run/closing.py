@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 
 from farm.expectations import Expectation
 from farm.findings.recording import record_findings
-from farm.store import excuses, lifecycle, runs
+from farm.store import excuses, lifecycle, runs, summaries
 from farm.store.database import Database
 
 
@@ -17,4 +17,5 @@ def summarise(
     run = runs.find(database, str(run_id))
     lifecycle.settle(database, run, own)
     excuses.record(database, run, held)
+    summaries.record(database, run)
     record_findings(database, run)

@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from sqlalchemy import REAL, ColumnElement, FromClause, Table, and_, cast, exists, false, func, not_, or_, select
+from sqlalchemy import REAL, ColumnElement, FromClause, Table, and_, cast, exists, false, func, not_, or_, select, true
 
 from farm.errors import unknown
-from farm.query import COMPARISONS, KEYS, NUMERIC_KEYS, Query, Term
+from farm.query import CASE_KEYS, COMPARISONS, GROUP_KEYS, KEYS, NUMERIC_KEYS, Query, Term
 from farm.words import ERROR_CAP
 
 from .runs import Run
@@ -25,6 +25,21 @@ def condition(query: Query, run: Run) -> Condition:
         holds = _term(term, run)
         conditions.append(not_(holds) if term.negated else holds)
     return and_(*conditions)
+
+
+def counted_condition(query: Query, table: FromClause) -> Condition:
+    """The query's terms about suite, op and dtype, on a table that counts results by group."""
+    held = ((term, _matches(table.c[term.key], term.values)) for term in query.terms if term.key in GROUP_KEYS)
+    return and_(true(), *(not_(holds) if term.negated else holds for term, holds in held))
+
+
+def chosen_cases(query: Query, run: Run) -> Condition:
+    """Holds for every result of the cases of which some result matches."""
+    if all(term.key in CASE_KEYS for term in query.terms):
+        return condition(query, run)
+    return results.c.case_id.in_(
+        select(results.c.case_id).select_from(JOINED).where(condition(query, run)).correlate(None)
+    )
 
 
 def columns_named(run: Run, pattern: str) -> list[int]:

@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+from collections.abc import Collection
+
 from sqlalchemy import select
 
 from farm.findings import Finding
+from farm.query import Query
 
 from .database import Database
+from .filters import JOINED, condition, require_backends, same_result
+from .results import require_cases
 from .runs import Run
-from .schema import findings
+from .schema import failures, findings
 
 
 def findings_of(database: Database, run: Run) -> list[Finding]:
@@ -21,3 +27,25 @@ def findings_of(database: Database, run: Run) -> list[Finding]:
     from farm.findings.recording import find
 
     return [finding for finding, _ in find(database, run)]
+
+
+def with_a_match(database: Database, run: Run, query: Query) -> set[str]:
+    """The ids of an ended run's findings that have a result which matches."""
+    require_backends(query, run)
+    members = failures.alias()
+    found = select(members.c.finding_id).select_from(JOINED.join(members, same_result(members)))
+    ours = members.c.backend_id.in_(run.backends.values())
+    with database.reading() as connection:
+        if not (ids := set(connection.scalars(found.where(ours, condition(query, run)).distinct()))):
+            require_cases(connection, run, query)
+    return ids
+
+
+def runs_having(database: Database, ids: Collection[str], among: Collection[int]) -> dict[str, set[int]]:
+    """For each of these findings, those of the runs that had it."""
+    having: defaultdict[str, set[int]] = defaultdict(set)
+    found = select(findings.c.id, findings.c.run_id).where(findings.c.id.in_(ids), findings.c.run_id.in_(among))
+    with database.reading() as connection:
+        for id, run_id in connection.execute(found):
+            having[id].add(run_id)
+    return having

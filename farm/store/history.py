@@ -12,7 +12,7 @@ from farm.words import Reason, Status
 
 from .database import Database
 from .runs import Run, find
-from .schema import backends, cases, findings, results
+from .schema import backends, cases, findings, results, storable
 
 _RUNS_SEARCHED = 2000
 _LONGEST_NAME = 1000
@@ -25,12 +25,17 @@ class Appearance:
     status: Status
     reason: Reason | None
     error: float | None
+    ulp: float | None
+    digest: int | None
 
 
 def case_named(database: Database, typed: str) -> str:
     """The id of the case that this means: itself in any letter case, or the example of a finding."""
-    typed = "".join(x if x.isprintable() else "?" for x in typed.strip()[:_LONGEST_NAME])
     with database.reading() as connection:
+        # The name of an imported test may be any text.
+        if connection.scalar(select(cases.c.id).where(cases.c.name == storable(typed))):
+            return storable(typed)
+        typed = "".join(x if x.isprintable() else "?" for x in typed.strip()[:_LONGEST_NAME])
         latest = select(findings.c.facts).where(findings.c.id == typed.lower()).order_by(findings.c.run_id.desc())
         if facts := connection.scalar(latest.limit(1)):
             return str(facts["case"])
@@ -70,8 +75,9 @@ def run_with(database: Database, case: str, past: list[Appearance], reference: s
 def history(database: Database, case: str) -> list[Appearance]:
     """Newest first."""
     recent = select(backends.c.id).order_by(backends.c.id.desc()).limit(_RUNS_SEARCHED)
+    facts = (results.c[name] for name in ("status", "reason", "error", "ulp", "digest"))
     found = (
-        select(backends.c.run_id, backends.c.name, results.c.status, results.c.reason, results.c.error)
+        select(backends.c.run_id, backends.c.name, *facts)
         .join_from(results, backends, backends.c.id == results.c.backend_id)
         .where(results.c.backend_id.in_(recent.correlate(None)))
         .where(results.c.case_id == select(cases.c.id).where(cases.c.name == case).scalar_subquery())

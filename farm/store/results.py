@@ -14,7 +14,7 @@ from farm.query import Query
 from farm.words import AXES, Case, Result, Status, Verdict, Worst
 
 from .database import Database
-from .filters import JOINED, Condition, columns_named, condition, require_backends, same_result
+from .filters import JOINED, Condition, chosen_cases, columns_named, condition, require_backends, same_result
 from .runs import Run
 from .schema import aten_sets, cases, excuses, expectations, failures, results, texts
 
@@ -67,7 +67,12 @@ def matching(database: Database, run: Run, query: Query, *also: Condition) -> It
     names = {column: name for name, column in run.backends.items()}
     aten: dict[int, tuple[str, ...]] = {}
     with database.reading() as connection:
-        for key, op in connection.execute(select(aten_sets).order_by(aten_sets.c.op)):
+        wanted = select(aten_sets).order_by(aten_sets.c.op)
+        if also:
+            # A few results need few of the sets.
+            theirs = select(results.c.aten_id).select_from(JOINED).where(condition(Query(), run), *also)
+            wanted = wanted.where(aten_sets.c.id.in_(theirs))
+        for key, op in connection.execute(wanted):
             aten[key] = (*aten.get(key, ()), op)
     for row in _rows(database, run, query, statement):
         result = _result(row, aten.get(row.aten_id, ()))
@@ -84,14 +89,13 @@ def compared_backends(run: Run, query: Query) -> dict[str, int]:
     return kept
 
 
-def sightings(database: Database, run: Run, query: Query) -> Iterator[Sighting]:
+def sightings(database: Database, run: Run, query: Query, *also: Condition) -> Iterator[Sighting]:
     """Every backend's result, case by case, for the cases where any result matches."""
     names = {column: name for name, column in compared_backends(run, query).items()}
     facts = (results.c.case_id, cases.c.suite, cases.c.op, results.c.backend_id, results.c.status, results.c.digest)
-    statement = select(*facts).select_from(JOINED).where(results.c.backend_id.in_(names))
-    if query.terms:
-        selected = select(results.c.case_id).select_from(JOINED).where(condition(query, run)).correlate(None)
-        statement = statement.where(results.c.case_id.in_(selected))
+    statement = (
+        select(*facts).select_from(JOINED).where(results.c.backend_id.in_(names), chosen_cases(query, run), *also)
+    )
     for case_id, suite, op, column, status, digest in _rows(
         database, run, query, statement.order_by(results.c.case_id)
     ):
@@ -106,10 +110,10 @@ def _rows(database: Database, run: Run, query: Query, statement: Executable) -> 
             found = True
             yield row
         if not found:
-            _require_cases(connection, run, query)
+            require_cases(connection, run, query)
 
 
-def _require_cases(connection: Connection, run: Run, query: Query) -> None:
+def require_cases(connection: Connection, run: Run, query: Query) -> None:
     """Finding no failures is an answer. Asking about cases that the run does not have is a mistake."""
     about_cases = query.about_cases()
     some = select(results.c.case_id).select_from(JOINED).where(condition(about_cases, run)).limit(1)

@@ -291,3 +291,48 @@ retrials = Table(
     Index("ix_retrials_case_id", "case_id"),
     sqlite_with_rowid=False,
 )
+
+# The three tables below hold what the dashboard would otherwise count for each page. They are filled when a run
+# ends, outlast pruning, and go when their run goes.
+
+# The results of one group that have one status on one column: how many, how many are excused, and the worst miss.
+cells = Table(
+    "cells",
+    metadata,
+    Column("backend_id", ForeignKey("backends.id", ondelete="CASCADE"), primary_key=True),
+    Column("suite", Text, primary_key=True),
+    Column("op", Text, primary_key=True),
+    Column("dtype", Text, primary_key=True),
+    Column("status", Code(STATUSES), primary_key=True),
+    Column("count", Integer, nullable=False),
+    Column("known", Integer, nullable=False),
+    Column("error", REAL),
+    Column("ulp", REAL),
+    sqlite_with_rowid=False,
+)
+
+# A column's cells, added up. A trend reads these alone.
+sums = Table(
+    "sums",
+    metadata,
+    Column("backend_id", ForeignKey("backends.id", ondelete="CASCADE"), primary_key=True),
+    Column("status", Code(STATUSES), primary_key=True),
+    Column("count", Integer, nullable=False),
+    Column("known", Integer, nullable=False),
+    sqlite_with_rowid=False,
+)
+
+# The cases of a group on which the columns part, by outcome or by inputs, counted by how they part. A pattern
+# has each column's id, status and which of the case's digests it saw, so it serves any choice of columns.
+splits = Table(
+    "splits",
+    metadata,
+    Column("run_id", ForeignKey("runs.id", ondelete="CASCADE"), primary_key=True),
+    Column("number", Integer, primary_key=True),
+    Column("suite", Text, nullable=False),
+    Column("op", Text, nullable=False),
+    Column("dtype", Text, nullable=False),
+    Column("pattern", Text, nullable=False),
+    Column("count", Integer, nullable=False),
+    sqlite_with_rowid=False,
+)

@@ -21,8 +21,8 @@ def _key(table: str, *names: str) -> sa.PrimaryKeyConstraint:
     return sa.PrimaryKeyConstraint(*names, name=f"pk_{table}")
 
 
-def _belongs(table: str, column: str, parent: str) -> sa.ForeignKeyConstraint:
-    return sa.ForeignKeyConstraint([column], [f"{parent}.id"], name=f"fk_{table}_{column}")
+def _belongs(table: str, column: str, parent: str, on_delete: str | None = None) -> sa.ForeignKeyConstraint:
+    return sa.ForeignKeyConstraint([column], [f"{parent}.id"], name=f"fk_{table}_{column}", ondelete=on_delete)
 
 
 def upgrade() -> None:
@@ -152,5 +152,31 @@ def upgrade() -> None:
         *_required(sa.JSON, "tries"),
         _key("retrials", "backend_id", "case_id", "on_base"),
         sa.Index("ix_retrials_case_id", "case_id"),
+        sqlite_with_rowid=False,
+    )
+    op.create_table(
+        "cells",
+        *_required(sa.Integer, "backend_id", "count", "known"),
+        *_optional(sa.REAL, "error", "ulp"),
+        *_required(sa.SmallInteger, "status"),
+        *_required(sa.Text, "suite", "op", "dtype"),
+        _key("cells", "backend_id", "suite", "op", "dtype", "status"),
+        _belongs("cells", "backend_id", "backends", "CASCADE"),
+        sqlite_with_rowid=False,
+    )
+    op.create_table(
+        "sums",
+        *_required(sa.Integer, "backend_id", "count", "known"),
+        *_required(sa.SmallInteger, "status"),
+        _key("sums", "backend_id", "status"),
+        _belongs("sums", "backend_id", "backends", "CASCADE"),
+        sqlite_with_rowid=False,
+    )
+    op.create_table(
+        "splits",
+        *_required(sa.Integer, "run_id", "number", "count"),
+        *_required(sa.Text, "suite", "op", "dtype", "pattern"),
+        _key("splits", "run_id", "number"),
+        _belongs("splits", "run_id", "runs", "CASCADE"),
         sqlite_with_rowid=False,
     )

@@ -1,0 +1,118 @@
+"""Reads a run as operators by backends, from its stored counts where the query allows."""
+
+from __future__ import annotations
+
+import json
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+from sqlalchemy import Connection, FromClause, and_, func, select
+
+from farm.compare import Row, disagree, unlike
+from farm.query import GROUP_KEYS, Query
+from farm.words import FAILURES, Status
+
+from .database import Database
+from .filters import JOINED, Condition, chosen_cases, counted_condition
+from .results import compared_backends, require_cases
+from .runs import Run
+from .schema import cases, cells, results, splits
+from .summaries import counted_cells, counted_splits
+
+
+@dataclass
+class MeasuredRow(Row):
+    """An operator, or one dtype of it. The dictionaries are by backend."""
+
+    dtype: str | None = None
+    #: The failures that an expectation excuses.
+    known: defaultdict[str, int] = field(default_factory=lambda: defaultdict(int))
+    error: dict[str, float] = field(default_factory=dict)
+    ulp: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Part:
+    """A part of the matrix, by exact names. A query cannot spell every name, nor tell `t` from `T`."""
+
+    suite: Collection[str] | None = None
+    op: Collection[str] | None = None
+    dtype: Collection[str] | None = None
+
+    def conditions(self, table: FromClause = cases) -> list[Condition]:
+        return [table.c[key].in_(names) for key, names in vars(self).items() if names is not None]
+
+
+def is_counted(run: Run, query: Query, *also: str) -> bool:
+    """Whether stored counts can answer for this query, if they need not mind the keys given."""
+    return run.finished is not None and all(term.key in (*GROUP_KEYS, "backend", *also) for term in query.terms)
+
+
+def rows(database: Database, run: Run, query: Query, part: Part, by_dtype: bool) -> list[MeasuredRow]:
+    """As in `farm compare`, the query chooses cases, and its `backend:` terms choose columns."""
+    names = {column: name for name, column in compared_backends(run, query).items()}
+    keys = GROUP_KEYS if by_dtype else GROUP_KEYS[:2]
+    found: dict[tuple[str, ...], MeasuredRow] = {}
+    with database.reading() as connection:
+        source, parted = _counts(connection, run, query, part, list(names))
+        key = (source.c.backend_id, source.c.status, *(source.c[name] for name in keys))
+        figures = (
+            func.sum(source.c["count"]),
+            func.sum(source.c.known),
+            func.max(source.c.error),
+            func.max(source.c.ulp),
+        )
+        counted = connection.execute(select(*figures, *key).group_by(*key)).all()
+        if not counted and not run.pruned:
+            require_cases(connection, run, query)
+    for count, known, error, ulp, column, status, *group in counted:
+        if (row := found.get(tuple(group))) is None:
+            row = found[tuple(group)] = MeasuredRow(group[0], group[1], dtype=group[2] if by_dtype else None)
+        name = names[column]
+        row.statuses[name][status] = int(count)
+        if status in FAILURES:
+            row.known[name] += int(known)
+        if error is not None:
+            row.error[name] = max(error, row.error.get(name, 0))
+        if ulp is not None:
+            row.ulp[name] = max(ulp, row.ulp.get(name, 0))
+
+    @cache
+    def verdicts(pattern: str) -> tuple[bool, bool]:
+        outcomes = [(status, digest) for column, status, digest in json.loads(pattern) if column in names]
+        return disagree(outcomes), unlike(outcomes)
+
+    for *group, pattern, count in parted:
+        if row := found.get(tuple(group[: len(keys)])):
+            disagreed, other_inputs = verdicts(pattern)
+            row.disagreements += count * disagreed
+            row.unlike_inputs += count * other_inputs
+    return list(found.values())
+
+
+def _counts(
+    connection: Connection, run: Run, query: Query, part: Part, columns: Sequence[int]
+) -> tuple[FromClause, Sequence[Any]]:
+    """The cells, still in the database, and the splits."""
+    if not is_counted(run, query):
+        chosen = [chosen_cases(query, run), *part.conditions()]
+        return counted_cells(columns, *chosen).subquery(), counted_splits(connection, columns, *chosen)
+    stored = select(cells).where(cells.c.backend_id.in_(columns), counted_condition(query, cells))
+    parted = select(*list(splits.c)[2:]).where(splits.c.run_id == run.id, counted_condition(query, splits))
+    return stored.where(*part.conditions(cells)).subquery(), connection.execute(
+        parted.where(*part.conditions(splits))
+    ).all()
+
+
+def crossed(database: Database, run: Run, query: Query, one: int, other: int) -> list[tuple[Status, Status, bool, int]]:
+    """Counts the cases of two columns by their status on each, and by whether they had other inputs."""
+    theirs = results.alias()
+    both = and_(theirs.c.backend_id == other, theirs.c.case_id == results.c.case_id)
+    key = (results.c.status, theirs.c.status, results.c.digest != theirs.c.digest)
+    counted = select(*key, func.count()).select_from((JOINED if query.terms else results).join(theirs, both))
+    counted = counted.where(results.c.backend_id == one, chosen_cases(query, run)).group_by(*key)
+    with database.reading() as connection:
+        return [(a, b, bool(other_inputs), count) for a, b, other_inputs, count in connection.execute(counted)]

@@ -1,0 +1,95 @@
+"""Reads runs as a series: those that are alike, their totals, and how far an unfinished one has come."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any
+
+from sqlalchemy import and_, func, select
+
+from farm.words import FAILURES, Status
+
+from .database import Database
+from .filters import Condition
+from .runs import Run, recent, totals, where
+from .schema import backends, runs, shards, sums
+
+_RUNS_SEARCHED = 5000
+_ENDED = runs.c.state.in_(("complete", "incomplete"))
+
+
+@dataclass
+class Sum:
+    statuses: Counter[Status] = field(default_factory=Counter)
+    #: The failures that an expectation excuses.
+    known: int = 0
+
+
+def foremost(database: Database) -> Run | None:
+    """The run to show first: the newest that ran to its end and is no check, or else the newest."""
+    found = _newest(database, _ENDED, lambda selection: not selection.get("check"), 1) or recent(database, 1)
+    return found[0] if found else None
+
+
+def alike(database: Database, run: Run, limit: int) -> list[Run]:
+    """The earlier runs that asked for the same on the same branch, and ran to their end. Newest first.
+
+    They share a backend with this one. A check is like no other run: each selects its own cases.
+    """
+    if run.selection.get("check"):
+        return []
+    sharing = select(backends.c.run_id).where(backends.c.name.in_(run.backends))
+    earlier = and_(_ENDED, runs.c.id < run.id, runs.c.branch.is_not_distinct_from(run.branch), runs.c.id.in_(sharing))
+    asked = _asked(run.selection)
+    return _newest(database, earlier, lambda selection: _asked(selection) == asked, limit)
+
+
+def _asked(selection: dict[str, Any]) -> tuple[object, ...]:
+    facts = (selection.get(key) or None for key in ("depth", "query", "schedule", "check"))
+    return sorted(selection.get("suites", ())), *facts
+
+
+def _newest(database: Database, condition: Condition, fits: Callable[[Any], bool], limit: int) -> list[Run]:
+    searched = select(runs.c.id, runs.c.selection).where(condition).order_by(runs.c.id.desc()).limit(_RUNS_SEARCHED)
+    with database.reading() as connection, connection.execute(searched) as rows:
+        ids = list(islice((id for id, selection in rows if fits(selection)), limit))
+    return numbered(database, ids)
+
+
+def numbered(database: Database, ids: Sequence[int]) -> list[Run]:
+    return where(database, runs.c.id.in_(ids), len(ids)) if ids else []
+
+
+def unfinished(database: Database, limit: int) -> list[Run]:
+    """Abandoned ones too."""
+    return where(database, runs.c.finished.is_(None), limit)
+
+
+def before(database: Database, run_id: int | None, limit: int) -> list[Run]:
+    return recent(database, limit) if run_id is None else where(database, runs.c.id < run_id, limit)
+
+
+def sums_of(database: Database, several: Sequence[Run]) -> dict[int, Sum]:
+    """By the id of each of their columns."""
+    found: defaultdict[int, Sum] = defaultdict(Sum)
+    ended = [column for run in several if run.finished for column in run.backends.values()]
+    with database.reading() as connection:
+        for column, status, count, known in connection.execute(select(sums).where(sums.c.backend_id.in_(ended))):
+            found[column].statuses[status] = count
+            found[column].known += known if status in FAILURES else 0
+    for run in several:
+        if not run.finished:
+            found.update((run.backends[name], Sum(counts)) for name, counts in totals(database, run).items())
+    return found
+
+
+def waiting(database: Database, run: Run) -> dict[str, int]:
+    """How many cases each column has in shards that have not ended."""
+    size = func.sum(func.length(shards.c.case_ids))
+    planned = select(shards.c.backend_id, size).where(shards.c.backend_id.in_(run.backends.values()))
+    with database.reading() as connection:
+        found = dict(connection.execute(planned.group_by(shards.c.backend_id)).all())
+    return {name: int(found.get(column, 0)) // 4 for name, column in run.backends.items()}
