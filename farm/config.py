@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import glob
 import os
 import re
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -16,9 +17,11 @@ from farm import plugins, toml_file
 from farm.dtypes import spelled
 from farm.errors import UsageError, choose
 from farm.protocol import BackendSpec
-from farm.query import KEYS
+from farm.query import KEYS, Query, parse
 from farm.toml_file import Mistake, Table
-from farm.words import Promise
+from farm.words import DEPTHS, Promise
+
+_ON_THE_CPU = ("onednn", "inductor", "meta")
 
 
 class _PromiseTable(Table):
@@ -43,8 +46,28 @@ class _BackendTable(Table):
     imports: list[str] = Field(default=[])
     memory: ByteSize | None = Field(default=None, ge=1 << 26)
     oclgrind: bool = True
+    setup: str | None = Field(default=None, min_length=1)
+    wheels: str | list[str] = Field(default=[])
     forms: int | None = Field(default=None, ge=1)
     promise: _PromiseTable = _PromiseTable()
+
+
+class Schedule(Table):
+    cron: str
+    timezone: str = "UTC"
+    update: str | None = None
+    suites: list[str] = Field(default=[])
+    backends: list[str] = Field(default=[])
+    query: str = ""
+    depth: str = "deep"
+    seed: int = Field(default=0, ge=-(2**63), lt=2**63)
+    #: The name of the variable that holds the webhook's URL, which is a secret.
+    webhook_env: str | None = Field(default=None, pattern=r"^[A-Za-z_]\w*$")
+
+    @field_validator("suites", "backends", mode="before")
+    @classmethod
+    def _listed(cls, given: object) -> object:
+        return [given] if isinstance(given, str) else given
 
 
 class _File(Table):
@@ -52,6 +75,8 @@ class _File(Table):
     expectations: str | list[str] | None = None
     shipped_expectations: bool = True
     backends: dict[str, _BackendTable] = Field(default={})
+    changes: dict[str, str | list[str]] = Field(default={})
+    schedules: dict[str, Schedule] = Field(default={})
 
 
 @dataclass(frozen=True)
@@ -69,6 +94,15 @@ class Backend:
     def compiles(self) -> bool:
         return plugins.backend_kinds()[self.kind].compiles
 
+    @property
+    def hardware(self) -> str:
+        """The name under which a host offers the device that it runs on."""
+        kind = plugins.backend_kinds()[self.kind]
+        if self.spec.device and (kind.compiles or kind.requires):
+            device = self.spec.device.partition(":")[0]
+            return "metal" if device == "mps" else device
+        return "cpu" if self.kind in _ON_THE_CPU else self.kind
+
 
 @dataclass(frozen=True)
 class Config:
@@ -76,6 +110,10 @@ class Config:
     configured: dict[str, Backend] = field(default_factory=dict)
     expectations: Sequence[Path] = ()
     shipped_expectations: bool = True
+    #: The file, and for each pattern of paths beside it the queries for what a change there affects.
+    path: Path | None = None
+    changes: dict[str, list[Query]] = field(default_factory=dict)
+    schedules: dict[str, Schedule] = field(default_factory=dict)
 
     def backends(self) -> dict[str, Backend]:
         """Every backend, the built-in ones first."""
@@ -86,14 +124,31 @@ class Config:
         }
         return built_in | self.configured
 
-    def select(self, options: Sequence[str]) -> list[Backend]:
-        """The backends that `-b` names. If it names none: the configured ones, and those likely here."""
+    def select(self, options: Sequence[str], offered: Collection[str] | None = None) -> list[Backend]:
+        """The backends that `-b` names. If it names none: the configured ones, and those offered or likely here."""
         known = self.backends()
-        if not options:
-            return [b for b in known.values() if b.required or plugins.backend_kinds()[b.kind].likely_here()]
-        typed = " ".join(options).replace(",", " ").split() or [""]
-        names = dict.fromkeys(choose("backend", name, known) for name in typed)
-        return [replace(known[name], required=True) for name in names]
+        if options:
+            typed = " ".join(options).replace(",", " ").split() or [""]
+            names = dict.fromkeys(choose("backend", name, known) for name in typed)
+            chosen = [replace(known[name], required=True) for name in names]
+        elif offered is None:
+            chosen = [b for b in known.values() if b.required or plugins.backend_kinds()[b.kind].likely_here()]
+        else:
+            chosen = [
+                replace(b, required=True) for name, b in known.items() if b.required or name in (offered or ["cpu"])
+            ]
+        return [replace(b, spec=replace(b.spec, wheels=_wheels(b.spec))) if b.spec.wheels else b for b in chosen]
+
+
+def _wheels(spec: BackendSpec) -> tuple[str, ...]:
+    """Two for one pattern means that an old one is lying about."""
+    found = {pattern: sorted(glob.glob(pattern)) for pattern in spec.wheels}  # noqa: PTH207  (they are absolute)
+    for pattern, wheels in found.items():
+        packages = [Path(wheel).name.partition("-")[0] for wheel in wheels]
+        if not wheels or len(set(packages)) < len(packages):
+            what = "several builds of one package match" if wheels else "no file matches"
+            raise UsageError(f"wheels of backend {spec.name}: {what} {pattern}. Leave one build of each there.")
+    return tuple(wheel for wheels in found.values() for wheel in wheels)
 
 
 def load(path: Path | None) -> Config:
@@ -102,12 +157,13 @@ def load(path: Path | None) -> Config:
         path = Path("farm.toml")
         if not path.exists():
             return _interpret({}, Path())
-    return toml_file.load(path, "configuration", lambda document, _: _interpret(document, path.parent))
+    config = toml_file.load(path, "configuration", lambda document, _: _interpret(document, path.parent))
+    return replace(config, path=path.parent.resolve() / path.name)
 
 
 def _interpret(document: dict[str, Any], folder: Path) -> Config:
-    tables: dict[int, type[Table]] = {1: _File, 3: _BackendTable, 4: _PromiseTable}
-    file = toml_file.validated(_File, document, lambda depth: tables[depth].model_fields)
+    tables: dict[int, list[type[Table]]] = {1: [_File], 3: [_BackendTable, Schedule], 4: [_PromiseTable]}
+    file = toml_file.validated(_File, document, lambda depth: [key for x in tables[depth] for key in x.model_fields])
     named = [file.expectations] if isinstance(file.expectations, str) else file.expectations
     usual = [path for path in [folder / "expectations.toml"] if path.exists()]
     expectations = usual if named is None else [_beside(folder, path) for path in named]
@@ -115,8 +171,39 @@ def _interpret(document: dict[str, Any], folder: Path) -> Config:
     for name, backend in file.backends.items():
         if name.lower() in configured:
             raise Mistake(["backends", name], "another backend has this name, in another letter case.")
-        configured[name.lower()] = _backend(name, backend, folder.absolute())
-    return Config(file.accept_accuracy, configured, expectations, file.shipped_expectations)
+        configured[name.lower()] = _backend(name, backend, folder.resolve())
+    changes = {pattern: _queries(["changes", pattern], given) for pattern, given in file.changes.items()}
+    for name, schedule in file.schedules.items():
+        _check_schedule(name, schedule)
+    return Config(
+        file.accept_accuracy, configured, expectations, file.shipped_expectations, None, changes, file.schedules
+    )
+
+
+def _queries(keys: list[str], given: str | list[str]) -> list[Query]:
+    try:
+        queries = [parse(text) for text in ([given] if isinstance(given, str) else given)]
+        for query in queries:
+            query.require_cases_only()
+    except UsageError as error:
+        raise Mistake(keys, error) from None
+    return queries
+
+
+def _check_schedule(name: str, schedule: Schedule) -> None:
+    from farm import cron
+
+    _queries(["schedules", name, "query"], schedule.query)
+    checks: dict[str, Callable[[], object]] = {
+        "timezone": lambda: cron.zone(schedule.timezone),
+        "cron": lambda: cron.trigger(schedule.cron, schedule.timezone),
+        "depth": lambda: choose("depth", schedule.depth, DEPTHS),
+    }
+    for key, check in checks.items():
+        try:
+            check()
+        except UsageError as error:
+            raise Mistake(["schedules", name, key], error) from None
 
 
 def _backend(name: str, table: _BackendTable, folder: Path) -> Backend:
@@ -158,6 +245,10 @@ def _backend(name: str, table: _BackendTable, folder: Path) -> Backend:
         imports=tuple(table.imports),
         promise=promise,
         oclgrind=table.oclgrind,
+        setup=table.setup,
+        wheels=tuple(
+            str(_beside(folder, x)) for x in ([table.wheels] if isinstance(table.wheels, str) else table.wheels)
+        ),
         folder=str(folder),
         memory=None if table.memory is None else int(table.memory),
     )

@@ -33,8 +33,8 @@ def _paths(root: Path, *arguments: str) -> list[Path] | None:
     return None if listed is None else [root / os.fsdecode(name) for name in listed.split(b"\0") if name]
 
 
-def commit_of(ref: str) -> str | None:
-    return _git("rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")
+def commit_of(ref: str, folder: Path = Path()) -> str | None:
+    return _git("-C", folder, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")
 
 
 def checkout() -> Checkout:
@@ -61,19 +61,18 @@ def ancestors(commit: str) -> list[str]:
     return (_git("rev-list", "--date-order", f"-n{_MOST_ANCESTORS}", "--end-of-options", commit, "--") or "").split()
 
 
-def files(root: Path) -> list[Path] | None:
-    """Those that are tracked, in submodules too, and those that are not ignored."""
-    tracked = _paths(root, "ls-files", "-z", "--recurse-submodules")
-    return None if tracked is None else tracked + _untracked(root)
+def tracked(root: Path) -> list[Path] | None:
+    return _paths(root, "ls-files", "-z", "--recurse-submodules")
 
 
 def changed_files(root: Path, since: str) -> list[Path] | None:
     """Committed or not. A renamed file counts under both names."""
     changed = _paths(root, "diff", "-z", "--name-only", "--no-renames", "--end-of-options", since, "--")
-    return None if changed is None else changed + _untracked(root)
+    return None if changed is None else changed + untracked(root)
 
 
-def _untracked(root: Path) -> list[Path]:
+def untracked(root: Path) -> list[Path]:
+    """Those that are not ignored."""
     found = _paths(root, "ls-files", "-z", "--others", "--exclude-standard") or []
     return [path for path in found if "__pycache__" not in path.parts]
 

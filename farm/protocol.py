@@ -47,6 +47,13 @@ class BackendSpec:
     memory: int | None = None
     #: Whether OpenCL kernels also run on Oclgrind, where it is installed.
     oclgrind: bool = True
+    #: A shell command that builds it in `folder`, and wheels for its executors.
+    setup: str | None = None
+    wheels: tuple[str, ...] = ()
+    #: Identifies the contents of `folder`, where that is a copy that travelled.
+    revision: str | None = None
+    #: A folder that none of the code under test may come from: a change's checkout, while its base is run.
+    shunned: str | None = None
 
 
 @dataclass(frozen=True)
@@ -113,7 +120,7 @@ class Survey:
 
 @dataclass(frozen=True)
 class GaveUp:
-    """Ends a stream of results early: this worker dies on whatever it is given."""
+    """Ends a stream of results early: this worker dies on whatever it is given, or its device has gone wrong."""
 
     why: str
 
@@ -146,6 +153,9 @@ class Supervisor(Protocol):
 
     def run(self, cases: Sequence[Case]) -> Iterator[list[Result] | GaveUp]:
         """A result for each case, in order, in batches as they finish."""
+
+    def run_alone(self, case: Case) -> Result:
+        """In a fresh process that runs nothing else."""
 
     def reproduce(self, case: Case, budget: float) -> Repro:
         """Shrinks a failing case for up to `budget` seconds, and writes it as a script."""

@@ -18,8 +18,9 @@ from typing import cast
 import psutil
 
 from farm.protocol import Assignment, GaveUp, Repro, Scope, Survey
-from farm.words import Case, Group, Result, Status, Verdict, Worker
+from farm.words import FAILURES, Case, Group, Result, Status, Verdict, Worker
 
+from .builds import Builder, BuildFailed
 from .process.handle import TAIL_BYTES, Death, Executor, Reply
 from .process.pool import Closed, Pool
 from .process.wire import Request, Stage
@@ -51,12 +52,21 @@ def _may_have_corrupted(case: Case, result: Result) -> bool:
     )
 
 
+def _outcome(steps: Generator[None, None, Result]) -> Result:
+    while True:
+        try:
+            next(steps)
+        except StopIteration as end:
+            return cast(Result, end.value)
+
+
 class Supervisor:
     def __init__(self, assignment: Assignment) -> None:
         share = psutil.virtual_memory().total // 2 // (os.cpu_count() or 1)
         memory = assignment.backend.memory or max(share, 2 << 30)
         self._assignment = replace(assignment, backend=replace(assignment.backend, memory=memory))
         self._pool = Pool(self._assignment, memory)
+        self._builder = Builder(self._assignment.backend)
         self._streak = 0
         self._gave_up: GaveUp | None = None
 
@@ -64,12 +74,15 @@ class Supervisor:
         spec = self._assignment.backend
         survey = Survey(Worker(spec.name, socket.gethostname()))
         try:
+            self._pool.assignment = replace(self._assignment, backend=self._builder.built())
             answer = self._ask(Request("catalogue"), _PATIENCE)
+        except BuildFailed as failure:
+            return replace(survey, devices=1, worker=replace(survey.worker, problem=str(failure)))
         except OSError as error:
-            return replace(survey, bad_input=f"backend {spec.name}: cannot run {spec.python}: {error.strerror}.")
+            return replace(survey, bad_input=f"backend {spec.name}: cannot use {error.filename}: {error.strerror}.")
         if isinstance(answer, Reply):
             survey = cast(Survey, answer.value)
-            if survey.bad_input:
+            if survey.bad_input or survey.worker.problem:
                 return survey
             if isinstance(answer := self._ask(Request("probe", (survey,)), _PATIENCE), Reply):
                 return cast(Survey, answer.value)
@@ -91,18 +104,42 @@ class Supervisor:
 
     def run(self, cases: Sequence[Case]) -> Iterator[list[Result] | GaveUp]:
         batch: list[Result] = []
-        flushed = time.monotonic()
+        flushed, suspect = time.monotonic(), False
         with contextlib.suppress(Closed):
             self._pool.keep_spare()
             for result in self._results(deque(cases)):
+                status = result.verdict.status if result else None
                 batch += [result] if result else []
-                if batch and time.monotonic() - flushed > _BATCH_SECONDS:
+                suspect |= status in FAILURES
+                if not batch or time.monotonic() - flushed <= _BATCH_SECONDS:
+                    continue
+                # Failures wait until the device is free to show that they are not its own.
+                if suspect and status in ("crash", "timeout"):
+                    batch, suspect = batch if self._is_sound() else [], False
+                if batch and not suspect:
                     yield batch
                     batch, flushed = [], time.monotonic()
+            if suspect and not self._is_sound():
+                batch = []
         if batch:
             yield batch
         if self._gave_up:
             yield self._gave_up
+
+    def _is_sound(self) -> bool:
+        """Repeats the known-answer test. Only a failure in a fresh process too counts against the device."""
+        for fresh in (False, True):
+            for answer in filter(None, stream := self._stream([Request("problem")], _PATIENCE, fresh)):
+                problem = answer.value if isinstance(answer, Reply) else f"its known-answer test {answer.death.how}"
+                if problem:
+                    stream.close()
+            if not problem:
+                return True
+        self._gave_up = GaveUp(problem)
+        return False
+
+    def run_alone(self, case: Case) -> Result:
+        return _outcome(self._try_alone(case, None))
 
     def reproduce(self, case: Case, budget: float) -> Repro:
         def ask(method: str, args: tuple[object, ...], timeout: float) -> object:
@@ -119,6 +156,7 @@ class Supervisor:
         return search.reproduce(ask, self._assignment.backend, case, self._assignment.timeout, budget)
 
     def close(self) -> None:
+        self._builder.close()
         self._pool.close()
 
     def _results(self, waiting: deque[Case]) -> Iterator[Result | None]:
@@ -147,16 +185,20 @@ class Supervisor:
             self._streak = 0
         return replace(result, log=reply.output + result.log[-TAIL_BYTES:]) if reply.output or result.log else result
 
-    def _try_alone(self, case: Case, first: Death) -> Generator[None, None, Result]:
-        """Runs a case again in a fresh process, because the death may have been an earlier case's doing."""
+    def _try_alone(self, case: Case, first: Death | None) -> Generator[None, None, Result]:
+        """Runs a case in a fresh process, because a death or a failure may have been an earlier case's doing."""
         last = None
-        for event in self._stream([Request("run_case", (case,), staged=True)], self._assignment.timeout, fresh=True):
+        request = Request("run_case", (case,), staged=True)
+        for event in (stream := self._stream([request], self._assignment.timeout, fresh=True)):
             last = event or last
+            if isinstance(event, Reply) and first is None:
+                # Or each try would leave an executor idle.
+                stream.close()
             yield None
         assert last is not None
         if isinstance(last, Reply):
             result = self._completed(last)
-            if first.timed_out and result.verdict.status == "pass":
+            if first is None or (first.timed_out and result.verdict.status == "pass"):
                 # Alone, only the backend's part is timed. The rest may have been what was slow.
                 return result
             note = f"this is its second try, alone; on its first the process {first.how}"

@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+import hashlib
+import importlib.metadata
+import json
 import os
 import platform
 import socket
 import sys
+from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING
+from urllib.parse import unquote, urlsplit
 
 import numpy as np
 import torch
@@ -42,7 +48,38 @@ def catalogue(runner: Runner, spec: BackendSpec) -> Survey:
     except UsageError as error:
         return Survey(worker, bad_input=str(error))
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    worker = replace(worker, build="+".join([worker.build or "", *_extensions(spec)]))
+    if spec.shunned and (culprit := next(_drawn_from(Path(spec.shunned)), None)):
+        return Survey(replace(worker, problem=f"it would use {culprit}, which is the change's"), devices=1)
     return Survey(worker, cores=cores, catalogues=catalogues)
+
+
+def _extensions(spec: BackendSpec) -> Iterator[str]:
+    """A digest of each of the modules that register the device. What `setup` builds is alike by its sources."""
+    for name in () if spec.setup else spec.imports:
+        package = name.partition(".")[0]
+        loaded = {
+            getattr(x, "__file__", None) for key, x in list(sys.modules.items()) if key.partition(".")[0] == package
+        }
+        contents = sorted(
+            hashlib.sha256(Path(file).read_bytes()).digest() for file in loaded if file and Path(file).is_file()
+        )
+        yield f"{package}.{hashlib.sha256(b''.join(contents)).hexdigest()[:8]}"
+
+
+def _drawn_from(folder: Path) -> Iterator[str]:
+    """What this process could import, or was installed, from the folder. The farm and its environment may lie there."""
+    own = [Path(sys.prefix), *(Path(sys.modules[x].__file__ or "").parent for x in ("farm", "farm.workers"))]
+
+    def within(path: str) -> bool:
+        found = Path(path).resolve()
+        return found.is_relative_to(folder) and not any(found.is_relative_to(x.resolve()) for x in own)
+
+    yield from filter(within, sys.path)
+    for package in importlib.metadata.distributions():
+        url = json.loads(package.read_text("direct_url.json") or "{}").get("url", "")
+        if url.startswith("file:") and within(unquote(urlsplit(url).path)) and package.name != "conformance-farm":
+            yield f"the package {package.name}"
 
 
 def probe(runner: Runner, survey: Survey) -> Survey:

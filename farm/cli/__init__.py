@@ -8,10 +8,10 @@ from typing import Annotated
 import typer
 
 import farm
-from farm.errors import UsageError
+from farm.errors import Incomplete, UsageError
 from farm.exit_code import ExitCode
 
-from . import inferring, reading, reproducing, running, serving, triage
+from . import cluster, inferring, reading, reproducing, running, serving, triage
 
 app = typer.Typer(
     help="Finds where a PyTorch backend, a GPU driver or a kernel library computes the wrong numbers.",
@@ -35,6 +35,7 @@ app.command("coverage")(triage.coverage)
 app.command("infer", context_settings={"ignore_unknown_options": True})(inferring.infer)
 app.command("list")(running.list_cases)
 app.command("doctor")(running.doctor)
+app.add_typer(cluster.app, name="cluster")
 
 
 def _print_version(asked: bool) -> None:
@@ -55,11 +56,11 @@ def main() -> None:
 
     try:
         app(prog_name="farm")
-    except UsageError as error:
+    except (UsageError, Incomplete) as error:
         from farm.report.terminal import console, plain
 
         console(stderr=True).print(plain("error:", "bold red"), plain(error))
-        sys.exit(ExitCode.BAD_INPUT)
+        sys.exit(ExitCode.BAD_INPUT if isinstance(error, UsageError) else ExitCode.INCOMPLETE)
     except Interrupted:
         print("Interrupted before any case ran.", file=sys.stderr)
         sys.exit(ExitCode.INCOMPLETE)

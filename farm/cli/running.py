@@ -1,9 +1,7 @@
 """The commands that start workers."""
 
 import contextlib
-import math
 import sys
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Exit, Option
@@ -11,9 +9,10 @@ from typer import Exit, Option
 from farm import exit_code
 from farm.errors import UsageError, choose
 from farm.exit_code import ExitCode
-from farm.query import Query, parse
+from farm.query import parse
 from farm.words import DEPTHS, JUDGED
 
+from . import options
 from .options import Backends, ConfigFile, Db, DepthName, Queries, Suites
 from .reading import pointing_at
 
@@ -21,61 +20,61 @@ if TYPE_CHECKING:
     from farm.store.database import Database
 
 _FINDINGS_SHOWN = 5
-_LONGEST_NAME = 200
-
-
-def _selection(query: list[str] | None) -> Query:
-    parsed = parse(" ".join(query or ()))
-    parsed.require_cases_only()
-    return parsed
 
 
 def run(
     suites: Suites = None,
     backends: Backends = None,
     query: Queries = None,
-    depth: DepthName = "standard",
-    seed: Annotated[int, Option(min=-(2**63), max=2**63 - 1, metavar="N", help="Changes values, never ids.")] = 0,
-    name: Annotated[str | None, Option("--name", metavar="NAME", help="A name to find the run by.")] = None,
-    timeout: Annotated[float, Option(metavar="SECONDS", help="The limit for each case.")] = 60.0,
-    exit_zero: Annotated[bool, Option("--exit-zero", help="Exit with 0 even if cases fail.")] = False,
-    expected: Annotated[
-        list[Path] | None, Option("--expectations", metavar="FILE", help="Default: expectations.toml, if present.")
-    ] = None,
+    depth: options.RunDepth = None,
+    seed: options.Seed = None,
+    name: options.Name = None,
+    timeout: options.Timeout = None,
+    exit_zero: options.ExitZero = False,
+    expected: options.Expected = None,
+    address: options.ClusterAddress = None,
+    wait: options.Wait = None,
+    resume: Annotated[str | None, Option(metavar="RUN", help="Finish a run that did not.")] = None,
+    into: Annotated[str | None, Option(metavar="RUN", help="Add the backends to a run of the same commit.")] = None,
     db: Db = None,
     config_file: ConfigFile = None,
 ) -> None:
     """Run suites on backends, and store the results."""
-    from farm import config, expectations, plugins
+    from farm import config
     from farm.report.progress import ProgressDisplay
     from farm.report.terminal import console
+    from farm.run import reopening
     from farm.run.coordinator import coordinate
-    from farm.run.fleet import Fleet
     from farm.run.interrupt import stop_requests
-    from farm.run.private_ray import private_ray
-    from farm.run.remote import RemoteSupervisor
-    from farm.run.request import RunRequest
+    from farm.run.order import Order, staffed
+    from farm.run.request import Priority
+    from farm.store import runs
     from farm.store.database import Database
 
-    if not 0 < timeout < math.inf:
-        raise UsageError(f"--timeout takes a positive number of seconds, not {timeout:g}.")
-    if name is not None and (name.lower() == "latest" or not 0 < len(name) <= _LONGEST_NAME):
-        raise UsageError(f"--name takes 1 to {_LONGEST_NAME} characters, and not `latest`, which means the newest run.")
-    settings = config.load(config_file)
-    request = RunRequest(
-        plugins.find_suites(suites or []),
-        tuple(settings.select(backends or [])),
-        _selection(query),
-        choose("depth", depth, DEPTHS),
-        seed,
-        name,
-        timeout,
-        tuple(expectations.load(settings, expected or ())),
-    )
-    with stop_requests() as stop, contextlib.closing(Database(db, create=True)) as database:
-        with ProgressDisplay(console(stderr=True)) as progress, private_ray(), Fleet(RemoteSupervisor, stop) as fleet:
-            run_id = coordinate(request, fleet, database, stop, progress)
-        raise Exit(_conclude(database, run_id, settings.accept_accuracy, exit_zero, pointing_at(db, config_file)))
+    if resume and into:
+        raise UsageError("--resume finishes a run and --into adds to one. Give only one of them.")
+    order = Order(suites or (), backends or (), query or (), depth, seed, name, timeout, expected or (), address, wait)
+    settings, earlier, where = config.load(config_file), None, pointing_at(db, config_file)
+    if not (resume or into):
+        # A mistake shows before anything is started.
+        order.request(settings)
+    with stop_requests() as stop, contextlib.closing(Database(db, create=not (resume or into))) as database:
+        if resume:
+            earlier = runs.find(database, resume)
+            if earlier.state == "complete":
+                print(f"Run {earlier.id} is complete already.", file=sys.stderr)
+                raise Exit(_conclude(database, earlier.id, settings.accept_accuracy, exit_zero, where))
+            settings = config.load(config_file or reopening.config_of(earlier))
+            order = reopening.to_finish(database, earlier, order, settings)
+        elif into:
+            order = reopening.to_add(database, earlier := runs.find(database, into), order, settings)
+        with (
+            ProgressDisplay(console(stderr=True)) as progress,
+            staffed(order, settings, Priority.RUN, stop) as (request, fleet),
+        ):
+            reopened = reopening.reopen(database, earlier, request, stop) if earlier else None
+            run_id = coordinate(request, fleet, database, progress, reopened).run_id
+        raise Exit(_conclude(database, run_id, settings.accept_accuracy, exit_zero, where))
 
 
 def _conclude(database: "Database", run_id: int, accept_accuracy: bool, exit_zero: bool, where: str) -> ExitCode:
@@ -125,9 +124,10 @@ def list_cases(
     from farm.run.fleet import Fleet
     from farm.run.interrupt import Interrupted, stop_requests
     from farm.run.listings import Lister
+    from farm.run.order import case_query
 
     format = choose("format", format, ("ids", "jsonl"))
-    lister = Lister(_selection(query), choose("depth", depth, DEPTHS))
+    lister = Lister(case_query(query), choose("depth", depth, DEPTHS))
     chosen = config.load(config_file).select([backends])[:1]
     specs = plugins.find_suites(suites or [])
     count = 0

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from rich.console import Console
 from rich.live import Live
@@ -12,7 +12,7 @@ from rich.table import Table
 
 from farm.run.ledger import Tally
 
-from .terminal import counts_text
+from .terminal import counts_text, plain
 
 _SECONDS_BETWEEN_FRAMES = 0.2
 _SECONDS_BETWEEN_LINES = 5.0
@@ -26,6 +26,7 @@ class ProgressDisplay:
         )
         self._start = time.monotonic()
         self._shown = 0.0
+        self._troubles: Sequence[str] = ()
 
     def __enter__(self) -> ProgressDisplay:
         if self._live:
@@ -36,7 +37,11 @@ class ProgressDisplay:
         if self._live:
             self._live.stop()
 
-    def __call__(self, tallies: Mapping[str, Tally], listing: bool) -> None:
+    def __call__(self, tallies: Mapping[str, Tally], listing: bool, troubles: Sequence[str]) -> None:
+        for trouble in troubles:
+            if trouble not in self._troubles:
+                self._out.print(plain(trouble, "yellow"))
+        self._troubles = troubles
         now = time.monotonic()
         pause = _SECONDS_BETWEEN_FRAMES if self._live else _SECONDS_BETWEEN_LINES
         if now - self._shown < pause or not any(tally.planned for tally in tallies.values()):

@@ -5,213 +5,269 @@ from __future__ import annotations
 import contextlib
 import math
 import queue
-import threading
-from collections import Counter, defaultdict, deque
+import time
+from collections import Counter, deque
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 
 from farm import git
+from farm.errors import Incomplete
 from farm.protocol import Catalogue, GaveUp, WorkerLost
-from farm.store import runs
 from farm.store.database import Database
 from farm.store.lifecycle import Header
-from farm.words import Case, Group, Result, Verdict
+from farm.words import FAILURES, Case, Result, Verdict
 
-from . import forms
-from .fleet import Fleet, Member, columns, wanted
+from .fleet import Fleet, Member, Search
 from .interrupt import Interrupted
 from .journal import Journal
 from .ledger import Ledger, Tally
-from .listings import Lister, batches, nothing_matches, selected_groups
+from .listings import Lister, nothing_matches
+from .planning import Listing, Planner
+from .reopening import Reopened
 from .request import RunRequest
+from .roster import Column, Roster
 from .scheduler import Capacity, Scheduler
-from .sharding import shards
 
-# Listing pauses at this many planned cases without a result, which bounds the coordinator's memory.
-_MOST_OUTSTANDING = 100_000
+# Listing pauses at this many planned cases without a result, which bounds the coordinator's memory. Under a
+# deadline it pauses much sooner, since most would never run.
+_MOST_OUTSTANDING, _MOST_OUTSTANDING_IN_A_HURRY = 100_000, 2_000
+_MOST_JOBS = 8192
+_SECONDS_BETWEEN_ROLL_CALLS = 0.25
+# A case that takes its whole host down must not get to all of them.
+_MOST_LOSSES = 3
 
-#: Told each column's tally, and whether cases are still being listed.
-Progress = Callable[[Mapping[str, Tally], bool], None]
+#: Told each column's tally, whether cases are still being listed, and what the run is waiting for.
+Progress = Callable[[Mapping[str, Tally], bool, Sequence[str]], None]
 
 
 @dataclass(frozen=True)
-class _Listing:
-    catalogue: Catalogue
-    groups: Sequence[Group]
+class Outcome:
+    run_id: int
+    #: By column and case: each failing case, and the worker on which it failed.
+    failures: Mapping[tuple[str, str], tuple[Case, Member]]
 
 
 @dataclass
 class _Shard:
-    column: str
-    stored: int
+    column: Column
+    number: int
     #: The cases that have no result yet.
     cases: list[Case]
-    seconds: float
+    weight: float
+    losses: int = 0
 
 
-def coordinate(request: RunRequest, fleet: Fleet, database: Database, stop: threading.Event, progress: Progress) -> int:
-    """Runs what was asked on the fleet's workers, and returns the id of the stored run."""
-    members = fleet.gather(request.backends, request.suites, request.seed, request.timeout)
+def coordinate(
+    request: RunRequest, fleet: Fleet, database: Database, progress: Progress, reopened: Reopened | None = None
+) -> Outcome:
+    """Runs what was asked on the fleet's workers, as a new run or as more of a reopened one."""
+    search = Search(fleet, request.backends, request.suites, request.seed, request.timeout)
     header = Header(request.selection(), request.name, request.seed, git.checkout())
-    with contextlib.closing(Journal(database, header, None, stop)) as journal:
-        return _Coordinator(request, columns(wanted(members)), database, progress, journal).run(fleet, stop)
+    with (
+        contextlib.closing(reopened.journal if reopened else Journal(database, header, None, fleet.stop)) as journal,
+        ThreadPoolExecutor(_MOST_JOBS) as threads,
+    ):
+        try:
+            return _Coordinator(request, search, database, journal, reopened).run(fleet, threads, progress)
+        except BaseException:
+            # Or the threads would be waited for.
+            fleet.close()
+            raise
 
 
 class _Coordinator:
     def __init__(
-        self,
-        request: RunRequest,
-        columns: Mapping[str, Sequence[Member]],
-        database: Database,
-        progress: Progress,
-        journal: Journal,
+        self, request: RunRequest, search: Search, database: Database, journal: Journal, reopened: Reopened | None
     ) -> None:
         self._request = request
-        self._progress = progress
+        self._search = search
+        self._journal = journal
+        self._reopened = reopened
+        self._roster = Roster(request.backends, request.wait, reopened.workers if reopened else {})
+        self._planner = Planner(request, database, reopened.run if reopened else None)
         self._ledger = Ledger(database, journal, request.expectations)
-        self._gaps = False
-        for column, members in columns.items():
-            self._ledger.open(column, members[0].backend.kind)
-            for member in members:
-                self._ledger.join(column, member)
-        self._recorded = {column: runs.recorded_seconds(database, column) for column in columns}
-        self._column_of = {member: column for column, members in columns.items() for member in members}
-        self._scheduler: Scheduler[Member, _Listing | _Shard] = Scheduler()
+        self._scheduler: Scheduler[Member, Listing | _Shard] = Scheduler()
         self._events: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
-        self._why_missing: dict[str, str] = {}
-        self._retired: set[Member] = set()
-        self._stopping = False
-        self._backends = {column: members[0].backend for column, members in columns.items()}
-        self._quotas: dict[str, dict[Group, int]] = {}
-        self._left_out: Counter[str] = Counter()
-
-        # Each column runs what its own torch lists. One that cannot list is due what the first can.
-        first = next((m.survey.catalogues for m in self._column_of if m.survey.catalogues), ())
-        self._due: dict[Catalogue, list[str]] = {}
-        for column, members in columns.items():
-            for catalogue in next((m.survey.catalogues for m in members if m.survey.catalogues), first):
-                self._due.setdefault(catalogue, []).append(column)
-        self._unlisted = deque(self._listings())
+        self._failures: dict[tuple[str, str], tuple[Case, Member]] = {}
+        self._unlisted: deque[Listing] = deque()
         self._listing = 0
-        for member, column in self._column_of.items():
-            self._offer(member, [column, *member.survey.catalogues])
-            if member.problem:
-                what = "is absent" if member.is_absent else "takes no cases"
-                self._retire(member, f"{what}: {member.problem}. {member.advice}".strip(), can_list=True)
+        #: For each column that has been planned: how many of its listings are still to come.
+        self._listings_due: Counter[Column] = Counter()
+        self._awaited: list[Column] = []
+        self._next_roll_call = 0.0
+        self._slots = 0
+        self._stopping = False
 
-    def _listings(self) -> list[_Listing]:
-        listings = []
-        selected = selected_groups(list(self._due), self._request.query) if self._due else {}
-        for catalogue, groups in selected.items():
-            # What was slow is listed first, so that it can also start first.
-            recorded = self._recorded[self._due[catalogue][0]]
-            slowest = {group.op: recorded.get(group, 0) for group in sorted(groups, key=lambda g: recorded.get(g, 0))}
-            groups.sort(key=lambda group: -slowest[group.op])
-            for column in self._due[catalogue]:
-                if (backend := self._backends[column]).compiles and not forms.names_cases(self._request.query):
-                    share = forms.quotas(groups, backend.forms or forms.FORMS[self._request.depth])
-                    self._quotas.setdefault(column, defaultdict(int)).update(share)
-            listings += [_Listing(catalogue, batch) for batch in batches(groups)]
-        return listings
+    def run(self, fleet: Fleet, threads: ThreadPoolExecutor, progress: Progress) -> Outcome:
+        for member in self._roster.begin(self._search.first()):
+            self._enlist(member)
+        while True:
+            if fleet.stop.is_set() and not self._stopping:
+                self._stopping = True
+                # Each shard then hands in what it has finished, and ends.
+                fleet.close()
+            if not self._stopping:
+                self._call_the_roll()
+                self._dispatch(threads)
+            unplanned = any(column not in self._listings_due for column in self._awaited)
+            to_come = self._unlisted or self._scheduler.waiting or unplanned
+            if not self._scheduler.running and (self._stopping or not to_come):
+                break
+            progress(self._ledger.tallies, bool(self._unlisted or self._listing), self._troubles())
+            with contextlib.suppress(queue.Empty):
+                self._events.get(timeout=0.1 if self._scheduler.running or self._awaited else 0)()
+        return Outcome(self._finish(lambda: progress(self._ledger.tallies, False, self._troubles())), self._failures)
 
-    def run(self, fleet: Fleet, stop: threading.Event) -> int:
-        slots = sum(member.survey.slots for member in self._column_of)
-        with ThreadPoolExecutor(max(slots, 1)) as threads, contextlib.closing(fleet):
-            while True:
-                if stop.is_set() and not self._stopping:
-                    self._stopping = True
-                    # Each shard then hands in what it has finished, and ends.
-                    fleet.close()
-                if not self._stopping:
-                    self._dispatch(threads, listers=max(1, slots // 4))
-                if not self._scheduler.running and (self._stopping or not self._unlisted):
-                    break
-                self._progress(self._ledger.tallies, bool(self._unlisted or self._listing))
-                with contextlib.suppress(queue.Empty):
-                    self._events.get(timeout=0.1 if self._scheduler.running else 0)()
-        if not self._ledger.planned and self._stopping:
-            raise Interrupted
-        self._gaps |= not self._due
-        if not self._ledger.planned and not self._gaps:
-            raise nothing_matches(self._request.query, self._request.depth)
-        for column, count in (+self._left_out).items():
-            most = self._backends[column].forms or forms.FORMS[self._request.depth]
-            self._ledger.notes.append(
-                f"{column} compiles up to {most} forms of each operator, which left out {count:,} cases. "
-                "A narrower query, a greater depth or `forms` in farm.toml reaches more."
-            )
-        for column in () if self._gaps or self._stopping else self._backends:
-            self._ledger.listed(column)
-        return self._ledger.finish(self._stopping, (), lambda: None)
+    def _troubles(self) -> list[str]:
+        waiting = [f"Waiting for a worker for {column.name}." for column in self._awaited]
+        return waiting + [f"Results wait on disk: {self._journal.outage}"] * bool(self._journal.outage)
 
-    def _dispatch(self, threads: ThreadPoolExecutor, listers: int) -> None:
-        while self._unlisted and self._listing < listers and self._ledger.outstanding < _MOST_OUTSTANDING:
+    def _finish(self, waiting: Callable[[], None]) -> int:
+        ledger, columns = self._ledger, self._roster.columns
+        if not (ledger.planned or self._reopened or self._planner.omissions()):
+            if self._stopping:
+                raise Interrupted
+            if not columns:
+                raise Incomplete(" ".join([*self._search.losses, "no backend has a worker. See `farm doctor`."]))
+            if not any(column.has_gaps for column in columns):
+                raise nothing_matches(self._request.query, self._request.depth)
+        for column in columns:
+            ledger.open(column.name, column.backend.kind)
+            if column in self._listings_due and not (self._listings_due[column] or column.has_gaps):
+                ledger.listed(column.name)
+        unserved = (x.why_missing for x in columns if x.has_gaps or ledger.tallies[x.name].statuses["missing"])
+        notes = [*self._search.losses, *self._roster.notes, *filter(None, unserved), *self._planner.notes()]
+        earlier = self._reopened.notes if self._reopened else []
+        return ledger.finish(self._stopping, [*earlier, *notes], self._planner.omissions(), waiting)
+
+    def _call_the_roll(self) -> None:
+        """Takes in the workers that have come, and plans the columns that can begin."""
+        if (now := time.monotonic()) < self._next_roll_call:
+            return
+        self._next_roll_call = now + _SECONDS_BETWEEN_ROLL_CALLS
+        for member in self._search.arrivals():
+            self._enlist(member)
+        columns = self._roster.columns
+        for member in [member for column in columns for member in column.able if member.host.lost]:
+            self._retire(member, f"was lost: {member.host.lost}.", can_list=False)
+        self._awaited = [x for x in columns if not x.able and (now < x.deadline or self._search.is_pending(x.backend))]
+        if now >= self._request.focus.deadline:
+            self._awaited = []
+        self._slots = sum(member.survey.slots for column in columns for member in column.able)
+        due: dict[Catalogue, list[Column]] = {}
+        # Each column runs what its own torch lists. One that cannot list is due what the first can.
+        first = next((column.catalogues for column in columns if column.catalogues), ())
+        for column in [x for x in columns if x not in self._listings_due and x not in self._awaited]:
+            self._ledger.open(column.name, column.backend.kind)
+            self._listings_due[column] = 0
+            column.catalogues = column.catalogues or first
+            column.has_gaps |= not column.catalogues
+            for catalogue in column.catalogues:
+                due.setdefault(catalogue, []).append(column)
+        for listing in self._planner.listings(due) if due else ():
+            self._unlisted.append(listing)
+            self._listings_due.update(listing.columns)
+
+    def _enlist(self, member: Member) -> None:
+        if column := self._roster.enlist(member):
+            self._ledger.open(column.name, column.backend.kind)
+            self._ledger.join(column.name, member)
+            self._offer(member, can_list=bool(member.survey.catalogues))
+
+    def _retire(self, member: Member, what_happened: str, can_list: bool) -> None:
+        if not self._stopping:
+            self._roster.retire(member, what_happened)
+            self._offer(member, can_list)
+            self._next_roll_call = 0
+
+    def _offer(self, member: Member, can_list: bool) -> None:
+        column, survey = self._roster.column_of[member], member.survey
+        queues: list[Hashable] = [*[column] * (member in column.able), *column.catalogues * can_list]
+        self._scheduler.offer(member, Capacity(queues, survey.slots, member.host, survey.cores))
+
+    def _dispatch(self, threads: ThreadPoolExecutor) -> None:
+        if time.monotonic() >= self._request.focus.deadline and self._ledger.planned > self._ledger.outstanding:
+            self._leave_out_the_rest()
+        most = _MOST_OUTSTANDING_IN_A_HURRY if self._planner.is_hurried else _MOST_OUTSTANDING
+        while self._unlisted and self._listing < max(1, self._slots // 4) and self._ledger.outstanding < most:
             listing = self._unlisted.popleft()
             self._scheduler.submit(listing.catalogue, math.inf, listing)
             self._listing += 1
         self._ledger.flush()
         for member, job in self._scheduler.assign():
             threads.submit(self._attend, member, job)
-        for job in self._scheduler.stranded():
-            if isinstance(job, _Listing):
-                self._listing -= 1
-                self._gaps = True
+        for job in self._scheduler.stranded([x for column in self._awaited for x in (column, *column.catalogues)]):
+            if isinstance(job, Listing):
+                self._on_listed(job, [])
+                for column in job.columns:
+                    column.has_gaps = True
             else:
-                verdict = Verdict("missing", self._why_missing[job.column])
-                self._on_results(None, job, [Result(case.id, verdict) for case in job.cases])
+                self._give_up(job, job.column.why_missing)
 
-    def _attend(self, member: Member, job: _Listing | _Shard) -> None:
+    def _leave_out_the_rest(self) -> None:
+        """What has no worker is not a matter of time, so it stays to become `missing`."""
+        jobs, why = [*self._unlisted, *self._scheduler.clear()], self._request.focus.late
+        self._listing += len(self._unlisted)
+        self._unlisted.clear()
+        for job in jobs:
+            if isinstance(job, Listing):
+                self._planner.omit(job.groups, why)
+                self._on_listed(job, [])
+                for column in job.columns:
+                    column.has_gaps |= not column.able
+            elif job.column.able:
+                self._planner.omit(job.cases, why)
+                self._ledger.withdraw(job.column.name, job.number, job.cases)
+            else:
+                self._give_up(job, job.column.why_missing)
+
+    def _give_up(self, shard: _Shard, why: str) -> None:
+        self._on_results(None, shard, [Result(case.id, Verdict("missing", why)) for case in shard.cases])
+
+    def _attend(self, member: Member, job: Listing | _Shard) -> None:
         """Waits for one job, in a thread of its own, and turns all that it hears into events."""
         post = self._events.put
-        unfinished: _Listing | _Shard | None = job
+        unfinished: Listing | _Shard | None = job
         try:
-            if isinstance(job, _Listing):
+            if isinstance(job, Listing):
                 lister = Lister(self._request.query, self._request.depth)
                 post(partial(self._on_listed, job, lister.cases(member.supervisor, job.catalogue, job.groups)))
                 unfinished = None
             else:
                 for batch in member.supervisor.run(list(job.cases)):
                     if isinstance(batch, GaveUp):
-                        post(partial(self._retire, member, f"was given up on: {batch.why}.", can_list=True))
+                        post(partial(self._retire, member, f"was set aside: {batch.why}.", can_list=True))
                     else:
                         post(partial(self._on_results, member, job, batch))
         except Exception as error:  # noqa: BLE001  (whatever it was, the job must not be waited for)
             cause = error if isinstance(error, WorkerLost) else repr(error)
-            post(partial(self._retire, member, f"was lost: {cause}", can_list=False))
+            if isinstance(job, _Shard):
+                job.losses += 1
+            post(partial(self._retire, member, f"was lost: {cause}.", can_list=False))
         post(partial(self._on_ended, member, unfinished))
 
-    def _on_listed(self, listing: _Listing, cases: list[Case]) -> None:
+    def _on_listed(self, listing: Listing, cases: list[Case]) -> None:
         self._listing -= 1
-        for column in self._due[listing.catalogue]:
-            compiles = self._backends[column].compiles
-            due = forms.affordable(cases, self._quotas.get(column)) if compiles else cases
-            self._left_out[column] += len(cases) - len(due)
-            for shard, seconds in shards(due, self._recorded[column], compiles):
-                self._scheduler.submit(
-                    column, seconds, _Shard(column, self._ledger.plan(column, shard), shard, seconds)
-                )
+        self._listings_due.subtract(listing.columns)
+        for column in listing.columns:
+            for shard, weight in self._planner.shards(column, cases):
+                number = self._ledger.plan(column.name, shard)
+                self._scheduler.submit(column, weight, _Shard(column, number, shard, weight))
 
     def _on_results(self, member: Member | None, shard: _Shard, batch: list[Result]) -> None:
         cases, shard.cases = shard.cases[: len(batch)], shard.cases[len(batch) :]
-        self._ledger.record(shard.column, member, cases, batch, None if shard.cases else shard.stored)
+        self._ledger.record(shard.column.name, member, cases, batch, None if shard.cases else shard.number)
+        if member and self._request.origin.keys() & {"check", "schedule"}:
+            failed = (case for case, result in zip(cases, batch, strict=True) if result.verdict.status in FAILURES)
+            self._failures.update({(shard.column.name, case.id): (case, member) for case in failed})
 
-    def _on_ended(self, member: Member, job: _Listing | _Shard | None) -> None:
+    def _on_ended(self, member: Member, job: Listing | _Shard | None) -> None:
         self._scheduler.finished(member)
-        if isinstance(job, _Listing):
+        if isinstance(job, Listing):
             self._scheduler.submit(job.catalogue, math.inf, job)
-        elif job is not None and job.cases:
-            self._scheduler.submit(job.column, job.seconds, job)
-
-    def _retire(self, member: Member, what_happened: str, can_list: bool) -> None:
-        self._offer(member, member.survey.catalogues if can_list else ())
-        if member not in self._retired and not self._stopping:
-            self._retired.add(member)
-            column = self._column_of[member]
-            self._why_missing[column] = f"{column} {what_happened}"
-            self._ledger.notes.append(self._why_missing[column])
-
-    def _offer(self, member: Member, queues: Sequence[Hashable]) -> None:
-        survey = member.survey
-        self._scheduler.offer(member, Capacity(queues, survey.slots, survey.worker.host, survey.cores))
+        elif job and job.cases and job.losses >= _MOST_LOSSES and not self._stopping:
+            self._give_up(job, f"{job.losses} workers in turn were lost while they ran its shard")
+        elif job and job.cases:
+            self._scheduler.submit(job.column, job.weight, job)

@@ -1,24 +1,53 @@
-"""Finds a worker for each device of each backend, and sorts them into columns."""
+"""Finds a worker for each device of each backend, on each host, and sorts them into columns."""
 
 from __future__ import annotations
 
 import re
 import socket
 import threading
+import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import Protocol, Self
 
 from farm import plugins
 from farm.config import Backend
 from farm.errors import UsageError
 from farm.protocol import Assignment, SuiteSpec, Supervisor, Survey, WorkerLost
-from farm.words import Worker
 
 from .interrupt import Interrupted
 
-_MOST_AT_ONCE = 64
+_MOST_AT_ONCE = 1024
+# Once some host has answered in full, the others have this long to do so before a run starts without them.
+_SECONDS_OF_GRACE = 15.0
+
+
+class Host(Hashable, Protocol):
+    name: str
+
+    @property
+    def lost(self) -> str:
+        """Why it can no longer be reached, or nothing."""
+
+    def devices(self, backend: Backend) -> Sequence[int] | None:
+        """The numbers of those that it offers for a backend. None means whatever it has."""
+
+    def start(self, backend: Backend, assignment: Assignment) -> Supervisor: ...
+
+
+@dataclass(eq=False)
+class _ThisHost:
+    starter: Callable[[Assignment], Supervisor]
+    name: str = field(default_factory=socket.gethostname)
+    lost: str = ""
+
+    def devices(self, backend: Backend) -> None:
+        return None
+
+    def start(self, backend: Backend, assignment: Assignment) -> Supervisor:
+        return self.starter(assignment)
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +57,7 @@ class Member:
     backend: Backend
     supervisor: Supervisor
     survey: Survey
+    host: Host
     #: Which of its host's devices it is.
     number: int = 0
 
@@ -46,86 +76,125 @@ class Member:
 
 
 class Fleet:
-    """Owns the supervisors that it starts. Leaving it as a context ends them all."""
+    """Owns the supervisors that it starts. Leaving it as a context ends them all. This one has only this host."""
 
     def __init__(self, start: Callable[[Assignment], Supervisor], stop: threading.Event) -> None:
-        self._start = start
-        self._stop = stop
+        self._here = _ThisHost(start)
+        self.stop = stop
         self._supervisors: list[Supervisor] = []
         self._threads = ThreadPoolExecutor(_MOST_AT_ONCE)
 
-    def __enter__(self) -> Fleet:
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
         self._threads.shutdown()
 
+    def hosts(self) -> Sequence[Host]:
+        return [self._here]
+
     def close(self) -> None:
         supervisors, self._supervisors = self._supervisors, []
         with ThreadPoolExecutor(_MOST_AT_ONCE) as threads:
             list(threads.map(lambda supervisor: supervisor.close(), supervisors))
 
+    def enlist(self, host: Host, backend: Backend, assignment: Assignment) -> Future[Member]:
+        self._supervisors.append(supervisor := host.start(backend, assignment))
+        number = assignment.device_index
+        return self._threads.submit(lambda: Member(backend, supervisor, supervisor.survey(), host, number))
+
     def gather(
         self, backends: Sequence[Backend], suites: tuple[SuiteSpec, ...], seed: int = 0, timeout: float = 60.0
     ) -> list[Member]:
-        """Surveys each backend's first device, and then the others that it reports, all in parallel."""
-        pending: dict[Future[Survey], tuple[Backend, int, Supervisor]] = {}
-        members: dict[tuple[int, int], Member] = {}
+        return Search(self, backends, suites, seed, timeout).first()
 
-        def enlist(backend: Backend, index: int) -> None:
-            assignment = Assignment(backend.spec, suites, plugins.part("kernel-library"), index, seed, timeout)
-            self._supervisors.append(supervisor := self._start(assignment))
-            pending[self._threads.submit(_survey, supervisor, backend)] = (backend, index, supervisor)
 
-        for backend in backends:
-            enlist(backend, 0)
-        while pending:
-            done = wait(pending, timeout=0.1, return_when=FIRST_COMPLETED).done
-            if self._stop.is_set():
+class Search:
+    """Surveys the devices of each host that the fleet has or gains, all in parallel."""
+
+    def __init__(
+        self, fleet: Fleet, backends: Sequence[Backend], suites: tuple[SuiteSpec, ...], seed: int, timeout: float
+    ) -> None:
+        self._fleet = fleet
+        library = plugins.part("kernel-library")
+        self._assignments = [(x, Assignment(x.spec, suites, library, 0, seed, timeout)) for x in backends]
+        self._asked: set[Host] = set()
+        self._pending: dict[Future[Member], tuple[Host, Backend]] = {}
+        #: What became of the surveys that did not end.
+        self.losses: list[str] = []
+
+    def is_pending(self, backend: Backend) -> bool:
+        return any(each is backend for _, each in self._pending.values())
+
+    def first(self) -> list[Member]:
+        """Those that a run starts with, in the order of the backends."""
+        found, deadline = self.arrivals(), float("inf")
+        while self._pending and time.monotonic() < deadline:
+            wait(self._pending, timeout=0.1, return_when=FIRST_COMPLETED)
+            if self._fleet.stop.is_set():
                 raise Interrupted
-            for future in done:
-                backend, index, supervisor = pending.pop(future)
-                members[backends.index(backend), index] = Member(backend, supervisor, future.result(), index)
-                for other in range(1, future.result().devices if index == 0 else 0):
-                    enlist(backend, other)
-        return [members[key] for key in sorted(members)]
+            found += self.arrivals()
+            if {member.host for member in found} - {host for host, _ in self._pending.values()}:
+                deadline = min(deadline, time.monotonic() + _SECONDS_OF_GRACE)
+        order = [backend.spec.name for backend, _ in self._assignments]
+        return sorted(found, key=lambda x: (order.index(x.backend.spec.name), x.host.name, x.number))
 
+    def arrivals(self) -> list[Member]:
+        """Those that have answered since it was last asked. It does not wait."""
+        for host in self._fleet.hosts():
+            if host not in self._asked:
+                self._asked.add(host)
+                for backend, _ in self._assignments:
+                    offered = host.devices(backend)
+                    self._enlist(host, backend, [0] if offered is None else offered)
+        arrived = []
+        for future in [future for future in self._pending if future.done()]:
+            host, backend = self._pending.pop(future)
+            try:
+                arrived.append(member := future.result())
+            except WorkerLost as lost:
+                self.losses.append(f"{backend.spec.name} on {host.name} could not start: {lost}.")
+                continue
+            # A host that offers whatever it has learns from the first device how many there are.
+            if member.number == 0 and host.devices(backend) is None:
+                self._enlist(host, backend, range(1, member.survey.devices))
+        return arrived
 
-def _survey(supervisor: Supervisor, backend: Backend) -> Survey:
-    try:
-        return supervisor.survey()
-    except WorkerLost as lost:
-        return Survey(Worker(backend.spec.name, socket.gethostname(), problem=f"it was lost: {lost}"), devices=1)
+    def _enlist(self, host: Host, backend: Backend, numbers: Sequence[int]) -> None:
+        assignment = next(x for each, x in self._assignments if each is backend)
+        for number in numbers:
+            self._pending[self._fleet.enlist(host, backend, replace(assignment, device_index=number))] = host, backend
 
 
 def wanted(members: Sequence[Member]) -> list[Member]:
-    """Leaves out the absent backends that nobody asked for, and refuses broken files."""
+    """Refuses broken files. Leaves out the absent backends that nobody asked for, or that another host has."""
+
+    def able_elsewhere(member: Member) -> bool:
+        return any(x.backend is member.backend and x.host is not member.host and not x.problem for x in members)
+
     for member in members:
-        if member.survey.bad_input:
+        if member.survey.bad_input and not able_elsewhere(member):
             raise UsageError(member.survey.bad_input)
-    return [member for member in members if member.backend.required or not member.is_absent]
+    asked = [member for member in members if member.backend.required or not member.is_absent]
+    return [member for member in asked if member.survey.worker.device or not able_elsewhere(member)]
 
 
-def columns(members: Sequence[Member]) -> dict[str, list[Member]]:
+def columns(members: Sequence[Member], taken: Collection[str] = ()) -> dict[str, list[Member]]:
     """Like devices share their backend's name. Unlike ones get one each, such as `opencl.pocl`."""
     alike: dict[tuple[str, str, str], list[Member]] = {}
     for member in members:
         worker = member.survey.worker
         alike.setdefault((worker.backend, worker.device, worker.driver), []).append(member)
-    kinds = Counter(backend for backend, _, _ in alike)
+    kinds = Counter([*(backend for backend, _, _ in alike), *(name.partition(".")[0] for name in taken)])
     labels = Counter((backend, group[0].survey.label) for (backend, _, _), group in alike.items())
-    used: Counter[str] = Counter()
-    named = {}
+    named: dict[str, list[Member]] = {}
     for (backend, device, _), group in alike.items():
         label = group[0].survey.label
         # Two devices of one driver have the same label.
         words = label if label and labels[backend, label] == 1 else f"{label} {device}"
-        name = (
-            backend
-            if kinds[backend] == 1
-            else f"{backend}.{'-'.join(re.findall('[a-z0-9]+', words.lower())) or 'broken'}"
-        )
-        used[name] += 1
-        named[name if used[name] == 1 else f"{name}-{used[name]}"] = group
+        suffix = "-".join(re.findall("[a-z0-9]+", words.lower())) or "broken"
+        name = backend if kinds[backend] == 1 else f"{backend}.{suffix}"
+        candidates = [name, *(f"{name}-{n}" for n in range(2, len(alike) + len(taken) + 2))]
+        named[next(each for each in candidates if each not in named and each not in taken)] = group
     return named

@@ -41,12 +41,12 @@ class Ledger:
         self._numbers = itertools.count()
         self._due = 0.0
         self.tallies: dict[str, Tally] = {}
-        self.notes: list[str] = []
         self.planned = self.outstanding = 0
 
     def open(self, column: str, kind: str) -> None:
-        self.tallies[column], self._members[column] = Tally(), []
-        self._entries.append(Opened(column, kind))
+        if column not in self.tallies:
+            self.tallies[column], self._members[column] = Tally(), []
+            self._entries.append(Opened(column, kind))
 
     def join(self, column: str, member: Member) -> None:
         self._members[column].append(member)
@@ -90,13 +90,15 @@ class Ledger:
         self._journal.write(entries)
         self._due = time.monotonic() + _SECONDS_BETWEEN_WRITES
 
-    def finish(self, stopped: bool, left_out: Sequence[Omission], waiting: Callable[[], None]) -> int:
+    def finish(
+        self, stopped: bool, notes: Sequence[str], left_out: Sequence[Omission], waiting: Callable[[], None]
+    ) -> int:
         """Closes the run, and returns its id."""
 
         def close(hold: Hold) -> int:
             held = [(each, self._columns_under(each)) for each in self._expectations]
             summarise(self._database, hold.run_id, self.tallies, held)
-            lifecycle.end(self._database, hold, list(dict.fromkeys(self.notes)), left_out, stopped)
+            lifecycle.end(self._database, hold, list(dict.fromkeys(notes)), left_out, stopped)
             return hold.run_id
 
         self._write()

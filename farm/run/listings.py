@@ -14,6 +14,7 @@ from itertools import groupby
 from operator import attrgetter
 from pathlib import Path
 
+from farm import cache
 from farm.errors import UsageError
 from farm.protocol import Catalogue, Scope, Supervisor
 from farm.query import Query
@@ -58,12 +59,12 @@ class Lister:
     def cases(self, supervisor: Supervisor, catalogue: Catalogue, groups: Sequence[Group]) -> list[Case]:
         """The selected cases of these groups. The supervisor is asked only for what is not cached."""
         scope = Scope(self.depth, self.query.only("variant"), trace=self.query.uses("aten"))
-        cache = _Cache(catalogue.fingerprint, repr(scope))
-        listed = {group: cache.read(group) for group in groups}
+        cached = _Cache(catalogue.fingerprint, repr(scope))
+        listed = {group: cached.read(group) for group in groups}
         if unknown := [group for group in groups if listed[group] is None]:
             for group, cases in zip(unknown, supervisor.list_cases(unknown, scope), strict=True):
                 listed[group] = cases
-                cache.write(group, cases)
+                cached.write(group, cases)
         # A group that could not be listed may hold selected cases, so its placeholder always stays.
         return [
             case
@@ -88,8 +89,7 @@ class _Cache:
     """A file for each group. Whatever goes wrong with it costs time and nothing else."""
 
     def __init__(self, fingerprint: str | None, flavour: str) -> None:
-        root = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "farm", "listings")  # noqa: PTH111
-        self._folder = root / _short_hash(fingerprint) if fingerprint else None
+        self._folder = cache.folder("listings") / _short_hash(fingerprint) if fingerprint else None
         self._flavour = flavour
 
     def _path(self, folder: Path, group: Group) -> Path:

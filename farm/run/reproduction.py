@@ -18,6 +18,7 @@ from farm.words import FAILURES, Case, Worker
 from .fleet import Fleet, Member, columns, wanted
 from .interrupt import Interrupted, stop_requests
 from .listings import Lister
+from .request import moved_here
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,9 @@ def sighting(database: Database, typed: str, backend: str | None, run: str | Non
 def reproduce(seen: Sighting, config: Config, budget: float) -> tuple[Repro, Worker]:
     suite = seen.case.partition("/")[0]
     specs = [
-        plugins.find_suites([given])[0] for given in seen.run.selection["suites"] if plugins.suite_name(given) == suite
+        plugins.find_suites([moved_here(given, seen.run.selection)])[0]
+        for given in seen.run.selection["suites"]
+        if plugins.suite_name(given) == suite
     ]
     backends = config.select([seen.column.partition(".")[0]])
     with stop_requests() as stop, Fleet(plugins.start_supervisor, stop) as fleet:

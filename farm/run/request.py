@@ -2,14 +2,43 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import IntEnum
+from pathlib import Path
 from typing import Any
 
+from farm import git
 from farm.config import Backend
 from farm.expectations import Expectation
-from farm.protocol import SuiteSpec
+from farm.protocol import Catalogue, SuiteSpec
 from farm.query import Query
-from farm.words import Depth
+from farm.words import Depth, Group
+
+
+class Priority(IntEnum):
+    """Who gets a host first."""
+
+    CHECK = 0
+    RUN = 1
+    SCHEDULED = 2
+
+
+class Focus:
+    """Which of the selected groups to run, and which first. This one takes all, and has no favourites."""
+
+    #: By `time.monotonic`. No shard starts after it.
+    deadline = math.inf
+    late = ""
+
+    def omitted(self, selected: Mapping[Catalogue, list[Group]]) -> dict[Group, str]:
+        """Those to leave out, each with why."""
+        return {}
+
+    def urgency(self, catalogue: Catalogue, group: Group) -> float:
+        """With a deadline, the highest go first."""
+        return 0
 
 
 @dataclass(frozen=True)
@@ -22,13 +51,33 @@ class RunRequest:
     name: str | None = None
     timeout: float = 60.0
     expectations: tuple[Expectation, ...] = ()
+    #: How many seconds a backend with no worker waits for one.
+    wait: float = 0.0
+    focus: Focus = field(default_factory=Focus)
+    #: More to store with the selection, as JSON values.
+    origin: Mapping[str, Any] = field(default_factory=dict)
 
     def selection(self) -> dict[str, Any]:
         """What is stored with the run, so that it can be repeated."""
         return {
             "suites": [suite.path or suite.name for suite in self.suites],
             "backends": [backend.spec.name for backend in self.backends],
+            "compiling": [backend.spec.name for backend in self.backends if backend.compiles],
             "query": self.query.text,
             "depth": self.depth,
             "timeout": self.timeout,
+            "root": str(project_root()),
+            **self.origin,
         }
+
+
+def project_root() -> Path:
+    return git.top() or Path.cwd().resolve()
+
+
+def moved_here(path: str, selection: Mapping[str, Any]) -> str:
+    """A path that a run stored, as it is in this checkout. A built-in suite's name stays as it is."""
+    root = selection.get("root")
+    if root and Path(path).is_relative_to(root) and (here := project_root() / Path(path).relative_to(root)).exists():
+        return str(here)
+    return path

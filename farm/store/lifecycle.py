@@ -76,6 +76,17 @@ def take_over(database: Database, run: Run) -> Hold | None:
         return hold if connection.execute(reopened).rowcount else None
 
 
+def unfinished_columns(database: Database, run: Run) -> list[str]:
+    lacking = select(tallies.c.backend_id).where(tallies.c.backend_id == backends.c.id, tallies.c.status == "missing")
+    # A coordinator may have died with all listed and nothing counted.
+    counted = select(tallies.c.backend_id).where(tallies.c.backend_id == backends.c.id)
+    found = select(backends.c.name).where(
+        backends.c.run_id == run.id, ~backends.c.listed | lacking.exists() | ~counted.exists()
+    )
+    with database.reading() as connection:
+        return list(connection.scalars(found.order_by(backends.c.id)))
+
+
 def replan(database: Database, columns: Collection[int]) -> None:
     """Forgets what these columns had planned and not run, since it is about to be planned again."""
     with database.writing() as connection:

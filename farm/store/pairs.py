@@ -50,8 +50,8 @@ def pairs(
 
 def _pair(column: str, row: Any) -> Pair:
     case = Case(*row[:3], **dict(zip(AXES, row[3:11], strict=True)))
-    base, head, (message, known, finding) = row[11:17], row[17:23], row[23:]
-    return Pair(column, case, base[0] and Side(*base), head[0] and Side(*head + (message or "", known, finding)))
+    base, head = row[11:17], [*row[17:23], row[23] or "", *row[24:]]
+    return Pair(column, case, base[0] and Side(*base), head[0] and Side(*head))
 
 
 def _checksums(connection: Connection, column: int | None, same_seed: bool) -> dict[tuple[str, str, str], _Checksums]:

@@ -177,6 +177,20 @@ class RunWriter:
         return self._workers[key]
 
 
+def finished_among(database: Database, column: int, names: Sequence[str]) -> set[str]:
+    """Those of the cases that have a result on the column."""
+    with database.reading() as connection:
+        named = {number: name for name, number in case_ids(connection, names).items()}
+        numbers, ours = list(named), select(results.c.case_id).where(results.c.backend_id == column)
+        return {
+            named[number]
+            for start in range(0, len(numbers), _NAMES_PER_LOOKUP)
+            for number in connection.scalars(
+                ours.where(results.c.case_id.in_(numbers[start : start + _NAMES_PER_LOOKUP]))
+            )
+        }
+
+
 def case_ids(connection: Connection, names: Sequence[str]) -> dict[str, int]:
     """The ids of those cases that are stored."""
     found: dict[str, int] = {}

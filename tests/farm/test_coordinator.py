@@ -61,7 +61,7 @@ def run_on(database, workers, query="", stop=None):
     stop = stop or threading.Event()
     request = RunRequest((), tuple(config.Config().select(["cuda"])), parse(query))
     with Fleet(lambda assignment: workers[assignment.device_index], stop) as fleet:
-        run = runs.find(database, str(coordinate(request, fleet, database, stop, lambda *_: None)))
+        run = runs.find(database, str(coordinate(request, fleet, database, lambda *_: None).run_id))
     assert all(worker.closed for worker in workers)
     return run, runs.totals(database, run)
 
@@ -75,7 +75,7 @@ def test_a_lost_workers_cases_go_to_another(database):
     run, totals = run_on(database, workers)
     assert (run.state, totals) == ("complete", {"cuda": {"pass": ALL}})
     assert [len(worker.ran) for worker in workers] == [5, ALL - 5]
-    assert run.notes == ["cuda was lost: its host went away"]
+    assert run.notes == ["cuda on host was lost: its host went away."]
 
 
 def test_losing_the_only_worker_leaves_the_run_incomplete(database):
@@ -88,14 +88,14 @@ def test_the_cases_of_a_backend_that_is_given_up_on_are_missing_with_why(databas
     run, totals = run_on(database, [Scripted(then=lambda worker: [GaveUp("it always dies")])])
     assert (run.state, totals) == ("incomplete", {"cuda": {"pass": 5, "missing": ALL - 5}})
     messages = {stored.result.verdict.message for stored in results.matching(database, run, parse("status:missing"))}
-    assert messages == {"cuda was given up on: it always dies."}
+    assert messages == {"cuda on host was set aside: it always dies."}
 
 
 def test_a_worker_that_fails_its_known_answers_takes_no_cases(database):
     workers = [Scripted(problem="it cannot add"), Scripted()]
     run, totals = run_on(database, workers)
     assert (workers[0].ran, totals) == ([], {"cuda": {"pass": ALL}})
-    assert run.notes == ["cuda takes no cases: it cannot add."]
+    assert run.notes == ["cuda on host takes no cases: it cannot add."]
 
 
 def test_unlike_devices_are_separate_columns(database):

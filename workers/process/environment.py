@@ -16,8 +16,10 @@ _SECRET_VALUE = re.compile(r"^(postgres|sqlite|mysql)[\w+]*://|://[^/@\s]*:[^/@\
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 
 
-def executor_environment(inherited: Mapping[str, str], configured: Mapping[str, str]) -> dict[str, str]:
+def executor_environment(
+    inherited: Mapping[str, str], configured: Mapping[str, str], one_thread: bool = True
+) -> dict[str, str]:
     """`inherited` without its secrets, and then what the backend's own `env` sets."""
     kept = {k: v for k, v in inherited.items() if not (_SECRET_NAME.search(k) or _SECRET_VALUE.search(v))}
     # Generators of samples iterate over sets, so the order of cases depends on the hash seed.
-    return {**kept, **_ONE_THREAD, **configured, "PYTHONHASHSEED": "0"}
+    return {**kept, **(_ONE_THREAD if one_thread else {}), **configured, "PYTHONHASHSEED": "0"}

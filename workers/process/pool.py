@@ -31,7 +31,7 @@ class Closed(Exception):
 
 class Pool:
     def __init__(self, assignment: Assignment, memory: int) -> None:
-        self._assignment = assignment
+        self.assignment = assignment
         self._memory = memory
         self._lock = threading.Lock()
         self._launcher: subprocess.Popen[bytes] | None = None
@@ -56,7 +56,7 @@ class Pool:
     def keep_spare(self) -> None:
         """Starts the next fresh executor ahead of need, where starting one takes seconds."""
         with self._lock:
-            if not (self.closed or self._spare or self._assignment.backend.forkable):
+            if not (self.closed or self._spare or self.assignment.backend.forkable):
                 self._spare = self._start()
 
     def give_back(self, executor: Executor) -> None:
@@ -85,10 +85,10 @@ class Pool:
             self._stop_launcher()
             self._start_launcher()
         assert self._control is not None
-        return Executor(self._control, self._assignment, self._memory)
+        return Executor(self._control, self.assignment, self._memory)
 
     def _start_launcher(self) -> None:
-        backend = self._assignment.backend
+        backend = self.assignment.backend
         self._control, theirs = socket.socketpair()
         with theirs:
             bootstrap = str(Path(__file__).with_name("bootstrap.py"))
@@ -104,7 +104,7 @@ class Pool:
                 start_new_session=True,
             )
         with contextlib.suppress(OSError):
-            self._control.sendall(wire.frame(self._assignment))
+            self._control.sendall(wire.frame(self.assignment))
 
     def _stop_launcher(self) -> None:
         if self._control is not None:

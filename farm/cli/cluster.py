@@ -1,0 +1,79 @@
+"""The commands that make a cluster."""
+
+import sys
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from farm.errors import choose
+
+from .options import ConfigFile, Db
+
+app = typer.Typer(help="Start a cluster, join one, or see who is in it.", no_args_is_help=True, rich_markup_mode=None)
+
+Address = Annotated[str, Argument(metavar="ADDRESS", envvar="FARM_ADDRESS", help="The head's HOST or HOST:PORT.")]
+
+
+def _say(line: str) -> None:
+    from farm.report.terminal import console, plain
+
+    console(stderr=True).print(plain(line))
+
+
+@app.command()
+def start(
+    host: Annotated[str, Option(metavar="ADDRESS", help="The one at which other hosts reach this one.")] = "127.0.0.1",
+    port: Annotated[int, Option(min=1, max=65535, metavar="N")] = 6379,
+    db: Db = None,
+    config_file: ConfigFile = None,
+) -> None:
+    """Run a cluster's head until it is stopped. It runs no cases itself."""
+    from farm.cluster import membership
+    from farm.run.interrupt import stop_requests
+
+    with stop_requests() as stop:
+        membership.lead(host, port, stop, _say)
+
+
+@app.command()
+def join(
+    address: Address,
+    backends: Annotated[
+        list[str] | None,
+        Option("--backends", "--backend", "-b", metavar="NAMES", help="Such as cpu,cuda:1. Default: all that work."),
+    ] = None,
+    db: Db = None,
+    config_file: ConfigFile = None,
+) -> None:
+    """Offer this host's devices to a cluster until it is stopped."""
+    from farm import config
+    from farm.cluster import detection, membership
+    from farm.run.interrupt import stop_requests
+
+    settings = config.load(config_file)
+    with stop_requests() as stop:
+        membership.follow(address, lambda: detection.devices(settings, backends or [], stop, _say), stop, _say)
+
+
+@app.command()
+def status(
+    address: Address = "127.0.0.1",
+    format: Annotated[str, Option("--format", metavar="table|jsonl")] = "table",
+    db: Db = None,
+    config_file: ConfigFile = None,
+) -> None:
+    """List a cluster's workers, and what they run."""
+    from farm.cluster import census
+    from farm.report import records
+    from farm.report.terminal import console, print_table
+
+    format = choose("format", format, ("table", "jsonl"))
+    hosts = census.take(address)
+    if format == "jsonl":
+        records.write_jsonl(map(vars, hosts), sys.stdout)
+    elif hosts:
+        rows = (row for host in hosts for row in host.rows())
+        print_table(console(), ["host", "address", "worker", "device", "running"], rows)
+    else:
+        print(f"The head is up, and has no workers. On each host: farm cluster join {address}")

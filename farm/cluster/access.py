@@ -1,0 +1,148 @@
+"""What it takes to be let into a cluster: its address, its token, and the same versions."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import importlib.util
+import os
+import socket
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import farm
+from farm.errors import UsageError
+
+from . import node
+
+DEFAULT_PORT = 6379
+_SECONDS_TO_ANSWER = 10
+
+
+class Unreachable(UsageError):
+    """The head does not answer. It may later."""
+
+
+@dataclass(frozen=True)
+class Head:
+    #: As Ray takes it: numbers, and a port.
+    address: str
+    #: This host's address on the way to it.
+    own_address: str
+    client: Any
+
+    def nodes(self) -> list[Any]:
+        """Those that are alive."""
+        import ray
+
+        try:
+            found = self.client.get_all_node_info(timeout=_SECONDS_TO_ANSWER).values()
+        except ray.exceptions.RayError:
+            raise Unreachable(f"the head at {self.address} does not answer.") from None
+        return [each for each in found if each.state == each.ALIVE]
+
+
+def token_file() -> Path:
+    return Path(os.environ.get("RAY_AUTH_TOKEN_PATH") or Path.home() / ".ray" / "auth_token")
+
+
+def token(create: bool = False) -> str:
+    """From where Ray itself looks for it."""
+    if given := os.environ.get("RAY_AUTH_TOKEN", "").strip():
+        return given
+    path = token_file()
+    try:
+        if create and not path.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.touch(0o600)
+            path.write_text(node.new_token())
+        stored = path.read_text("utf-8-sig").strip()
+    except (OSError, UnicodeError):
+        stored = ""
+    if not stored:
+        raise UsageError(f"there is no token in {path}. Copy the head's there, or set RAY_AUTH_TOKEN.")
+    return stored
+
+
+@cache
+def versions() -> dict[str, str]:
+    """What all hosts must share. A checkout may lie between releases, so the farm's has a digest of its code."""
+    from importlib.metadata import version
+
+    digest = hashlib.sha256()
+    for package in ("farm", "farm.workers", "farm.suites"):
+        spec = importlib.util.find_spec(package)
+        assert spec and spec.origin
+        folder = Path(spec.origin).parent
+        # Installed, the others lie inside the first.
+        names = (path.relative_to(folder) for path in folder.rglob("*.py"))
+        for name in sorted(x for x in names if package != "farm" or x.parts[0] not in ("workers", "suites")):
+            digest.update((folder / name).read_bytes().replace(b"\r\n", b"\n"))
+    python = ".".join(map(str, sys.version_info[:2]))
+    return {"farm": f"{farm.__version__}-{digest.hexdigest()[:8]}", "Ray": version("ray"), "Python": python}
+
+
+def labels() -> dict[str, str]:
+    return {f"farm-{name}": version for name, version in versions().items()}
+
+
+def mismatch(theirs: dict[str, str], who: str) -> str:
+    """What is wrong with another host's `labels`, or nothing."""
+    unlike = [name for name, version in versions().items() if theirs.get(f"farm-{name}", version) != version]
+    if not unlike:
+        return ""
+    said = ", ".join(f"{name} {theirs[f'farm-{name}']} where this host has {versions()[name]}" for name in unlike)
+    return f"{who} has {said}. Install the same on both"
+
+
+def split(address: str) -> tuple[str, int]:
+    try:
+        parts = urlsplit(f"//{address.strip()}")
+        if parts.hostname and not (parts.path or parts.username):
+            return parts.hostname, parts.port or DEFAULT_PORT
+    except ValueError:
+        pass
+    raise UsageError(f"a cluster's address is HOST or HOST:PORT, not {address[:80]!r}.")
+
+
+def reach(address: str) -> Head:
+    """Asks the head whether this host may come in. Ray's own ways retry for minutes, and say less."""
+    import ray
+
+    try:
+        with socket.create_connection(split(address), _SECONDS_TO_ANSWER) as probe:
+            (host, port, *_), own = probe.getpeername(), probe.getsockname()[0]
+        numeric = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+        with _quiet():
+            head = Head(numeric, own, ray._raylet.GcsClient(address=numeric))  # type: ignore[attr-defined]
+            nodes = head.nodes()
+    except ray.exceptions.AuthenticationError:
+        raise UsageError(
+            f"the head at {address} refused this host's token. Copy its own to {token_file()} or RAY_AUTH_TOKEN."
+        ) from None
+    except (OSError, UnicodeError, ray.exceptions.RayError) as error:
+        why = getattr(error, "strerror", None) or "no Ray head answers there"
+        raise Unreachable(f"cannot reach a cluster at {address}: {why}. `farm cluster start` starts one.") from None
+    heads = [each for each in nodes if each.is_head_node]
+    if not heads:
+        raise Unreachable(f"the head at {address} is still starting. Try again.")
+    if wrong := mismatch(dict(heads[0].labels), f"the head at {address}"):
+        raise UsageError(f"{wrong}.")
+    return head
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    """Ray's C++ logs each failed attempt to the terminal."""
+    with contextlib.ExitStack() as stack, open(os.devnull, "w") as nowhere:  # noqa: PTH123
+        for descriptor in (1, 2):
+            saved = os.dup(descriptor)
+            stack.callback(os.close, saved)
+            stack.callback(os.dup2, saved, descriptor)
+            os.dup2(nowhere.fileno(), descriptor)
+        yield

@@ -1,0 +1,113 @@
+"""A fleet whose hosts are the nodes of a Ray cluster, as they come and go."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+from farm import plugins
+from farm.config import Backend
+from farm.protocol import Assignment, Supervisor
+from farm.run.fleet import Fleet, Host
+from farm.run.request import Priority
+
+from . import access, node, offers
+from .cargo import Packer
+from .remote import Link, RemoteSupervisor
+
+_SECONDS_BETWEEN_LOOKS = 1.0
+_SECONDS_WITHOUT_HEAD = 60.0
+_MOST_AGENTS_PER_NODE = 3
+
+
+@contextlib.contextmanager
+def ray_fleet(address: str | None, title: str, priority: Priority, stop: threading.Event) -> Iterator[RayFleet]:
+    """On the cluster at the address, or else on a private one. `title` is what `farm cluster status` shows."""
+    with contextlib.ExitStack() as stack:
+        # A token of its own keeps other users of this host out of a private one, and leaves nothing in ~/.ray.
+        stack.enter_context(node.confined(access.token() if address else node.new_token()))
+        if address:
+            head = access.reach(address)
+            # Ray can be driven only from one of its nodes, and this one offers nothing.
+            own = stack.enter_context(node.started(head.own_address, head.address, resources=offers.resources(())))
+            packer = stack.enter_context(contextlib.closing(Packer()))
+        else:
+            own, packer = stack.enter_context(node.started(node.LOOPBACK)), None
+            head = access.Head(own.gcs_address, node.LOOPBACK, own.get_gcs_client())
+        stack.enter_context(node.driving(own))
+        yield stack.enter_context(RayFleet(head, packer, (title, priority), stop))
+
+
+class RayFleet(Fleet):
+    def __init__(self, head: access.Head, packer: Packer | None, run: tuple[str, Priority], stop: threading.Event):
+        super().__init__(plugins.start_supervisor, stop)
+        self._head = head
+        self._packer = packer
+        self._run = run
+        self._nodes = {each.node_id: each for each in head.nodes()}
+        self._hosts: dict[bytes, _Node] = {}
+        self._agents: Counter[bytes] = Counter()
+        self._closed = threading.Event()
+        self._watcher = threading.Thread(target=self._watch, daemon=True)
+        self._watcher.start()
+
+    def _watch(self) -> None:
+        heard = time.monotonic()
+        while not self._closed.wait(_SECONDS_BETWEEN_LOOKS):
+            try:
+                self._nodes, heard = {each.node_id: each for each in self._head.nodes()}, time.monotonic()
+            except access.Unreachable:
+                if time.monotonic() - heard > _SECONDS_WITHOUT_HEAD:
+                    self._nodes = {}
+            for key, host in list(self._hosts.items()):
+                if key not in self._nodes:
+                    host.cut("its host left the cluster" if self._nodes else "the cluster's head does not answer")
+
+    def hosts(self) -> Sequence[Host]:
+        nodes = self._nodes
+        for key, found in nodes.items():
+            if (key not in self._hosts or self._hosts[key].lost) and self._agents[key] < _MOST_AGENTS_PER_NODE:
+                self._agents[key] += 1
+                self._hosts[key] = _Node(found, partial(Link, found, self._packer, *self._run))
+        return [host for key, host in self._hosts.items() if key in nodes]
+
+    def offered(self) -> set[str] | None:
+        """The names under which devices are offered now. None if some node offers whatever it has."""
+        found = [offers.of_node(each.resources_total) for each in self._nodes.values()]
+        return None if None in found else {name for each in found for name in each or ()}
+
+    def close(self) -> None:
+        super().close()
+        self._closed.set()
+        for host in self._hosts.values():
+            host.cut("the run has ended")
+
+
+class _Node:
+    """Its agent starts only when a backend needs it."""
+
+    def __init__(self, found: Any, connect: partial[Link]) -> None:
+        self.name: str = found.node_manager_hostname
+        self._offers = offers.of_node(found.resources_total)
+        self._connect = connect
+        self._link: Link | None = None
+
+    @property
+    def lost(self) -> str:
+        return self._link.lost if self._link else ""
+
+    def cut(self, why: str) -> None:
+        if self._link:
+            self._link.lost = self._link.lost or why
+
+    def devices(self, backend: Backend) -> Sequence[int] | None:
+        return offers.devices(self._offers, backend)
+
+    def start(self, backend: Backend, assignment: Assignment) -> Supervisor:
+        self._link = self._link or self._connect()
+        return RemoteSupervisor(self._link, backend.hardware, assignment)

@@ -1,0 +1,81 @@
+"""Keeps this host in a cluster, as its head or as one of its workers."""
+
+from __future__ import annotations
+
+import contextlib
+import ipaddress
+import socket
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from farm.errors import Incomplete, UsageError
+
+from . import access, node, offers
+
+_SECONDS_BETWEEN_LOOKS = 1.0
+_LOOKS_WITHOUT_HEAD = 5
+
+Say = Callable[[str], None]
+
+
+def lead(host: str, port: int, stop: threading.Event, say: Say) -> None:
+    """Runs a head until it is told to stop."""
+    own = _own_address(host, port)
+    with (
+        node.confined(access.token(create=True)),
+        node.started(own, port=port, resources=offers.resources(()), labels=access.labels()) as running,
+    ):
+        say(f"The head is up. On each host, with the same token: farm cluster join {running.gcs_address}")
+        while not stop.wait(_SECONDS_BETWEEN_LOOKS):
+            if dead := running.dead_processes():
+                raise Incomplete(f"the head's {dead[0][0]} has died. Start it again, and its hosts will come back.")
+
+
+def _own_address(host: str, port: int) -> str:
+    try:
+        family, _, _, _, place = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        socket.create_server(place[:2], family=family).close()
+    except (OSError, UnicodeError) as error:
+        why = getattr(error, "strerror", None) or "that is no address"
+        raise UsageError(f"cannot listen on {host}:{port}: {why}. Check --host and --port.") from None
+    if ipaddress.ip_address(place[0]).is_unspecified:
+        raise UsageError("--host takes the one address at which the other hosts reach this one.")
+    return str(place[0])
+
+
+def follow(address: str, detect: Callable[[], Sequence[offers.Device]], stop: threading.Event, say: Say) -> None:
+    """Offers devices until it is told to stop. If it is cut off, it comes back."""
+    access.split(address)
+    token, devices, waiting = access.token(), detect(), False
+    resources, labels = offers.resources(devices), access.labels() | offers.labels(devices)
+    with node.confined(token):
+        while not stop.is_set():
+            try:
+                head = access.reach(address)
+                with node.started(head.own_address, head.address, resources=resources, labels=labels) as own:
+                    say(f"Joined {address} as {head.own_address}.")
+                    waiting = False
+                    _stay(own, head, stop)
+            except (access.Unreachable, node.DidNotStart) as error:
+                if not waiting:
+                    say(f"Waiting: {error}")
+                waiting = True
+            stop.wait(_SECONDS_BETWEEN_LOOKS)
+
+
+def _stay(own: Any, head: access.Head, stop: threading.Event) -> None:
+    import ray
+
+    node_id, silent = ray.NodeID.from_hex(own.node_id), 0
+    while not (stop.wait(_SECONDS_BETWEEN_LOOKS) or own.dead_processes() or silent >= _LOOKS_WITHOUT_HEAD):
+        try:
+            if head.client.check_alive([node_id], timeout=3) == [False]:
+                return
+            silent = 0
+        except ray.exceptions.RayError:
+            silent += 1
+    if stop.is_set():
+        # Runs then learn of it at once, and not from its silence.
+        with contextlib.suppress(ray.exceptions.RayError):
+            head.client.drain_nodes([node_id.binary()], timeout=3)

@@ -1,0 +1,65 @@
+"""Which devices a host offers. They are Ray resources, named `farm/BACKEND/NUMBER`."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from farm.config import Backend
+
+#: Each backend's devices, by number.
+Offers = Mapping[str, tuple[int, ...]]
+
+_MARK = "farm"
+
+
+class Device(NamedTuple):
+    backend: str
+    number: int
+    name: str
+
+
+def resources(devices: Iterable[Device]) -> dict[str, float]:
+    return {_MARK: 1, **{f"{_MARK}/{each.backend}/{each.number}": 1 for each in devices}}
+
+
+def labels(devices: Iterable[Device]) -> dict[str, str]:
+    """The devices' names, in the few letters that a label may have."""
+    return {f"{_MARK}-{x.backend}-{x.number}": "_".join(re.findall(r"[\w.-]+", x.name, re.ASCII)) for x in devices}
+
+
+def named(node: Any) -> dict[str, str] | None:
+    """The name of each device of a node, by `backend:number`."""
+    if (offered := of_node(node.resources_total)) is None:
+        return None
+    return {
+        f"{backend}:{number}": node.labels.get(f"{_MARK}-{backend}-{number}", "").replace("_", " ")
+        for backend, numbers in offered.items()
+        for number in numbers
+    }
+
+
+def of_node(found: Iterable[str]) -> Offers | None:
+    """None for a node that the farm did not start, which offers whatever it has."""
+    names = sorted(found)
+    offered: defaultdict[str, tuple[int, ...]] = defaultdict(tuple)
+    for name in names:
+        if name.startswith(f"{_MARK}/"):
+            _, backend, number = name.split("/")
+            offered[backend] += (int(number),)
+    return dict(offered) if _MARK in names else None
+
+
+def devices(offers: Offers | None, backend: Backend) -> tuple[int, ...] | None:
+    """Those that may run a backend: offered under its name, or else under that of its hardware."""
+    if offers is None:
+        return None
+    if backend.spec.name in offers:
+        return offers[backend.spec.name]
+    offered = offers.get(backend.hardware, ())
+    if backend.spec.device and offered:
+        # Its own `device` numbers them otherwise, so it must be free to choose among all.
+        return None if set(offered) == set(range(len(offered))) else ()
+    return offered
