@@ -50,7 +50,8 @@ def pairs(
 
 def _pair(column: str, row: Any) -> Pair:
     case = Case(*row[:3], **dict(zip(AXES, row[3:11], strict=True)))
-    base, head = row[11:17], [*row[17:23], row[23] or "", *row[24:]]
+    base: Any = row[11:17]
+    head: Any = (*row[17:23], row[23] or "", *row[24:])
     return Pair(column, case, base[0] and Side(*base), head[0] and Side(*head))
 
 
