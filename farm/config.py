@@ -191,7 +191,7 @@ def _queries(keys: list[str], given: str | list[str]) -> list[Query]:
 
 
 def _check_schedule(name: str, schedule: Schedule) -> None:
-    from farm import cron
+    from farm.nightly import cron
 
     _queries(["schedules", name, "query"], schedule.query)
     checks: dict[str, Callable[[], object]] = {

@@ -22,9 +22,10 @@ def need(found, what):
 
 @pytest.fixture(scope="session", autouse=True)
 def private_environment(tmp_path_factory):
-    """No test may see the developer's database, or listings that were cached before the session."""
+    """No test may see the developer's database, cluster or pull request, or listings that were cached before the session."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.delenv("FARM_DB", raising=False)
+        for name in ("FARM_DB", "FARM_ADDRESS", "GITHUB_ACTIONS", "RAY_AUTH_TOKEN"):
+            patch.delenv(name, raising=False)
         # Compiling every kernel again would take minutes, so PoCL keeps its usual cache.
         patch.setenv("POCL_CACHE_DIR", os.environ.get("POCL_CACHE_DIR", str(Path.home() / ".cache/pocl/kcache")))
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))

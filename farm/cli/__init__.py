@@ -11,7 +11,7 @@ import farm
 from farm.errors import Incomplete, UsageError
 from farm.exit_code import ExitCode
 
-from . import cluster, inferring, reading, reproducing, running, serving, triage
+from . import checking, cluster, inferring, keeping, reading, reproducing, running, scheduling, serving, triage
 
 app = typer.Typer(
     help="Finds where a PyTorch backend, a GPU driver or a kernel library computes the wrong numbers.",
@@ -22,6 +22,8 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command("run")(running.run)
+app.command("check")(checking.check)
+app.command("diff")(checking.diff)
 app.command("findings")(triage.findings)
 app.command("show")(triage.show)
 app.command("repro")(reproducing.repro)
@@ -35,6 +37,10 @@ app.command("coverage")(triage.coverage)
 app.command("infer", context_settings={"ignore_unknown_options": True})(inferring.infer)
 app.command("list")(running.list_cases)
 app.command("doctor")(running.doctor)
+app.command("export")(keeping.export)
+app.command("import")(keeping.import_)
+app.command("prune")(keeping.prune)
+app.command("schedule")(scheduling.schedule)
 app.add_typer(cluster.app, name="cluster")
 
 

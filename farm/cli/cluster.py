@@ -15,12 +15,6 @@ app = typer.Typer(help="Start a cluster, join one, or see who is in it.", no_arg
 Address = Annotated[str, Argument(metavar="ADDRESS", envvar="FARM_ADDRESS", help="The head's HOST or HOST:PORT.")]
 
 
-def _say(line: str) -> None:
-    from farm.report.terminal import console, plain
-
-    console(stderr=True).print(plain(line))
-
-
 @app.command()
 def start(
     host: Annotated[str, Option(metavar="ADDRESS", help="The one at which other hosts reach this one.")] = "127.0.0.1",
@@ -30,10 +24,11 @@ def start(
 ) -> None:
     """Run a cluster's head until it is stopped. It runs no cases itself."""
     from farm.cluster import membership
+    from farm.report.terminal import say
     from farm.run.interrupt import stop_requests
 
     with stop_requests() as stop:
-        membership.lead(host, port, stop, _say)
+        membership.lead(host, port, stop, say)
 
 
 @app.command()
@@ -49,11 +44,12 @@ def join(
     """Offer this host's devices to a cluster until it is stopped."""
     from farm import config
     from farm.cluster import detection, membership
+    from farm.report.terminal import say
     from farm.run.interrupt import stop_requests
 
     settings = config.load(config_file)
     with stop_requests() as stop:
-        membership.follow(address, lambda: detection.devices(settings, backends or [], stop, _say), stop, _say)
+        membership.follow(address, lambda: detection.devices(settings, backends or [], stop, say), stop, say)
 
 
 @app.command()

@@ -25,6 +25,11 @@ def plain(text: object, style: str = "") -> Text:
     return Text(_CONTROL.sub(lambda match: " " if match[0].isspace() else "\ufffd", str(text)), style)
 
 
+def say(line: str) -> None:
+    """A line of a service's log."""
+    console(stderr=True).print(plain(line))
+
+
 def status_text(status: Status, count: int | None = None) -> Text:
     return Text(status if count is None else f"{count:,} {status}", _STYLES.get(status, "dim"))
 

@@ -46,8 +46,7 @@ class Order:
             raise UsageError(f"--timeout takes a positive number of seconds, not {self.timeout:g}.")
         if self.wait is not None and not 0 <= self.wait < math.inf:
             raise UsageError(f"--wait takes a number of seconds, not {self.wait:g}.")
-        if self.name is not None and (self.name.lower() == "latest" or not 0 < len(self.name) <= _LONGEST_NAME):
-            raise UsageError(f"--name takes 1 to {_LONGEST_NAME} characters, and not `latest`, the newest run.")
+        require_name(self.name)
 
     def like(self, run: Run) -> Order:
         """With the run's cases and seed wherever nothing else was said."""
@@ -79,6 +78,11 @@ class Order:
             _SECONDS_FOR_A_WORKER * bool(self.address) if self.wait is None else self.wait,
             origin={key: value for key, value in origin.items() if value},
         )
+
+
+def require_name(name: str | None) -> None:
+    if name is not None and (name.lower() == "latest" or not 0 < len(name) <= _LONGEST_NAME):
+        raise UsageError(f"--name takes 1 to {_LONGEST_NAME} characters, and not `latest`, which means the newest run.")
 
 
 def case_query(parts: Sequence[str] | None) -> Query:

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from sqlalchemy import Select, and_, exists, func, insert, literal, select
 
+from . import bulk
 from .database import Database
 from .filters import JOINED, condition, same_result
 from .runs import Run, ops_of
 from .schema import backends, cases, excuses, expectations, results, runs
+from .writer import case_ids
 
 if TYPE_CHECKING:
     from farm.expectations import Expectation
@@ -52,6 +54,21 @@ def record(database: Database, run: Run, held: Sequence[tuple[Expectation, Seque
             added = insert(expectations).values(run_id=run.id, **facts).returning(expectations.c.id)
             rows = fitting.where(~excused).add_columns(literal(connection.execute(added).scalar_one()))
             connection.execute(insert(excuses).from_select(list(excuses.c), rows))
+
+
+def restore_expectations(database: Database, run: Run, facts: Sequence[Mapping[str, str]]) -> list[int]:
+    """Stores the query, reason and place of expectations that were met elsewhere. Gives their ids."""
+    added = insert(expectations).values(run_id=run.id, passed=0).returning(expectations.c.id)
+    with database.writing() as connection:
+        return [connection.execute(added, each).scalar_one() for each in facts]
+
+
+def restore(database: Database, run: Run, excused: Sequence[tuple[str, str, int]]) -> None:
+    """Each is a column, a case and an expectation's id."""
+    with database.writing() as connection:
+        ids = case_ids(connection, [case for _, case, _ in excused])
+        rows = [(run.backends[column], ids[case], expectation) for column, case, expectation in excused]
+        bulk.insert_new(connection, excuses, excuses.c.keys(), rows)
 
 
 def outgrown(database: Database, run: Run) -> list[Outgrown]:

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any, Literal
 
-from sqlalchemy import ColumnElement, Connection, func, select
+from sqlalchemy import ColumnElement, Connection, case, func, select
 
 from farm import git
 from farm.errors import UsageError, unknown
-from farm.words import Group, Status, Worker
+from farm.words import FAILURES, Group, Status, Worker
 
 from .database import Database
 from .schema import backends, results, runs, tallies, workers
@@ -20,6 +20,7 @@ from .schema import backends, results, runs, tallies, workers
 #: that its coordinator has fallen silent.
 State = Literal["running", "complete", "incomplete", "interrupted", "abandoned"]
 SILENCE = timedelta(seconds=60)
+_COLUMNS_OF_HISTORY = 20
 
 
 @dataclass(frozen=True)
@@ -138,3 +139,14 @@ def recorded_seconds(database: Database, backend: str) -> dict[Group, float]:
     )
     with database.reading() as connection:
         return {Group(suite, op, dtype): float(seconds) for suite, op, dtype, seconds in connection.execute(query)}
+
+
+def failure_rates(database: Database) -> dict[Group, float]:
+    """For each group of the last few runs: the share of its columns on which it had a failure."""
+    last_few = select(backends.c.id).order_by(backends.c.id.desc()).limit(_COLUMNS_OF_HISTORY)
+    group = (tallies.c.suite, tallies.c.op, tallies.c.dtype)
+    failing = case((tallies.c.status.in_(FAILURES), tallies.c.backend_id))
+    counts = (func.count(failing.distinct()), func.count(tallies.c.backend_id.distinct()))
+    query = select(*group, *counts).where(tallies.c.backend_id.in_(last_few)).group_by(*group)
+    with database.reading() as connection:
+        return {Group(suite, op, dtype): bad / seen for suite, op, dtype, bad, seen in connection.execute(query)}

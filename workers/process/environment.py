@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 _SECRET_NAME = re.compile(
     r"^(FARM_DB|RAY_.*|PG[A-Z]+)$"
-    r"|(^|_)(TOKEN|SECRETS?|PASSWORD|PASSWD|CREDENTIALS?|(API|ACCESS|PRIVATE)_?KEY|(DATABASE|DB)_UR[LI])(_|$)",
+    r"|(^|_)(TOKEN|WEBHOOK|SECRETS?|PASSWORD|PASSWD|CREDENTIALS?|(API|ACCESS|PRIVATE)_?KEY|(DATABASE|DB)_UR[LI])(_|$)",
     re.IGNORECASE,
 )
 _SECRET_VALUE = re.compile(r"^(postgres|sqlite|mysql)[\w+]*://|://[^/@\s]*:[^/@\s]*@")

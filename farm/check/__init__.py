@@ -1,0 +1,1 @@
+"""Runs a change's cases, and finds out which of their failures the change caused. See docs/checks.md."""

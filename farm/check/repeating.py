@@ -1,0 +1,84 @@
+"""Runs cases again and again, each time alone in a fresh process, to see whether they flake."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import dataclass, field
+from itertools import chain, zip_longest
+from typing import TypeVar
+
+from farm.diff import Side
+from farm.diff.classes import flakes
+from farm.protocol import WorkerLost
+from farm.run.fleet import Fleet, Member
+from farm.words import Case, Result
+
+T = TypeVar("T")
+
+# One broken kernel fails hundreds of cases. Once this long has passed, and this many cases of a kind have each
+# behaved the same on every try, the rest of that kind are taken to be as steady.
+_SECONDS, _ENOUGH = 4.0, 3
+
+
+@dataclass(eq=False)
+class Trial:
+    member: Member
+    case: Case
+    #: Alike for the cases that probably share a cause.
+    kind: Hashable
+    #: What it did before, on the same code.
+    earlier: Sequence[Side] = ()
+    tries: list[Side] = field(default_factory=list)
+
+    @property
+    def flaked(self) -> bool:
+        return flakes([*self.earlier, *self.tries])
+
+
+def side_of(result: Result) -> Side:
+    return Side(result.verdict.status, result.verdict.reason, result.digest)
+
+
+def repeat(trials: Sequence[Trial], most: int, fleet: Fleet) -> None:
+    """Until each has flaked or has had `most` tries. A try on a worker that was lost is `missing`."""
+    start = time.monotonic()
+    steady: Counter[Hashable] = Counter()
+    unsteady = {trial.kind for trial in trials if trial.flaked}
+
+    def pursue(trial: Trial) -> None:
+        hangs = any(side.status == "timeout" for side in (*trial.earlier, *trial.tries))
+        settled = steady[trial.kind] >= (1 if hangs else _ENOUGH) and trial.kind not in unsteady
+        if settled and time.monotonic() - start > _SECONDS:
+            return
+        while len(trial.tries) < most and not (trial.flaked or fleet.stop.is_set()):
+            try:
+                trial.tries.append(side_of(trial.member.supervisor.run_alone(trial.case)))
+            except WorkerLost:
+                trial.tries.append(Side("missing"))
+            # A hang has had a second try already, and each costs the whole timeout.
+            if trial.tries[-1].status in ("missing", "timeout"):
+                break
+        if trial.flaked:
+            unsteady.add(trial.kind)
+        else:
+            steady[trial.kind] += 1
+
+    kinds: defaultdict[Hashable, list[Trial]] = defaultdict(list)
+    for trial in trials:
+        kinds[trial.kind].append(trial)
+    in_turn = filter(None, chain.from_iterable(zip_longest(*kinds.values())))
+    attend(pursue, in_turn, sum(member.survey.slots for member in {x.member for x in trials}), fleet)
+
+
+def attend(work: Callable[[T], None], jobs: Iterable[T], at_once: int, fleet: Fleet) -> None:
+    """Does the jobs in threads. If the user stops it, the workers are closed, which ends each."""
+    with ThreadPoolExecutor(max(at_once, 1)) as threads:
+        futures = [threads.submit(work, job) for job in jobs]
+        while wait(futures, timeout=0.1).not_done:
+            if fleet.stop.is_set():
+                fleet.close()
+        for future in futures if not fleet.stop.is_set() else ():
+            future.result()

@@ -1,0 +1,98 @@
+"""The commands that compare a change with its base."""
+
+import contextlib
+import math
+import time
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from . import options
+from .options import Backends, ConfigFile, Db, Queries, Suites
+from .reading import opened, pointing_at
+
+Junit = Annotated[Path | None, Option("--junit", metavar="FILE", help="Write the report as JUnit XML.")]
+Markdown = Annotated[Path | None, Option("--markdown", metavar="FILE", help="Write it as Markdown.")]
+Json = Annotated[Path | None, Option("--json", metavar="FILE", help="Write it as JSON.")]
+GitHub = Annotated[
+    bool, Option("--github/--no-github", help="On GitHub Actions, write the job's summary and a comment.")
+]
+
+
+def check(
+    base: Annotated[str, Option("--base", metavar="RUN|FILE|REF", help="A stored run, an exported one or a git ref.")],
+    suites: Suites = None,
+    backends: Backends = None,
+    query: Queries = None,
+    changed: Annotated[bool, Option("--changed", help="Run only what the changed files can affect.")] = False,
+    budget: Annotated[
+        str | None, Option(metavar="TIME", help="Such as 5m. The likeliest failures run first, and the rest may not.")
+    ] = None,
+    junit: Junit = None,
+    markdown: Markdown = None,
+    json: Json = None,
+    github: GitHub = True,
+    depth: options.RunDepth = None,
+    seed: options.Seed = None,
+    name: options.Name = None,
+    timeout: options.Timeout = None,
+    exit_zero: options.ExitZero = False,
+    expected: options.Expected = None,
+    address: options.ClusterAddress = None,
+    wait: options.Wait = None,
+    db: Db = None,
+    config_file: ConfigFile = None,
+) -> None:
+    """Run a change, and say what it broke. What is not given is taken from the base."""
+    from farm import config, durations
+    from farm.check import base as bases
+    from farm.check import checking
+    from farm.report.progress import ProgressDisplay
+    from farm.report.review import review
+    from farm.report.review.delivery import Outlets
+    from farm.report.terminal import console
+    from farm.run.interrupt import stop_requests
+    from farm.run.order import Order
+    from farm.store.database import Database
+
+    deadline = math.inf if budget is None else time.monotonic() + durations.seconds(budget, "--budget", "s")
+    order = Order(suites or (), backends or (), query or (), depth, seed, name, timeout, expected or (), address, wait)
+    settings, outlets = config.load(config_file), Outlets(junit, markdown, json, github)
+    order.request(settings)
+    with stop_requests() as stop, contextlib.closing(Database(db, create=True)) as database:
+        found = bases.find(database, base, order, settings)
+        own = [*outlets.paths, *(Path(x).resolve() for x in (base, str(database)))]
+        with ProgressDisplay(console(stderr=True)) as progress:
+            thrift = checking.Thrift(changed, deadline, own)
+            compared = checking.check(order, found, thrift, settings, database, stop, progress)
+        outlets.deliver(database, report := review(database, compared, pointing_at(db, config_file), found.problem))
+    raise Exit(report.exit_code(exit_zero))
+
+
+def diff(
+    base: Annotated[str, Argument(metavar="BASE", help="latest, an id, a name, a branch or a git ref.")],
+    head: Annotated[str, Argument(metavar="HEAD", help="Likewise.")] = "latest",
+    junit: Junit = None,
+    markdown: Markdown = None,
+    json: Json = None,
+    github: GitHub = False,
+    exit_zero: options.ExitZero = False,
+    db: Db = None,
+    config_file: ConfigFile = None,
+) -> None:
+    """Say what broke, stopped running or was fixed between two stored runs."""
+    from farm.diff import stored
+    from farm.report.review import review
+    from farm.report.review.delivery import Outlets
+    from farm.store import runs
+
+    outlets, accept_accuracy = Outlets(junit, markdown, json, github), False
+    if config_file or Path("farm.toml").exists():
+        from farm import config
+
+        accept_accuracy = config.load(config_file).accept_accuracy
+    with opened(db, config_file) as database:
+        compared = stored.diff(database, runs.find(database, base), runs.find(database, head), accept_accuracy)
+        outlets.deliver(database, report := review(database, compared, pointing_at(db, config_file)))
+    raise Exit(report.exit_code(exit_zero))

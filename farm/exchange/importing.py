@@ -1,0 +1,124 @@
+"""Stores an exported run, or a JUnit report, as a run."""
+
+from __future__ import annotations
+
+import re
+import socket
+from collections.abc import Iterator, Sequence
+from itertools import groupby, islice
+from operator import attrgetter
+from pathlib import Path
+
+from farm import git
+from farm.diff import Side
+from farm.diff.classes import flakes
+from farm.errors import UsageError
+from farm.query import KEYS
+from farm.run.closing import summarise
+from farm.store import excuses, lifecycle, retrials, runs, schema
+from farm.store.database import Database
+from farm.store.lifecycle import Header
+from farm.store.retrials import Retrial
+from farm.store.runs import Omission, Run
+from farm.store.writer import Heard, Joined, Listed, Opened, RunWriter
+from farm.words import AXES, Case, Result, Verdict, Worker, Worst
+
+from . import export_file, junit
+from .format import ColumnEntry, Opening, ResultLine
+
+_RESULTS_PER_WRITE = 10_000
+
+
+def import_export(database: Database, path: Path, name: str | None = None) -> tuple[Run, list[str]]:
+    """Gives the run, and the columns that were news. A run that is here already gains those that it lacks."""
+    opening = export_file.opening(path)
+    here = next(iter(runs.where(database, schema.runs.c.key == opening.key, 1)), None)
+    unfinished = lifecycle.unfinished_columns(database, here) if here else []
+    whole = set(here.backends) - set(unfinished) if here and here.finished else set()
+    news = [x.name for x in opening.columns if x.name not in whole]
+    if here and (here.pruned or not news):
+        return here, []
+    # Nothing is stored of a file that is damaged anywhere.
+    for _ in export_file.results(path):
+        pass
+    if here and here.state == "running":
+        raise UsageError(f"{path} holds run {here.id}, which is running here. Try again when it has ended.")
+    hold = lifecycle.take_over(database, here) if here else lifecycle.begin(database, _header(opening, name))
+    if hold is None:
+        raise UsageError(f"{path} holds a run that another process is writing. Try again.")
+    lifecycle.replan(database, [here.backends[x] for x in unfinished if x in news] if here else [])
+    writer = RunWriter(database, hold.run_id)
+    columns = {n: column for n, column in enumerate(opening.columns) if column.name in news}
+    staff = {n: list(_workers(column)) for n, column in columns.items()}
+    writer.write([*(Opened(x.name, x.kind) for x in columns.values()), *(x for each in staff.values() for x in each)])
+    run = runs.find(database, str(hold.run_id))
+    expectations = excuses.restore_expectations(database, run, [vars(each) for each in opening.expectations])
+    lines = (line for line in export_file.results(path) if line.column in columns)
+    while batch := list(islice(lines, _RESULTS_PER_WRITE)):
+        writer.write(
+            [
+                _heard(columns[column].name, None if worker is None else staff[column][worker], list(some))
+                for (column, worker), some in groupby(batch, attrgetter("column", "worker"))
+            ]
+        )
+        excused = [
+            (columns[x.column].name, x.case, expectations[x.expectation]) for x in batch if x.expectation is not None
+        ]
+        excuses.restore(database, run, excused)
+        retrials.record(database, run, [x for line in batch for x in _retrials(columns[line.column].name, line)])
+        lifecycle.beat(database, hold)
+    writer.write([Listed(column.name) for column in columns.values() if column.listed])
+    summarise(database, hold.run_id, own=())
+    notes = dict.fromkeys([*(here.notes if here else ()), *opening.notes])
+    left_out = [Omission(each.why, each.ops) for each in opening.left_out]
+    lifecycle.end(database, hold, list(notes), left_out, opening.state == "interrupted", opening.finished)
+    return runs.find(database, str(hold.run_id)), news
+
+
+def _header(opening: Opening, name: str | None) -> Header:
+    # A file must not choose the cluster to which `--resume` would send this host's token.
+    selection = opening.selection.model_dump(exclude={"address"}, exclude_unset=True)
+    checkout = git.Checkout(opening.commit, opening.branch, opening.dirty)
+    return Header(
+        selection, name or opening.name, opening.seed, checkout, opening.started, opening.key, opening.farm_version
+    )
+
+
+def _workers(column: ColumnEntry) -> Iterator[Joined]:
+    for each in column.workers:
+        facts = each.model_dump(exclude={"number", "registered"})
+        yield Joined(column.name, Worker(column.name, **facts, registered=tuple(each.registered)), each.number)
+
+
+def _heard(column: str, worker: Joined | None, lines: Sequence[ResultLine]) -> Heard:
+    def result(x: ResultLine) -> Result:
+        worst = Worst(*x.worst) if x.worst else None
+        verdict = Verdict(x.status, x.message, x.reason, x.rule, x.error, x.ulp, worst, x.detail)
+        return Result(x.case, verdict, x.duration, x.digest, x.aten, x.promise, x.log)
+
+    case_of = attrgetter("case", "suite", "op", *AXES)
+    return Heard(column, worker, [Case(*case_of(line)) for line in lines], list(map(result, lines)))
+
+
+def _retrials(column: str, line: ResultLine) -> Iterator[Retrial]:
+    for on_base, tries in ((False, line.tries), (True, line.base_tries)):
+        if tries is not None:
+            sides = [Side(*each) for each in tries]
+            first = [] if on_base else [Side(line.status, line.reason, line.digest)]
+            yield Retrial(column, line.case, on_base, sides, flakes([*first, *sides]))
+
+
+def import_junit(database: Database, path: Path, backend: str, name: str | None, suite: str | None) -> Run:
+    """As a run of this folder's commit."""
+    column = backend.strip().lower()
+    if not re.fullmatch(r"[a-z][a-z0-9_-]{0,39}(\.[a-z0-9_-]{1,60})?", column) or column.partition(".")[0] in KEYS:
+        raise UsageError("--backend takes a letter and then up to 39 letters, digits, - or _, and not a query key.")
+    cases, results = zip(*junit.read(path, suite), strict=True)
+    selection = {"suites": [cases[0].suite], "backends": [column], "query": "", "depth": "standard", "timeout": 60.0}
+    hold = lifecycle.begin(database, Header(selection | {"imported": path.name}, name, 0, git.checkout()))
+    worker = Joined(column, Worker(column, socket.gethostname(), device="imported"))
+    entries = [Opened(column, "imported"), Heard(column, worker, cases, results), Listed(column)]
+    RunWriter(database, hold.run_id).write(entries)  # type: ignore[arg-type]
+    summarise(database, hold.run_id, [column])
+    lifecycle.end(database, hold)
+    return runs.find(database, str(hold.run_id))

@@ -1,0 +1,1 @@
+"""Runs the schedules of farm.toml. See docs/cluster.md."""

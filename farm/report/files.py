@@ -1,0 +1,39 @@
+"""Writes a file whole or not at all."""
+
+from __future__ import annotations
+
+import contextlib
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+from farm.errors import UsageError
+
+
+def require_writable(path: Path) -> None:
+    """Makes its folder. It is for asking before the work, so that a slip of the pen costs none."""
+    if path.is_dir():
+        raise UsageError(f"cannot write {path}: it is a folder.")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}.") from None
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    require_writable(path)
+    # Such as /dev/stdout.
+    in_place = path.is_symlink() or (path.exists() and not path.is_file())
+    draft = path if in_place else path.with_name(f".{uuid.uuid4().hex}")
+    try:
+        with draft.open("wb") as file:
+            yield file
+        if not in_place:
+            draft.replace(path)
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}.") from None
+    finally:
+        if not in_place and draft.exists():
+            draft.unlink()

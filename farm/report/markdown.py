@@ -1,0 +1,19 @@
+"""Quotes text in Markdown, so that it is never markup, a link or a mention."""
+
+from __future__ import annotations
+
+import re
+
+
+def _ticks(text: str, least: int) -> str:
+    """More backticks than any run in the text, so that nothing in it can end the quotation."""
+    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
+
+
+def code(text: str) -> str:
+    ticks, pad = _ticks(text, 1), " " * ("`" in text)
+    return f"{ticks}{pad}{' '.join(text.split()) or ' '}{pad}{ticks}"
+
+
+def fenced(text: str, language: str = "") -> str:
+    return f"{_ticks(text, 3)}{language}\n{text.strip()}\n{_ticks(text, 3)}"
