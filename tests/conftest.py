@@ -1,11 +1,10 @@
 import os
-import shutil
-import subprocess
-import tempfile
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+from tests.postgres import Postgres
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -22,7 +21,7 @@ def need(found, what):
 
 @pytest.fixture(scope="session", autouse=True)
 def private_environment(tmp_path_factory):
-    """No test may see the developer's database, cluster or pull request, or listings that were cached before the session."""
+    """No test may see the developer's database, cluster or pull request, or listings that were cached earlier."""
     with pytest.MonkeyPatch.context() as patch:
         for name in ("FARM_DB", "FARM_ADDRESS", "GITHUB_ACTIONS", "RAY_AUTH_TOKEN"):
             patch.delenv(name, raising=False)
@@ -35,22 +34,6 @@ def private_environment(tmp_path_factory):
 @pytest.fixture(scope="session")
 def postgres():
     """A real PostgreSQL server on a Unix socket. Gives the folder of the socket."""
-    installed = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
-    programs = Path(need(installed[-1] if installed else shutil.which("initdb"), "PostgreSQL")).resolve().parent
-    # PostgreSQL will not run as root.
-    user = "postgres" if os.geteuid() == 0 else None
-    with tempfile.TemporaryDirectory(prefix="farm-pg-") as folder:
-        if user:
-            shutil.chown(folder, user)
-
-        def call(program, *arguments):
-            command = [programs / program, "-D", f"{folder}/data", *arguments]
-            subprocess.run(command, user=user, cwd=folder, check=True, stdout=subprocess.DEVNULL)
-
-        call("initdb", "--username=farm", "--auth=trust", "--encoding=UTF8", "--no-locale", "--no-sync")
-        options = f"-c listen_addresses= -c unix_socket_directories={folder} -c fsync=off"
-        call("pg_ctl", "start", "--wait", "--log", f"{folder}/log", "-o", options)
-        try:
-            yield folder
-        finally:
-            call("pg_ctl", "stop", "--mode=immediate")
+    need(Postgres.programs(), "PostgreSQL")
+    with Postgres() as server:
+        yield server.folder

@@ -55,6 +55,13 @@ def _key(change: Change) -> _Key:
     return change.pair.column, change.pair.case.id
 
 
+def _base_may_flake(change: Change) -> bool:
+    """One try on the base settles nothing if the case flakes here, or if it contradicts the stored run."""
+    pair = change.pair
+    contradicted = change.kind == "broken" and pair.base is not None and not pair.base.failed
+    return contradicted or (change.kind != "flaky" and any(side.status == "pass" for side in pair.tries))
+
+
 class _Inquiry:
     def __init__(self, database: Database, base: Base, outcome: Outcome, fleet: Fleet) -> None:
         self._database = database
@@ -109,8 +116,8 @@ class _Inquiry:
                 by_column[pair.column].append(pair)
         # One at a time, since their builds may install into one interpreter.
         attend(lambda column: self._run_once(column, by_column[column], checkout), by_column, 1, self._fleet)
-        flaking = [self._there.get(_key(x)) for x in map(self._now, changes) if x.kind == "new-flake"]
-        repeat([trial for trial in flaking if trial and trial.tries], TRIES_OF_A_SUSPECT, self._fleet)
+        doubtful = [self._there.get(_key(x)) for x in map(self._now, changes) if _base_may_flake(x)]
+        repeat([trial for trial in doubtful if trial], TRIES_OF_A_SUSPECT, self._fleet)
 
     def _run_once(self, column: str, pairs: Sequence[Pair], checkout: Checkout) -> None:
         failed = [self._failures[column, pair.case.id] for pair in pairs]

@@ -1,6 +1,7 @@
 """The commands that make a cluster."""
 
 import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -13,12 +14,16 @@ from .options import ConfigFile, Db
 app = typer.Typer(help="Start a cluster, join one, or see who is in it.", no_args_is_help=True, rich_markup_mode=None)
 
 Address = Annotated[str, Argument(metavar="ADDRESS", envvar="FARM_ADDRESS", help="The head's HOST or HOST:PORT.")]
+ReadyFile = Annotated[
+    Path | None, Option("--ready-file", metavar="FILE", help="For health checks: it exists while this host is in.")
+]
 
 
 @app.command()
 def start(
     host: Annotated[str, Option(metavar="ADDRESS", help="The one at which other hosts reach this one.")] = "127.0.0.1",
     port: Annotated[int, Option(min=1, max=65535, metavar="N")] = 6379,
+    ready_file: ReadyFile = None,
     db: Db = None,
     config_file: ConfigFile = None,
 ) -> None:
@@ -28,7 +33,7 @@ def start(
     from farm.run.interrupt import stop_requests
 
     with stop_requests() as stop:
-        membership.lead(host, port, stop, say)
+        membership.lead(host, port, ready_file, stop, say)
 
 
 @app.command()
@@ -38,6 +43,7 @@ def join(
         list[str] | None,
         Option("--backends", "--backend", "-b", metavar="NAMES", help="Such as cpu,cuda:1. Default: all that work."),
     ] = None,
+    ready_file: ReadyFile = None,
     db: Db = None,
     config_file: ConfigFile = None,
 ) -> None:
@@ -49,7 +55,9 @@ def join(
 
     settings = config.load(config_file)
     with stop_requests() as stop:
-        membership.follow(address, lambda: detection.devices(settings, backends or [], stop, say), stop, say)
+        membership.follow(
+            address, lambda: detection.devices(settings, backends or [], stop, say), ready_file, stop, say
+        )
 
 
 @app.command()

@@ -6,7 +6,8 @@ import contextlib
 import ipaddress
 import socket
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from farm.errors import Incomplete, UsageError
@@ -19,12 +20,28 @@ _LOOKS_WITHOUT_HEAD = 5
 Say = Callable[[str], None]
 
 
-def lead(host: str, port: int, stop: threading.Event, say: Say) -> None:
+@contextlib.contextmanager
+def _showing(ready: Path | None) -> Iterator[None]:
+    """The file exists for as long as this lasts."""
+    try:
+        if ready:
+            ready.touch()
+    except OSError as error:
+        raise UsageError(f"cannot write {ready}: {error.strerror}.") from None
+    try:
+        yield
+    finally:
+        if ready:
+            ready.unlink(missing_ok=True)
+
+
+def lead(host: str, port: int, ready: Path | None, stop: threading.Event, say: Say) -> None:
     """Runs a head until it is told to stop."""
     own = _own_address(host, port)
     with (
         node.confined(access.token(create=True)),
         node.started(own, port=port, resources=offers.resources(()), labels=access.labels()) as running,
+        _showing(ready),
     ):
         say(f"The head is up. On each host, with the same token: farm cluster join {running.gcs_address}")
         while not stop.wait(_SECONDS_BETWEEN_LOOKS):
@@ -44,7 +61,9 @@ def _own_address(host: str, port: int) -> str:
     return str(place[0])
 
 
-def follow(address: str, detect: Callable[[], Sequence[offers.Device]], stop: threading.Event, say: Say) -> None:
+def follow(
+    address: str, detect: Callable[[], Sequence[offers.Device]], ready: Path | None, stop: threading.Event, say: Say
+) -> None:
     """Offers devices until it is told to stop. If it is cut off, it comes back."""
     access.split(address)
     token, devices, waiting = access.token(), detect(), False
@@ -56,7 +75,8 @@ def follow(address: str, detect: Callable[[], Sequence[offers.Device]], stop: th
                 with node.started(head.own_address, head.address, resources=resources, labels=labels) as own:
                     say(f"Joined {address} as {head.own_address}.")
                     waiting = False
-                    _stay(own, head, stop)
+                    with _showing(ready):
+                        _stay(own, head, stop)
             except (access.Unreachable, node.DidNotStart) as error:
                 if not waiting:
                     say(f"Waiting: {error}")

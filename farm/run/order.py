@@ -53,7 +53,7 @@ class Order:
         stored = run.selection
         return replace(
             self,
-            suites=self.suites or [moved_here(suite, stored) for suite in stored["suites"]],
+            suites=self.suites or [moved_here(suite, run) for suite in stored["suites"]],
             query=self.query or [stored["query"]],
             depth=self.depth or stored["depth"],
             seed=run.seed if self.seed is None else self.seed,

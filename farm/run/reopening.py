@@ -35,14 +35,14 @@ class Reopened:
 
 def config_of(run: Run) -> Path | None:
     stored = run.selection.get("config")
-    return path if stored and (path := Path(moved_here(stored, run.selection))).exists() else None
+    return path if stored and (path := Path(moved_here(stored, run))).exists() else None
 
 
 def to_finish(database: Database, run: Run, given: Order, settings: Config) -> Order:
     """The order for what the run still lacks. It goes where the run went."""
     # With nothing owed, only its closing is left to do.
     owing = given.backends or _unfinished(database, run) or run.selection["backends"]
-    stored = [Path(moved_here(path, run.selection)) for path in run.selection.get("expectations", ())]
+    stored = [Path(moved_here(path, run)) for path in run.selection.get("expectations", ())]
     address = given.address or run.selection.get("address")
     order = replace(given, backends=owing, expectations=given.expectations or stored, address=address)
     return _more_of(run, order, settings)
@@ -72,7 +72,7 @@ def _more_of(run: Run, given: Order, settings: Config) -> Order:
     _require_same_code(run)
     order = given.like(run)
     request, stored = order.request(settings), run.selection
-    suites = [plugins.suite_name(moved_here(suite, stored)) for suite in stored["suites"]]
+    suites = [plugins.suite_name(moved_here(suite, run)) for suite in stored["suites"]]
     for what, then, now in (
         ("seed", run.seed, request.seed),
         ("depth", stored["depth"], request.depth),

@@ -44,7 +44,7 @@ def sighting(database: Database, typed: str, backend: str | None, run: str | Non
 def reproduce(seen: Sighting, config: Config, budget: float) -> tuple[Repro, Worker]:
     suite = seen.case.partition("/")[0]
     specs = [
-        plugins.find_suites([moved_here(given, seen.run.selection)])[0]
+        plugins.find_suites([moved_here(given, seen.run)])[0]
         for given in seen.run.selection["suites"]
         if plugins.suite_name(given) == suite
     ]

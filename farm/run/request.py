@@ -14,6 +14,7 @@ from farm.config import Backend
 from farm.expectations import Expectation
 from farm.protocol import Catalogue, SuiteSpec
 from farm.query import Query
+from farm.store.runs import Run
 from farm.words import Depth, Group
 
 
@@ -75,9 +76,12 @@ def project_root() -> Path:
     return git.top() or Path.cwd().resolve()
 
 
-def moved_here(path: str, selection: Mapping[str, Any]) -> str:
+def moved_here(path: str, run: Run) -> str:
     """A path that a run stored, as it is in this checkout. A built-in suite's name stays as it is."""
-    root = selection.get("root")
-    if root and Path(path).is_relative_to(root) and (here := project_root() / Path(path).relative_to(root)).exists():
-        return str(here)
+    root = run.selection.get("root")
+    if root and Path(path).is_relative_to(root):
+        here = project_root() / Path(path).relative_to(root)
+        # If this is the same project, a file that it has lost must not be taken from another checkout.
+        if here.exists() or (run.commit and git.commit_of(run.commit)):
+            return str(here)
     return path

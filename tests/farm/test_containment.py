@@ -6,13 +6,13 @@ import re
 import shutil
 import signal
 import subprocess
-import time
 
 import psutil
 import pytest
 
 from tests.command import FARM, PLANTED, SOFTMAX_SUITE, TINY_SUITE, farm, records
 from tests.conftest import need
+from tests.waiting import is_gone, wait_until
 
 
 def test_a_run_listens_on_and_connects_to_loopback_only(tmp_path, monkeypatch):
@@ -47,20 +47,6 @@ def test_a_run_listens_on_and_connects_to_loopback_only(tmp_path, monkeypatch):
     assert [entry for entry in used if not is_loopback(entry[2])] == []
     assert [entry for entry in used if entry[1] == 53] == [], "a name was looked up"
     assert not (tmp_path / ".ray").exists()
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 90
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
-
-
-def is_gone(process):
-    try:
-        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 @pytest.fixture
