@@ -9,7 +9,9 @@ from importlib.metadata import entry_points
 from pathlib import Path
 from typing import cast
 
+from farm.authoring.discovery import may_hold_tests
 from farm.errors import UsageError, choose
+from farm.lookahead import Lookahead
 from farm.protocol import Assignment, BackendKind, SuiteSpec, Supervisor
 
 
@@ -24,7 +26,9 @@ def part(name: str) -> str:
 
 
 def start_supervisor(assignment: Assignment, which: str = "supervisor") -> Supervisor:
-    return cast(Supervisor, pkgutil.resolve_name(part(which))(assignment))
+    supervisor = pkgutil.resolve_name(part(which))(assignment)
+    has_tests = any(suite.implementation == part("pytest-suite") for suite in assignment.suites)
+    return cast(Supervisor, Lookahead(supervisor) if has_tests else supervisor)
 
 
 @cache
@@ -52,9 +56,11 @@ def _find_suite(name: str) -> SuiteSpec:
         raise UsageError(f"there is no suite file or folder {name}.")
     if path.is_file() and path.suffix != ".py":
         raise UsageError(
-            f"{name} is not a Python file. Give the file that has the @farm.kernel or @farm.operator functions."
+            f"{name} is not a Python file. Give the file that has the @farm.kernel or @farm.operator functions, "
+            "or the pytest tests."
         )
-    return SuiteSpec(suite_name(str(path.resolve())), part("file-suite"), str(path.resolve()))
+    implementation = part("pytest-suite" if may_hold_tests(path) else "file-suite")
+    return SuiteSpec(suite_name(str(path.resolve())), implementation, str(path.resolve()))
 
 
 def suite_name(stored: str) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import threading
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -85,6 +86,9 @@ class Cases:
 
     def _columns_for(self, suite: str) -> dict[str, list[Member]]:
         (spec,) = plugins.find_suites([suite])
+        if spec.path:
+            # This pytest runs the ordinary tests among the kernels by itself.
+            spec = replace(spec, implementation=plugins.part("file-suite"))
         if spec not in self._columns:
             members = self._fleet.gather(
                 self._backends, (spec,), self._option("farm_seed"), self._option("farm_timeout")

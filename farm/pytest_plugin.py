@@ -1,4 +1,4 @@
-"""Runs the farm's cases as pytest tests, with no Ray and no database. See docs/pytest.md.
+"""Runs the farm's cases as pytest tests, and ordinary tests on its backends. See docs/pytest.md.
 
 pytest loads this for every project, so it imports next to nothing until it meets a kernel or a --farm option.
 """
@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from farm import Kernel, Operator
+from farm.pytest_backends import NamedBackends
 
 if TYPE_CHECKING:
     from farm.pytest_cases import Cases
@@ -28,6 +29,10 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--farm-config", metavar="FILE", help="default: farm.toml, if present")
     add("--farm-supervised", action="store_true", help="run cases in executors, surviving crashes and hangs")
     add("--farm-timeout", type=float, default=60.0, metavar="SECONDS", help="for each supervised case")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.pluginmanager.register(NamedBackends(config), "farm-backends")
 
 
 def _cases(config: pytest.Config) -> Cases:

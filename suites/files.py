@@ -20,11 +20,12 @@ class FileSuite(DeclaredSuite):
         """`modules` are the files to look in, if the caller has imported them. They may then have no kernels."""
         kernels: dict[str, Kernel | Operator] = {}
         origins = {}
-        self._files: dict[str, set[Path]] = {}
+        #: For each operator: the Python files among whose globals it is.
+        self.files: dict[str, set[Path]] = {}
         for file, module in ({x: load_file(x) for x in kernel_files(path)} if modules is None else modules).items():
             for place, kernel in _declared_in(vars(module)):
                 origins[kernel.name] = f"runpy.run_path({str(file)!r}){place}"
-                self._files.setdefault(kernel.name, set()).add(file)
+                self.files.setdefault(kernel.name, set()).add(file)
                 if kernels.setdefault(kernel.name, kernel) is not kernel:
                     raise UsageError(f"{_place(kernel)}: another kernel is called {kernel.name} too. Give one a name=.")
         if not kernels and modules is None:
@@ -47,7 +48,7 @@ class FileSuite(DeclaredSuite):
                 raise UsageError(f"{_place(kernel)}: no sizes of {kernel.name} satisfy where=. Add sizes=.")
 
     def sources(self) -> dict[str, tuple[str, ...]]:
-        return made_from(self._files, self.raw_kernels, self.surroundings)
+        return made_from(self.files, self.raw_kernels, self.surroundings)
 
 
 def _declared_in(namespace: dict[str, object]) -> Iterator[tuple[str, Kernel | Operator]]:

@@ -9,9 +9,12 @@ from collections.abc import Iterator, Sequence
 
 import torch
 
+from farm.errors import UsageError
 from farm.protocol import Assignment, Repro, Scope, Survey
 from farm.words import Case, Group, Result
 
+from .backends.base import Absent
+from .bench import Bench
 from .repro import search
 from .runner import Runner
 from .torch_settings import native_and_ieee
@@ -52,6 +55,13 @@ class InProcess:
 
         with self._as_an_executor():
             return search.reproduce(ask, self._assignment.backend, case, self._assignment.timeout, budget)
+
+    def bench(self) -> Bench:
+        """For the caller's ordinary tests."""
+        try:
+            return self._runner.bench
+        except Absent as absent:
+            raise UsageError(f"backend {self._assignment.backend.name} is absent: {absent}.") from None
 
     def close(self) -> None:
         """There is no process to end."""

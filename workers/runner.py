@@ -13,19 +13,21 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import torch
 
 from farm import Call, Case, Group, Suite, Unjudgeable, Unsupported
 from farm.authoring.made_from import Surroundings
 from farm.errors import unknown
+from farm.ordinary_tests import TEST
 from farm.protocol import Assignment, Scope, Survey
 from farm.user_code import blamed_on, load_file
 from farm.words import Result, Verdict
 
 from . import survey
 from .backends.base import Absent, Backend
+from .bench import Bench
 from .judge import judge, judge_error, reference
 from .known_answers import known_answers, problem_of
 from .outcome import Bypassed, Context, Fault, Outcome, describe
@@ -81,6 +83,10 @@ class Runner:
             raise Absent(describe(error)) from error
         return cast(Backend, implementation(self._assignment))
 
+    @cached_property
+    def bench(self) -> Bench:
+        return Bench(self.backend, self.context)
+
     def catalogue(self) -> Survey:
         return survey.catalogue(self, self._spec)
 
@@ -126,12 +132,27 @@ class Runner:
         return Reproducer(self, self._spec)
 
     def reproducing(self, method: str, args: tuple[object, ...]) -> object:
-        return getattr(self._reproducer, method)(*args)
+        case: Any = args[0]
+        if method == "attempt" or not (tests := self._tests_with(case)):
+            return getattr(self._reproducer, method)(*args)
+        # An ordinary test offers nothing to shrink.
+        return [tests.rerun_script(case, *args[2:], self._assignment.seed)] if method == "scripts" else []
+
+    def _tests_with(self, case: Case) -> Any:
+        """The suite, if the case is an ordinary test, which its suite runs and judges."""
+        return (
+            self.suites[case.suite] if case.variant == TEST and hasattr(self.suites[case.suite], "run_test") else None
+        )
 
     def inflate(self, case: Case) -> Call:
         return self.suites[case.suite].inflate(case, self._assignment.seed)
 
     def run_case(self, case: Case, inflate: Callable[[Case], Call] | None = None) -> Result:
+        self._enter("inputs")
+        if tests := self._tests_with(case):
+            bench = self.bench
+            self._enter("backend")
+            return cast(Result, tests.run_test(case, bench))
         start = time.perf_counter()
         result = self._run_case(case, inflate or self.inflate)
         return replace(result, duration=time.perf_counter() - start)
@@ -141,7 +162,6 @@ class Runner:
             self.on_stage(stage)
 
     def _run_case(self, case: Case, inflate: Callable[[Case], Call]) -> Result:
-        self._enter("inputs")
         if lacking := self.backend.lacks(case):
             return Result(case.id, Verdict("unsupported", lacking))
         if self._spec.memory and case.memory > self._spec.memory:

@@ -16,7 +16,7 @@ from pathlib import Path
 # Code that uses one of these can read, import or run a file that no import statement names.
 _REACHING_ATTRIBUTES = frozenset(
     """
-    open read_text read_bytes fromfile from_file loadtxt genfromtxt memmap load load_inline load_library
+    open FileIO read_text read_bytes fromfile from_file loadtxt genfromtxt memmap load load_inline load_library
     CDLL LoadLibrary dlopen import_module importorskip spec_from_file_location modules system popen execv
     """.split()
 )

@@ -11,6 +11,8 @@ from functools import cached_property
 
 import numpy as np
 
+from farm.ordinary_tests import TEST
+
 from .table import Failure, Outcomes, Rows
 from .triggers import Trigger, infer
 
@@ -25,6 +27,8 @@ _PLUMBING = frozenset(
     zeros_like
     """.split()
 )
+# These come from something that several operators or tests use: a source, a fixture, an import.
+_SHARED = ("build", "setup", "teardown", "collection")
 _FEWEST_APART = 3
 _NONE: Rows = np.zeros(0, np.int64)
 
@@ -35,7 +39,7 @@ def symptom_of(failure: Failure) -> str:
         return "wrong answer"
     if failure.status == "crash":
         return "crash" + "".join(f" by {name}" for name in re.findall(r"SIG[A-Z]+", failure.message)[:1])
-    if failure.reason in ("raised", "build"):
+    if failure.reason in ("raised", *_SHARED):
         return f"{failure.reason}: {re.sub(r'[-0-9][-0-9., ]*', 'N ', failure.message)[:80]}"
     return failure.reason or failure.status
 
@@ -193,7 +197,10 @@ def _explains(lead: Cause, other: Cause) -> bool:
     if lead.failures[0].known:
         return True
     backends = lead.passing.keys() & other.passing.keys()
-    if lead.symptom.startswith("build") and backends and lead.failures[0].message == other.failures[0].message:
+    first = lead.failures[0]
+    is_test = lead.outcomes.cases.word("variant", first.row) == TEST
+    shared = first.reason in _SHARED or (is_test and first.reason == "raised")
+    if shared and backends and first.message == other.failures[0].message:
         return True
     if not (backends & lead.outcomes.through_aten and lead.work & other.work) or (lead.suite, lead.op) == (
         other.suite,

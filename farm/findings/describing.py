@@ -10,6 +10,8 @@ from typing import get_args
 
 import numpy as np
 
+from farm.ordinary_tests import NO_DTYPE, TEST
+
 from . import Finding, Severity
 from .causes import Cause
 from .table import CaseTable, Failure
@@ -27,6 +29,11 @@ _SYMPTOMS = {
     "not-raised": "accepts an invalid call",
     "raised": "raises",
     "build": "does not build",
+    "assertion": "fails an assertion",
+    "setup": "fails in setup",
+    "teardown": "fails in teardown",
+    "collection": "cannot be collected",
+    "unexpected-pass": "passes against a strict xfail",
     "timeout": "hangs",
 }
 
@@ -37,7 +44,10 @@ def all_failures(cause: Cause) -> list[Failure]:
 
 def fresh_ids(cause: Cause) -> Iterator[str]:
     """Ids for a finding with no history. The first depends on least, so that other databases agree on it."""
-    slug = re.sub(r"[^a-z0-9_]+", "-", cause.op.removeprefix("nn.functional.").lower()).strip("-_")[:32]
+    # A test's name ends with the part that tells it from its neighbours.
+    is_test = cause.outcomes.cases.word("variant", cause.failures[0].row) == TEST
+    name = cause.op.rpartition(".")[2] if is_test else cause.op.removeprefix("nn.functional.")
+    slug = re.sub(r"[^a-z0-9_]+", "-", name.lower()).strip("-_")[:32]
     axes = " ".join(condition.axis for condition in cause.trigger.conditions)
     for more in ("", axes, *(f"{axes} {n}" for n in range(1000))):
         identity = f"{cause.suite} {cause.op} {cause.symptom} {more}".encode(errors="replace")
@@ -110,7 +120,9 @@ def _cases_query(parts: tuple[Cause, ...]) -> str:
         terms.append(f"aten:{','.join(sorted({part.op for part in parts}))}")
     elif len(ops := sorted({table.word("op", row) for row in failing})) <= 150:
         terms.append(f"op:{','.join(ops)}")
-    conditions = infer(table, failing, passing, slack=0).conditions
+    # A query can name only real dtypes.
+    found = infer(table, failing, passing, slack=0).conditions
+    conditions = [x for x in found if x.axis != "dtype" or NO_DTYPE not in re.split("[:,]", x.term())]
     if len(set(failing.tolist())) <= 2 and not conditions and len(passing):
         return f"case:{','.join(sorted({table.names[row] for row in failing}))}"
     return " ".join([*terms, *(condition.term() for condition in conditions)])

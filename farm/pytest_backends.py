@@ -1,0 +1,72 @@
+"""Puts ordinary tests on the backends of `--farm-backend`, in pytest's own process."""
+
+from __future__ import annotations
+
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, cast
+
+import pytest
+
+from farm.errors import UsageError
+from farm.pytest_fixtures import BENCH, Bench, Fixtures
+
+if TYPE_CHECKING:
+    from farm.protocol import BackendSpec
+
+
+class NamedBackends(Fixtures):
+    def __init__(self, pytest_config: pytest.Config) -> None:
+        self._seed = pytest_config.getoption("farm_seed")
+        self._specs: dict[str, BackendSpec] = {}
+        #: For each backend that a test has needed: its bench, or why it has none.
+        self._benches: dict[str, Bench | str] = {}
+        if names := pytest_config.getoption("farm_backend"):
+            from farm import config
+
+            given = pytest_config.getoption("farm_config")
+            try:
+                self._specs = {x.spec.name: x.spec for x in config.load(given and Path(given)).select(names)}
+            except UsageError as error:
+                raise pytest.UsageError(str(error)) from None
+
+    def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
+        if len(self._specs) > 1 and BENCH in metafunc.fixturenames:
+            metafunc.parametrize(BENCH, list(self._specs), indirect=True, scope="session")
+
+    def bench_of(self, item: pytest.Item) -> Bench | None:
+        if not self._specs or not isinstance(item, pytest.Function):
+            return None
+        found = self._found(cast("str | None", item.callspec.params.get(BENCH)) if hasattr(item, "callspec") else None)
+        return None if isinstance(found, str) else found
+
+    def bench_named(self, name: str | None) -> Bench | None:
+        if not self._specs:
+            return None
+        if isinstance(found := self._found(name), str):
+            pytest.fail(found, pytrace=False)
+        return found
+
+    def _found(self, name: str | None) -> Bench | str:
+        name = name or next(iter(self._specs))
+        if name not in self._benches:
+            self._benches[name] = self._started(self._specs[name])
+        return self._benches[name]
+
+    def _started(self, spec: BackendSpec) -> Bench | str:
+        import pkgutil
+
+        from farm import plugins
+        from farm.protocol import Assignment
+
+        lacking = [f"{name}={value}" for name, value in spec.env.items() if os.environ.get(name) != value]
+        if spec.python and Path(spec.python).parent.resolve() != Path(sys.executable).parent.resolve():
+            lacking.append(spec.python)
+        if lacking:
+            return f"backend {spec.name} needs {' '.join(lacking)}. Start pytest with that, or use `farm run`."
+        assignment = Assignment(spec, (), plugins.part("kernel-library"), seed=self._seed)
+        try:
+            return cast(Bench, pkgutil.resolve_name(plugins.part("in-process"))(assignment).bench())
+        except UsageError as error:
+            return str(error)

@@ -1,0 +1,85 @@
+"""The `backend` and `device` fixtures of ordinary tests, and the backend's context around each test."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from contextlib import AbstractContextManager
+from typing import Protocol
+
+import pytest
+
+from farm import Unsupported
+
+#: The fixture behind the other two. Its parameter, if it has one, is the name of a backend.
+BENCH = "_farm_bench"
+
+
+class Bench(Protocol):
+    """A backend, as an ordinary test meets it."""
+
+    @property
+    def name(self) -> str: ...
+
+    def device(self) -> str:
+        """Raises Unsupported if the backend has no torch device."""
+
+    def seed(self, test: str) -> None: ...
+
+    def around(self) -> AbstractContextManager[None]: ...
+
+    def check_health(self) -> None: ...
+
+
+class Fixtures:
+    """A plugin. Subclasses say which backend a test is on."""
+
+    def bench_of(self, item: pytest.Item) -> Bench | None:
+        """None leaves the test alone."""
+        raise NotImplementedError
+
+    def bench_named(self, name: str | None) -> Bench | None:
+        """None stands for the CPU as it is, with nothing of the farm's loaded."""
+        raise NotImplementedError
+
+    @pytest.fixture(scope="session", name=BENCH)
+    def _bench(self, request: pytest.FixtureRequest) -> Bench | None:
+        return self.bench_named(getattr(request, "param", None))
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection(self, session: pytest.Session) -> None:
+        # A conftest's fixture beats a plugin's in any case, but among plugins the last would win.
+        for name, plugin in (("backend", _Backend), ("device", _Device)):
+            defined = session._fixturemanager.getfixturedefs(name, session) or ()
+            if all(name in fixture.argnames for fixture in defined):
+                session.config.pluginmanager.register(plugin(), f"farm-{name}")
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, None, None]:
+        # Otherwise a test's random inputs would depend on which tests share its shard.
+        if bench := self.bench_of(item):
+            bench.seed(f"{item.path.name} {item.name}")
+        return (yield)
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
+        if (bench := self.bench_of(item)) is None:
+            return (yield)
+        with bench.around():
+            return (yield)
+
+
+class _Backend:
+    @pytest.fixture(scope="session")
+    def backend(self, _farm_bench: Bench | None) -> str:
+        """The name of the conformance farm's backend that the test is on."""
+        return _farm_bench.name if _farm_bench else "cpu"
+
+
+class _Device:
+    @pytest.fixture(scope="session")
+    def device(self, _farm_bench: Bench | None) -> str:
+        """The torch device of the conformance farm's backend, such as "cpu" or "cuda:1"."""
+        try:
+            return _farm_bench.device() if _farm_bench else "cpu"
+        except Unsupported as lacking:
+            pytest.skip(str(lacking))

@@ -1,0 +1,116 @@
+"""A team's ordinary pytest tests as a suite, with any kernels that lie among them. See docs/pytest.md."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from farm import Call, Case, Depth, Group, Unjudgeable
+from farm.authoring.discovery import kernel_files
+from farm.authoring.imports import Imports
+from farm.authoring.made_from import Surroundings, made_from
+from farm.errors import UsageError
+from farm.lookahead import next_test
+from farm.ordinary_tests import COLLECTION, TEST, Namer
+from farm.pytest_fixtures import Bench
+from farm.user_code import load_file
+from farm.words import Result, Verdict
+
+from ..files import FileSuite
+from .naming import case_of, names_of
+from .rerunning import rerun_script
+from .session import Session, Uncollected
+
+
+class PytestSuite:
+    def __init__(self, name: str, path: Path) -> None:
+        self._path = path
+        self._session = Session(path)
+        self._tests: dict[str, pytest.Item | Uncollected] = {}
+        self._cases: dict[Group, list[Case]] = {}
+        namer = Namer(name)
+        tests: list[pytest.Item | Uncollected] = [*self._session.uncollected, *self._session.items]
+        for position, test in enumerate(tests):
+            if isinstance(test, Uncollected):
+                case = namer.case(names_of(test.path, test.node, path), COLLECTION)
+            else:
+                case = case_of(test, path, namer)
+            self._tests[case.id] = test
+            self._cases.setdefault(case.group, []).append(replace(case, recipe=(position,)))
+        # A file that pytest has imported is not run again, and one that it could not has its result already.
+        imported, broken = self._session.modules(), {x.path for x in self._session.uncollected}
+        files = [file for file in kernel_files(path) if broken.isdisjoint((file, *file.parents))]
+        modules = {x: imported.get(x.resolve()) or load_file(x) for x in files if x != path or x in imported}
+        self._declared = FileSuite(name, path, modules)
+        self._declared_groups = self._declared.groups()
+        self.raw_kernels = self._declared.raw_kernels
+        self.surroundings = Surroundings()
+        if not self.groups():
+            raise UsageError(
+                f"{path} has no kernels, and pytest collects no tests there. "
+                "Declare one with @farm.kernel, or see what `pytest --collect-only` says."
+            )
+
+    def fingerprint(self) -> str | None:
+        """Backends that collect different tests must not share a listing."""
+        return None if self._declared_groups else hashlib.sha256(repr(self._cases).encode()).hexdigest()
+
+    def groups(self) -> Sequence[Group]:
+        return list(dict.fromkeys([*self._declared_groups, *self._cases]))
+
+    def cases(self, group: Group, depth: Depth, wanted: Callable[[str], bool]) -> Sequence[Case]:
+        declared = self._declared.cases(group, depth, wanted) if group in self._declared_groups else ()
+        return [*declared, *self._cases.get(group, ())]
+
+    def inflate(self, case: Case, seed: int) -> Call:
+        if case.variant == TEST:
+            raise Unjudgeable("an ordinary test makes its own inputs")
+        return self._declared.inflate(case, seed)
+
+    def sources(self) -> dict[str, tuple[str, ...]]:
+        python = {op: set(files) for op, files in self._declared.files.items()}
+        unknown = set()
+        for group, cases in self._cases.items():
+            for test in (self._tests[case.id] for case in cases):
+                python.setdefault(group.op, set()).add(test.path)
+                # What a doctest or a file in another language imports cannot be read from it.
+                if not isinstance(test, pytest.Function) or group.op in self._declared.files:
+                    unknown.add(group.op)
+        plugins = list(filter(Imports().is_users, self._session.plugin_files()))
+        above = {file: _conftests_above(file) for files in python.values() for file in files}
+        known = {op: {*files, *plugins}.union(*map(above.__getitem__, files)) for op, files in python.items()}
+        return made_from({op: known[op] for op in known if op not in unknown}, self.raw_kernels, self.surroundings)
+
+    def run_test(self, case: Case, bench: Bench) -> Result:
+        test = self._tests.get(case.id) or self._in_place_of(case)
+        if test is None:
+            why = "pytest does not collect it in this process. Its id may change from one collection to the next"
+            return Result(case.id, Verdict("missing", why))
+        if isinstance(test, Uncollected):
+            self._session.tear_down()
+            return Result(case.id, test.verdict, log=test.log)
+        following = self._tests.get(next_test(case) or "")
+        return self._session.run(case.id, test, following if isinstance(following, pytest.Item) else None, bench)
+
+    def _in_place_of(self, case: Case) -> Uncollected | None:
+        """Another backend listed the test, and here its file is skipped or broken."""
+        for test in self._session.uncollected:
+            prefix = "".join(f"{name}." for name in names_of(test.path, test.node, self._path))
+            if case.op.startswith(prefix):
+                return test
+        return None
+
+    def rerun_script(self, case: Case, verdict: Verdict, timeout: float, seed: int) -> str:
+        test = self._tests.get(case.id) or self._in_place_of(case)
+        assert test is not None and self.surroundings.backend is not None
+        inner = test.nodeid.partition("::")[2] if isinstance(test, pytest.Item) else ""
+        address = f"{test.path}::{inner}" if inner else str(test.path)
+        return rerun_script(case, address, self.surroundings.backend, verdict, timeout, seed)
+
+
+def _conftests_above(file: Path) -> list[Path]:
+    return [conftest for folder in file.parents if (conftest := folder / "conftest.py").is_file()]

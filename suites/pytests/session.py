@@ -1,0 +1,203 @@
+"""A pytest session that stays open in an executor: it collects once, and then runs the tests that it is given.
+
+`pytest.main` owns its loop, and an executor has its own. So this takes the same steps one by one, through the few
+private names that all live in this module.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import faulthandler
+import os
+import secrets
+import shutil
+import signal
+import sys
+import tempfile
+import time
+import traceback
+import warnings
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType, SimpleNamespace
+from typing import Any
+
+import pytest
+from _pytest.config import ConftestImportFailure, _prepareconfig
+
+from farm import Kernel, Operator, pytest_plugin
+from farm.errors import UsageError
+from farm.ordinary_tests import error_in, failed, not_run, one_line
+from farm.pytest_fixtures import Bench, Fixtures
+from farm.words import Result, Verdict
+
+from .verdicts import Phase, verdict_of
+
+# These come after the project's own `addopts`, and so win.
+_OPTIONS = (
+    # The farm's plugin would run the kernels a second time.
+    *("-p", "no:farm", "-p", "no:farm.pytest_plugin"),
+    # The supervisor keeps each case's output, even if the process dies.
+    "--capture=no",
+    *("--maxfail=0", "--tb=short", "--color=no"),
+    # The farm, and whatever torch imports, is loaded before pytest could rewrite it.
+    "-Wignore::pytest.PytestAssertRewriteWarning",
+)
+
+
+@dataclass(frozen=True)
+class Uncollected:
+    """A file, folder or class that pytest skipped as a whole, or could not collect."""
+
+    path: Path
+    node: pytest.Collector | None
+    verdict: Verdict
+    log: str
+
+
+class Session:
+    def __init__(self, path: Path) -> None:
+        self._listener = _Listener()
+        self.items: list[pytest.Item] = []
+        self.uncollected = self._listener.uncollected
+        self._config: Any = None
+        self._session: Any = None
+        # Executors run side by side, and pytest empties the folder that it is given.
+        self._temporary = Path(tempfile.gettempdir(), f"farm-pytest-{secrets.token_hex(8)}")
+        try:
+            with _usual_warnings():
+                self._collect(path)
+        except ConftestImportFailure as error:
+            log = "".join(traceback.format_exception(error.__cause__ or error, limit=-4))
+            # Nothing below it can be collected.
+            self.uncollected.append(Uncollected(path, None, failed(str(error), "collection"), log))
+        except pytest.UsageError as error:
+            said = "\n".join(map(str, error.args))
+            raise UsageError(f"pytest refuses {path}: {one_line(said.rpartition('error: ')[2])}") from None
+        except BaseException as error:  # noqa: BLE001  (pytest's own outcomes are not Exceptions)
+            raise UsageError(f"pytest stopped while it collected {path}: {_described(error)}") from None
+
+    def _collect(self, path: Path) -> None:
+        options = ModuleType("farm_options")
+        vars(options)["pytest_addoption"] = pytest_plugin.pytest_addoption
+        os.environ["PYTEST_VERSION"] = pytest.__version__
+        config: Any = _prepareconfig([*_OPTIONS, f"--basetemp={self._temporary}", str(path)], [options, self._listener])
+        # The farm does the distributing, and nobody is at a terminal.
+        vars(config.option).update(dist="no", numprocesses=None, tx=[], usepdb=False, trace=False)
+        session = pytest.Session.from_config(config)
+        session.exitstatus = pytest.ExitCode.OK
+        config._do_configure()
+        if reporter := config.pluginmanager.get_plugin("terminalreporter"):
+            reporter._tw._file = SimpleNamespace(write=len, flush=lambda: None, isatty=lambda: False)
+        self._config, self._session = config, session
+        config.hook.pytest_sessionstart(session=session)
+        config.hook.pytest_collection(session=session)
+        self.items = list(session.items)
+        # The supervisor asks a hung executor for its stack, and `capfd` may have taken descriptor 2 by then.
+        faulthandler.register(signal.SIGUSR1, os.dup(2), all_threads=False)
+
+    def modules(self) -> dict[Path, ModuleType]:
+        """What has been imported, by its file."""
+        plugins = self._config.pluginmanager.get_plugins() if self._config else ()
+        modules = [x for x in (*sys.modules.values(), *plugins) if type(x) is ModuleType]
+        return {Path(os.path.realpath(file)): x for x in modules if isinstance(file := vars(x).get("__file__"), str)}
+
+    def plugin_files(self) -> list[Path]:
+        """Those that can affect any test. A conftest without hooks affects only the tests below it."""
+        plugins = self._config.pluginmanager.get_plugins() if self._config else ()
+        return [
+            file.resolve()
+            for plugin in plugins
+            if isinstance(plugin, ModuleType) and getattr(plugin, "__file__", None)
+            if (file := Path(str(plugin.__file__))).name != "conftest.py"
+            or any(name.startswith("pytest_") for name in vars(plugin))
+        ]
+
+    def run(self, case: str, item: pytest.Item, following: pytest.Item | None, bench: Bench) -> Result:
+        """Fixtures stay set up only as far as `following` needs them."""
+        listener, start = self._listener, time.perf_counter()
+        listener.bench, listener.phases, listener.shared_seconds = bench, [], 0.0
+        # After a crash, this may not be the test that was promised.
+        self._tear_down_for(item)
+        following = None if following is item else following
+        try:
+            with _usual_warnings():
+                self._config.hook.pytest_runtest_protocol(item=item, nextitem=following)
+            verdict, log = verdict_of(listener.phases), "\n".join(filter(None, (x.log for x in listener.phases)))
+        except BaseException as error:  # noqa: BLE001  (such as pytest.exit, which may cost only its own test)
+            verdict, log, following = failed(_described(error), "raised"), traceback.format_exc(-4), None
+        if following is None:
+            self.tear_down()
+        if verdict.status == "fail":
+            # If this raises, the process ends, and the test is reported as its cause.
+            bench.check_health()
+        # Counting shared fixtures would make the next run's shards smaller, and so set them up more often.
+        return Result(case, verdict, max(0.0, time.perf_counter() - start - listener.shared_seconds), log=log)
+
+    def tear_down(self) -> None:
+        """Leaves nothing behind, since the executor may be killed at any time after."""
+        if self._session is not None:
+            self._tear_down_for(None)
+            shutil.rmtree(self._temporary, ignore_errors=True)
+            if factory := getattr(self._config, "_tmp_path_factory", None):
+                factory._basetemp = None
+
+    def _tear_down_for(self, item: pytest.Item | None) -> None:
+        try:
+            self._session._setupstate.teardown_exact(item)
+        except BaseException:  # noqa: BLE001  (it is another test's, so it goes only to this one's log)
+            traceback.print_exc()
+
+
+class _Listener(Fixtures):
+    def __init__(self) -> None:
+        self.bench: Bench | None = None
+        self.phases: list[Phase] = []
+        self.shared_seconds = 0.0
+        self.uncollected: list[Uncollected] = []
+
+    def bench_of(self, item: pytest.Item) -> Bench | None:
+        return self.bench
+
+    def bench_named(self, name: str | None) -> Bench | None:
+        return self.bench
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_pycollect_makeitem(self, obj: object) -> list[pytest.Item] | None:
+        return [] if type(obj) in (Kernel, Operator) else None
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_make_collect_report(
+        self, collector: pytest.Collector
+    ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+        report = yield
+        if not report.passed and all(x.node is not collector for x in self.uncollected):
+            phase = Phase.of(report)
+            verdict = not_run("skipped", phase.message) if report.skipped else failed(error_in(phase.log), "collection")
+            self.uncollected.append(Uncollected(collector.path, collector, verdict, phase.log))
+        return report
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        self.phases.append(Phase.of(report))
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_fixture_setup(self, fixturedef: pytest.FixtureDef[object]) -> Generator[None, object, object]:
+        start = time.perf_counter()
+        try:
+            return (yield)
+        finally:
+            self.shared_seconds += (time.perf_counter() - start) * (fixturedef.scope != "function")
+
+
+@contextlib.contextmanager
+def _usual_warnings() -> Iterator[None]:
+    """An executor ignores all warnings, and tests may count on them."""
+    with warnings.catch_warnings():
+        warnings.resetwarnings()
+        yield
+
+
+def _described(error: BaseException) -> str:
+    return one_line(f"{type(error).__name__}: {error}")
