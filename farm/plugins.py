@@ -11,7 +11,6 @@ from typing import cast
 
 from farm.authoring.discovery import may_hold_tests
 from farm.errors import UsageError, choose
-from farm.lookahead import Lookahead
 from farm.protocol import Assignment, BackendKind, SuiteSpec, Supervisor
 
 
@@ -26,9 +25,7 @@ def part(name: str) -> str:
 
 
 def start_supervisor(assignment: Assignment, which: str = "supervisor") -> Supervisor:
-    supervisor = pkgutil.resolve_name(part(which))(assignment)
-    has_tests = any(suite.implementation == part("pytest-suite") for suite in assignment.suites)
-    return cast(Supervisor, Lookahead(supervisor) if has_tests else supervisor)
+    return cast(Supervisor, pkgutil.resolve_name(part(which))(assignment))
 
 
 @cache

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 class NamedBackends(Fixtures):
     def __init__(self, pytest_config: pytest.Config) -> None:
         self._seed = pytest_config.getoption("farm_seed")
+        self._as_is = pytest_config.getoption("farm_as_is")
         self._specs: dict[str, BackendSpec] = {}
         #: For each backend that a test has needed: its bench, or why it has none.
         self._benches: dict[str, Bench | str] = {}
@@ -60,13 +61,18 @@ class NamedBackends(Fixtures):
         from farm import plugins
         from farm.protocol import Assignment
 
-        lacking = [f"{name}={value}" for name, value in spec.env.items() if os.environ.get(name) != value]
-        if spec.python and Path(spec.python).parent.resolve() != Path(sys.executable).parent.resolve():
-            lacking.append(spec.python)
-        if lacking:
-            return f"backend {spec.name} needs {' '.join(lacking)}. Start pytest with that, or use `farm run`."
+        if not self._as_is and (lacking := _lacking(spec)):
+            return f"backend {spec.name} needs {lacking}. Use `farm run`, or see to that yourself and add --farm-as-is."
         assignment = Assignment(spec, (), plugins.part("kernel-library"), seed=self._seed)
         try:
             return cast(Bench, pkgutil.resolve_name(plugins.part("in-process"))(assignment).bench())
         except UsageError as error:
             return str(error)
+
+
+def _lacking(spec: BackendSpec) -> str:
+    """What an executor would have, and this process may not."""
+    lacking = [f"{name}={value}" for name, value in spec.env.items() if os.environ.get(name) != value]
+    if spec.python and Path(spec.python).parent.resolve() != Path(sys.executable).parent.resolve():
+        lacking.append(spec.python)
+    return ", ".join(lacking + ["its setup"] * bool(spec.setup) + ["its wheels"] * bool(spec.wheels))

@@ -54,8 +54,9 @@ class Cases:
             raise pytest.UsageError(str(self._mistake or nothing_matches(self._lister.query, self._lister.depth)))
 
     def _start(self, assignment: Assignment) -> Supervisor:
-        # Another interpreter or environment can only be had in another process.
-        apart = self._option("farm_supervised") or assignment.backend.python or assignment.backend.env
+        # Another interpreter, environment or build can only be had in another process.
+        spec = assignment.backend
+        apart = self._option("farm_supervised") or spec.python or spec.env or spec.setup or spec.wheels
         return plugins.start_supervisor(assignment, "supervisor" if apart else "in-process")
 
     def collectors(self, module: pytest.Module, kernels: Sequence[Kernel | Operator]) -> list[pytest.Collector]:

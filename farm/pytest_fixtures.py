@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Generator
 from contextlib import AbstractContextManager
+from types import ModuleType
 from typing import Protocol
 
 import pytest
@@ -41,17 +42,15 @@ class Fixtures:
         """None stands for the CPU as it is, with nothing of the farm's loaded."""
         raise NotImplementedError
 
-    @pytest.fixture(scope="session", name=BENCH)
-    def _bench(self, request: pytest.FixtureRequest) -> Bench | None:
-        return self.bench_named(getattr(request, "param", None))
-
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection(self, session: pytest.Session) -> None:
-        # A conftest's fixture beats a plugin's in any case, but among plugins the last would win.
-        for name, plugin in (("backend", _Backend), ("device", _Device)):
-            defined = session._fixturemanager.getfixturedefs(name, session) or ()
-            if all(name in fixture.argnames for fixture in defined):
-                session.config.pluginmanager.register(plugin(), f"farm-{name}")
+        session.stash[_FIXTURES] = self
+        offered = ModuleType("farm_fixtures")
+        for name, function in {BENCH: _bench, "backend": _backend, "device": _device}.items():
+            # A conftest's fixture beats a plugin's in any case, but among plugins the last would win.
+            if all(name in other.argnames for other in session._fixturemanager.getfixturedefs(name, session) or ()):
+                setattr(offered, name, pytest.fixture(function, scope="session", name=name))
+        session.config.pluginmanager.register(offered)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, None, None]:
@@ -68,18 +67,21 @@ class Fixtures:
             return (yield)
 
 
-class _Backend:
-    @pytest.fixture(scope="session")
-    def backend(self, _farm_bench: Bench | None) -> str:
-        """The name of the conformance farm's backend that the test is on."""
-        return _farm_bench.name if _farm_bench else "cpu"
+_FIXTURES: pytest.StashKey[Fixtures] = pytest.StashKey()
 
 
-class _Device:
-    @pytest.fixture(scope="session")
-    def device(self, _farm_bench: Bench | None) -> str:
-        """The torch device of the conformance farm's backend, such as "cpu" or "cuda:1"."""
-        try:
-            return _farm_bench.device() if _farm_bench else "cpu"
-        except Unsupported as lacking:
-            pytest.skip(str(lacking))
+def _bench(request: pytest.FixtureRequest) -> Bench | None:
+    return request.session.stash[_FIXTURES].bench_named(getattr(request, "param", None))
+
+
+def _backend(_farm_bench: Bench | None) -> str:
+    """The name of the conformance farm's backend that the test is on."""
+    return _farm_bench.name if _farm_bench else "cpu"
+
+
+def _device(_farm_bench: Bench | None) -> str:
+    """The torch device of the conformance farm's backend, such as "cpu" or "cuda:1"."""
+    try:
+        return _farm_bench.device() if _farm_bench else "cpu"
+    except Unsupported as lacking:
+        pytest.skip(str(lacking))

@@ -28,6 +28,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--farm-seed", type=int, default=0, metavar="N")
     add("--farm-config", metavar="FILE", help="default: farm.toml, if present")
     add("--farm-supervised", action="store_true", help="run cases in executors, surviving crashes and hangs")
+    add("--farm-as-is", action="store_true", help="trust that this process has the backend's build and variables")
     add("--farm-timeout", type=float, default=60.0, metavar="SECONDS", help="for each supervised case")
 
 

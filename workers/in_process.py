@@ -11,7 +11,7 @@ import torch
 
 from farm.errors import UsageError
 from farm.protocol import Assignment, Repro, Scope, Survey
-from farm.words import Case, Group, Result
+from farm.words import Case, Group, Result, Verdict
 
 from .backends.base import Absent
 from .bench import Bench
@@ -48,6 +48,9 @@ class InProcess:
         with self._as_an_executor():
             results = [self._runner.run_case(case) for case in cases]
         yield results
+
+    def run_alone(self, case: Case) -> Result:
+        return Result(case.id, Verdict("missing", "only a supervised case can have a process to itself"))
 
     def reproduce(self, case: Case, budget: float) -> Repro:
         def ask(method: str, args: tuple[object, ...], timeout: float) -> object:

@@ -152,10 +152,16 @@ class Runner:
         if tests := self._tests_with(case):
             bench = self.bench
             self._enter("backend")
-            return cast(Result, tests.run_test(case, bench))
+            return cast(Result, tests.run_test(case, bench, alone=self.on_stage is not None))
         start = time.perf_counter()
         result = self._run_case(case, inflate or self.inflate)
         return replace(result, duration=time.perf_counter() - start)
+
+    def close(self) -> None:
+        """Lets ordinary tests tear down their fixtures."""
+        for suite in vars(self).get("suites", {}).values():
+            if hasattr(suite, "close"):
+                suite.close()
 
     def _enter(self, stage: Stage) -> None:
         if self.on_stage:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import hashlib
+import os
+import reprlib
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +16,6 @@ from farm.authoring.discovery import kernel_files
 from farm.authoring.imports import Imports
 from farm.authoring.made_from import Surroundings, made_from
 from farm.errors import UsageError
-from farm.lookahead import next_test
 from farm.ordinary_tests import COLLECTION, TEST, Namer
 from farm.pytest_fixtures import Bench
 from farm.user_code import load_file
@@ -25,6 +26,9 @@ from .naming import case_of, names_of
 from .rerunning import rerun_script
 from .session import Session, Uncollected
 
+_SHORT = reprlib.Repr()
+_SHORT.maxstring = _SHORT.maxother = 100
+
 
 class PytestSuite:
     def __init__(self, name: str, path: Path) -> None:
@@ -34,13 +38,15 @@ class PytestSuite:
         self._cases: dict[Group, list[Case]] = {}
         namer = Namer(name)
         tests: list[pytest.Item | Uncollected] = [*self._session.uncollected, *self._session.items]
-        for position, test in enumerate(tests):
+        for test in tests:
             if isinstance(test, Uncollected):
                 case = namer.case(names_of(test.path, test.node, path), COLLECTION)
             else:
                 case = case_of(test, path, namer)
             self._tests[case.id] = test
-            self._cases.setdefault(case.group, []).append(replace(case, recipe=(position,)))
+            self._cases.setdefault(case.group, []).append(replace(case, recipe=(os.path.relpath(test.path, path),)))
+        #: Backends that collect different tests must not share a listing.
+        self.collected = hashlib.sha256(repr(sorted(self._tests)).encode()).hexdigest() if tests else ""
         # A file that pytest has imported is not run again, and one that it could not has its result already.
         imported, broken = self._session.modules(), {x.path for x in self._session.uncollected}
         files = [file for file in kernel_files(path) if broken.isdisjoint((file, *file.parents))]
@@ -55,9 +61,8 @@ class PytestSuite:
                 "Declare one with @farm.kernel, or see what `pytest --collect-only` says."
             )
 
-    def fingerprint(self) -> str | None:
-        """Backends that collect different tests must not share a listing."""
-        return None if self._declared_groups else hashlib.sha256(repr(self._cases).encode()).hexdigest()
+    def fingerprint(self) -> None:
+        return None
 
     def groups(self) -> Sequence[Group]:
         return list(dict.fromkeys([*self._declared_groups, *self._cases]))
@@ -85,16 +90,20 @@ class PytestSuite:
         known = {op: {*files, *plugins}.union(*map(above.__getitem__, files)) for op, files in python.items()}
         return made_from({op: known[op] for op in known if op not in unknown}, self.raw_kernels, self.surroundings)
 
-    def run_test(self, case: Case, bench: Bench) -> Result:
+    def run_test(self, case: Case, bench: Bench, alone: bool) -> Result:
         test = self._tests.get(case.id) or self._in_place_of(case)
         if test is None:
             why = "pytest does not collect it in this process. Its id may change from one collection to the next"
             return Result(case.id, Verdict("missing", why))
         if isinstance(test, Uncollected):
-            self._session.tear_down()
             return Result(case.id, test.verdict, log=test.log)
-        following = self._tests.get(next_test(case) or "")
-        return self._session.run(case.id, test, following if isinstance(following, pytest.Item) else None, bench)
+        result = self._session.run(case.id, test, bench, alone)
+        if result.verdict.status != "fail":
+            return result
+        return replace(result, verdict=replace(result.verdict, detail=_particulars(test)))
+
+    def close(self) -> None:
+        self._session.close()
 
     def _in_place_of(self, case: Case) -> Uncollected | None:
         """Another backend listed the test, and here its file is skipped or broken."""
@@ -110,6 +119,12 @@ class PytestSuite:
         inner = test.nodeid.partition("::")[2] if isinstance(test, pytest.Item) else ""
         address = f"{test.path}::{inner}" if inner else str(test.path)
         return rerun_script(case, address, self.surroundings.backend, verdict, timeout, seed)
+
+
+def _particulars(item: pytest.Item) -> dict[str, object]:
+    """For `farm show`: what pytest calls the test, and the values behind parameter ids such as `shape3`."""
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    return {"where": item.nodeid, "inputs": [f"{name} = {_SHORT.repr(value)}" for name, value in parameters.items()]}
 
 
 def _conftests_above(file: Path) -> list[Path]:

@@ -34,7 +34,7 @@ try:
     )
 except subprocess.TimeoutExpired:
     sys.exit("expected the test to end, but: Timeout")
-print(output := done.stdout + done.stderr, flush=True)
+print(output := done.stdout + done.stderr, "That was:", {command!r}, sep="\\n", flush=True)
 if done.returncode < 0:
     sys.exit(f"expected the test to pass, but signal {{-done.returncode}} killed it")
 errors = re.findall(r"^E +(?:\\w+\\.)*(\\w+(?:Error|Exception)\\b.*|assert .*)", output, re.MULTILINE)
@@ -42,13 +42,13 @@ if done.returncode == 1 or (done.returncode and errors):
     sys.exit(f"expected the test to pass, observed {{errors[-1] if errors else 'a failure'}}")
 if done.returncode:
     sys.exit(f"pytest exited with code {{done.returncode}}")
-print("It passes by itself, when run as:", {command!r})
 """
 
 
 def rerun_script(case: Case, address: str, backend: BackendSpec, verdict: Verdict, timeout: float, seed: int) -> str:
     arguments = [address, f"--farm-backend={backend.name}", *[f"--farm-seed={seed}"] * bool(seed)]
     arguments += [f"--farm-config={file}" for file in _configuration(backend)[:1]]
+    arguments += ["--farm-as-is"] * bool(backend.setup or backend.wheels)
     variables = [f"{name}={value}" for name, value in backend.env.items()]
     program = [backend.python, "-m", "pytest"] if backend.python else ["pytest"]
     command = shlex.join([*["env"] * bool(variables), *variables, *program, *arguments])

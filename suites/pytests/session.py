@@ -9,16 +9,14 @@ from __future__ import annotations
 import contextlib
 import faulthandler
 import os
-import secrets
-import shutil
 import signal
 import sys
-import tempfile
 import time
 import traceback
 import warnings
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from typing import Any
@@ -44,6 +42,13 @@ _OPTIONS = (
     # The farm, and whatever torch imports, is loaded before pytest could rewrite it.
     "-Wignore::pytest.PytestAssertRewriteWarning",
 )
+# No command line can undo these once `addopts` has set them.
+_OVERRIDES: dict[str, object] = {
+    # The farm does the distributing and the selecting, and nobody is at a terminal.
+    **{"dist": "no", "numprocesses": None, "tx": [], "lf": False, "stepwise": False, "usepdb": False, "trace": False},
+    # Executors run side by side, and each would replace what the others keep there.
+    **{"basetemp": None, "xmlpath": None},
+}
 
 
 @dataclass(frozen=True)
@@ -63,8 +68,7 @@ class Session:
         self.uncollected = self._listener.uncollected
         self._config: Any = None
         self._session: Any = None
-        # Executors run side by side, and pytest empties the folder that it is given.
-        self._temporary = Path(tempfile.gettempdir(), f"farm-pytest-{secrets.token_hex(8)}")
+        self._successors: dict[pytest.Item, pytest.Item] = {}
         try:
             with _usual_warnings():
                 self._collect(path)
@@ -82,9 +86,8 @@ class Session:
         options = ModuleType("farm_options")
         vars(options)["pytest_addoption"] = pytest_plugin.pytest_addoption
         os.environ["PYTEST_VERSION"] = pytest.__version__
-        config: Any = _prepareconfig([*_OPTIONS, f"--basetemp={self._temporary}", str(path)], [options, self._listener])
-        # The farm does the distributing, and nobody is at a terminal.
-        vars(config.option).update(dist="no", numprocesses=None, tx=[], usepdb=False, trace=False)
+        config: Any = _prepareconfig([*_OPTIONS, str(path)], [options, self._listener])
+        vars(config.option).update(_OVERRIDES)
         session = pytest.Session.from_config(config)
         session.exitstatus = pytest.ExitCode.OK
         config._do_configure()
@@ -94,6 +97,7 @@ class Session:
         config.hook.pytest_sessionstart(session=session)
         config.hook.pytest_collection(session=session)
         self.items = list(session.items)
+        self._successors = dict(pairwise(self.items))
         # The supervisor asks a hung executor for its stack, and `capfd` may have taken descriptor 2 by then.
         faulthandler.register(signal.SIGUSR1, os.dup(2), all_threads=False)
 
@@ -114,36 +118,37 @@ class Session:
             or any(name.startswith("pytest_") for name in vars(plugin))
         ]
 
-    def run(self, case: str, item: pytest.Item, following: pytest.Item | None, bench: Bench) -> Result:
-        """Fixtures stay set up only as far as `following` needs them."""
+    def run(self, case: str, item: pytest.Item, bench: Bench, alone: bool) -> Result:
+        """Unless it runs `alone`, this keeps the fixtures that pytest would keep for the next test that it collected.
+
+        So a session's fixtures outlast a shard, and an error in a teardown falls on the same test as under pytest.
+        """
         listener, start = self._listener, time.perf_counter()
         listener.bench, listener.phases, listener.shared_seconds = bench, [], 0.0
-        # After a crash, this may not be the test that was promised.
         self._tear_down_for(item)
-        following = None if following is item else following
         try:
             with _usual_warnings():
-                self._config.hook.pytest_runtest_protocol(item=item, nextitem=following)
+                self._config.hook.pytest_runtest_protocol(
+                    item=item, nextitem=None if alone else self._successors.get(item)
+                )
             verdict, log = verdict_of(listener.phases), "\n".join(filter(None, (x.log for x in listener.phases)))
         except BaseException as error:  # noqa: BLE001  (such as pytest.exit, which may cost only its own test)
-            verdict, log, following = failed(_described(error), "raised"), traceback.format_exc(-4), None
-        if following is None:
-            self.tear_down()
+            verdict, log = failed(_described(error), "raised"), traceback.format_exc(-4)
+            self._tear_down_for(None)
         if verdict.status == "fail":
             # If this raises, the process ends, and the test is reported as its cause.
             bench.check_health()
         # Counting shared fixtures would make the next run's shards smaller, and so set them up more often.
         return Result(case, verdict, max(0.0, time.perf_counter() - start - listener.shared_seconds), log=log)
 
-    def tear_down(self) -> None:
-        """Leaves nothing behind, since the executor may be killed at any time after."""
+    def close(self) -> None:
         if self._session is not None:
             self._tear_down_for(None)
-            shutil.rmtree(self._temporary, ignore_errors=True)
-            if factory := getattr(self._config, "_tmp_path_factory", None):
-                factory._basetemp = None
+            self._config.hook.pytest_sessionfinish(session=self._session, exitstatus=self._session.exitstatus)
+            self._config._ensure_unconfigure()
 
     def _tear_down_for(self, item: pytest.Item | None) -> None:
+        """Ends what was kept for a test that went to another executor, or was not selected."""
         try:
             self._session._setupstate.teardown_exact(item)
         except BaseException:  # noqa: BLE001  (it is another test's, so it goes only to this one's log)

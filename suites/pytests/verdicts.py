@@ -34,7 +34,7 @@ class Phase:
         subtest = getattr(report, "context", None)
         if subtest is not None:
             given = (f"{key}={value}" for key, value in subtest.kwargs.items())
-            message += f" (in subtest {' '.join(filter(None, [subtest.msg, *given]))})"
+            message += f" ({' '.join(filter(None, ['in subtest', subtest.msg, *given]))})"
         xfail = getattr(report, "wasxfail", None)
         return cls(report.when or "", report.outcome, message, log, xfail, subtest is not None)
 
