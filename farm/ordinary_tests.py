@@ -23,6 +23,9 @@ _SIZED_DTYPE = re.compile(r"(?<![a-z0-9])(?:float8_e\w+|(?:b?float|u?int|complex
 _WORD_DTYPE = re.compile(r"(?:^|-|torch\.)(bool|half|float|double)(?=-|$)")
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _EXCEPTION = re.compile(r"(?:\w+\.)*(\w+)(?=:|$)")
+# From here on pytest explains each part of an assertion, with addresses that differ from run to run.
+_EXPLANATION = "\n +  where "
+_PYTESTS_FRAME = re.compile(r'^  File ".*/(_pytest|pluggy)/\w+\.py", line .*\n', re.MULTILINE)
 
 
 class Namer:
@@ -71,7 +74,7 @@ def first_dtype(candidates: Iterable[object]) -> str:
 
 def failed(message: str, reason: Reason | None = None) -> Verdict:
     """`message` is as pytest sums up a failure: the exception's type, if it is no plain `assert`, and its text."""
-    message = one_line(message)
+    message = one_line(message.partition(_EXPLANATION)[0])
     raised = _EXCEPTION.match(message)
     if raised and raised[1].endswith(("Error", "Exception")):
         message = message[raised.start(1) :]
@@ -95,6 +98,11 @@ def error_in(traceback: str) -> str:
     marked = re.findall(r"^E +(\S.*)", traceback, re.MULTILINE)
     named = [line for line in marked if _EXCEPTION.match(line)]
     return str((named or marked or traceback.strip().splitlines() or [""])[-1])
+
+
+def without_pytests_frames(log: str) -> str:
+    """In the stack of a dead executor, they would push the test's own frame out of sight."""
+    return _PYTESTS_FRAME.sub("", log)
 
 
 def one_line(text: str) -> str:

@@ -76,6 +76,8 @@ class Assignment:
     device_index: int = 0
     seed: int = 0
     timeout: float = 60.0
+    #: In a copy of the user's files: the folder that stands for the one where the run was started.
+    workdir: str | None = None
 
 
 @dataclass(frozen=True)
@@ -88,6 +90,8 @@ class Catalogue:
     groups: tuple[Group, ...] = field(compare=False)
     #: For each operator whose sources are known: the full paths of the user's files that it is made from.
     sources: Mapping[str, tuple[str, ...]] = field(default_factory=dict, compare=False)
+    #: Identifies its ordinary tests, if it has any. They keep their order, since neighbours share fixtures.
+    collected: str = ""
 
 
 @dataclass(frozen=True)

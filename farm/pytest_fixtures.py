@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from contextlib import AbstractContextManager
 from types import ModuleType
 from typing import Protocol
@@ -46,7 +46,8 @@ class Fixtures:
     def pytest_collection(self, session: pytest.Session) -> None:
         session.stash[_FIXTURES] = self
         offered = ModuleType("farm_fixtures")
-        for name, function in {BENCH: _bench, "backend": _backend, "device": _device}.items():
+        functions: dict[str, Callable[..., object]] = {BENCH: _bench, "backend": _backend, "device": _device}
+        for name, function in functions.items():
             # A conftest's fixture beats a plugin's in any case, but among plugins the last would win.
             if all(name in other.argnames for other in session._fixturemanager.getfixturedefs(name, session) or ()):
                 setattr(offered, name, pytest.fixture(function, scope="session", name=name))

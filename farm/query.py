@@ -13,6 +13,7 @@ from typing import Any
 
 from farm import dtypes
 from farm.errors import UsageError, choose, unknown
+from farm.ordinary_tests import NO_DTYPE
 from farm.words import AXES, REASONS, RULES, STATUSES, Case, Group
 
 MAX_LENGTH = 8192
@@ -174,7 +175,7 @@ def _spell(key: str, value: str) -> Iterable[str]:
         matching = [name for name in _CLOSED_SETS[key] if Term(key, ":", (value,)).names(name)]
         return matching or [choose(key, value.replace("_", "-"), _CLOSED_SETS[key])]
     if key == "dtype":
-        return [dtypes.spelled(value) if "*" in value else dtypes.dtype_name(value)]
+        return [dtypes.spelled(value) if "*" in value or value == NO_DTYPE else dtypes.dtype_name(value)]
     if key == "aten":
         # `add` means each of its overloads, and the default overload has no name.
         name = re.sub(r"^(torch\.ops\.)?aten(::|\.)", "", value)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import os
 import pkgutil
 import sys
 import time
@@ -45,6 +46,9 @@ class Runner:
 
     @cached_property
     def suites(self) -> dict[str, Suite]:
+        if (workdir := self._assignment.workdir) and Path(workdir).is_dir():
+            # Tests open files by relative paths.
+            os.chdir(workdir)
         self._import_extensions()
         made = {
             spec.name: pkgutil.resolve_name(spec.implementation)(*([spec.name, Path(spec.path)] if spec.path else []))

@@ -17,6 +17,7 @@ from typing import cast
 
 import psutil
 
+from farm.ordinary_tests import without_pytests_frames
 from farm.protocol import Assignment, GaveUp, Repro, Scope, Survey
 from farm.words import FAILURES, Case, Group, Result, Status, Verdict, Worker
 
@@ -213,7 +214,7 @@ class Supervisor:
             self._streak += 1
             after = ", after the operator had returned" if last.stage == "judge" else ""
             verdict = Verdict("timeout" if death.timed_out else "crash", f"the process {death.how}{after}")
-        return Result(case.id, verdict, death.seconds, log=death.output)
+        return Result(case.id, verdict, death.seconds, log=without_pytests_frames(death.output))
 
     def _check_for_life(self) -> None:
         streak, self._streak = self._streak, 0

@@ -40,10 +40,7 @@ def catalogue(runner: Runner, spec: BackendSpec) -> Survey:
     }
     worker = Worker(spec.name, socket.gethostname(), build=torch.version.git_version, versions=versions)
     try:
-        catalogues = tuple(
-            Catalogue(name, worker.build, suite.fingerprint(), tuple(suite.groups()), getattr(suite, "sources", dict)())
-            for name, suite in runner.suites.items()
-        )
+        catalogues = tuple(_catalogue_of(name, suite, worker.build) for name, suite in runner.suites.items())
         _ = runner.context
     except UsageError as error:
         return Survey(worker, bad_input=str(error))
@@ -52,6 +49,11 @@ def catalogue(runner: Runner, spec: BackendSpec) -> Survey:
     if spec.shunned and (culprit := next(_drawn_from(Path(spec.shunned)), None)):
         return Survey(replace(worker, problem=f"it would use {culprit}, which is the change's"), devices=1)
     return Survey(worker, cores=cores, catalogues=catalogues)
+
+
+def _catalogue_of(name: str, suite: farm.Suite, build: str) -> Catalogue:
+    sources: dict[str, tuple[str, ...]] = getattr(suite, "sources", dict)()
+    return Catalogue(name, build, suite.fingerprint(), tuple(suite.groups()), sources, getattr(suite, "collected", ""))
 
 
 def _extensions(spec: BackendSpec) -> Iterator[str]:

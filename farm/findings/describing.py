@@ -10,7 +10,7 @@ from typing import get_args
 
 import numpy as np
 
-from farm.ordinary_tests import NO_DTYPE, TEST
+from farm.ordinary_tests import TEST
 
 from . import Finding, Severity
 from .causes import Cause
@@ -120,9 +120,7 @@ def _cases_query(parts: tuple[Cause, ...]) -> str:
         terms.append(f"aten:{','.join(sorted({part.op for part in parts}))}")
     elif len(ops := sorted({table.word("op", row) for row in failing})) <= 150:
         terms.append(f"op:{','.join(ops)}")
-    # A query can name only real dtypes.
-    found = infer(table, failing, passing, slack=0).conditions
-    conditions = [x for x in found if x.axis != "dtype" or NO_DTYPE not in re.split("[:,]", x.term())]
+    conditions = infer(table, failing, passing, slack=0).conditions
     if len(set(failing.tolist())) <= 2 and not conditions and len(passing):
         return f"case:{','.join(sorted({table.names[row] for row in failing}))}"
     return " ".join([*terms, *(condition.term() for condition in conditions)])

@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.text import Text
 
 from farm.findings import Finding
+from farm.ordinary_tests import TEST
 from farm.store.history import Appearance
 from farm.store.results import StoredResult
 from farm.words import AXES
@@ -48,12 +49,15 @@ def print_findings(
 def print_case(out: Console, results: Sequence[StoredResult], run_id: int, history: Sequence[Appearance]) -> None:
     case = results[0].case
     out.print(plain(case.id, "bold"))
-    out.print(plain(f"Run {run_id}: " + ", ".join(f"{axis} {getattr(case, axis)}" for axis in AXES)))
+    # An ordinary test has no other axis, and no inputs but its parameters.
+    axes = ["dtype"] if case.variant == TEST else AXES
+    out.print(plain(f"Run {run_id}: " + ", ".join(f"{axis} {getattr(case, axis)}" for axis in axes)))
     details = [stored.result.verdict.detail or {} for stored in results]
     # Only a failure keeps a description of its inputs. The id spells out the rest.
-    inputs = next((detail["inputs"] for detail in details if "inputs" in detail), case.id.split("/")[3].split("+"))
-    out.print()
-    out.print(plain("Inputs", "bold"))
+    spelled = [] if case.variant == TEST else case.id.split("/")[3].split("+")
+    if inputs := next((detail["inputs"] for detail in details if "inputs" in detail), spelled):
+        out.print()
+        out.print(plain("Inputs", "bold"))
     for line in inputs:
         out.print(plain(f"  {line}"))
     for stored, detail in zip(results, details, strict=True):

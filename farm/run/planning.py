@@ -59,7 +59,7 @@ class Planner:
         for catalogue, listed in selected.items():
             groups = [group for group in listed if group not in omitted]
             # What was slow is listed first, so that it can also start first.
-            weights = self._recorded[due[catalogue][0]]
+            weights = {} if catalogue.collected else self._recorded[due[catalogue][0]]
             if self.is_hurried:
                 self._urgency |= (weights := {group: focus.urgency(catalogue, group) for group in groups})
             heaviest = {group.op: weights.get(group, 0) for group in sorted(groups, key=lambda g: weights.get(g, 0))}

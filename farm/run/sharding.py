@@ -5,16 +5,20 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import zip_longest
 
+from farm.ordinary_tests import TEST
 from farm.words import Case, Group
 
 # Long enough that sending a shard costs little beside it, and short enough that the run's end is even.
 TARGET_SECONDS = 0.5
 MOST_CASES = 1000
+# The ordinary tests of one file share fixtures, so they stay together for longer.
+FILE_SECONDS = 5.0
 
 # For groups that have not been timed yet. Only their proportion to TARGET_SECONDS matters.
 _SECONDS_PER_CASE = 1e-3
 _SECONDS_PER_ELEMENT = 2e-7
 _SECONDS_PER_COMPILATION = 1.0
+_SECONDS_PER_TEST = 0.25
 
 
 def shards(
@@ -25,10 +29,13 @@ def shards(
     seconds = 0.0
     for case, following in zip_longest(cases, cases[1:]):
         shard.append(case)
-        guess = _SECONDS_PER_CASE + _SECONDS_PER_ELEMENT * case.size
+        guess = _SECONDS_PER_TEST if case.variant == TEST else _SECONDS_PER_CASE + _SECONDS_PER_ELEMENT * case.size
+        shares_file = case.variant == TEST and following is not None and following.recipe == case.recipe
         shares_form = compiles and following is not None and 0 != following.form == case.form
         seconds += recorded.get(case.group, guess + _SECONDS_PER_COMPILATION * (compiles and not shares_form))
-        if (seconds >= TARGET_SECONDS and not shares_form) or len(shard) == MOST_CASES:
+        if (seconds >= (FILE_SECONDS if shares_file else TARGET_SECONDS) and not shares_form) or len(
+            shard
+        ) == MOST_CASES:
             yield shard, seconds
             shard, seconds = [], 0.0
     if shard:

@@ -118,7 +118,9 @@ class PytestSuite:
         assert test is not None and self.surroundings.backend is not None
         inner = test.nodeid.partition("::")[2] if isinstance(test, pytest.Item) else ""
         address = f"{test.path}::{inner}" if inner else str(test.path)
-        return rerun_script(case, address, self.surroundings.backend, verdict, timeout, seed)
+        # xdist would hide how a process died.
+        selection = [address, *["-n0"] * self._session.asks_for_xdist]
+        return rerun_script(case, selection, self.surroundings.backend, verdict, timeout, seed)
 
 
 def _particulars(item: pytest.Item) -> dict[str, object]:

@@ -45,8 +45,10 @@ if done.returncode:
 """
 
 
-def rerun_script(case: Case, address: str, backend: BackendSpec, verdict: Verdict, timeout: float, seed: int) -> str:
-    arguments = [address, f"--farm-backend={backend.name}", *[f"--farm-seed={seed}"] * bool(seed)]
+def rerun_script(
+    case: Case, selection: list[str], backend: BackendSpec, verdict: Verdict, timeout: float, seed: int
+) -> str:
+    arguments = [*selection, f"--farm-backend={backend.name}", *[f"--farm-seed={seed}"] * bool(seed)]
     arguments += [f"--farm-config={file}" for file in _configuration(backend)[:1]]
     arguments += ["--farm-as-is"] * bool(backend.setup or backend.wheels)
     variables = [f"{name}={value}" for name, value in backend.env.items()]

@@ -42,13 +42,10 @@ _OPTIONS = (
     # The farm, and whatever torch imports, is loaded before pytest could rewrite it.
     "-Wignore::pytest.PytestAssertRewriteWarning",
 )
-# No command line can undo these once `addopts` has set them.
-_OVERRIDES: dict[str, object] = {
-    # The farm does the distributing and the selecting, and nobody is at a terminal.
-    **{"dist": "no", "numprocesses": None, "tx": [], "lf": False, "stepwise": False, "usepdb": False, "trace": False},
-    # Executors run side by side, and each would replace what the others keep there.
-    **{"basetemp": None, "xmlpath": None},
-}
+# The farm does the distributing and the selecting, and nobody is at a terminal.
+_SWITCHED_OFF = ("numprocesses", "tx", "lf", "stepwise", "usepdb", "trace")
+# Executors run side by side, and each would replace what the others keep in these places.
+_UNSHARED = ("basetemp", "xmlpath")
 
 
 @dataclass(frozen=True)
@@ -66,6 +63,7 @@ class Session:
         self._listener = _Listener()
         self.items: list[pytest.Item] = []
         self.uncollected = self._listener.uncollected
+        self.asks_for_xdist = False
         self._config: Any = None
         self._session: Any = None
         self._successors: dict[pytest.Item, pytest.Item] = {}
@@ -87,7 +85,8 @@ class Session:
         vars(options)["pytest_addoption"] = pytest_plugin.pytest_addoption
         os.environ["PYTEST_VERSION"] = pytest.__version__
         config: Any = _prepareconfig([*_OPTIONS, str(path)], [options, self._listener])
-        vars(config.option).update(_OVERRIDES)
+        self.asks_for_xdist = bool(vars(config.option).get("numprocesses"))
+        vars(config.option).update(dict.fromkeys((*_SWITCHED_OFF, *_UNSHARED)), dist="no")
         session = pytest.Session.from_config(config)
         session.exitstatus = pytest.ExitCode.OK
         config._do_configure()

@@ -20,38 +20,13 @@ addopts = -x -q -n 2 --strict-markers -m "not slow" --farm-depth quick
 markers = slow
 filterwarnings = error
 """,
-    "tests/conftest.py": """
-import pytest
-
-@pytest.fixture(scope="session")
-def note(request):
-    with open(request.config.rootpath / "journal", "ab", buffering=0) as journal:
-        yield lambda event: journal.write(f"{event} ".encode())
-
-@pytest.fixture(scope="session")
-def whole(note):
-    note("+session")
-    yield
-    note("-session")
-""",
     "tests/test_scopes.py": """
 import unittest, pytest
 
 @pytest.fixture(scope="module", autouse=True)
-def module(whole, note):
-    note("+module")
+def module():
     yield
-    note("-module")
-
-@pytest.fixture
-def each(note, tmp_path):
-    note("+function")
-    yield
-    assert tmp_path.is_dir()
-    note("-function")
-
-def test_one(each): pass
-def test_two(each): pass
+    raise OSError("the module's server will not stop")
 
 class Unit(unittest.TestCase):
     made = 0
@@ -60,12 +35,10 @@ class Unit(unittest.TestCase):
     def setUpClass(cls):
         cls.made += 1
 
-    @classmethod
-    def tearDownClass(cls):
-        cls.made -= 1
-
     def test_a(self): assert self.made == 1
     def test_b(self): assert self.made == 1
+
+def test_last(tmp_path): assert not list(tmp_path.iterdir())
 """,
     "tests/test_outcomes.py": """
 import os, unittest, warnings
@@ -84,7 +57,7 @@ def test_sum(device, dtype):
     print("adding")
     assert torch.tensor(2049.0, device=device).to(dtype).item() == 2049
 
-@pytest.mark.parametrize("x", ["a b", "a,b", object()], ids=repr)
+@pytest.mark.parametrize("x", ["a b", "a,b", "$(é)/*", object()], ids=repr)
 def test_odd(x): pass
 
 def test_context(backend): assert (os.environ.get("MINE") == "on") == (backend == "mine")
@@ -95,7 +68,6 @@ def test_setup(broken): pass
 def test_setup_too(broken): pass
 def test_unknown_fixture(nothing): pass
 def test_teardown(leaky): pass
-def test_exits(): pytest.exit("enough")
 
 def test_not_raised():
     with pytest.raises(ValueError): pass
@@ -123,7 +95,7 @@ class Unit(unittest.TestCase):
     def test_all_skipped(self):
         with self.subTest(): self.skipTest("no")
 
-    def test_context(self): self.assertIn("MINE", os.environ)
+    def test_context(self): self.assertEqual(os.environ.get("MINE"), "on")
 
     @unittest.expectedFailure
     def test_expected(self): self.fail()
@@ -132,13 +104,14 @@ class Unit(unittest.TestCase):
     def test_unexpected(self): pass
 """,
     "tests/test_deaths.py": """
-import os, signal, time
+import os, signal, time, pytest
 
 def test_before(): pass
 def test_crashes():
     print("last words")
     os.kill(os.getpid(), signal.SIGSEGV)
 def test_hangs(capfd): time.sleep(600)
+def test_exits(): pytest.exit("enough")
 def test_after(): pass
 """,
     "tests/test_broken.py": "import no_such_module",

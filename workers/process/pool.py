@@ -23,6 +23,7 @@ from .handle import TAIL_BYTES, Executor
 
 _PACKAGES = ("farm", "farm.workers", "farm.suites")
 _SECONDS_TO_LEAVE = 1.0
+_SECONDS_TO_TEAR_DOWN = 10.0
 
 
 class Closed(Exception):
@@ -73,6 +74,12 @@ class Pool:
     def close(self) -> None:
         with self._lock:
             self.closed = True
+            # The fixtures of ordinary tests may hold more than a process can take with it.
+            for idle in self._used:
+                idle.send([wire.Request("close")])
+            for idle in self._used:
+                while idle.receive(_SECONDS_TO_TEAR_DOWN) is None:
+                    pass
             for executor in filter(None, [*self._used, self._spare]):
                 executor.end()
             self._used, self._spare = [], None
