@@ -37,13 +37,19 @@ class Namer:
 
     def case(self, names: Sequence[str], parameters: str = "", dtype: str | None = None) -> Case:
         """`names` lead to the test: folders below the suite's, module, classes and function."""
-        op = _spelled(".".join(filter(None, names)) or self._suite, r"[^A-Za-z0-9_.-]+", "-")
+        op = op_of(names) or op_of([self._suite])
         parameters = _ADDRESS.sub("", parameters)
         group = Group(self._suite, op, dtype or dtype_in(parameters, names[-1] if names else ""))
         name = group.case_id(_spelled(parameters or PLAIN, r"[^A-Za-z0-9_.+=-]+", "@"))
         self._seen[name] += 1
         ordinal = f"@{self._seen[name]}" if self._seen[name] > 1 else ""
         return Case(name + ordinal, group.suite, op, group.dtype, variant=TEST)
+
+
+def op_of(names: Sequence[str]) -> str:
+    # A query takes `op:torch.add` for `op:add`, so it could not name the tests in a folder called torch.
+    dotted = re.sub(r"(?i)^torch(?=\.|$)", r"\g<0>_", ".".join(filter(None, names)))
+    return dotted and _spelled(dotted, r"[^A-Za-z0-9_.-]+", "-")
 
 
 def _spelled(text: str, unsafe: str, separator: str) -> str:

@@ -21,7 +21,8 @@ _FAILED = ("fail", "failed", "failure", "error")
 _NOT_RUN = {"notrun": "disabled", "suppressed": "disabled", "disabled": "disabled", "skipped": "skipped"}
 _CRASHED = re.compile(r"SEGFAULT|ILLEGAL|NUMERICAL|INTERRUPT|OTHER_FAULT|(Subprocess|Child) \w+|Bus error|SIG[A-Z]+")
 _NEVER_STARTED = ("Unable to find executable", "Required Files Missing", "Fixture dependency failed")
-_FIXTURE_ERROR = re.compile(r'failed on (setup|teardown) with "(.*)"', re.DOTALL)
+# pytest cuts a long message short, with its closing quote.
+_FIXTURE_ERROR = re.compile(r'failed on (setup|teardown) with "(.*?)"?', re.DOTALL)
 _LONGEST_SECONDS = 1e9
 
 
@@ -111,7 +112,9 @@ def _failure(remark: Remark, entry: Entry) -> Verdict:
     if message == "collection failure":
         return failed(error_in(remark.text), "collection")
     if fixture := _FIXTURE_ERROR.fullmatch(message):
-        return failed(fixture[2], "setup" if fixture[1] == "setup" else "teardown")
+        # For an unknown fixture it quotes the test's source first.
+        why = error_in(remark.text) if fixture[2].startswith("file ") else fixture[2]
+        return failed(why, "setup" if fixture[1] == "setup" else "teardown")
     if message in ("", "Failed"):
         # CTest says no more than that, and keeps the test's output.
         output = "".join(x.text for x in entry.remarks if x.tag.startswith("system-")).strip()

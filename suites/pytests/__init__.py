@@ -16,7 +16,7 @@ from farm.authoring.discovery import kernel_files
 from farm.authoring.imports import Imports
 from farm.authoring.made_from import Surroundings, made_from
 from farm.errors import UsageError
-from farm.ordinary_tests import COLLECTION, TEST, Namer
+from farm.ordinary_tests import COLLECTION, TEST, Namer, op_of
 from farm.pytest_fixtures import Bench
 from farm.user_code import load_file
 from farm.words import Result, Verdict
@@ -108,8 +108,8 @@ class PytestSuite:
     def _in_place_of(self, case: Case) -> Uncollected | None:
         """Another backend listed the test, and here its file is skipped or broken."""
         for test in self._session.uncollected:
-            prefix = "".join(f"{name}." for name in names_of(test.path, test.node, self._path))
-            if case.op.startswith(prefix):
+            op = op_of(names_of(test.path, test.node, self._path))
+            if not op or case.op.startswith(f"{op}."):
                 return test
         return None
 

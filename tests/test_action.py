@@ -1,0 +1,113 @@
+import json
+import re
+
+import pytest
+import yaml
+
+from tests.command import ROOT
+from tests.composite_action import ACTION, run_action
+
+WORKFLOWS = {path.stem: yaml.safe_load(path.read_text()) for path in (ROOT / "examples/workflows").glob("*.yml")}
+DOCUMENTED = yaml.safe_load(re.search(r"```yaml(.*?)```", (ROOT / "docs/github.md").read_text(), re.DOTALL)[1])
+
+
+def pull_request(repository, base="abc123"):
+    return {"pull_request": {"number": 7, "base": {"sha": base}, "head": {"repo": {"full_name": repository}}}}
+
+
+def inputs_of(job):
+    (step,) = [step for step in job["steps"] if "conformance-farm" in step["uses"]]
+    return step["with"]
+
+
+@pytest.fixture
+def act(tmp_path):
+    """Runs the action with an interpreter that only notes its arguments. Gives the outcome, and those."""
+    (python := tmp_path / "a python").write_text(
+        "#!/usr/bin/env python3\nimport json, os, sys\n"
+        "print(json.dumps(sys.argv[3:]), file=open('calls', 'a'))\n"
+        "sys.exit(int(os.environ.get('EXIT_' + sys.argv[4], 0)))"
+    )
+    python.chmod(0o755)
+
+    def run(inputs, *event, **variables):
+        (calls := tmp_path / "calls").write_text("")
+        outcome = run_action(tmp_path, tmp_path, {"python": python, **inputs}, *event, variables=variables)
+        return outcome, list(map(json.loads, calls.read_text().splitlines()))
+
+    return run
+
+
+def test_no_script_has_an_expression_in_it():
+    jobs = [ACTION["runs"], *(job for workflow in WORKFLOWS.values() for job in workflow["jobs"].values())]
+    assert not [step for job in jobs for step in job["steps"] if "${{" in step.get("run", "")]
+
+
+def test_inputs_stay_text(act, tmp_path):
+    odd = "op:* '\"; touch made `touch made` $(touch made)"
+    inputs = {"query": odd, "name": odd, "suites": f"my tests\n\n--help\n{odd}\n", "changed": True}
+    outcome, (install, check) = act(inputs, "pull_request", pull_request("o/r"))
+    assert outcome.code == 0
+    assert (install[:2], install[-1]) == (["pip", "install"], str(ROOT))
+    assert check[:6] == ["farm", "check", f"--name={odd}", f"--query={odd}", "--changed", "--base=abc123"]
+    assert check[-4:] == ["--", "my tests", "--help", odd]
+    assert not (tmp_path / "made").exists()
+
+
+def test_secrets_are_never_arguments(act):
+    outcome, calls = act({"command": "run", "db": "postgresql://me:hush@127.0.0.1/x", "cluster-token": "hush"})
+    assert [call[1] for call in calls] == ["install", "run", "export"]
+    assert "hush" not in repr(calls) + outcome.output
+
+
+@pytest.mark.parametrize(
+    ("inputs", "event", "variables"),
+    [
+        ({"address": "127.0.0.1"}, ("pull_request", pull_request("fork/r")), {}),
+        ({"db": "results.db"}, ("pull_request", pull_request("fork/r")), {}),
+        ({"cluster-token": "t"}, ("pull_request", pull_request(None)), {}),
+        ({}, ("pull_request", pull_request("fork/r")), {"FARM_ADDRESS": "127.0.0.1"}),
+        ({}, ("pull_request_target", pull_request("fork/r")), {}),
+        ({"base": "main"}, ("workflow_run", {"workflow_run": {"head_repository": {"full_name": "fork/r"}}}), {}),
+    ],
+)
+def test_a_fork_does_not_reach_the_cluster(act, inputs, event, variables):
+    outcome, calls = act(inputs, *event, **variables)
+    assert (outcome.code, calls) == (2, [])
+    assert "fork's code" in outcome.output
+
+
+def test_of_the_examples_only_the_hosted_job_takes_a_fork(act):
+    jobs = WORKFLOWS["pull-request"]["jobs"]
+    codes = {
+        (name, head): act(inputs_of(job), "pull_request", pull_request(head))[0].code
+        for name, job in jobs.items()
+        for head in ("o/r", "fork/r")
+    }
+    assert codes == {("hosted", "o/r"): 0, ("hosted", "fork/r"): 0, ("cluster", "o/r"): 0, ("cluster", "fork/r"): 2}
+    assert jobs["cluster"]["if"].startswith("github.event.pull_request.head.repo.full_name == github.repository &&")
+    assert "secrets." not in repr(jobs["hosted"])
+
+
+@pytest.mark.parametrize(
+    ("inputs", "said"),
+    [
+        ({}, "needs the input base"),
+        ({"command": "serve"}, "check or run"),
+        ({"base": "main", "changed": "yes"}, "true or false"),
+        ({"command": "run", "budget": "5m"}, "Only a check"),
+        ({"install": "no"}, "true or false"),
+    ],
+)
+def test_bad_input_is_refused(act, inputs, said):
+    outcome, calls = act({"install": False} | inputs)
+    assert (outcome.code, calls) == (2, [])
+    assert said in outcome.output
+
+
+@pytest.mark.parametrize(("run", "export", "code"), [(1, 0, 1), (3, 0, 3), (0, 2, 3), (1, 2, 1)])
+def test_a_nightly_is_exported_even_if_it_fails(act, run, export, code):
+    inputs = inputs_of(WORKFLOWS["nightly"]["jobs"]["cluster"])
+    outcome, (_, exported) = act(inputs, "schedule", EXIT_run=str(run), EXIT_export=str(export))
+    assert (outcome.code, outcome.outputs["exit-code"]) == (code, str(code))
+    assert exported == ["farm", "export", f"--output={outcome.outputs['reports']}/run.jsonl.gz", "--", "nightly"]
