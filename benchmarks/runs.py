@@ -5,10 +5,10 @@ Usage: python benchmarks/runs.py [NAME ...]
 
 import os
 import shlex
-import subprocess
 import sys
 import tempfile
-import time
+
+from timing import FARM, timed
 
 RUNS = {
     "quick": "--depth quick",
@@ -17,20 +17,16 @@ RUNS = {
 }
 
 
-def timed(arguments, folder):
+def run(arguments, folder):
     caches = {name: f"{folder}/{name}" for name in ("XDG_CACHE_HOME", "POCL_CACHE_DIR")}
-    command = [sys.executable, "-m", "farm", "run", *shlex.split(arguments), "--exit-zero", "--db", "results.db"]
-    start = time.perf_counter()
-    done = subprocess.run(command, cwd=folder, env=os.environ | caches, capture_output=True, text=True)
-    if done.returncode:
-        sys.exit(done.stdout + done.stderr)
-    return time.perf_counter() - start, done.stdout.partition("\n\n")[0]
+    seconds, said = timed([*FARM, "run", *shlex.split(arguments), "--exit-zero"], folder, env=os.environ | caches)
+    return seconds, said.partition("\n\n")[0]
 
 
 def main(names):
     for name in names or RUNS:
         with tempfile.TemporaryDirectory() as folder:
-            (cold, summary), (warm, _) = timed(RUNS[name], folder), timed(RUNS[name], folder)
+            (cold, summary), (warm, _) = run(RUNS[name], folder), run(RUNS[name], folder)
         print(f"farm run {RUNS[name]}\n{summary}")
         print(f"cold {cold:.0f} s, warm {warm:.0f} s, ratio {cold / warm:.2f}\n")
 

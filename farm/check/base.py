@@ -86,20 +86,21 @@ def _of_commit(reference: str, commit: str, candidates: list[Run], order: Order,
     clean = [run for run in candidates if run.commit in distance and not run.dirty and run.state == "complete"]
     clean.sort(key=lambda run: distance[run.commit])
 
-    def nearest(fits: Callable[[Run, RunRequest], bool]) -> Run | None:
+    def nearest(fits: Callable[[Run, RunRequest], bool], depth: str | None) -> Run | None:
         for run in clean:
             try:
-                if fits(run, inheriting(order, run, settings).request(settings)):
+                if fits(run, inheriting(replace(order, depth=depth), run, settings).request(settings)):
                     return run
             except UsageError:
                 # It had a suite that this checkout lacks.
                 continue
         return None
 
-    if run := nearest(covers):
+    # A quick run makes the check a quick one, which is for want of better.
+    if run := nearest(covers, order.depth or "standard") or nearest(covers, order.depth):
         return Base(run, fork)
     lacking = f"no complete run at {fork[:10]} or before it"
-    if run := nearest(_overlaps):
+    if run := nearest(_overlaps, None):
         return Base(run, fork, (f"{lacking} has the whole selection, so run {run.id} stands for what it has",))
     shallow = f", as far as this shallow clone shows. {_DEEPEN.rstrip('.')}" * git.is_shallow()
     return Base(None, fork, (f"{lacking} has these cases, so none can be seen to stop running{shallow}",))

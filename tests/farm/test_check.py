@@ -22,9 +22,8 @@ wrong_here = []
 def offset():
     # Every other process that runs this kernel gets it wrong, as a race would have it.
     if not wrong_here:
-        count = Path(os.environ["FLAKE_COUNTS"], "{name}")
-        count.write_text(count.read_text() + "." if count.exists() else ".")
-        wrong_here.append(len(count.read_text()) % 2 == 0)
+        Path(os.environ["FLAKE_COUNTS"], f"{name}-{{os.getpid()}}").touch()
+        wrong_here.append(len(list(Path(os.environ["FLAKE_COUNTS"]).glob("{name}-*"))) % 2 == 0)
     return wrong_here[0]
 
 
@@ -82,8 +81,10 @@ def branch(project, tmp_path):
     repository = Repository(tmp_path / "copy")
     repository.git("switch", "--create", "change")
     # From here on, the first process to run either gets it wrong.
+    for mark in project[1].iterdir():
+        mark.unlink()
     for name in ("shaky", "races"):
-        (project[1] / name).write_text(".")
+        (project[1] / f"{name}-0").touch()
     return repository
 
 
@@ -155,6 +156,7 @@ def test_a_fresh_runner_checks_only_what_changed_against_an_export(project, bran
     assert "left out: cases of 9 operators, since no file that they are made from has changed" in said
 
 
+@pytest.mark.slow
 def test_without_a_stored_run_the_base_is_checked_out_at_the_fork(branch):
     shutil.rmtree(branch.folder / ".farm")
     branch.commit(kernel("breaks", 1.0))
@@ -166,6 +168,7 @@ def test_without_a_stored_run_the_base_is_checked_out_at_the_fork(branch):
     assert branch.git("status", "--porcelain", "--untracked-files=no") == ""
 
 
+@pytest.mark.slow
 def test_what_others_broke_since_the_stored_run_is_not_blamed(branch):
     branch.git("switch", "main")
     branch.commit(kernel("breaks", 1.0) | kernel("broken"))
@@ -175,6 +178,7 @@ def test_what_others_broke_since_the_stored_run_is_not_blamed(branch):
     assert classes(report) == {"breaks": "broken", "broken": "new"}
 
 
+@pytest.mark.slow
 def test_a_backend_that_cannot_run_makes_the_check_incomplete(branch):
     with (branch.folder / "farm.toml").open("a") as file:
         file.write('[backends.gone]\nkind = "opencl"\nsetup = "echo no compiler; exit 4"\n')
@@ -183,6 +187,7 @@ def test_a_backend_that_cannot_run_makes_the_check_incomplete(branch):
     assert "its setup failed with exit code 4: no compiler" in said
 
 
+@pytest.mark.slow
 def test_with_an_unknown_base_the_results_and_reports_are_kept(branch):
     shutil.rmtree(branch.folder / ".git")
     report, said = check(branch, *SELECTION, "-q", "op:broken,steady", "--base", "origin/main", exits=2)
@@ -202,11 +207,12 @@ def scaled(x):
 """
 
 
+@pytest.mark.slow
 def test_a_check_never_passes_on_a_stale_build(tmp_path):
     repository, log = Repository(tmp_path / "project"), tmp_path / "log"
     settings = f'[backends.cpu]\nsetup = "cp source built && echo $PWD >> {log}"\n'
     repository.commit({"farm.toml": settings, "suite.py": BUILT, "source": "2", ".gitignore": "built\n"})
-    selection = ("suite.py", "-b", "cpu", "--depth", "quick", "-q", "variant:plain,forward values:uniform")
+    selection = ("suite.py", "-b", "cpu", "--depth", "quick", "-q", "variant:sweep values:uniform")
     check(repository, *selection, "--base", "HEAD", exits=0)
     check(repository, *selection, "--base", "HEAD", exits=0)
     assert log.read_text().split() == [str(repository.folder)]

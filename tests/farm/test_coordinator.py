@@ -11,7 +11,7 @@ from farm.protocol import Catalogue, GaveUp, Survey, WorkerLost
 from farm.query import parse
 from farm.run.coordinator import coordinate
 from farm.run.fleet import Fleet
-from farm.run.request import RunRequest
+from farm.run.request import Focus, RunRequest
 from farm.store import results, runs
 from farm.words import Result, Verdict, Worker
 
@@ -24,6 +24,7 @@ ALL = len(GROUPS) * CASES_PER_GROUP
 class Scripted:
     device: str = "gpu"
     problem: str = ""
+    build: str = "one"
     fingerprint: str | None = None
     #: What it does after its fifth result, ever.
     then: object = None
@@ -32,7 +33,7 @@ class Scripted:
     closed: bool = False
 
     def survey(self):
-        worker = Worker("cuda", "host", self.device, problem=self.problem)
+        worker = Worker("cuda", "host", self.device, build=self.build, problem=self.problem)
         catalogue = Catalogue("ops", "build", self.fingerprint, GROUPS)
         return Survey(worker, self.devices, self.device, cores=4, catalogues=(catalogue,))
 
@@ -55,11 +56,11 @@ class Scripted:
         self.closed = True
 
 
-def run_on(database, workers, query="", stop=None):
+def run_on(database, workers, query="", stop=None, **more):
     for worker in workers:
         worker.devices = len(workers)
     stop = stop or threading.Event()
-    request = RunRequest((), tuple(config.Config().select(["cuda"])), parse(query))
+    request = RunRequest((), tuple(config.Config().select(["cuda"])), parse(query), **more)
     with Fleet(lambda assignment: workers[assignment.device_index], stop) as fleet:
         run = runs.find(database, str(coordinate(request, fleet, database, lambda *_: None).run_id))
     assert all(worker.closed for worker in workers)
@@ -96,6 +97,29 @@ def test_a_worker_that_fails_its_known_answers_takes_no_cases(database):
     run, totals = run_on(database, workers)
     assert (workers[0].ran, totals) == ([], {"cuda": {"pass": ALL}})
     assert run.notes == ["cuda on host takes no cases: it cannot add."]
+
+
+def test_workers_of_one_column_must_have_one_build(database):
+    workers = [Scripted(), Scripted(build="stale")]
+    run, _ = run_on(database, workers)
+    assert (run.state, workers[1].ran) == ("incomplete", [])
+    assert "its build is stale, where host has one" in run.notes[0]
+
+
+def test_past_its_deadline_a_run_has_done_the_most_urgent_and_names_the_rest(database):
+    class Hurried(Focus):
+        deadline, late = 0, "time ran out"
+
+        def urgency(self, catalogue, group):
+            return int(group.op == "op77")
+
+    worker = Scripted()
+    run, totals = run_on(database, [worker], focus=Hurried())
+    (omission,) = run.left_out
+    assert (run.state, omission.why, worker.ran[0].op) == ("complete", "time ran out", "op77")
+    assert totals == {"cuda": {"pass": len(worker.ran)}}
+    unrun = {f"ops/{x.op}" for x in GROUPS if sum(case.op == x.op for case in worker.ran) < CASES_PER_GROUP}
+    assert set(omission.ops) == unrun != set()
 
 
 def test_unlike_devices_are_separate_columns(database):

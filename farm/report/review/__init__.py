@@ -92,6 +92,10 @@ class Review:
     def remarks(self) -> Iterator[tuple[str, str]]:
         """Each with its label."""
         yield from (("error", self.problem),) * bool(self.problem)
+        selection = self.diff.head.selection
+        suites = ", ".join(map(plugins.suite_name, selection["suites"]))
+        query = f", where {selection['query']}" * bool(selection["query"])
+        yield "selection", f"{suites} on {', '.join(self.totals)} at depth {selection['depth']}{query}"
         yield from (("warning", text) for text in self.diff.warnings)
         yield from (("note", text) for text in self.diff.head.notes)
         for omission in self.diff.head.left_out:

@@ -50,7 +50,7 @@ def print_review(out: Console, review: Review) -> None:
             out.print(plain(f"  {rest}"))
     out.print()
     for label, text in review.remarks():
-        out.print(plain(f"{label}: {text}", "bold red" if label == "error" else "yellow"))
+        out.print(plain(f"{label}: {text}", {"error": "bold red", "selection": ""}.get(label, "yellow")))
     out.print(plain(f"{review.verdict}.", _STYLES.get(review.exit_code(), "bold yellow")))
 
 

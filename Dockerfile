@@ -1,0 +1,23 @@
+# One image serves the head, the workers, the scheduler and the dashboard. See docs/cluster.md.
+FROM python:3.11-slim-bookworm
+
+# PoCL needs a linker, Inductor a C++ compiler, and a schedule's update git.
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends binutils g++ git oclgrind tzdata \
+    && rm -rf /var/lib/apt/lists/*
+
+# "[cuda]" for a CUDA worker.
+ARG EXTRAS=""
+WORKDIR /src
+COPY pyproject.toml constraints.txt README.md ./
+COPY farm farm
+COPY workers workers
+COPY suites suites
+RUN pip install --no-cache-dir --constraint constraints.txt ".${EXTRAS}"
+
+# The owner of the project that is mounted, since the scheduler updates it.
+ARG UID=1000
+RUN useradd --create-home --uid "${UID}" farm && install -d -o farm /project
+USER farm
+WORKDIR /project
+CMD ["farm", "doctor"]

@@ -1,0 +1,76 @@
+import contextlib
+import os
+import zipfile
+
+import pytest
+
+from farm import config, plugins
+from farm.cluster import cargo
+from farm.errors import UsageError
+from farm.protocol import Assignment
+from tests import supervised
+from tests.repository import Repository
+
+SUITE = """
+import farm
+import scaling
+
+
+@farm.operator(reference=lambda x: x * 2, inputs=[farm.tensor("n")], sizes=dict(n=farm.size(values=[4])))
+def scaled(x):
+    return x * scaling.FACTOR
+"""
+
+
+def build_wheel(folder, factor):
+    folder.mkdir(exist_ok=True)
+    with zipfile.ZipFile(folder / "scaling-1-py3-none-any.whl", "w") as wheel:
+        wheel.writestr("scaling.py", f"FACTOR = {factor}")
+        wheel.writestr("scaling-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: scaling\nVersion: 1\n")
+        wheel.writestr("scaling-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+        wheel.writestr("scaling-1.dist-info/RECORD", "")
+
+
+@pytest.fixture
+def assignment(tmp_path):
+    project = Repository(tmp_path / "project")
+    settings = '[backends.cpu]\nwheels = "dist/*.whl"'
+    project.commit({"farm.toml": settings, "suite.py": SUITE, ".gitignore": "dist\n.env\n", "build.sh": ""})
+    (project.folder / "build.sh").chmod(0o755)
+    (project.folder / ".env").write_text("a secret")
+    build_wheel(project.folder / "dist", 2)
+    (backend,) = config.load(project.folder / "farm.toml").select(["cpu"])
+    suites = plugins.find_suites([str(project.folder / "suite.py")])
+    return Assignment(backend.spec, suites, plugins.part("kernel-library"))
+
+
+def delivered(assignment, host):
+    with contextlib.closing(cargo.Packer()) as packer:
+        needed = packer.needed_by(assignment)
+        for each in needed:
+            cargo.unpack(each.archive, host / each.digest)
+    places = {str(each.origin): str(host / each.digest / each.origin.name) for each in needed}
+    return cargo.relocated(assignment, places, "revision")
+
+
+def test_what_git_ignores_stays_behind_but_for_wheels(assignment, tmp_path):
+    delivered(assignment, tmp_path / "host")
+    arrived = {path.name: os.access(path, os.X_OK) for path in (tmp_path / "host").rglob("*") if path.is_file()}
+    names = [".gitignore", "farm.toml", "suite.py", "scaling-1-py3-none-any.whl"]
+    assert arrived == dict.fromkeys(names, False) | {"build.sh": True}
+
+
+def test_a_wheel_that_is_rebuilt_under_the_same_name_is_installed_again(assignment, tmp_path):
+    statuses = []
+    for factor in (2, 3):
+        build_wheel(tmp_path / "project/dist", factor)
+        with contextlib.closing(plugins.start_supervisor(delivered(assignment, tmp_path / "host"))) as started:
+            found = supervised.results(started, "variant:sweep values:uniform", "quick")
+        statuses.append({result.verdict.status for _, result in found})
+    assert statuses == [{"pass"}, {"fail"}]
+
+
+def test_too_many_files_are_refused(assignment, tmp_path, monkeypatch):
+    monkeypatch.setattr(cargo, "MOST_FILES", 2)
+    with pytest.raises(UsageError, match="too large to travel"):
+        delivered(assignment, tmp_path / "host")

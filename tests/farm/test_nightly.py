@@ -1,0 +1,123 @@
+import http.server
+import json
+import sys
+import threading
+from datetime import UTC, datetime
+
+import pytest
+from apscheduler.triggers.interval import IntervalTrigger
+
+from farm import config
+from farm.errors import UsageError
+from farm.nightly import clock, cron, webhook
+from tests.command import farm, records
+from tests.waiting import wait_until
+
+SUITE = """
+import farm
+from pathlib import Path
+
+
+@farm.operator(reference=lambda x: x * 2, inputs=[farm.tensor("n")], sizes=dict(n=farm.size(values=[4])))
+def scaled(x):
+    return x * float(Path(__file__).with_name("factor").read_text())
+"""
+SETTINGS = """
+[schedules.nightly]
+cron = "0 2 * * *"
+update = "mv upstream factor"
+suites = "suite.py"
+backends = "cpu"
+query = "variant:sweep values:uniform"
+depth = "quick"
+webhook_env = "CHAT"
+"""
+
+
+@pytest.fixture
+def chat():
+    """A local server that is busy at first, and then keeps what it is sent."""
+    heard = []
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            heard.append(json.loads(self.rfile.read(int(self.headers["content-length"]))))
+            self.send_response(503 if len(heard) == 1 else 200)
+            self.end_headers()
+
+        def log_message(self, *_):
+            pass
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever).start()
+        yield f"http://127.0.0.1:{server.server_port}/secret-path", heard
+        server.shutdown()
+
+
+@pytest.mark.slow
+def test_each_night_is_compared_with_the_one_before(tmp_path, chat, monkeypatch):
+    url, heard = chat
+    monkeypatch.setenv("CHAT", url)
+    (tmp_path / "suite.py").write_text(SUITE)
+    (tmp_path / "farm.toml").write_text(SETTINGS)
+    for factor, exits, messages in (("2", 0, 0), ("3", 1, 2), ("3", 0, 2)):
+        (tmp_path / "upstream").write_text(factor)
+        done = farm(tmp_path, "schedule", "--now", exits=exits)
+        assert (len(heard), "secret-path" in done.stdout + done.stderr) == (messages, False)
+    assert [(x["class"], x["repro"].split()[:2]) for x in heard[-1]["findings"]] == [("new", ["farm", "repro"])]
+
+    assert "the old checkout was not run" in farm(tmp_path, "schedule", "--now", exits=3).stderr
+    assert heard[-1]["state"] == "failed"
+    assert [run["name"] for run in records(tmp_path, "runs")] == ["nightly"] * 3
+
+
+def test_runs_never_overlap(tmp_path, monkeypatch):
+    monkeypatch.setattr(cron, "trigger", lambda *_: IntervalTrigger(seconds=0.05))
+    log, stop, said = tmp_path / "log", threading.Event(), []
+    log.touch()
+    script = f"import sys, time\nfor _ in 'ab': print(sys.argv[1], file=open({str(log)!r}, 'a')); time.sleep(0.2)"
+    schedules = dict.fromkeys("xy", config.Schedule(cron="@daily"))
+    keeper = threading.Thread(target=clock.keep, args=(schedules, [sys.executable, "-c", script], stop, said.append))
+    keeper.start()
+    try:
+        wait_until(lambda: len(log.read_text().split()) >= 6)
+    finally:
+        stop.set()
+        keeper.join()
+    assert log.read_text().split()[:6] == list("xxyyxx")
+    assert any("skipped" in line for line in said)
+
+
+@pytest.mark.parametrize(
+    ("line", "zone", "due"),
+    [
+        ("0 2 * * *", "Asia/Tokyo", "2026-01-01 17:00"),
+        ("30 2 * * 0", "UTC", "2026-01-04 02:30"),
+        ("30 2 * * 7", "UTC", "2026-01-04 02:30"),
+        ("0 0 * * 1-3", "UTC", "2026-01-05 00:00"),
+        ("0 0 15 * SAT", "UTC", "2026-01-03 00:00"),
+        ("@weekly", "America/New_York", "2026-01-04 05:00"),
+    ],
+)
+def test_a_crontab_line_means_what_it_means_to_cron(line, zone, due):
+    thursday = datetime(2026, 1, 1, 12, tzinfo=UTC)
+    assert f"{cron.trigger(line, zone).get_next_fire_time(None, thursday).astimezone(UTC):%Y-%m-%d %H:%M}" == due
+
+
+@pytest.mark.parametrize(
+    ("table", "complaint"),
+    [
+        ('cron = "0 25 * * *"', r"farm.toml:2.*not a crontab line"),
+        ('cron = "@daily"\ntimezone = "Mars"', r"farm.toml:3.*not a time zone"),
+        ('cron = "@daily"\nwebhook_env = "https://chat.example/x"', r"farm.toml:3"),
+    ],
+)
+def test_a_mistake_in_a_schedule_is_placed(tmp_path, table, complaint):
+    (tmp_path / "farm.toml").write_text(f"[schedules.a]\n{table}")
+    with pytest.raises(UsageError, match=complaint):
+        config.load(tmp_path / "farm.toml")
+
+
+def test_a_message_cannot_call_a_channel():
+    text = webhook.about_failure("n", "``` <!channel>\n@here")["text"]
+    assert text == "```\nn: it did not run\n''' &lt;!channel&gt; @here\n```"

@@ -1,0 +1,46 @@
+"""Whatever a test is called or a compiler prints, it stays text in a report."""
+
+import json
+from dataclasses import replace
+from xml.etree import ElementTree
+
+from markdown_it import MarkdownIt
+
+from farm.diff.stored import diff
+from farm.query import Query
+from farm.report.review import data, review, text
+from farm.store.results import matching
+from farm.store.runs import Omission
+from farm.words import Verdict
+from tests.farm.synthetic import WRONG, cases_of, stored
+
+HOSTILE = "@all `x` ``` <img src=x> [a](http://b) \x1b[2J\n# big \ufffe ]]> </details>"
+
+
+def test_text_stays_text(database):
+    cases = [replace(case, id=f"{case.id}{HOSTILE}", op=HOSTILE) for case in cases_of("add")[:3]]
+    wrong = replace(WRONG, message=HOSTILE)
+    base = stored(database, cases, {"cpu": lambda case: case == cases[0] and wrong})
+    verdicts = dict(zip(cases, [wrong, wrong, Verdict("unsupported", HOSTILE)], strict=True))
+    head = stored(database, cases, {"cpu": verdicts.get}, notes=[HOSTILE], left_out=[Omission(HOSTILE, [HOSTILE])])
+    report = review(database, diff(database, base, head))
+
+    tokens = [part for token in MarkdownIt().parse(text.markdown(report)) for part in token.children or [token]]
+    assert {token.type for token in tokens if "@all" in token.content} == {"code_inline", "fence"}
+    assert not any("\x1b" in token.content or token.type in ("link_open", "html_inline") for token in tokens)
+
+    suites = ElementTree.fromstring(data.as_junit(report, matching(database, head, Query())).encode())
+    assert suites.attrib == {"tests": "3", "failures": "2", "errors": "0", "skipped": "1"}
+    assert all("]]> </details>" in test.get("name") for test in suites.iter("testcase"))
+    assert json.loads(data.as_json(report))["changes"][0]["head"]["message"] == HOSTILE
+
+
+def test_a_run_that_judged_nothing_is_no_pass_in_any_report(database):
+    cases = cases_of("add")[:2]
+    base, head = (stored(database, cases, {"cpu": lambda case: Verdict("unsupported")}) for _ in range(2))
+    report = review(database, diff(database, base, head))
+    assert report.exit_code(exit_zero=True) == 3
+    assert text.markdown(report).startswith("## Incomplete: nothing was judged")
+    assert (
+        ElementTree.fromstring(data.as_junit(report, matching(database, head, Query())).encode()).get("errors") == "1"
+    )
