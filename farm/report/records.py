@@ -68,9 +68,10 @@ def write_jsonl(records: Iterable[dict[str, Any]], out: TextIO) -> None:
         out.write(json.dumps(item, allow_nan=False) + "\n")
 
 
-def write_csv(records: Iterable[dict[str, Any]], out: TextIO) -> None:
+def write_csv(records: Iterable[dict[str, Any]], out: TextIO, header: bool = True) -> None:
     writer = csv.writer(out)
-    writer.writerow(_CSV_FIELDS)
+    if header:
+        writer.writerow(_CSV_FIELDS)
     for item in records:
         flat = item | item["axes"]
         writer.writerow([_inert(flat[name]) for name in _CSV_FIELDS])

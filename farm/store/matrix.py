@@ -9,17 +9,17 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
-from sqlalchemy import Connection, FromClause, and_, func, select
+from sqlalchemy import Connection, FromClause, func, select
 
 from farm.compare import Row, disagree, unlike
 from farm.query import GROUP_KEYS, Query
-from farm.words import FAILURES, Status
+from farm.words import FAILURES
 
 from .database import Database
-from .filters import JOINED, Condition, chosen_cases, counted_condition
+from .filters import Condition, chosen_cases, counted_condition
 from .results import compared_backends, require_cases
 from .runs import Run
-from .schema import cases, cells, results, splits
+from .schema import cases, cells, splits
 from .summaries import counted_cells, counted_splits
 
 
@@ -66,7 +66,7 @@ def rows(database: Database, run: Run, query: Query, part: Part, by_dtype: bool)
             func.max(source.c.ulp),
         )
         counted = connection.execute(select(*figures, *key).group_by(*key)).all()
-        if not counted and not run.pruned:
+        if not counted:
             require_cases(connection, run, query)
     for count, known, error, ulp, column, status, *group in counted:
         if (row := found.get(tuple(group))) is None:
@@ -105,14 +105,3 @@ def _counts(
     return stored.where(*part.conditions(cells)).subquery(), connection.execute(
         parted.where(*part.conditions(splits))
     ).all()
-
-
-def crossed(database: Database, run: Run, query: Query, one: int, other: int) -> list[tuple[Status, Status, bool, int]]:
-    """Counts the cases of two columns by their status on each, and by whether they had other inputs."""
-    theirs = results.alias()
-    both = and_(theirs.c.backend_id == other, theirs.c.case_id == results.c.case_id)
-    key = (results.c.status, theirs.c.status, results.c.digest != theirs.c.digest)
-    counted = select(*key, func.count()).select_from((JOINED if query.terms else results).join(theirs, both))
-    counted = counted.where(results.c.backend_id == one, chosen_cases(query, run)).group_by(*key)
-    with database.reading() as connection:
-        return [(a, b, bool(other_inputs), count) for a, b, other_inputs, count in connection.execute(counted)]

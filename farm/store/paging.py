@@ -34,8 +34,7 @@ class Page:
 def page(database: Database, run: Run, query: Query, limit: int, after: Position | None = None) -> Page:
     with database.reading() as connection:
         if not (total := _total(connection, run, query)):
-            if not run.pruned:
-                require_cases(connection, run, query)
+            require_cases(connection, run, query)
             return Page(0, [], None)
         found = select(cases.c.name, results.c.case_id, results.c.backend_id).select_from(JOINED)
         found = found.where(condition(query, run))

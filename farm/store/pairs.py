@@ -2,23 +2,20 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from sqlalchemy import Connection, FromClause, and_, or_, select, tuple_
+from sqlalchemy import BigInteger, FromClause, and_, case, func, or_, select, tuple_, type_coerce
 
 from farm.diff import Pair, Side
 from farm.diff.classes import GROWTH, NOTABLE_ERROR
-from farm.words import AXES, FAILURES, Case, Group, Status
+from farm.words import AXES, FAILURES, Case, Group
 
 from .database import Database
 from .schema import cases, excuses, expectations, failures, results, tallies, texts
 
-_GROUPS_PER_QUERY = 200
+_GROUPS_PER_QUERY, _MOST_LOOKED_UP = 200, 600
 _FACTS = ("status", "reason", "digest", "error", "ulp", "rule")
-
-_Checksums = dict[Status, tuple[int, ...]]
 
 
 def pairs(
@@ -34,36 +31,53 @@ def pairs(
     Without `every_failure`, groups that fail exactly as they did are passed over.
     """
     with database.reading() as connection:
-        before, now = (_checksums(connection, each, same_seed) for each in ids)
-        groups = [key for key in before if key not in now and due(Group(*key))]
-        for key, sums in now.items():
-            unwell = not sums.keys().isdisjoint((*FAILURES, "missing"))
-            if (unwell and (every_failure or "missing" in sums)) or (
-                before.get(key) != sums and (unwell or key in before)
-            ):
-                groups.append(key)
-        groups.sort()
+        groups = sorted(
+            (suite, op, dtype)
+            for suite, op, dtype, in_head in connection.execute(_suspect_groups(ids, same_seed, every_failure)).all()
+            if in_head or due(Group(suite, op, dtype))
+        )
+        if len(groups) > _MOST_LOOKED_UP:
+            # One pass over both columns is now quicker than looking each case up.
+            wanted = set(groups)
+            yield from (_pair(column, row) for row in connection.execute(_differing(ids)) if row[1:4] in wanted)
+            return
         for start in range(0, len(groups), _GROUPS_PER_QUERY):
-            for row in connection.execute(_differing(ids, groups[start : start + _GROUPS_PER_QUERY])):
-                yield _pair(column, row)
+            some = groups[start : start + _GROUPS_PER_QUERY]
+            within = (
+                cases.c.op.in_({op for _, op, _ in some}),
+                tuple_(cases.c.suite, cases.c.op, cases.c.dtype).in_(some),
+            )
+            yield from (_pair(column, row) for row in connection.execute(_differing(ids).where(*within)))
 
 
 def _pair(column: str, row: Any) -> Pair:
-    case = Case(*row[:3], **dict(zip(AXES, row[3:11], strict=True)))
-    base: Any = row[11:17]
+    subject = Case(*row[:3], **dict(zip(AXES, row[3:11], strict=True)))
+    base = row[11:17]
     head: Any = (*row[17:23], row[23] or "", *row[24:])
-    return Pair(column, case, base[0] and Side(*base), head[0] and Side(*head))
+    return Pair(column, subject, Side(*base) if base[0] else None, Side(*head) if head[0] else None)
 
 
-def _checksums(connection: Connection, column: int | None, same_seed: bool) -> dict[tuple[str, str, str], _Checksums]:
-    names = ("suite", "op", "dtype", "status", "count", "members", *["errors"] * same_seed)
-    found: defaultdict[tuple[str, str, str], _Checksums] = defaultdict(dict)
-    for row in connection.execute(select(*(tallies.c[x] for x in names)).where(tallies.c.backend_id == column)).all():
-        found[row[:3]][row[3]] = row[4:]
-    return found
+def _suspect_groups(ids: tuple[int | None, int], same_seed: bool, every_failure: bool) -> Any:
+    """Each with whether the head has it. A group that only the head has is suspect only if it is unwell."""
+    group = (tallies.c.suite, tallies.c.op, tallies.c.dtype)
+    base, head = tallies.c.backend_id == (ids[0] or 0), tallies.c.backend_id == ids[1]
+
+    def some(*conditions: Any) -> Any:
+        return func.max(case((and_(*conditions), 1), else_=0)) == 1
+
+    def differs(figure: Any) -> Any:
+        # Weighing by status tells a case that has changed its status from one that has not.
+        weighed = figure * (type_coerce(tallies.c.status, BigInteger) + 1)
+        return func.sum(case((head, weighed), else_=-weighed)) != 0
+
+    changed = or_(*(differs(tallies.c[name]) for name in ("count", "members", *["errors"] * same_seed)))
+    unwell = some(head, tallies.c.status.in_((*FAILURES, "missing")))
+    always = unwell if every_failure else some(head, tallies.c.status == "missing")
+    suspect = or_(always, and_(changed, or_(unwell, some(base))))
+    return select(*group, some(head)).where(or_(base, head)).group_by(*group).having(suspect)
 
 
-def _differing(ids: tuple[int | None, int], groups: list[tuple[str, str, str]]) -> Any:
+def _differing(ids: tuple[int | None, int]) -> Any:
     base, head = results.alias(), results.alias()
 
     def on(table: FromClause, column: int | None) -> Any:
@@ -84,9 +98,4 @@ def _differing(ids: tuple[int | None, int], groups: list[tuple[str, str, str]]) 
     )
     facts = [cases.c[name] for name in ("name", "suite", "op", *AXES)]
     facts += [side.c[name] for side in (base, head) for name in _FACTS]
-    return (
-        select(*facts, texts.c.text, expectations.c.reason, failures.c.finding_id)
-        .select_from(source)
-        .where(cases.c.op.in_({op for _, op, _ in groups}), notable)
-        .where(tuple_(cases.c.suite, cases.c.op, cases.c.dtype).in_(groups))
-    )
+    return select(*facts, texts.c.text, expectations.c.reason, failures.c.finding_id).select_from(source).where(notable)

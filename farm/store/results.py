@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -47,6 +47,16 @@ class Sighting:
 
 def of_case(database: Database, run: Run, name: str) -> list[StoredResult]:
     return list(matching(database, run, Query(), cases.c.name == name))
+
+
+def of_cases(database: Database, run: Run, ids: Sequence[int]) -> dict[int, list[StoredResult]]:
+    """By the ids of the cases, in their order."""
+    with database.reading() as connection:
+        numbers = dict(connection.execute(select(cases.c.name, cases.c.id).where(cases.c.id.in_(ids))).all())
+    found: dict[int, list[StoredResult]] = {number: [] for number in ids}
+    for stored in matching(database, run, Query(), cases.c.id.in_(ids)):
+        found[numbers[stored.case.id]].append(stored)
+    return found
 
 
 def matching(database: Database, run: Run, query: Query, *also: Condition) -> Iterator[StoredResult]:
@@ -117,7 +127,8 @@ def require_cases(connection: Connection, run: Run, query: Query) -> None:
     """Finding no failures is an answer. Asking about cases that the run does not have is a mistake."""
     about_cases = query.about_cases()
     some = select(results.c.case_id).select_from(JOINED).where(condition(about_cases, run)).limit(1)
-    if not about_cases.terms or connection.scalar(some) is not None:
+    # A pruned run no longer tells which cases it had.
+    if run.pruned or not about_cases.terms or connection.scalar(some) is not None:
         return
     for key in filter(query.uses, ("suite", "op", "variant", "layout", "values", "shape", "args")):
         known = select(cases.c[key]).select_from(JOINED).where(condition(Query(), run)).distinct()

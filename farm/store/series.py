@@ -17,7 +17,8 @@ from .filters import Condition
 from .runs import Run, recent, totals, where
 from .schema import backends, runs, shards, sums
 
-_RUNS_SEARCHED = 5000
+_RUNS_SEARCHED, _MOST_ELSEWHERE = 5000, 20
+_BYTES_PER_CASE = 4
 _ENDED = runs.c.state.in_(("complete", "incomplete"))
 
 
@@ -26,6 +27,8 @@ class Sum:
     statuses: Counter[Status] = field(default_factory=Counter)
     #: The failures that an expectation excuses.
     known: int = 0
+    #: The planned cases that have no result yet. Until its shard ends, one that has is counted here too.
+    waiting: int = 0
 
 
 def foremost(database: Database) -> Run | None:
@@ -68,8 +71,20 @@ def unfinished(database: Database, limit: int) -> list[Run]:
     return where(database, runs.c.finished.is_(None), limit)
 
 
-def before(database: Database, run_id: int | None, limit: int) -> list[Run]:
-    return recent(database, limit) if run_id is None else where(database, runs.c.id < run_id, limit)
+def listed(database: Database, offset: int, limit: int) -> tuple[int, list[Run]]:
+    """How many runs there are, and a page of them."""
+    with database.reading() as connection:
+        total = connection.scalar(select(func.count()).select_from(runs)) or 0
+        ids = connection.scalars(select(runs.c.id).order_by(runs.c.id.desc()).offset(offset).limit(limit)).all()
+    return total, numbered(database, ids)
+
+
+def elsewhere(database: Database, run: Run) -> dict[str, int]:
+    """The backends that this run lacks, each with the newest run that has it. The most recent come first."""
+    newest = func.max(backends.c.run_id)
+    others = select(backends.c.name, newest).where(backends.c.name.not_in(run.backends)).group_by(backends.c.name)
+    with database.reading() as connection:
+        return dict(connection.execute(others.order_by(newest.desc(), backends.c.name).limit(_MOST_ELSEWHERE)).all())
 
 
 def sums_of(database: Database, several: Sequence[Run]) -> dict[int, Sum]:
@@ -80,16 +95,11 @@ def sums_of(database: Database, several: Sequence[Run]) -> dict[int, Sum]:
         for column, status, count, known in connection.execute(select(sums).where(sums.c.backend_id.in_(ended))):
             found[column].statuses[status] = count
             found[column].known += known if status in FAILURES else 0
-    for run in several:
-        if not run.finished:
-            found.update((run.backends[name], Sum(counts)) for name, counts in totals(database, run).items())
+    for run in (run for run in several if not run.finished):
+        found.update((run.backends[name], Sum(counts)) for name, counts in totals(database, run).items())
+        size = func.sum(func.length(shards.c.case_ids))
+        planned = select(shards.c.backend_id, size).where(shards.c.backend_id.in_(run.backends.values()))
+        with database.reading() as connection:
+            for column, length in connection.execute(planned.group_by(shards.c.backend_id)):
+                found[column].waiting = int(length) // _BYTES_PER_CASE
     return found
-
-
-def waiting(database: Database, run: Run) -> dict[str, int]:
-    """How many cases each column has in shards that have not ended."""
-    size = func.sum(func.length(shards.c.case_ids))
-    planned = select(shards.c.backend_id, size).where(shards.c.backend_id.in_(run.backends.values()))
-    with database.reading() as connection:
-        found = dict(connection.execute(planned.group_by(shards.c.backend_id)).all())
-    return {name: int(found.get(column, 0)) // 4 for name, column in run.backends.items()}

@@ -1,0 +1,98 @@
+"""How quickly the dashboard answers, with ten nightly runs of a million results each.
+
+Usage: python benchmarks/dashboard.py DATABASE [RESULTS_PER_RUN]
+
+Runs that the database already has are not loaded again.
+"""
+
+import random
+import sys
+import time
+import zlib
+from datetime import UTC, datetime, timedelta
+from itertools import product
+
+from farm import Case
+from farm.expectations import Expectation
+from farm.git import Checkout
+from farm.query import parse
+from farm.run.closing import summarise
+from farm.store import lifecycle, runs
+from farm.store.database import Database
+from farm.store.writer import Heard, Joined, Listed, Opened, Planned, RunWriter
+from farm.words import Result, Verdict, Worker, Worst
+
+NIGHTS, OPS, STANDING_FAULTS, DRIFTING_OPS = 10, 625, 150, 3
+BACKENDS = ("cpu", "cuda", "metal", "opencl")
+DTYPES = ("float32", "float16", "bfloat16", "float64", "complex64", "int64", "int32", "bool")
+AXES = {
+    "layout": ("contiguous", "stepped", "transposed", "offset", "channels_last"),
+    "values": ("uniform", "nan", "large_mean", "huge", "ties"),
+}
+SELECTION = {"suites": ["ops"], "backends": BACKENDS, "depth": "standard", "query": "", "timeout": 60.0}
+WORST = Worst(0, (3, 1), repr(1 / 3), repr(1 / 7))
+WRONG = Verdict("fail", "3 of 5 elements of output 0 are wrong", "values", "budget", 9.0, 4e6, WORST)
+UNSUPPORTED = Verdict("unsupported", "the device has no float64")
+RIGHT = [Verdict("pass", rule="budget", error=n / 100, ulp=n / 25, worst=WORST) for n in range(100)]
+
+
+def cases_of(op, count):
+    points = list(product(range(1, 1000), *AXES.values()))[: count // len(DTYPES)]
+    return [
+        Case(f"ops/{op}/{dtype}/t{n}x7/{layout}+{values}", "ops", op, dtype, "forward", layout, values, rank=n, size=n)
+        for dtype in DTYPES
+        for n, layout, values in points
+    ]
+
+
+def fault(number, night):
+    """The backend, axis and level at which an operator is wrong. Each night, three are fixed and three break."""
+    rng = random.Random(number)
+    axis = rng.choice(list(AXES))
+    is_faulty = 3 * night <= number < 3 * night + STANDING_FAULTS
+    return (rng.choice(BACKENDS), axis, rng.choice(AXES[axis])) if is_faulty else (None, axis, None)
+
+
+def results_of(cases, number, backend, night):
+    culprit, axis, level = fault(number, night)
+    drift = 10 * (OPS - 1 - number < DRIFTING_OPS * night)
+    for case in cases:
+        digest = zlib.crc32(case.id.encode())
+        if backend == "metal" and case.dtype == "float64":
+            yield Result(case.id, UNSUPPORTED)
+        else:
+            wrong = backend == culprit and getattr(case, axis) == level
+            yield Result(case.id, WRONG if wrong else RIGHT[digest % 30 + drift], 1e-3, digest, (f"{case.op}.Tensor",))
+
+
+def load_night(database, night, count):
+    started = datetime.now(UTC) - timedelta(days=NIGHTS - night)
+    checkout = Checkout(f"{zlib.crc32(bytes([night])):08x}" * 5, "main")
+    hold = lifecycle.begin(database, lifecycle.Header(SELECTION, "nightly", 0, checkout, started, f"night-{night}"))
+    writer = RunWriter(database, hold.run_id)
+    workers = {name: Joined(name, Worker(name, "host", f"{name} device", "1.0")) for name in BACKENDS}
+    writer.write([*(Opened(name, "cpu") for name in BACKENDS), *workers.values()])
+    for number in range(OPS):
+        cases = cases_of(f"op{number}", count // OPS // len(BACKENDS))
+        heard = [Heard(x, workers[x], cases, list(results_of(cases, number, x, night)), number) for x in BACKENDS]
+        writer.write([*(Planned(name, number, cases) for name in BACKENDS), *heard])
+    writer.write([Listed(name) for name in BACKENDS])
+    known = [Expectation(parse(f"op:op{n}"), ("fail",), "reported", "expectations.toml") for n in range(40, 90)]
+    summarise(database, hold.run_id, BACKENDS, [(each, BACKENDS) for each in known])
+    lifecycle.end(database, hold, finished=started + timedelta(hours=1))
+
+
+def load(database, count):
+    loaded = {run.key for run in runs.recent(database, NIGHTS) if run.finished}
+    for night in (night for night in range(NIGHTS) if f"night-{night}" not in loaded):
+        start = time.perf_counter()
+        load_night(database, night, count)
+        print(f"loaded night {night + 1} of {NIGHTS} in {time.perf_counter() - start:.0f} s", flush=True)
+
+
+def main(address, count="1000000"):
+    load(Database(address, create=True), int(count))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,39 @@
+"""A run as one HTML file, with no script and no link to anything else."""
+
+from __future__ import annotations
+
+from farm.query import Query
+from farm.store.database import Database
+from farm.store.runs import Run
+
+from . import assets
+from .templating import rendered
+from .views.findings import findings
+from .views.matrix import matrix
+from .views.overview import overview, since
+from .views.parameters import Window
+from .views.workers import workers
+
+MOST_FINDINGS, MOST_OPERATORS = 500, 2000
+
+
+def html_report(database: Database, run: Run, base: Run | None) -> bytes:
+    """Without a `base`, changes are those since the last run like this one."""
+    summary = overview(database, run)
+    return rendered(
+        "report",
+        run=summary.run,
+        overview=summary,
+        since=since(database, base, run) if base else summary.since,
+        findings=findings(database, run, Query(), Window(MOST_FINDINGS)),
+        matrix=matrix(database, run, Query(), Window(MOST_OPERATORS), support=True),
+        workers=workers(database, run),
+        style=assets.content("farm.css").decode(),
+        link=_nowhere,
+        here=_nowhere,
+        given={},
+    )
+
+
+def _nowhere(to: str = "", **parameters: object) -> None:
+    """In place of the address of a page. A template then writes plain text."""

@@ -1,0 +1,48 @@
+"""Listens, and serves the dashboard until it is stopped."""
+
+from __future__ import annotations
+
+import contextlib
+import socket
+from collections.abc import Sequence
+
+import uvicorn
+
+from farm.errors import UsageError
+from farm.store.read_only import NoRuns
+
+from .access import access_at, is_loopback
+from .app import make_app
+from .source import Source
+
+_SECONDS_TO_FINISH = 3
+
+
+def serve(source: Source, host: str, port: int, token: str, public: bool, names: Sequence[str]) -> None:
+    try:
+        found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+    except (OSError, UnicodeError):
+        raise UsageError(f"--host {host[:80]!r} is no address or name of this machine.") from None
+    family, *_, address = min(found, key=lambda each: each[0] != socket.AF_INET)
+    ip = str(address[0])
+    access = access_at(ip, token, public, [*names, host] if is_loopback(ip) else names)
+    # A mistake in --db should end the command. A database that is yet to be filled is no mistake.
+    with contextlib.suppress(NoRuns):
+        source.open()
+    try:
+        listener = socket.create_server(address, family=family)
+    except OSError as error:
+        raise UsageError(f"cannot listen on {host} port {port}: {error.strerror}. Check --host and --port.") from None
+    # Connections inherit it. Without it, the end of an answer may wait 40 ms for an acknowledgement.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    settings = uvicorn.Config(
+        make_app(source, access),
+        log_level="warning",
+        server_header=False,
+        ws="none",
+        timeout_graceful_shutdown=_SECONDS_TO_FINISH,
+    )
+    place = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+    print(f"The dashboard is at {place}{', and asks for its token' if token else ''}. Stop it with Ctrl-C.", flush=True)
+    with listener, contextlib.closing(source), contextlib.suppress(KeyboardInterrupt):
+        uvicorn.Server(settings).run([listener])

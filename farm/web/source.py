@@ -1,0 +1,27 @@
+"""The dashboard's database, which may be made or replaced while it runs."""
+
+from __future__ import annotations
+
+import threading
+
+from farm.store.read_only import ReadOnlyDatabase
+
+
+class Source:
+    def __init__(self, address: str | None, seconds: float) -> None:
+        self._address, self._seconds = address, seconds
+        self._database: ReadOnlyDatabase | None = None
+        self._lock = threading.Lock()
+
+    def open(self, seconds: float | None = None) -> ReadOnlyDatabase:
+        """For one request, whose queries share the time limit."""
+        with self._lock:
+            if self._database and self._database.replaced:
+                self.close()
+            self._database = self._database or ReadOnlyDatabase(self._address)
+            return self._database.within(seconds or self._seconds)
+
+    def close(self) -> None:
+        if self._database:
+            self._database.close()
+        self._database = None

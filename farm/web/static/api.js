@@ -1,0 +1,7 @@
+// With no validator, Swagger UI asks nothing of any other site.
+SwaggerUIBundle({ url: "/api/openapi.json", dom_id: "#api", validatorUrl: null, defaultModelsExpandDepth: 0, tagsSorter: (a, b) => b.localeCompare(a) });
+
+const dark = matchMedia("(prefers-color-scheme: dark)");
+const follow = () => document.documentElement.classList.toggle("dark-mode", dark.matches);
+dark.addEventListener("change", follow);
+follow();

@@ -1,0 +1,77 @@
+"""One case in depth."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from fastapi import Request
+
+from farm.compare import unlike
+from farm.store import history
+from farm.store.results import of_case
+from farm.words import FAILURES, Reason, Status
+
+from .findings import repro_command
+from .math import Curve, curves
+from .parameters import Db, find_run, looking_up, named
+from .results import Record, recorded
+from .runs import RunFacts, facts
+
+_RUNS_OF_HISTORY = 60
+
+
+@dataclass(frozen=True)
+class Past:
+    run: int
+    backend: str
+    status: Status
+    reason: Reason | None
+    error: float | None
+    ulp: float | None
+
+
+@dataclass(frozen=True)
+class CaseInDepth:
+    """`results` is empty if the run has none for the case. `repro` is by backend, and `history` is oldest first."""
+
+    run: RunFacts
+    case: str
+    inputs: list[str]
+    unlike_inputs: bool
+    results: list[Record]
+    repro: dict[str, str]
+    curves: list[Curve]
+    history: list[Past]
+
+
+def case(
+    request: Request,
+    database: Db,
+    id: Annotated[str, named("A case's id, or a finding's.")],
+    run: Annotated[str, named("Default: the newest run that has the case.")] = "",
+) -> CaseInDepth:
+    """A case's inputs, what each backend made of it, and its error run after run."""
+    with looking_up():
+        name = history.case_named(database, id)
+    past = history.history(database, name)
+    found = request.state.run = find_run(database, run or str(past[0].run_id if past else "latest"))
+    stored = of_case(database, found, name)
+    details = (x.result.verdict.detail or {} for x in stored)
+    # Only a failure keeps a description of its inputs. The id spells out the rest.
+    inputs = next((x["inputs"] for x in details if "inputs" in x), name.split("/", 3)[-1].replace("/", "+").split("+"))
+    kept = sorted({x.run_id for x in past}, key=lambda number: abs(number - found.id))[:_RUNS_OF_HISTORY]
+    return CaseInDepth(
+        facts(found),
+        name,
+        inputs,
+        unlike([(x.result.verdict.status, x.result.digest) for x in stored]),
+        list(map(recorded, stored)),
+        {x.backend: repro_command(name, x.backend, found.id) for x in stored if x.result.verdict.status in FAILURES},
+        curves(stored),
+        [
+            Past(x.run_id, x.backend, x.status, x.reason, x.error, x.ulp)
+            for x in sorted(past, key=lambda x: x.run_id)
+            if x.run_id in kept
+        ],
+    )

@@ -1,0 +1,79 @@
+"""Two backends case by case, of one run or of two."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Annotated
+
+import fastapi
+
+from farm.compare import disagree
+from farm.errors import UsageError, unknown
+from farm.store import crossing, series
+from farm.store.crossing import Crossing
+from farm.store.runs import Run
+from farm.words import Status
+
+from .diff import Glimpse
+from .parameters import Db, OneRun, Page, Paged, Search, find_run, named
+from .runs import RunFacts, facts
+
+
+@dataclass(frozen=True)
+class PairedCase:
+    case: str
+    a: Glimpse
+    b: Glimpse
+
+
+@dataclass(frozen=True)
+class Comparison(Paged):
+    """`b` is null if there is only one backend. Cases on which the two had other inputs are never listed."""
+
+    run: RunFacts
+    a: str | None
+    b: str | None
+    choices: list[str]
+    crossings: list[Crossing]
+    unlike_inputs: int
+    cases: list[PairedCase]
+
+
+def compare(
+    database: Db,
+    run: OneRun,
+    query: Search,
+    window: Page,
+    a: Annotated[str, named("A backend of the run. Default: its first.")] = "",
+    b: Annotated[str, named("Another, or `BACKEND@RUN` for one of another run.")] = "",
+    on_a: Annotated[Status | None, fastapi.Query(description="List the cases with this status on `a`.")] = None,
+    on_b: Annotated[Status | None, fastapi.Query(description="List the cases with this status on `b`.")] = None,
+) -> Comparison:
+    """Counts the cases that two backends share by their status on each, and lists those on which they disagree."""
+    choices = [*run.backends, *(f"{name}@{number}" for name, number in series.elsewhere(database, run).items())]
+    a = a or next(iter(run.backends), "")
+    b = b or next((name for name in choices if name != a), "")
+    if not (a and b):
+        return Comparison(0, None, facts(run), a or None, None, choices, [], 0, [])
+    name, _, theirs = b.partition("@")
+    columns = _column(run, a), _column(find_run(database, theirs) if theirs else run, name)
+    crossings, unlike_inputs = crossing.counted(database, run, query, columns)
+
+    def is_wanted(x: Crossing) -> bool:
+        if on_a or on_b:
+            return on_a in (None, x.a) and on_b in (None, x.b)
+        return disagree([(x.a, None), (x.b, None)])
+
+    wanted = list(filter(is_wanted, crossings))
+    paged = window.paged(sum(x.count for x in wanted), run=run.id)
+    rows = crossing.listed(database, run, query, columns, wanted, window.offset, window.limit)
+    cases = [PairedCase(case, Glimpse(*one), Glimpse(*other)) for case, one, other in rows]
+    return Comparison(*paged, facts(run), a, b, choices, crossings, unlike_inputs, cases)
+
+
+def _column(run: Run, backend: str) -> int:
+    if run.pruned:
+        raise UsageError(f"run {run.id} was pruned, so its passes are gone. The matrix still counts its disagreements.")
+    if backend not in run.backends:
+        raise unknown("backend", backend, run.backends, f"run {run.id}")
+    return run.backends[backend]

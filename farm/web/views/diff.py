@@ -1,0 +1,135 @@
+"""What became of each case from one run to another."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated
+
+from farm.diff import Change, Kind, Side, stored
+from farm.query import Query
+from farm.store import series
+from farm.store.database import Database
+from farm.store.paging import matching_among
+from farm.store.results import compared_backends
+from farm.store.runs import Run
+from farm.words import Reason, Status
+
+from .parameters import Db, OneRun, Op, Page, Paged, Search, Suite, find_run, named
+from .runs import RunFacts, facts
+
+
+@dataclass(frozen=True)
+class Glimpse:
+    """As much of a result as fits in a cell."""
+
+    status: Status
+    reason: Reason | None
+    error: float | None
+    ulp: float | None
+
+
+@dataclass(frozen=True)
+class ChangedCase:
+    kind: Kind
+    why: str
+    case: str
+    backend: str
+    base: Glimpse | None
+    head: Glimpse | None
+    message: str
+    finding: str | None
+
+
+@dataclass(frozen=True)
+class ChangedOp:
+    kind: Kind
+    suite: str
+    op: str
+    backend: str
+    count: int
+    example: ChangedCase
+
+
+@dataclass(frozen=True)
+class Changes(Paged):
+    """`base` is null if none was named and no earlier run is like this one. `counts` ignores `kind`."""
+
+    run: RunFacts
+    base: RunFacts | None
+    warnings: list[str]
+    counts: dict[Kind, int]
+    operators: list[ChangedOp]
+    changes: list[ChangedCase]
+
+
+def diff(
+    database: Db,
+    run: OneRun,
+    query: Search,
+    window: Page,
+    base: Annotated[str, named("The run to compare with. Default: the last one like it.")] = "",
+    kind: Kind | None = None,
+    suite: Suite = "",
+    op: Op = "",
+) -> Changes:
+    """What changed from the base to this run. Cases that fail as they did on the base are left out."""
+    earlier = find_run(database, base) if base else next(iter(series.alike(database, run, 1)), None)
+    if earlier is None:
+        return Changes(0, None, facts(run), None, [], {}, [], [])
+    changes, warnings = differences(database, earlier, run)
+    changes = [x for x in changes if suite in ("", x.pair.case.suite) and op in ("", x.pair.case.op)]
+    changes = _matching(database, run, query, changes) if query.terms else changes
+    counts = Counter(change.kind for change in changes)
+    changes = [change for change in changes if kind in (None, change.kind)]
+    paged = window.paged(len(changes), run=run.id, base=earlier.id)
+    shown = list(map(_described, window.of(changes)))
+    return Changes(*paged, facts(run), facts(earlier), warnings, dict(counts), by_operator(changes), shown)
+
+
+def differences(database: Database, base: Run, head: Run) -> tuple[list[Change], list[str]]:
+    """The changes, and the warnings that go with them."""
+    found = stored.diff(database, base, head, every_failure=False)
+
+    def is_as_it_was(change: Change) -> bool:
+        before = change.pair.base
+        return change.kind in ("broken", "expected", "flaky") and before is not None and before.failed
+
+    return [change for change in found.changes if not is_as_it_was(change)], list(found.warnings)
+
+
+def by_operator(changes: Sequence[Change]) -> list[ChangedOp]:
+    """Kinds keep their order, and within each the largest come first."""
+    groups: dict[Kind, dict[tuple[str, str, str], list[Change]]] = {}
+    for change in changes:
+        key = (change.pair.case.suite, change.pair.case.op, change.pair.column)
+        groups.setdefault(change.kind, {}).setdefault(key, []).append(change)
+    return [
+        ChangedOp(kind, *key, len(some), _described(some[0]))
+        for kind, of_kind in groups.items()
+        for key, some in sorted(of_kind.items(), key=lambda item: -len(item[1]))
+    ]
+
+
+def _matching(database: Database, run: Run, query: Query, changes: Sequence[Change]) -> list[Change]:
+    columns = compared_backends(run, query)
+    matched = matching_among(database, run, query, {change.pair.case.id for change in changes})
+    # A case that is no longer listed has no result to ask about.
+    about_cases = query.about_cases("backend") == query
+    return [
+        x
+        for x in changes
+        if (x.pair.case.id, columns.get(x.pair.column)) in matched
+        or (not x.pair.head and about_cases and x.pair.column in columns and query.about_cases().selects(x.pair.case))
+    ]
+
+
+def _described(change: Change) -> ChangedCase:
+    pair = change.pair
+    said = (pair.head.message, pair.head.finding) if pair.head else ("", None)
+    return ChangedCase(change.kind, change.why, pair.case.id, pair.column, _seen(pair.base), _seen(pair.head), *said)
+
+
+def _seen(side: Side | None) -> Glimpse | None:
+    return Glimpse(side.status, side.reason, side.error, side.ulp) if side else None

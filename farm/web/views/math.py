@@ -1,0 +1,81 @@
+"""The error of math functions, by the magnitude of their input."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from farm.store import matrix
+from farm.store.matrix import Part
+from farm.store.results import StoredResult, compared_backends, matching
+from farm.words import Worst
+
+from .matrix import Line, line_of
+from .parameters import Db, Dtype, OneRun, Op, Search
+from .runs import RunFacts, facts
+
+_SUITES = ("math", "math-exhaustive")
+
+
+@dataclass(frozen=True)
+class Band:
+    """The inputs whose first operand has a magnitude from 2^low to 2^high, and the largest miss among them."""
+
+    low: int
+    high: int
+    judged: int
+    wrong: int
+    ulp: float
+
+
+@dataclass(frozen=True)
+class Curve:
+    """One function in one dtype on one backend. `limit` is in ULP, and `case` is the one with the `worst` element."""
+
+    backend: str
+    dtype: str
+    limit: float | None
+    bands: list[Band]
+    case: str
+    worst: Worst | None
+
+
+@dataclass(frozen=True)
+class MathFunctions:
+    run: RunFacts
+    backends: list[str]
+    rows: list[Line]
+    curves: list[Curve]
+
+
+def math(database: Db, run: OneRun, query: Search, op: Op = "", dtype: Dtype = "") -> MathFunctions:
+    """The worst error of each math function in ULP. With `op`, also its error by the magnitude of the input."""
+    part = Part(_SUITES, [op] if op else None, [dtype] if dtype else None)
+    rows = sorted(matrix.rows(database, run, query, part, by_dtype=True), key=lambda x: (x.op, x.dtype, x.suite))
+    drawn = curves(matching(database, run, query, *part.conditions())) if op and rows else []
+    order = list(compared_backends(run, query))
+    drawn.sort(key=lambda curve: (curve.dtype, order.index(curve.backend)))
+    return MathFunctions(facts(run), order, list(map(line_of, rows)), drawn)
+
+
+def curves(results: Iterable[StoredResult]) -> list[Curve]:
+    """Joins the histograms of one function's cases."""
+    measured: dict[tuple[str, str], list[StoredResult]] = {}
+    for stored in results:
+        if (stored.result.verdict.detail or {}).get("histogram"):
+            measured.setdefault((stored.backend, stored.case.dtype), []).append(stored)
+    return [_curve(*key, some) for key, some in measured.items()]
+
+
+def _curve(backend: str, dtype: str, results: Sequence[StoredResult]) -> Curve:
+    details = [stored.result.verdict.detail or {} for stored in results]
+    bands: dict[int, Band] = {}
+    for detail in details:
+        for low, judged, wrong, ulp in detail["histogram"]:
+            band = bands.get(low) or Band(low, low + detail["binades"], 0, 0, 0.0)
+            bands[low] = Band(low, band.high, band.judged + judged, band.wrong + wrong, max(band.ulp, ulp))
+    limit = min((detail["limit"] for detail in details if detail.get("limit")), default=None)
+    worst = max(results, key=lambda x: (x.result.verdict.error or 0, x.result.verdict.ulp or 0))
+    return Curve(
+        backend, dtype, limit, [bands[low] for low in sorted(bands)], worst.case.id, worst.result.verdict.worst
+    )

@@ -1,0 +1,143 @@
+"""Operators by backends, opening into dtypes and then into cases."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from itertools import groupby
+from operator import attrgetter
+from typing import Annotated, Literal
+
+import fastapi
+
+from farm.compare import disagree, unlike, urgency
+from farm.query import Query
+from farm.store import matrix as stored
+from farm.store.database import Database
+from farm.store.matrix import MeasuredRow, Part
+from farm.store.results import StoredResult, compared_backends, of_cases, sightings
+from farm.store.runs import Run
+from farm.words import FAILURES, STATUSES, Status
+
+from .parameters import Db, Dtype, OneRun, Op, Page, Paged, Search, Suite, Window
+from .runs import RunFacts, facts
+
+#: It `works` only if every result is a pass, and `partly` if nothing failed and some passed. All of its failures
+#: are `known`, or it `fails`. With nothing judged, it is `unsupported` or else `unproven`.
+Standing = Literal["works", "partly", "known", "fails", "unsupported", "unproven"]
+
+
+@dataclass(frozen=True)
+class Cell:
+    """`error` and `ulp` are the worst of its results'."""
+
+    standing: Standing
+    statuses: dict[Status, int]
+    failed: int
+    known: int
+    error: float | None
+    ulp: float | None
+    dtypes: dict[str, Standing] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Line:
+    """An operator, one dtype of it, or one case. A backend that has no result for it has no cell."""
+
+    suite: str
+    op: str
+    dtype: str | None
+    case: str | None
+    disagreements: int
+    unlike_inputs: int
+    cells: dict[str, Cell]
+
+
+@dataclass(frozen=True)
+class Matrix(Paged):
+    run: RunFacts
+    disagreements: bool
+    support: bool
+    backends: list[str]
+    level: Literal["operators", "dtypes", "cases"]
+    rows: list[Line]
+
+
+def matrix(
+    database: Db,
+    run: OneRun,
+    query: Search,
+    window: Page,
+    suite: Suite = "",
+    op: Op = "",
+    dtype: Dtype = "",
+    disagreements: Annotated[bool, fastapi.Query(description="Only what passes here and fails there.")] = False,
+    support: Annotated[bool, fastapi.Query(description="Give each operator's cells their `dtypes`.")] = False,
+) -> Matrix:
+    """Operators by backends, disagreements first. With `op` the rows are its dtypes, and with `dtype` too its cases."""
+    part = Part(*([name] if name else None for name in (suite, op, dtype)))
+    asked = (facts(run), disagreements, support, list(compared_backends(run, query)))
+    if op and dtype:
+        total, lines = _cases(database, run, query, window, part, disagreements)
+        return Matrix(*window.paged(total, run=run.id), *asked, "cases", lines)
+    rows = sorted(stored.rows(database, run, query, part, by_dtype=bool(op)), key=lambda x: (urgency(x), x.dtype))
+    rows = [row for row in rows if row.disagreements or not disagreements]
+    lines = list(map(line_of, window.of(rows)))
+    if support and not op:
+        lines = _with_dtypes(lines, stored.rows(database, run, query, replace(part, op={x.op for x in lines}), True))
+    return Matrix(*window.paged(len(rows), run=run.id), *asked, "dtypes" if op else "operators", lines)
+
+
+def line_of(row: MeasuredRow) -> Line:
+    cells = {
+        name: _cell(counts, row.known[name], row.error.get(name), row.ulp.get(name))
+        for name, counts in row.statuses.items()
+    }
+    return Line(row.suite, row.op, row.dtype, None, row.disagreements, row.unlike_inputs, cells)
+
+
+def standing(counts: Counter[Status], known: int) -> Standing:
+    if failed := sum(counts[status] for status in FAILURES):
+        return "known" if known == failed else "fails"
+    if counts["pass"]:
+        return "works" if counts["pass"] == counts.total() else "partly"
+    return "unsupported" if counts["unsupported"] == counts.total() else "unproven"
+
+
+def _cell(counts: Counter[Status], known: int, error: float | None, ulp: float | None) -> Cell:
+    statuses = {status: counts[status] for status in STATUSES if status in counts}
+    return Cell(standing(counts, known), statuses, sum(statuses.get(x, 0) for x in FAILURES), known, error, ulp)
+
+
+def _with_dtypes(lines: list[Line], rows: Sequence[MeasuredRow]) -> list[Line]:
+    cells = {(line.suite, line.op, name): cell for line in lines for name, cell in line.cells.items()}
+    for row in sorted(rows, key=attrgetter("dtype")):
+        for name, counts in row.statuses.items():
+            if cell := cells.get((row.suite, row.op, name)):
+                cell.dtypes[str(row.dtype)] = standing(counts, row.known[name])
+    return lines
+
+
+def _cases(
+    database: Database, run: Run, query: Query, window: Window, part: Part, only_disagreements: bool
+) -> tuple[int, list[Line]]:
+    verdicts = {}
+    for number, seen in groupby(sightings(database, run, query, *part.conditions()), attrgetter("case_id")):
+        outcomes = [(x.status, x.digest) for x in seen]
+        if (disagreed := disagree(outcomes)) or not only_disagreements:
+            verdicts[number] = (disagreed, any(status in FAILURES for status, _ in outcomes), unlike(outcomes))
+    shown = window.of(sorted(verdicts, key=verdicts.__getitem__, reverse=True))
+    backends = compared_backends(run, query)
+    lines = []
+    for number, results in of_cases(database, run, shown).items():
+        case, (disagreed, _, other_inputs) = results[0].case, verdicts[number]
+        cells = {stored.backend: _single(stored) for stored in results if stored.backend in backends}
+        lines.append(Line(case.suite, case.op, case.dtype, case.id, int(disagreed), int(other_inputs), cells))
+    return len(verdicts), lines
+
+
+def _single(stored: StoredResult) -> Cell:
+    verdict = stored.result.verdict
+    known = verdict.status in FAILURES and stored.known is not None
+    return _cell(Counter([verdict.status]), int(known), verdict.error, verdict.ulp)

@@ -1,0 +1,128 @@
+"""The parameters that views share. FastAPI fills them in from a request, and the report passes them itself."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, TypeVar
+
+import fastapi
+from fastapi import Depends, Request
+from starlette.datastructures import URL
+
+from farm.errors import UsageError
+from farm.query import MAX_LENGTH, Query, parse
+from farm.store import runs, series
+from farm.store.database import Database, DatabaseError
+from farm.store.read_only import NoRuns, TooSlow
+from farm.store.runs import Run
+
+ROWS_PER_PAGE, ROWS_PER_ANSWER, MOST_ROWS = 100, 1000, 5000
+_LONGEST_NAME = 2000
+
+Item = TypeVar("Item")
+
+
+class NotFound(UsageError):
+    """The database has nothing of that name."""
+
+
+@contextlib.contextmanager
+def looking_up() -> Iterator[None]:
+    try:
+        yield
+    except (DatabaseError, TooSlow):
+        raise
+    except UsageError as error:
+        raise NotFound(str(error)) from None
+
+
+def is_api(request: Request) -> bool:
+    return str(request.scope["path"]).startswith("/api/")
+
+
+def named(description: str) -> Any:
+    return fastapi.Query(description=description, max_length=_LONGEST_NAME)
+
+
+def opened(request: Request) -> Database:
+    database: Database = request.app.state.source.open()
+    return database
+
+
+Db = Annotated[Database, Depends(opened)]
+RunName = Annotated[str, named("`latest`, an id, a name, a branch or a git ref. Default: `latest`.")]
+Suite = Annotated[str, named("The exact name of a suite.")]
+Op = Annotated[str, named("The exact name of an operator.")]
+Dtype = Annotated[str, named("The exact name of a dtype.")]
+QueryText = Annotated[
+    str, fastapi.Query(description=f"Such as `op:add* opencl:fail cpu:pass`. At most {MAX_LENGTH:,} characters.")
+]
+
+
+def find_run(database: Database, reference: str) -> Run:
+    if not runs.recent(database, 1):
+        raise NoRuns
+    with looking_up():
+        return runs.find(database, reference.strip() or "latest")
+
+
+def chosen_run(request: Request, database: Db, run: RunName = "") -> Run:
+    # Someone who opens the dashboard wants last night's run, and not a pull request's check that came after it.
+    foremost = None if run or is_api(request) else series.foremost(database)
+    found = request.state.run = foremost or find_run(database, run)
+    return found
+
+
+def _search(q: QueryText = "") -> Query:
+    return parse(q)
+
+
+def _limit(
+    request: Request,
+    limit: Annotated[int | None, fastapi.Query(ge=1, le=MOST_ROWS, description=f"Default: {ROWS_PER_ANSWER}.")] = None,
+) -> int:
+    return limit or (ROWS_PER_ANSWER if is_api(request) else ROWS_PER_PAGE)
+
+
+OneRun = Annotated[Run, Depends(chosen_run)]
+Search = Annotated[Query, Depends(_search)]
+Limit = Annotated[int, Depends(_limit)]
+
+
+def continued(url: URL, **changes: object) -> str:
+    """The address of another page of the same list."""
+    return f"{url.path}?{url.include_query_params(**changes).query}"
+
+
+@dataclass(frozen=True)
+class Paged:
+    #: Of the whole list.
+    total: int
+    #: The address of the next page, if there is one.
+    next: str | None
+
+
+@dataclass(frozen=True)
+class Window:
+    """A page of a list."""
+
+    limit: int
+    offset: int = 0
+    url: URL | None = None
+
+    def of(self, items: Sequence[Item]) -> list[Item]:
+        return list(items[self.offset : self.offset + self.limit])
+
+    def paged(self, total: int, **pinned: object) -> tuple[int, str | None]:
+        """The fields of `Paged`. Pinning the run keeps `latest` from becoming another between two pages."""
+        end = self.offset + self.limit
+        return total, continued(self.url, **pinned, offset=end) if self.url and end < total else None
+
+
+def _window(request: Request, limit: Limit, offset: Annotated[int, fastapi.Query(ge=0, le=10**9)] = 0) -> Window:
+    return Window(limit, offset, request.url)
+
+
+Page = Annotated[Window, Depends(_window)]

@@ -1,0 +1,102 @@
+"""Runs, and the totals of their backends."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from fastapi import Request
+
+from farm import plugins
+from farm.store import series
+from farm.store.database import Database
+from farm.store.read_only import NoRuns
+from farm.store.runs import Omission, Run, State
+from farm.words import FAILURES, JUDGED, STATUSES, Status
+
+from .parameters import Page, Paged, is_api, opened
+
+
+@dataclass(frozen=True)
+class RunFacts:
+    """A run, without the paths and addresses of the machine that made it."""
+
+    id: int
+    name: str | None
+    state: State
+    pruned: bool
+    started: datetime
+    finished: datetime | None
+    commit: str | None
+    branch: str | None
+    dirty: bool
+    seed: int
+    suites: list[str]
+    depth: str
+    query: str
+    backends: list[str]
+    notes: list[str]
+    left_out: list[Omission]
+
+
+def facts(run: Run) -> RunFacts:
+    asked = {
+        "suites": [plugins.suite_name(suite) for suite in run.selection.get("suites", ())],
+        "backends": list(run.backends),
+        **{key: run.selection.get(key, "") for key in ("depth", "query")},
+    }
+    return RunFacts(**{key: x for key, x in vars(run).items() if key in RunFacts.__dataclass_fields__} | asked)
+
+
+@dataclass(frozen=True)
+class Score:
+    """`pass_rate` is the share of the judged results that passed, and `coverage` that of all that were judged."""
+
+    backend: str
+    statuses: dict[Status, int]
+    #: The planned cases, and those of them that have no result yet.
+    total: int
+    waiting: int
+    judged: int
+    failed: int
+    known: int
+    pass_rate: float | None
+    coverage: float | None
+
+
+@dataclass(frozen=True)
+class ScoredRun:
+    run: RunFacts
+    scores: list[Score]
+
+
+def scored(database: Database, several: Sequence[Run]) -> list[ScoredRun]:
+    sums = series.sums_of(database, several)
+
+    def score(name: str, found: series.Sum) -> Score:
+        counts = found.statuses
+        total = counts.total() + found.waiting
+        judged, failed = (sum(counts[status] for status in some) for some in (JUDGED, FAILURES))
+        shares = (counts["pass"] / judged if judged else None, judged / total if total else None)
+        statuses = {status: counts[status] for status in STATUSES if counts[status]}
+        return Score(name, statuses, total, found.waiting, judged, failed, found.known, *shares)
+
+    return [ScoredRun(facts(run), [score(name, sums[x]) for name, x in run.backends.items()]) for run in several]
+
+
+@dataclass(frozen=True)
+class Runs(Paged):
+    runs: list[ScoredRun]
+
+
+def runs(request: Request, window: Page) -> Runs:
+    """The stored runs, newest first."""
+    try:
+        database = opened(request)
+        total, listed = series.listed(database, window.offset, window.limit)
+    except NoRuns:
+        total = 0
+    if not total and not is_api(request):
+        raise NoRuns
+    return Runs(*window.paged(total), scored(database, listed) if total else [])
