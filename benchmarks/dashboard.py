@@ -2,15 +2,20 @@
 
 Usage: python benchmarks/dashboard.py DATABASE [RESULTS_PER_RUN]
 
-Runs that the database already has are not loaded again.
+Runs that the database already has are not loaded again. It exits with 1 if a kind of page is too slow.
 """
 
+import math
 import random
+import re
+import subprocess
 import sys
 import time
 import zlib
 from datetime import UTC, datetime, timedelta
 from itertools import product
+
+import httpx
 
 from farm import Case
 from farm.expectations import Expectation
@@ -22,6 +27,7 @@ from farm.store.database import Database
 from farm.store.writer import Heard, Joined, Listed, Opened, Planned, RunWriter
 from farm.words import Result, Verdict, Worker, Worst
 
+REQUESTS, PAGE, QUERY = 40, 0.3, 1.0
 NIGHTS, OPS, STANDING_FAULTS, DRIFTING_OPS = 10, 625, 150, 3
 BACKENDS = ("cpu", "cuda", "metal", "opencl")
 DTYPES = ("float32", "float16", "bfloat16", "float64", "complex64", "int64", "int32", "bool")
@@ -90,8 +96,74 @@ def load(database, count):
         print(f"loaded night {night + 1} of {NIGHTS} in {time.perf_counter() - start:.0f} s", flush=True)
 
 
+def requests(rng, ids, count):
+    """For each kind of page: its limit in seconds, and a function that makes up one of its addresses."""
+
+    def of_a_run(path, **parameters):
+        return lambda: (path, {"run": rng.choice(ids)} | {name: make() for name, make in parameters.items()})
+
+    def op():
+        return f"op{rng.randrange(OPS)}"
+
+    def case():
+        return rng.choice(cases_of(op(), count // OPS // len(BACKENDS))).id
+
+    def across():
+        return "{}:fail {}:pass".format(*rng.sample(BACKENDS, 2))
+
+    def any_two():
+        return "/diff", dict(zip(("base", "run"), rng.sample(ids, 2), strict=True))
+
+    def two_backends():
+        return "/compare", {"run": rng.choice(ids)} | dict(zip("ab", rng.sample(BACKENDS, 2), strict=True))
+
+    return {
+        "overview": (PAGE, of_a_run("/")),
+        "matrix": (PAGE, of_a_run("/matrix", offset=lambda: rng.randrange(0, OPS, 100))),
+        "matrix, only disagreements": (PAGE, of_a_run("/matrix", disagreements=lambda: 1)),
+        "matrix, with dtypes": (PAGE, of_a_run("/matrix", support=lambda: 1)),
+        "matrix, an operator": (PAGE, of_a_run("/matrix", op=op)),
+        "matrix, its cases": (PAGE, of_a_run("/matrix", op=op, dtype=lambda: rng.choice(DTYPES))),
+        "findings": (PAGE, of_a_run("/findings")),
+        "case": (PAGE, of_a_run("/case", id=case)),
+        "diff, with the night before": (PAGE, of_a_run("/diff")),
+        "diff, of any two nights": (PAGE, any_two),
+        "cross-backend query, API": (QUERY, of_a_run("/api/results", q=across)),
+        "cross-backend query, matrix": (QUERY, of_a_run("/matrix", q=across)),
+        "two backends": (QUERY, two_backends),
+    }
+
+
+def measure(client, kinds):
+    """Whether each kind was within its limit. No answer is kept by the server, and none is left out of the count."""
+    print(f"{'':32}{'median':>8}{'95th':>8}{'worst':>8}{'limit':>8}  ms, of {REQUESTS} requests")
+    for name, (limit, address) in kinds.items():
+        seconds = []
+        for path, parameters in (address() for _ in range(REQUESTS)):
+            start = time.perf_counter()
+            client.get(path, params=parameters).raise_for_status()
+            seconds.append(time.perf_counter() - start)
+        seconds.sort()
+        figures = (seconds[REQUESTS // 2], high := seconds[math.ceil(0.95 * REQUESTS) - 1], seconds[-1], limit)
+        print(f"{name:32}" + "".join(f"{1000 * x:8.0f}" for x in figures) + "  too slow" * (high > limit), flush=True)
+        yield high <= limit
+
+
 def main(address, count="1000000"):
-    load(Database(address, create=True), int(count))
+    database = Database(address, create=True)
+    load(database, int(count))
+    nights = runs.recent(database, NIGHTS)
+    print(f"{sum(counts.total() for run in nights for counts in runs.totals(database, run).values()):,} results")
+    # The first night has none before it, which would flatter the overview and the diff.
+    kinds = requests(random.Random(0), [run.id for run in nights[:-1]], int(count))
+    command = [sys.executable, "-m", "farm", "serve", "--port", "0", "--db", address]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            place = re.search(r"http://[\d.:]+\d", server.stdout.readline())[0]
+            with httpx.Client(base_url=place, timeout=60, trust_env=False) as client:
+                sys.exit(not all(list(measure(client, kinds))))
+        finally:
+            server.terminate()
 
 
 if __name__ == "__main__":

@@ -7,17 +7,15 @@ import random
 import sys
 import tempfile
 import time
-from datetime import UTC, datetime
 from pathlib import Path
 
 from farm import Case
 from farm.findings.recording import record_findings
-from farm.git import Checkout
-from farm.store import runs
+from farm.store import lifecycle, runs
 from farm.store.database import Database
 from farm.store.findings import findings_of
-from farm.store.writer import RunWriter
-from farm.words import Result, Verdict, Worker
+from farm.store.writer import Heard, Opened, RunWriter
+from farm.words import Result, Verdict
 
 BACKENDS, FAULTS, CASES_PER_OP = 4, 40, 500
 AXES = {
@@ -33,9 +31,9 @@ def write(database, count):
     """Each operator dispatches one of the faulty ATen ops, which is wrong on one backend at one level of one axis."""
     rng = random.Random(0)
     faults = [(axis := rng.choice(list(AXES)), rng.choice(AXES[axis])) for _ in range(FAULTS)]
-    writer = RunWriter(database, None, 0, {}, Checkout(), datetime.now(UTC))
-    columns = [writer.add_backend(f"backend{n}", "cpu") for n in range(BACKENDS)]
-    workers = [writer.add_worker(column, Worker("", "host")) for column in columns]
+    writer = RunWriter(database, lifecycle.begin(database, lifecycle.Header({})).run_id)
+    columns = [f"backend{n}" for n in range(BACKENDS)]
+    writer.write([Opened(column, "cpu") for column in columns])
     for number in range(count // BACKENDS // CASES_PER_OP):
         op, fault = f"op{count}_{number}", number % FAULTS
         axes = ({axis: rng.choice(levels) for axis, levels in AXES.items()} for _ in range(CASES_PER_OP))
@@ -44,14 +42,16 @@ def write(database, count):
             for n, each in enumerate(axes)
         ]
         aten = (f"faulty{fault}", *[f"own{number}"] * (number >= FAULTS))
-        for backend, (column, worker) in enumerate(zip(columns, workers, strict=True)):
+        for backend, column in enumerate(columns):
             axis, level = faults[fault]
             fails = [backend == fault % BACKENDS and getattr(case, axis) == level for case in cases]
             batch = [
                 Result(x.id, WRONG if bad else Verdict("pass"), aten=aten) for x, bad in zip(cases, fails, strict=True)
             ]
-            writer.add_results(writer.plan(column, cases), worker, batch, last=True)
-    return runs.find(database, str(writer.run_id))
+            writer.write([Heard(column, None, cases, batch)])
+    run = runs.find(database, str(writer.run_id))
+    lifecycle.settle(database, run, columns)
+    return run
 
 
 def timed(database, count):

@@ -48,14 +48,13 @@ def report(
     config_file: ConfigFile = None,
 ) -> None:
     """Write a run as one self-contained HTML file."""
+    from farm.report.files import replacing
     from farm.store.runs import find
     from farm.web.report import html_report
 
     with opened(db, config_file) as database:
         found = find(database, run)
         page = html_report(database, found, find(database, base) if base else None)
-    try:
-        html.write_bytes(page)
-    except OSError as error:
-        raise UsageError(f"cannot write {html}: {error.strerror}.") from None
+    with replacing(html) as file:
+        file.write(page)
     print(f"Wrote run {found.id} to {html}.", file=sys.stderr)

@@ -36,14 +36,21 @@ class _Point:
 class _Decades:
     """A logarithmic axis with room for zero at its foot, and for the absurd at its head."""
 
-    low: int
-    high: int
-    overflows: bool
+    least: float
+    most: float
 
     @classmethod
     def over(cls, values: Iterable[float]) -> _Decades:
         powers = [0.0, *(math.log10(value) for value in values if value > 0)]
-        return cls(max(min(math.floor(min(powers)), -1), -4), min(math.floor(max(powers)) + 1, 7), max(powers) > 7)
+        return cls(min(powers), max(powers))
+
+    @property
+    def low(self) -> int:
+        return -1 if self.least >= -1 else -2
+
+    @property
+    def high(self) -> int:
+        return min(math.floor(self.most) + 1, 5)
 
     def place(self, value: float | None) -> float | None:
         if value is None:
@@ -51,11 +58,12 @@ class _Decades:
         return self.low - 1 if value <= 0 else min(max(math.log10(value), self.low), self.high)
 
     def axis(self, title: str) -> Figure:
-        powers = range(self.high, self.low - 1, -2 if self.high - self.low > 7 else -1)
-        labels = [f"{10.0**power:g}" if abs(power) < 4 else f"1e{power}" for power in powers]
-        labels[0] = "≥" * self.overflows + labels[0]
-        ticks = {"tickvals": [*powers, self.low - 1], "ticktext": [*labels, "0"]}
-        return {"title": {"text": title}, "range": [self.low - 1.4, self.high + 0.4], **ticks}
+        powers = range(self.low, self.high + 1)
+        labels = [f"{10.0**power:g}" if power < 4 else f"1e{power}" for power in powers]
+        labels[0] = "≤" * (self.least < self.low) + labels[0]
+        labels[-1] = "≥" * (self.most > self.high) + labels[-1]
+        ticks = {"tickvals": [self.low - 1, *powers], "ticktext": ["0", *labels]}
+        return {"title": {"text": title, "standoff": 14}, "range": [self.low - 1.4, self.high + 0.4], **ticks}
 
     def limit(self, value: float, text: str) -> Figure:
         height = self.place(value)

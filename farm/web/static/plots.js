@@ -16,6 +16,7 @@ function draw(element) {
   for (const shape of layout.shapes ?? []) shape.line.color = colour("bad");
   for (const label of layout.annotations ?? []) label.font = { color: colour("bad") };
   const axis = { gridcolor: colour("line"), zeroline: false, automargin: true, fixedrange: true, ticklabelstandoff: 6 };
+  axis.title = { font: { size: 12 } };
   const theme = {
     font: { family: style.fontFamily, size: 12, color: colour("quiet") },
     paper_bgcolor: "transparent",

@@ -10,8 +10,9 @@ from fastapi import Request
 from farm.compare import unlike
 from farm.store import history
 from farm.store.results import of_case
-from farm.words import FAILURES, Reason, Status
+from farm.words import FAILURES, Reason, Status, Worst
 
+from .detail import detail_of
 from .findings import repro_command
 from .math import Curve, curves
 from .parameters import Db, find_run, looking_up, named
@@ -32,14 +33,23 @@ class Past:
 
 
 @dataclass(frozen=True)
+class Misses:
+    """Where a backend's wrong elements lie, and those that used most of their allowance."""
+
+    where: str
+    elements: list[Worst]
+
+
+@dataclass(frozen=True)
 class CaseInDepth:
-    """`results` is empty if the run has none for the case. `repro` is by backend, and `history` is oldest first."""
+    """`results` is empty if the run has none. `misses` and `repro` are by backend, and `history` is oldest first."""
 
     run: RunFacts
     case: str
     inputs: list[str]
     unlike_inputs: bool
     results: list[Record]
+    misses: dict[str, Misses]
     repro: dict[str, str]
     curves: list[Curve]
     history: list[Past]
@@ -57,9 +67,14 @@ def case(
     past = history.history(database, name)
     found = request.state.run = find_run(database, run or str(past[0].run_id if past else "latest"))
     stored = of_case(database, found, name)
-    details = (x.result.verdict.detail or {} for x in stored)
+    details = list(map(detail_of, stored))
     # Only a failure keeps a description of its inputs. The id spells out the rest.
-    inputs = next((x["inputs"] for x in details if "inputs" in x), name.split("/", 3)[-1].replace("/", "+").split("+"))
+    inputs = next((x.inputs for x in details if x.inputs), name.split("/", 3)[-1].replace("/", "+").split("+"))
+    misses = {
+        x.backend: Misses(detail.where, detail.elements or [worst])
+        for x, detail in zip(stored, details, strict=True)
+        if (worst := x.result.verdict.worst)
+    }
     kept = sorted({x.run_id for x in past}, key=lambda number: abs(number - found.id))[:_RUNS_OF_HISTORY]
     return CaseInDepth(
         facts(found),
@@ -67,6 +82,7 @@ def case(
         inputs,
         unlike([(x.result.verdict.status, x.result.digest) for x in stored]),
         list(map(recorded, stored)),
+        misses,
         {x.backend: repro_command(name, x.backend, found.id) for x in stored if x.result.verdict.status in FAILURES},
         curves(stored),
         [

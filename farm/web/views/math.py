@@ -10,6 +10,7 @@ from farm.store.matrix import Part
 from farm.store.results import StoredResult, compared_backends, matching
 from farm.words import Worst
 
+from .detail import detail_of
 from .matrix import Line, line_of
 from .parameters import Db, Dtype, OneRun, Op, Search
 from .runs import RunFacts, facts
@@ -62,19 +63,19 @@ def curves(results: Iterable[StoredResult]) -> list[Curve]:
     """Joins the histograms of one function's cases."""
     measured: dict[tuple[str, str], list[StoredResult]] = {}
     for stored in results:
-        if (stored.result.verdict.detail or {}).get("histogram"):
+        if detail_of(stored).histogram:
             measured.setdefault((stored.backend, stored.case.dtype), []).append(stored)
     return [_curve(*key, some) for key, some in measured.items()]
 
 
 def _curve(backend: str, dtype: str, results: Sequence[StoredResult]) -> Curve:
-    details = [stored.result.verdict.detail or {} for stored in results]
+    details = list(map(detail_of, results))
     bands: dict[int, Band] = {}
     for detail in details:
-        for low, judged, wrong, ulp in detail["histogram"]:
-            band = bands.get(low) or Band(low, low + detail["binades"], 0, 0, 0.0)
+        for low, judged, wrong, ulp in detail.histogram:
+            band = bands.get(low) or Band(low, low + detail.binades, 0, 0, 0.0)
             bands[low] = Band(low, band.high, band.judged + judged, band.wrong + wrong, max(band.ulp, ulp))
-    limit = min((detail["limit"] for detail in details if detail.get("limit")), default=None)
+    limit = min((detail.limit for detail in details if detail.limit), default=None)
     worst = max(results, key=lambda x: (x.result.verdict.error or 0, x.result.verdict.ulp or 0))
     return Curve(
         backend, dtype, limit, [bands[low] for low in sorted(bands)], worst.case.id, worst.result.verdict.worst
