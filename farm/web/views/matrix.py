@@ -26,6 +26,7 @@ from .runs import RunFacts, facts
 #: It `works` only if every result is a pass, and `partly` if nothing failed and some passed. All of its failures
 #: are `known`, or it `fails`. With nothing judged, it is `unsupported` or else `unproven`.
 Standing = Literal["works", "partly", "known", "fails", "unsupported", "unproven"]
+Level = Literal["operators", "dtypes", "cases"]
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ class Matrix(Paged):
     disagreements: bool
     support: bool
     backends: list[str]
-    level: Literal["operators", "dtypes", "cases"]
+    level: Level
     rows: list[Line]
 
 
@@ -77,16 +78,17 @@ def matrix(
 ) -> Matrix:
     """Operators by backends, disagreements first. With `op` the rows are its dtypes, and with `dtype` too its cases."""
     part = Part(*([name] if name else None for name in (suite, op, dtype)))
-    asked = (facts(run), disagreements, support, list(compared_backends(run, query)))
+    backends = list(compared_backends(run, query))
     if op and dtype:
         total, lines = _cases(database, run, query, window, part, disagreements)
-        return Matrix(*window.paged(total, run=run.id), *asked, "cases", lines)
-    rows = sorted(stored.rows(database, run, query, part, by_dtype=bool(op)), key=lambda x: (urgency(x), x.dtype))
-    rows = [row for row in rows if row.disagreements or not disagreements]
-    lines = list(map(line_of, window.of(rows)))
+    else:
+        rows = [x for x in stored.rows(database, run, query, part, bool(op)) if x.disagreements or not disagreements]
+        rows.sort(key=lambda row: (urgency(row), row.dtype))
+        total, lines = len(rows), list(map(line_of, window.of(rows)))
     if support and not op:
         lines = _with_dtypes(lines, stored.rows(database, run, query, replace(part, op={x.op for x in lines}), True))
-    return Matrix(*window.paged(len(rows), run=run.id), *asked, "dtypes" if op else "operators", lines)
+    level: Level = "operators" if not op else "cases" if dtype else "dtypes"
+    return Matrix(*window.paged(total, run=run.id), facts(run), disagreements, support, backends, level, lines)
 
 
 def line_of(row: MeasuredRow) -> Line:
