@@ -1,11 +1,16 @@
 import json
 import re
+import sys
+from pathlib import Path
 
 import pytest
 import yaml
 
-from tests.command import ROOT
+from tests.command import ROOT, records
 from tests.composite_action import ACTION, run_action
+from tests.farm.mock_github import TOKEN, MockGitHub
+from tests.repository import Repository
+from tests.suites.ordinary_project import write
 
 WORKFLOWS = {path.stem: yaml.safe_load(path.read_text()) for path in (ROOT / "examples/workflows").glob("*.yml")}
 DOCUMENTED = yaml.safe_load(re.search(r"```yaml(.*?)```", (ROOT / "docs/github.md").read_text(), re.DOTALL)[1])
@@ -111,3 +116,46 @@ def test_a_nightly_is_exported_even_if_it_fails(act, run, export, code):
     outcome, (_, exported) = act(inputs, "schedule", EXIT_run=str(run), EXIT_export=str(export))
     assert (outcome.code, outcome.outputs["exit-code"]) == (code, str(code))
     assert exported == ["farm", "export", f"--output={outcome.outputs['reports']}/run.jsonl.gz", "--", "nightly"]
+
+
+TESTS = """
+import os, pathlib
+
+def test_reads(): assert pathlib.Path("answer.txt").read_text() == "42"
+def test_was_broken(): assert False
+def test_sees_no_token(): assert "GITHUB_TOKEN" not in os.environ
+"""
+
+
+def test_the_documented_job_says_what_a_pull_request_broke(tmp_path):
+    repository = Repository(tmp_path / "workspace")
+    files = {"tests/test_a.py": TESTS, "tests/test_b.py": "def test_apart(): pass", "answer.txt": "42"}
+    base = repository.commit(files | {"farm.toml": '[changes]\n"answer.txt" = "op:test_a.*"'})
+    repository.commit({"answer.txt": "43"})
+    inputs = inputs_of(DOCUMENTED) | {"python": sys.executable, "install": False}
+    with MockGitHub() as github:
+        event, variables = pull_request("o/r", base), {"GITHUB_API_URL": github.url}
+        outcome = run_action(repository.folder, tmp_path, inputs, "pull_request", event, TOKEN, variables)
+    assert (outcome.code, outcome.outputs["exit-code"]) == (1, "1"), outcome.output
+    (comment,) = github.comments
+    markdown = Path(outcome.outputs["reports"], "report.md").read_text()
+    assert markdown in comment["body"] and markdown in (tmp_path / "summary.md").read_text()
+    # The base's tests read the base's files, or they would fail too and excuse the change.
+    assert "farm repro tests/test_a.test_reads/none/test" in markdown
+    assert "farm repro tests/test_a.test_was_broken" not in markdown
+    assert {row["op"]: row["status"] for row in records(repository.folder, "results")} == {
+        "test_a.test_reads": "fail",
+        "test_a.test_was_broken": "fail",
+        "test_a.test_sees_no_token": "pass",
+    }
+
+
+@pytest.mark.slow
+def test_a_runs_export_is_a_base_for_a_fresh_runner(tmp_path):
+    common = {"suites": "tests", "backends": "cpu", "python": sys.executable, "install": False}
+    nightly = write(tmp_path / "nightly", {"tests/test_a.py": TESTS, "answer.txt": "42"})
+    ran = run_action(nightly, tmp_path, common | {"command": "run"})
+    assert ran.code == 1, ran.output
+    fresh = write(tmp_path / "fresh", {"tests/test_a.py": TESTS, "answer.txt": "42"})
+    checked = run_action(fresh, tmp_path, common | {"base": f"{ran.outputs['reports']}/run.jsonl.gz"})
+    assert checked.code == 0, checked.output

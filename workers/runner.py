@@ -46,8 +46,9 @@ class Runner:
 
     @cached_property
     def suites(self) -> dict[str, Suite]:
-        if (workdir := self._assignment.workdir) and Path(workdir).is_dir():
-            # Tests open files by relative paths.
+        if workdir := self._assignment.workdir:
+            # Tests open files by relative paths. A copy lacks the folders that git ignores.
+            Path(workdir).mkdir(parents=True, exist_ok=True)
             os.chdir(workdir)
         self._import_extensions()
         made = {

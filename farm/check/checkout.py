@@ -83,6 +83,7 @@ class Checkout:
                 return None, {}
             backend, library = self._backend(head.backend), plugins.part("kernel-library")
             assignment = Assignment(backend.spec, suites, library, head.number, request.seed, request.timeout)
+            assignment = replace(assignment, workdir=str(self._moved(Path.cwd())))
             member = self._fleet.enlist(head.host, backend, assignment).result()
             if member.problem:
                 raise Impossible(member.problem)

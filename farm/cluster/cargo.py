@@ -124,5 +124,5 @@ def relocated(assignment: Assignment, places: Mapping[str, str], revision: str) 
     env = {name: ":".join(map(move, value.split(":"))) for name, value in spec.env.items()}
     spec = replace(spec, **paths, env=env, wheels=tuple(map(move, spec.wheels)), revision=revision)  # type: ignore[arg-type]
     suites = tuple(replace(suite, path=suite.path and move(suite.path)) for suite in assignment.suites)
-    workdir = move(here := str(Path.cwd()))
-    return replace(assignment, backend=spec, suites=suites, workdir=None if workdir == here else workdir)
+    workdir = move(assignment.workdir or str(Path.cwd()))
+    return replace(assignment, backend=spec, suites=suites, workdir=None if workdir == str(Path.cwd()) else workdir)

@@ -1,6 +1,8 @@
 """Ordinary pytest tests under `farm run`, held against what pytest itself says of them."""
 
 import re
+import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -10,7 +12,7 @@ import pytest
 from farm.exchange import junit
 from farm.run.sharding import shards
 from farm.words import Case
-from tests.command import farm, records
+from tests.command import FARM, ROOT, farm, records
 from tests.suites.ordinary_project import FILES, write
 from tests.supervised import listed, supervisor
 
@@ -226,3 +228,14 @@ def test_unaware(): pass
     ]
     assert "backend built needs its setup" in output
     assert "backend opencl has no torch device" in output
+
+
+@pytest.mark.slow
+def test_the_manuals_commands_work(tmp_path):
+    folder = shutil.copytree(ROOT / "examples/pytest_suite", tmp_path / "example")
+    manual = (ROOT / "docs/pytest.md").read_text().partition("## The farm's cases")[0]
+    for program, *arguments in map(shlex.split, "".join(manual.split("```\n")[1::2]).splitlines()):
+        assert farm(folder, *arguments, program=PYTEST if program == "pytest" else (FARM,)).stdout
+    ran, imported = ({row["case"] for row in records(folder, "results", run)} for run in ("1", "imported"))
+    assert ran == imported
+    assert len(ran) == 3
