@@ -50,7 +50,8 @@ def _find_suite(name: str) -> SuiteSpec:
         chosen = choose("suite", name, built_in)
         return SuiteSpec(chosen, built_in[chosen])
     if not path.exists():
-        raise UsageError(f"there is no suite file or folder {name}.")
+        advice = " To run one test, give its file and a query such as -q op:test_name." * ("::" in name)
+        raise UsageError(f"there is no suite file or folder {name}.{advice}")
     if path.is_file() and path.suffix != ".py":
         raise UsageError(
             f"{name} is not a Python file. Give the file that has the @farm.kernel or @farm.operator functions, "

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import sys
 from typing import Annotated
 
@@ -60,6 +61,9 @@ def _options(
 def main() -> None:
     from farm.run.interrupt import Interrupted
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A test's name or a compiler's message may hold what the locale cannot write.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="farm")
     except (UsageError, Incomplete) as error:

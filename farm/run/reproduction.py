@@ -34,6 +34,10 @@ def sighting(database: Database, typed: str, backend: str | None, run: str | Non
     name = history.case_named(database, typed)
     past = history.history(database, name)
     stored = history.run_with(database, name, past, run)
+    if report := stored.selection.get("imported"):
+        raise UsageError(
+            f"run {stored.id} was imported from {report}, so only the tool that wrote that can run {name}."
+        )
     failed_on = [x.backend for x in past if x.run_id == stored.id and x.status in FAILURES]
     if backend is None and not failed_on:
         raise UsageError(f"{name} failed on no backend in run {stored.id}. Name one to try with -b.")

@@ -3,14 +3,14 @@
 import shlex
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from farm.errors import UsageError
 from farm.exchange import junit, junit_xml
 from farm.ordinary_tests import Namer
 from farm.query import parse
-from tests.command import ROOT
+from tests.command import ROOT, farm
 
 REPORTS = ROOT / "tests/data/junit"
 
@@ -152,6 +152,7 @@ def test_a_file_that_is_absent_or_too_large(tmp_path):
 
 
 @given(st.lists(st.tuples(st.text(), st.text()), min_size=1, max_size=4, unique=True))
+@example([("torch.test_nn", "test_a")])
 def test_any_name_gives_an_id_that_a_shell_and_a_query_take(tests):
     namer = Namer("suite")
     cases = [namer.case([name], parameters) for name, parameters in tests]
@@ -159,3 +160,12 @@ def test_any_name_gives_an_id_that_a_shell_and_a_query_take(tests):
     for case in cases:
         assert shlex.quote(case.id) == case.id and case.id.count("/") == 3
         assert parse(case.id).selects(case) and parse(f"op:{case.op} case:{case.id}").selects(case)
+
+
+def test_an_imported_run_prints_in_any_locale_and_cannot_be_reproduced(tmp_path, monkeypatch):
+    report = "<testsuite><testcase name='a'><failure message='Zoë'/></testcase></testsuite>"
+    (tmp_path / "unit.xml").write_text(report, encoding="utf-8")
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    farm(tmp_path, "import", "unit.xml", "--backend", "board")
+    assert r"Zo\xeb" in farm(tmp_path, "results").stdout
+    assert "imported from unit.xml" in farm(tmp_path, "repro", "unit/a/none/test", exits=2).stderr
