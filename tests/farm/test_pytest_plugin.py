@@ -61,3 +61,12 @@ def test_an_absent_backend_fails(tmp_path):
 
 def test_a_mistake_is_a_usage_error(tmp_path):
     assert "Did you mean opencl" in pytest_output(tmp_path, SOFTMAX_SUITE, "--farm-backend=opncl", exits=4)
+
+
+def test_a_backend_with_a_setup_is_built_first(tmp_path):
+    (tmp_path / "farm.toml").write_text('[backends.mine]\nkind = "cpu"\nsetup = "touch built"')
+    (tmp_path / "suite.py").write_text(
+        "import os, farm\n@farm.operator(reference=abs, cases={'small': farm.seeded(3)})\n"
+        "def magnitude(x): return x.abs() * os.path.exists('built')"
+    )
+    assert "1 passed" in pytest_output(tmp_path, "suite.py", "--farm-backend=mine")
