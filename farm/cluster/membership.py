@@ -95,7 +95,3 @@ def _stay(own: Any, head: access.Head, stop: threading.Event) -> None:
             silent = 0
         except ray.exceptions.RayError:
             silent += 1
-    if stop.is_set():
-        # Runs then learn of it at once, and not from its silence.
-        with contextlib.suppress(ray.exceptions.RayError):
-            head.client.drain_nodes([node_id.binary()], timeout=3)

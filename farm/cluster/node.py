@@ -113,6 +113,10 @@ def started(
         try:
             yield running
         finally:
+            if head:
+                # The cluster then learns of it at once, and not from its silence.
+                with contextlib.suppress(RayError):
+                    running.get_gcs_client().drain_nodes([bytes.fromhex(running.node_id)], timeout=3)
             _end(running)
 
 
@@ -138,7 +142,9 @@ def driving(running: Any) -> Iterator[None]:
     import ray
 
     on_sigterm = signal.getsignal(signal.SIGTERM)
-    ray.init(running.gcs_address, log_to_driver=False, configure_logging=False, _temp_dir=running.temp_dir)
+    # It would print on standard output whenever a node leaves.
+    with mock.patch("ray._private.worker.listen_error_messages"):
+        ray.init(running.gcs_address, log_to_driver=False, configure_logging=False, _temp_dir=running.temp_dir)
     signal.signal(signal.SIGTERM, on_sigterm)
     try:
         yield

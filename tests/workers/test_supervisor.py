@@ -135,7 +135,7 @@ def test_an_interpreter_without_torch_says_so(tmp_path):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"python": "nowhere/python"}, "cannot run"),
+        ({"python": "nowhere/python"}, "cannot use"),
         ({"context": "wrang"}, "Did you mean wrong"),
         ({"imports": ["not_a_module"]}, "No module named 'not_a_module'"),
     ],
