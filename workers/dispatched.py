@@ -37,7 +37,7 @@ class Recorder(Transparent):
         super().__init__()
         self._device_type = device_type
         self._key = dispatch_key(device_type)
-        self._has_fallback = _C._dispatch_has_backend_fallback(getattr(_C.DispatchKey, self._key))
+        self._has_fallback = _has_fallback(self._key)
         self._seen: set[Any] = set()
         #: The ops that only the device's catch-all fallback could have served.
         self.fell_back: list[str] = []
@@ -67,6 +67,11 @@ def _is_small(argument: Any) -> bool:
 @cache
 def dispatch_key(device_type: str) -> str:
     return str(_C._dispatch_key_for_device(device_type))
+
+
+def _has_fallback(key: str) -> bool:
+    # The CPU never has one, and is asked about for every case.
+    return key != "CPU" and bool(_C._dispatch_has_backend_fallback(getattr(_C.DispatchKey, key)))
 
 
 def registered_for(key: str) -> list[str]:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -19,6 +19,8 @@ from .tensors import as_tensors, differs
 #: Makes what is entered around the call under test.
 Context = Callable[[], AbstractContextManager[Any]]
 
+_NO_PROMISE = Promise()
+_NUMBERS = frozenset((int, float, bool, type(None)))
 _REJECTIONS = (RuntimeError, ValueError, LookupError, TypeError, AssertionError, ArithmeticError, AttributeError)
 
 
@@ -31,7 +33,7 @@ class Outcome:
     #: The positions of the tensor arguments that hold its outputs, and so may have changed.
     reused: frozenset[int] = frozenset()
     #: What the kernel that did the work promises.
-    promise: Promise = field(default_factory=Promise)
+    promise: Promise = _NO_PROMISE
     #: The language of the kernel that did the work, if one did.
     language: str | None = None
     #: Repeats of the call that came out differently. Each must be right too.
@@ -66,9 +68,10 @@ class Fault(Exception):
 
 
 def perform(call: Call, prepare: Callable[[Any], Any], around: Context) -> Outcome:
-    """Makes the call on prepared arguments, inside the context `around()`."""
-    args, kwargs = mapped(prepare, (call.args, dict(call.kwargs)))
-    inputs = [x for x in leaves((args, kwargs)) if isinstance(x, Tensor)]
+    """Makes the call on prepared arguments, inside the context `around()`. Numbers stay as they are."""
+    inputs: list[Tensor] = []
+    args = _prepared(call.args, prepare, inputs)
+    kwargs = dict(zip(call.kwargs, _prepared(call.kwargs.values(), prepare, inputs), strict=True))
     if call.backward:
         cotangents = mapped(prepare, call.backward.cotangents)
         wanted = [inputs[n].requires_grad_() for n in call.backward.inputs]
@@ -90,6 +93,19 @@ def perform(call: Call, prepare: Callable[[Any], Any], around: Context) -> Outco
         return Outcome(as_tensors(returned), inputs)
     targets = as_tensors(args[0] if call.in_place else kwargs["out"])
     return Outcome(targets, inputs, reused=frozenset(n for n, x in enumerate(inputs) if x is targets[0]))
+
+
+def _prepared(items: Iterable[Any], prepare: Callable[[Any], Any], tensors: list[Tensor]) -> list[Any]:
+    """As `mapped` would make them, but for numbers, and in the same pass adds their tensors to `tensors`."""
+    made = []
+    for item in items:
+        if (kind := type(item)) in (list, tuple):
+            item = kind(_prepared(item, prepare, tensors))
+        elif kind not in _NUMBERS:
+            item = mapped(prepare, item)
+            tensors += [item] if type(item) is Tensor else (x for x in leaves([item]) if isinstance(x, Tensor))
+        made.append(item)
+    return made
 
 
 def _gradients(returned: Any, inputs: list[Tensor], cotangents: Sequence[Tensor | None]) -> Sequence[Tensor]:

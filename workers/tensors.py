@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import zip_longest
 from typing import Any
 
 import torch
@@ -16,12 +17,13 @@ from farm.dtypes import spelled
 
 #: What a repeat fills memory with in place of POISON, because as an integer the first could be the right answer.
 OTHER_POISON = 0xA5
+_PIECE = 1 << 16
 
 
 def as_tensors(returned: Any) -> list[Tensor | None]:
     """What a function returned, flat, with its Python numbers as tensors."""
     flat: list[Tensor | None] = []
-    for leaf in leaves([returned]):
+    for leaf in [returned] if isinstance(returned, Tensor) else leaves([returned]):
         if isinstance(leaf, Tensor):
             flat.append(leaf.detach() if leaf.requires_grad else leaf)
         elif isinstance(leaf, (float, complex)):
@@ -52,20 +54,36 @@ def bits(tensor: Tensor) -> bytes:
     return ctypes.string_at(tensor.data_ptr(), tensor.nbytes) if tensor.numel() else b""
 
 
+def _pieces(tensor: Tensor) -> Iterator[bytes]:
+    """`bits(tensor)`, in pieces that stay in the processor's cache."""
+    tensor = dense(tensor)
+    address, size = tensor.data_ptr(), tensor.nbytes
+    for start in range(0, size, _PIECE):
+        yield ctypes.string_at(address + start, min(_PIECE, size - start))
+
+
 def differs(one: Tensor, other: Tensor) -> bool:
-    return one.shape != other.shape or bits(one) != bits(other)
+    if one.shape != other.shape:
+        return True
+    if one.numel() <= _PIECE // 8:
+        return bits(one) != bits(other)
+    return any(ours != theirs for ours, theirs in zip_longest(_pieces(one), _pieces(other)))
 
 
 def digest(call: Call) -> int:
     """Identifies a call's inputs, as a signed 64-bit number."""
-    state = hashlib.blake2b(digest_size=8)
-    for leaf in leaves((call.args, call.kwargs)):
-        if isinstance(leaf, Tensor):
-            state.update(f"{leaf.dtype}{tuple(leaf.shape)}".encode())
-            state.update(bits(leaf))
-        elif leaf is None or isinstance(leaf, (int, float, complex, str, slice, torch.dtype)):
-            state.update(f"{leaf!r},".encode())
-    return int.from_bytes(state.digest(), "big", signed=True)
+    # Processors have instructions for this one.
+    state = hashlib.sha256()
+    outline: list[Any] = []
+    for leaf in leaves((*call.args, *call.kwargs.values())):
+        if leaf is None or isinstance(leaf, (int, float, complex, str, slice, torch.dtype)):
+            outline.append(leaf)
+        elif isinstance(leaf, Tensor):
+            outline.append((leaf.dtype, *leaf.shape))
+            for piece in _pieces(leaf):
+                state.update(piece)
+    state.update(repr(outline).encode())
+    return int.from_bytes(state.digest()[:8], "big", signed=True)
 
 
 def described(call: Call) -> list[str]:

@@ -94,8 +94,9 @@ def _judge_one(
     if call.traits.kind == "uninitialised":
         return Verdict("pass", rule="structure")
 
-    written = written_inputs(call, native, wide)
-    for position, (before, after) in enumerate(zip(call.tensors(), observed.inputs, strict=True)):
+    given = list(call.tensors())
+    written = written_inputs(given, native, wide)
+    for position, (before, after) in enumerate(zip(given, observed.inputs, strict=True)):
         may_change = position in (*written, *observed.reused) or (random and _is_returned(after, observed))
         if not may_change and differs(before, after):
             return Verdict("fail", f"it changed its tensor argument {position}", "input-changed", "structure")
@@ -107,7 +108,7 @@ def _judge_one(
 
     with np.errstate(all="ignore"):
         if not random:
-            return _judge_values(call, observed, wide, results, promise)
+            return _judge_values(call, given, observed, wide, results, promise)
         if call.traits.support:
             return judge_draws(call, results(observed)[0], draw_again)
     raise Unjudgeable("it draws random numbers on the way to its answer, so no reference can follow it")
@@ -144,9 +145,9 @@ def _is_returned(argument: Tensor, observed: Outcome) -> bool:
     return any(output is not None and not differs(output, argument) for output in observed.outputs)
 
 
-def written_inputs(call: Call, native: Native, wide: Outcome) -> list[int]:
+def written_inputs(given: Sequence[Tensor], native: Native, wide: Outcome) -> list[int]:
     """The positions of the tensor arguments that the call is meant to change."""
-    before = call.tensors() if native.outcome else map(widened, call.tensors())
+    before = given if native.outcome else map(widened, given)
     after = (native.outcome or wide).inputs
     return [position for position, pair in enumerate(zip(before, after, strict=True)) if differs(*pair)]
 
@@ -159,7 +160,12 @@ def _storage_format(call: Call, tensors: Sequence[Tensor]) -> Format:
 
 
 def _judge_values(
-    call: Call, observed: Outcome, wide: Outcome, results: Callable[[Outcome], list[Tensor]], promise: Promise
+    call: Call,
+    given: Sequence[Tensor],
+    observed: Outcome,
+    wide: Outcome,
+    results: Callable[[Outcome], list[Tensor]],
+    promise: Promise,
 ) -> Verdict:
     invariants = call.traits.invariants
 
@@ -174,7 +180,7 @@ def _judge_values(
         values = pick(observed)
     except (RuntimeError, IndexError) as error:
         return Verdict("fail", f"its outputs do not fit together: {describe(error)}", "values", "property")
-    trial = Trial(call, values, pick, _storage_format(call, [*call.tensors(), *results(observed)]), promise)
+    trial = Trial(call, values, pick, _storage_format(call, [*given, *results(observed)]), promise)
     verdict = trial.against(expected)
     if verdict.status == "fail" and promise.flushes_subnormals:
         flushed = pick(reference.wide(reference.with_subnormals_flushed(call)))

@@ -15,6 +15,7 @@ from farm import Call
 
 from ..dispatched import Transparent
 from ..outcome import Outcome
+from ..tensors import dense
 from . import reference
 from .formats import Array, Format, to_array, widened
 from .measure import Miss, Score, distance
@@ -32,6 +33,14 @@ def _same(one: Array, other: Array) -> Array:
 
 def _step(origin: Array, values: Array) -> Array:
     return np.asarray(np.abs(np.subtract(values, origin, dtype=np.result_type(origin, np.float64))))
+
+
+def _largest_finite(tensor: Tensor) -> float:
+    if tensor.dtype in (torch.float32, torch.float64):
+        values = dense(tensor).numpy()
+        if (largest := max(values.max(), -values.min())) < math.inf:
+            return float(largest)
+    return float(np.nan_to_num(np.abs(to_array(tensor)), posinf=0).max())
 
 
 class Budget:
@@ -75,10 +84,10 @@ class Budget:
                 call = reference.with_floats(call, partial(noise.nudged, float(oscillates)))
             moved = self._run(call, noise)
             for n, (origin, values) in enumerate(zip(origins, moved, strict=False)):
-                finite = np.isfinite(step := _step(origin, values))
-                np.maximum(self._movements[n], step, out=self._movements[n], where=finite)
+                all_finite = bool((step := _step(origin, values)).max() < math.inf)
+                np.maximum(self._movements[n], step, out=self._movements[n], where=all_finite or np.isfinite(step))
                 # A pointwise operator's inputs are exact, so for it a pole is a pole.
-                if not (finite.all() or self._call.traits.pointwise):
+                if not (all_finite or self._call.traits.pointwise):
                     self._unsettled[n] |= np.isfinite(origin) != np.isfinite(values)
             yield
             if seed - seeds.start >= 2 and self._is_hopeless():
@@ -113,9 +122,7 @@ class Budget:
     def _gain(self) -> float:
         """What a step that underflowed may since have been multiplied by."""
         inputs = () if self._call.traits.pointwise else (x for x in self._call.tensors() if x.numel())
-        return max(
-            [2.0**10, *(min(float(np.nan_to_num(np.abs(to_array(x)), posinf=0).max()), 2.0**40) for x in inputs)]
-        )
+        return max([2.0**10, *(min(_largest_finite(x), 2.0**40) for x in inputs)])
 
     def _allowance(self, miss: Miss, movement: Array) -> Array:
         if miss.format is None:
@@ -126,7 +133,9 @@ class Budget:
             growth = extent if self._call.traits.resamples else math.sqrt(extent)
             movement = movement.max() + self._epsilon * growth * miss.size.max()
         underflow = min(miss.format.tiny, torch.finfo(torch.float32).tiny) * self._gain
-        return np.asarray(MOVEMENTS * movement + OUTPUT_ULPS * miss.ulp + underflow)
+        allowed = OUTPUT_ULPS * miss.ulp
+        allowed += MOVEMENTS * movement + underflow
+        return allowed
 
     def excuse_undefined(self) -> None:
         """Where an input is not finite and the reference says NaN, lets other answers that are right stand.

@@ -16,6 +16,8 @@ from ..tensors import dense
 
 Array = NDArray[Any]
 
+_EXPONENT = np.int64(0x7FF << 52)
+
 
 @dataclass(frozen=True)
 class Format:
@@ -31,8 +33,13 @@ class Format:
 
     def ulp(self, magnitude: Array) -> Array:
         """The gap between numbers there: the smaller one at a power of two, and constant below `tiny`."""
-        fraction, exponent = np.frexp(np.fmin(np.fmax(magnitude, self.tiny * 1.5), self.largest))
-        return np.asarray(np.ldexp(self.eps / 2, exponent - (fraction == 0.5)))
+        bounded = np.asarray(np.fmin(np.fmax(magnitude, self.tiny * 1.5, dtype=np.float64), self.largest))
+        # This leaves the power of two of the float64 just below.
+        bits = bounded.view(np.int64)
+        bits -= 1
+        bits &= _EXPONENT
+        bounded *= self.eps
+        return bounded
 
 
 @cache
@@ -43,27 +50,31 @@ def format_of(dtype: torch.dtype) -> Format:
     return Format(real, info.eps, info.tiny, info.max)
 
 
+@cache
 def is_inexact(dtype: torch.dtype) -> bool:
     return dtype.is_floating_point or dtype.is_complex
 
 
+@cache
 def wide_dtype(dtype: torch.dtype) -> torch.dtype:
     return torch.complex128 if dtype.is_complex else torch.float64 if dtype.is_floating_point else dtype
 
 
 def widened(tensor: Tensor) -> Tensor:
     """The same values, dense, in the widest dtype of their kind. It may be `tensor` itself."""
-    return dense(tensor).to(wide_dtype(tensor.dtype))
+    wide = wide_dtype(tensor.dtype)
+    return dense(tensor) if wide == tensor.dtype else dense(tensor).to(dtype=wide)
 
 
 def to_array(tensor: Tensor) -> Array:
     """The values, flat and wide. Booleans are read as bytes, because any but 0 and 1 is a fault."""
     wide = widened(tensor)
-    return (wide.view(torch.uint8) if wide.dtype == torch.bool else wide).numpy().reshape(-1)
+    return (wide.view(torch.uint8) if wide.dtype == torch.bool else wide).numpy().ravel()
 
 
 def representable(values: Tensor, target: Format) -> Tensor:
     """Which of these wide values the format holds exactly."""
     if values.is_complex():
         return representable(values.real, target) & representable(values.imag, target)
-    return (values.to(target.dtype).to(values.dtype) == values) | values.isnan()
+    held = values.to(dtype=target.dtype).to(dtype=values.dtype) == values
+    return held.logical_or_(values.isnan())

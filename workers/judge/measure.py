@@ -15,6 +15,8 @@ from farm.words import ERROR_CAP
 from ..tensors import OTHER_POISON, bits, dense
 from .formats import Array, Format, to_array
 
+_SMALL = 4096
+
 
 class Miss:
     """The distances between an output and its reference. `format` is None for integers and booleans."""
@@ -25,20 +27,22 @@ class Miss:
         self.format = format
         self.observed = to_array(output)
         self.expected = to_array(reference)
-        self.distance = distance(self.observed, self.expected, format)
+        # NumPy takes several calls to find no distance, and most outputs are small.
+        same = self.observed.size <= _SMALL and _same_bits(self.observed, self.expected)
+        self.distance = np.zeros(self.observed.shape) if same else distance(self.observed, self.expected, format)
 
     @cached_property
     def size(self) -> Array:
         """The magnitude of each expected element, and 0 where it is not finite."""
         size = np.abs(self.expected.astype(np.float64) if self.format is None else self.expected)
-        return np.where(np.isfinite(size), size, 0.0)
+        return size if size.max() < np.inf else np.where(np.isfinite(size), size, 0.0)
 
     @cached_property
     def ulp(self) -> Array:
         return np.ones(self.expected.shape) if self.format is None else self.format.ulp(self.size)
 
     def require_signed_zeros(self) -> None:
-        if self.observed.dtype.kind == "f":
+        if self.observed.dtype.kind == "f" and np.count_nonzero(self.observed) < self.observed.size:
             zeros = (self.observed == 0) & (self.expected == 0)
             self.distance[zeros & (np.signbit(self.observed) != np.signbit(self.expected))] = np.inf
 
@@ -46,8 +50,12 @@ class Miss:
         return set(bits(dense(self.output).reshape(-1)[element])) in ({POISON}, {OTHER_POISON})
 
     def score(self, allowed: Array) -> Score:
-        shares = np.where(self.distance == 0, 0.0, np.fmin(self.distance / allowed, ERROR_CAP))
-        return Score(self, allowed, shares, int(shares.argmax()))
+        shares = self.distance / allowed
+        # argmax finds a NaN first.
+        if not shares[worst := shares.argmax()] <= ERROR_CAP:
+            shares = np.where(self.distance == 0, 0.0, np.fmin(shares, ERROR_CAP))
+            worst = shares.argmax()
+        return Score(self, allowed, shares, int(worst))
 
 
 @dataclass(frozen=True)
@@ -72,6 +80,10 @@ class Score:
         return self.shares > 1
 
 
+def _same_bits(one: Array, other: Array) -> bool:
+    return one.dtype == other.dtype and one.tobytes() == other.tobytes()
+
+
 def distance(observed: Array, expected: Array, format: Format | None) -> Array:
     """|observed - expected|, where any NaN matches a NaN and nothing else."""
     if format is None:
@@ -79,7 +91,7 @@ def distance(observed: Array, expected: Array, format: Format | None) -> Array:
         larger, smaller = np.maximum(observed, expected), np.minimum(observed, expected)
         return np.asarray((larger.astype(np.uint64) - smaller.astype(np.uint64)).astype(np.float64))
     plain: Array = np.abs(observed - expected)
-    if np.isfinite(plain).all() and (format.dtype == torch.float64 or plain.max() < format.largest):
+    if plain.max(initial=0) < (np.inf if format.dtype == torch.float64 else format.largest):
         return plain
     if plain.dtype != observed.dtype:
         # C leaves open which part of a complex infinity is NaN, so all that is not finite is alike.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -59,17 +59,6 @@ def functional(call: Call) -> Call:
     return replace(call, function=call.reference or call.function, reference=None, out=None, in_place=False)
 
 
-@contextlib.contextmanager
-def _float64_by_default(inside: Callable[[], Any]) -> Iterator[None]:
-    before = torch.get_default_dtype()
-    torch.set_default_dtype(torch.float64)
-    try:
-        with inside():
-            yield
-    finally:
-        torch.set_default_dtype(before)
-
-
 def _resolved(call: Call) -> Call:
     """The call with all that depends on its dtype spelled out, so that widening keeps the function."""
     if call.traits.defaults:
@@ -85,7 +74,7 @@ def _resolved(call: Call) -> Call:
 
 
 def _widen_storage(tensor: Tensor) -> Tensor:
-    return tensor.to(wide_dtype(tensor.dtype), copy=True)
+    return tensor.to(dtype=wide_dtype(tensor.dtype), copy=True)
 
 
 def wide(call: Call, inside: Callable[[], Any] = contextlib.nullcontext, vectorised: bool = False) -> Outcome:
@@ -110,9 +99,14 @@ def wide(call: Call, inside: Callable[[], Any] = contextlib.nullcontext, vectori
             return keep_storage(leaf)
         if stepped and (size := leaf.numel()) > 1:
             return torch.empty(2 * size, dtype=wide_dtype(leaf.dtype))[::2].view(leaf.shape).copy_(leaf)
-        return leaf.to(wide_dtype(leaf.dtype), copy=True, memory_format=torch.contiguous_format)
+        return leaf.to(dtype=wide_dtype(leaf.dtype), copy=True, memory_format=torch.contiguous_format)
 
-    return perform(_resolved(call), widen, lambda: _float64_by_default(inside))
+    call, default = _resolved(call), torch.get_default_dtype()
+    torch.set_default_dtype(torch.float64)
+    try:
+        return perform(call, widen, inside)
+    finally:
+        torch.set_default_dtype(default)
 
 
 def trusted(call: Call) -> tuple[Outcome, bool]:

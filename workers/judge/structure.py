@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from farm import Call
-from farm.authoring.suite import leaves
 from farm.dtypes import spelled
 from farm.words import Verdict
 
@@ -65,8 +64,8 @@ def _broken_layout(call: Call, output: Tensor, model: Tensor) -> str | None:
         strides = zip(output.shape, output.stride(), model.stride(), strict=True)
         if any(size > 1 and one != other for size, one, other in strides):
             return f"expected the strides {model.stride()}, got {output.stride()}"
-    for asked in leaves((call.args, call.kwargs)):
-        if not isinstance(asked, torch.memory_format) or asked == torch.preserve_format:
+    for asked in (*call.args, *call.kwargs.values()):
+        if type(asked) is not torch.memory_format or asked == torch.preserve_format:
             continue
         if model.is_contiguous(memory_format=asked) and not output.is_contiguous(memory_format=asked):
             return f"expected {asked}, got the strides {output.stride()}"

@@ -17,8 +17,9 @@ from farm.authoring.suite import POISON, leaves
 from farm.words import Reason, Rule, Verdict, Worst
 
 from ..outcome import Outcome
+from ..tensors import dense
 from .budget import MOVEMENTS, OUTPUT_ULPS, Budget
-from .formats import Array, Format, format_of, is_inexact, representable, to_array, widened
+from .formats import Array, Format, format_of, is_inexact, representable, to_array
 from .measure import Miss, Score
 from .places import where
 
@@ -32,6 +33,7 @@ _POISONED = np.frombuffer(bytes([POISON] * 8))[0]
 
 _SEEDS, _MORE_SEEDS = range(8), range(8, 32)
 _NEAR_MISS = 8
+_FEW = 256
 _ELEMENTS_KEPT = 5
 
 
@@ -57,7 +59,7 @@ class Trial:
         traits = self.call.traits
         exact = traits.kind == "moves" or (traits.kind == "exact" and self._takes_scalars_exactly())
         misses = [
-            Miss(position, output, answer.to(output.dtype) if exact else answer, self._format(output))
+            Miss(position, output, answer.to(dtype=output.dtype) if exact else answer, self._format(output))
             for position, (output, answer) in enumerate(zip(self.observed, expected, strict=True))
             if output.numel()
         ]
@@ -73,13 +75,17 @@ class Trial:
                 miss.distance[(miss.observed == 0) & (np.abs(miss.expected) < miss.format.tiny)] = 0
             if self.promise.finite_only:
                 miss.distance[~np.isfinite(miss.expected)] = 0
+        integers = all(miss.format is None for miss in misses)
         if promised:
-            return self._conclude("promise", [miss.score(self._promised(miss)) for miss in misses])
-        if exact or (traits.kind not in ("formula", "exact") and all(miss.format is None for miss in misses)):
-            return self._conclude("exact", [miss.score(miss.ulp / 2) for miss in misses])
+            return self._within("promise", misses, self._promised)
+        if exact or (integers and traits.kind not in ("formula", "exact")):
+            return self._within("exact", misses, lambda miss: miss.ulp / 2)
         if single_step:
-            return self._conclude("ulp", [miss.score(miss.ulp * self._ulp_limit(miss)) for miss in misses])
-        return self._within_budget(misses)
+            return self._within("ulp", misses, lambda miss: miss.ulp * self._ulp_limit(miss))
+        return self._within_budget("property" if traits.invariants else "exact" if integers else "budget", misses)
+
+    def _within(self, rule: Rule, misses: list[Miss], allowed: Callable[[Miss], Array]) -> Verdict:
+        return self._conclude(rule, [miss.score(allowed(miss)) for miss in _inexact(misses)])
 
     def _format(self, output: Tensor) -> Format | None:
         if not is_inexact(output.dtype):
@@ -118,10 +124,8 @@ class Trial:
             return miss.ulp / 2
         return np.asarray(np.maximum(miss.ulp * (self.promise.ulp or 0.5), self.promise.absolute or 0))
 
-    def _within_budget(self, misses: list[Miss]) -> Verdict:
-        integers = all(miss.format is None for miss in misses)
-        rule: Rule = "property" if self.call.traits.invariants else "exact" if integers else "budget"
-        scores = [miss.score(miss.ulp * (OUTPUT_ULPS if miss.format else 0.5)) for miss in misses]
+    def _within_budget(self, rule: Rule, misses: list[Miss]) -> Verdict:
+        scores = [miss.score(miss.ulp * (OUTPUT_ULPS if miss.format else 0.5)) for miss in _inexact(misses)]
         if _passes(scores):
             return self._conclude(rule, scores)
         budget = Budget(self.call, misses, self.pick, self.storage, self._epsilon())
@@ -150,8 +154,10 @@ class Trial:
 
     def _growing(self, budget: Budget, misses: list[Miss]) -> Iterator[list[Score]]:
         """Scores under ever larger parts of the budget, so that a right answer does not pay for all of it."""
+        # A single run moves some of many elements too little.
+        one_may_do = self.call.traits.normwise or sum(miss.distance.size for miss in misses) <= _FEW
         for runs, _ in enumerate(chain([None], budget.runs(_SEEDS))):
-            if runs != 1:
+            if runs != 1 or one_may_do:
                 scores = _scores(misses, budget)
                 if all(score.error <= 0.5 for score in scores):
                     yield scores
@@ -176,8 +182,8 @@ class Trial:
         return any(_passes(_scores(misses, budget)) for _ in runs)
 
     def _conclude(self, rule: Rule, scores: list[Score], explained: Callable[[], bool] = bool) -> Verdict:
-        top = max(scores, key=lambda score: score.error)
-        if top.error == 0:
+        top = max(scores, key=lambda score: score.error, default=None)
+        if top is None or top.error == 0:
             return Verdict("pass", rule=rule, error=0.0, ulp=0.0)
         worst = self._element(top, top.worst)
         if top.error <= 1:
@@ -207,9 +213,14 @@ class Trial:
         inputs: tuple[str, ...] = ()
         if self.call.traits.pointwise:
             operands = (x for x in self.call.tensors() if broadcasts(x.shape, shape))
-            inputs = tuple(repr(widened(x.expand(shape)[index]).item()) for x in operands)
+            inputs = tuple(repr(dense(x.expand(shape)[index]).item()) for x in operands)
         expected, observed = (repr(values[element].item()) for values in (miss.expected, miss.observed))
         return Worst(miss.position, index, expected, observed, inputs)
+
+
+def _inexact(misses: list[Miss]) -> list[Miss]:
+    """Most outputs match to the bit, and for those no allowance need be worked out."""
+    return [miss for miss in misses if np.count_nonzero(miss.distance)]
 
 
 def _scores(misses: list[Miss], budget: Budget) -> list[Score]:

@@ -136,7 +136,7 @@ class TorchScript:
             return self._strays(calling)
         if verdict.worst is None:
             return self._moments(calling, outputs[0])
-        written = written_inputs(call, reference.native(call), reference.trusted(call)[0])
+        written = written_inputs(list(call.tensors()), reference.native(call), reference.trusted(call)[0])
         outputs += [self._inputs[n] for n in written]
         models += [native.inputs[n] for n in written]
         return [*calling, *self._element(outputs, models)]
