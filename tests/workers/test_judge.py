@@ -286,3 +286,22 @@ def test_any_order_of_summation_passes(length, low, seed):
     order = torch.randperm(length, generator=torch.Generator().manual_seed(seed))
     assert outcome(op("sum", x), running_sum(x[order], np.float32)) == "pass"
     assert outcome(op("dot", x, y), running_sum((x * y)[order], np.float32)) == "pass"
+
+
+@pytest.mark.parametrize("name", ["_batch_norm_with_update", "native_batch_norm"])
+def test_running_statistics_may_be_summed_in_float32_in_any_order(name):
+    x = T([-2, -0.5, 1, 3]).repeat_interleave(T([16400, 16300, 16500, 16337]))[:, None]
+    options = (0.5, 1e-5) if "update" in name else (True, 0.5, 1e-5)
+    call = op(name, x, T([1.0]), T([0.0]), T([0.0]), T([1.0]), *options)
+
+    def summed_in(dtype):
+        def candidate(x, weight, bias, mean, variance, *options):
+            outputs = call.function(x.double(), *(t.double() for t in (weight, bias, mean, variance)), *options)
+            mean.copy_(x.double().mean() / 2)
+            variance.copy_(0.5 + running_sum((x - x.mean()).square().flatten(), dtype) / 65536 / 2)
+            return [y.float() if y.is_floating_point() else y for y in outputs]
+
+        return candidate
+
+    assert outcome(call, summed_in(np.float32)) == "pass"
+    assert outcome(call, summed_in(np.float16)) == "values"

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import random
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
 from itertools import product
@@ -16,27 +18,11 @@ from torch._decomp import decomposition_table
 from farm.authoring.suite import leaves, mapped
 
 from ..dispatched import Transparent, body_key
+from .aten_facts import Role, facts_of
 from .formats import Array, Format, format_of, is_inexact, representable
 
 _POOLED = 1 << 20
 _LARGEST_STEP = 1 << 21
-
-# ATen ops that round nothing. Noise on them would only widen the budget.
-_EXACT = frozenset(
-    """
-    _conj_physical _local_scalar_dense _to_copy _unsafe_index _unsafe_masked_index _unsafe_view abs amax
-    amin cat clamp clamp_max clamp_min clone constant_pad_nd copy diag_embed embedding empty_like fill
-    flip full_like gather index index_select isinf isnan masked_fill masked_select max maximum min minimum
-    neg new_empty new_empty_strided new_full new_ones new_zeros ones_like relu repeat resize roll sort
-    stack tril triu where zero zeros_like
-    """.split()
-)
-# These see the rounding of an intermediate, but must see an input as it is: `target == 1` has to hold.
-_STEPS = frozenset(
-    """
-    eq ne lt le gt ge ceil floor round trunc sign
-    """.split()
-)
 
 
 @dataclass
@@ -70,21 +56,19 @@ class Noise(Transparent):
     def __init__(self, model: Model, seed: int | None) -> None:
         super().__init__()
         self._model = model
-        self._generator = None if seed is None else np.random.default_rng(seed)
+        self._generator = None if seed is None else random.Random(seed)
         self._reductions = iter(model.reductions)
         self._rounding = _Rounding()
         self.followed_a_formula = False
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        name = func.overloadpacket.__name__.rstrip("_")
-        if func.is_view or name in _EXACT or torch.Tag.inplace_view in func.tags:
+        if (facts := facts_of(func)).exact:
             return func(*args, **kwargs)
-        if name in _STEPS:
+        if facts.step:
             return self._with_moved_operands(func, args, kwargs, 0.0)
         operands = [x for x in leaves(args) if isinstance(x, Tensor) and x.layout == torch.strided]
-        pointwise = torch.Tag.pointwise in func.tags
-        if pointwise and not func._schema.is_mutable and not any(is_inexact(x.dtype) for x in operands):
+        if facts.pointwise and not facts.mutable and not any(is_inexact(x.dtype) for x in operands):
             returned = func(*args, **kwargs)
             if not _is_perturbable(returned):
                 return returned
@@ -93,78 +77,93 @@ class Noise(Transparent):
             if self._model.rounds:
                 return self._rounding.follow(func, args, self._with_moved_operands(func, args, kwargs, 0.0))
             returned = self._apply(func, args, kwargs)
-            self._model.reductions.append((1, 0) if pointwise else _reduction(operands, returned, _window(func, args)))
+            reduction = (1, 0) if facts.pointwise else _reduction(operands, returned, facts.window(args))
+            self._model.reductions.append(reduction)
             return returned
         terms, equal = next(self._reductions, (1, 0))
-        epsilon = self._model.epsilon
+        epsilon, growth = self._model.epsilon, _growth(terms, equal)
+        amount = epsilon * (1 + math.sqrt(terms - 1) / 4)
         try:
-            returned = self._with_moved_operands(func, args, kwargs, epsilon * (1 + math.sqrt(terms - 1) / 4))
+            returned = self._with_moved_operands(func, args, kwargs, amount, epsilon / 2 * growth)
         except RuntimeError:
             # Some operands are flags that the op checks. Its output still rounds.
             returned = self._apply(func, args, kwargs)
-        growth = _growth(terms, equal)
         for position, output in enumerate(filter(_is_perturbable, leaves([returned]) if operands else ())):
             # A further output of zeros and ones is a mask for the backward pass.
             if position and ((output == 0) | (output == 1)).all():
                 continue
-            output.mul_(1 + self.draw(output) * (epsilon / 2 * growth))
+            output.mul_(self.factors(output, epsilon / 2 * growth))
         return returned
 
     def _apply(self, func: Any, args: Any, kwargs: Any) -> Any:
-        if not (self._model.formulas and _has_formula(func)):
+        if not (self._model.formulas and facts_of(func).has_formula):
             return func(*args, **kwargs)
         self.followed_a_formula = True
         if func not in decomposition_table:
             with self:
                 return func._op_dk(body_key(func), *args, **kwargs)
         # A pointwise formula may be written as one op for each step, each rounding to the storage format.
-        stored = self._model.storage.eps / 2 if self._model.pointwise or torch.Tag.pointwise in func.tags else 0
+        stored = self._model.storage.eps / 2 if self._model.pointwise or facts_of(func).pointwise else 0
         with _Formula(self, max(self._model.epsilon, stored)):
             returned = decomposition_table[func](*args, **kwargs)
         if returned is NotImplemented:
             return func(*args, **kwargs)
         return mapped(lambda x: x.clone() if isinstance(x, Tensor) else x, returned)
 
-    def _with_moved_operands(self, func: Any, args: Any, kwargs: Any, amount: float) -> Any:
+    def _with_moved_operands(self, func: Any, args: Any, kwargs: Any, amount: float, summed: float = 0.0) -> Any:
+        """Operands move by `amount`. Running statistics are outputs too, and once updated they move by `summed`."""
         given: list[tuple[Tensor, Tensor, Tensor]] = []
-        # Batch norm writes to its running statistics without declaring it.
-        watched = {"running_mean", "running_var"}
 
-        def move(declared: Any, value: Any) -> Any:
-            if declared.alias_info is not None and declared.alias_info.is_write:
-                return mapped(lambda x: x.copy_(self._moved(x, amount)) if _is_perturbable(x) else x, value)
-            # A `float` argument is a setting, such as a scale factor. A `number` is an operand.
-            if "float" in str(declared.type):
+        def move(role: Role, value: Any) -> Any:
+            if role == "setting" or value is None or type(value) in (int, bool):
                 return value
-            moved = mapped(lambda x: self._moved(x, amount), value)
-            if declared.name in watched and _is_perturbable(value):
+            if role == "written":
+                return mapped(lambda x: x.copy_(self._moved(amount, x)) if _is_perturbable(x) else x, value)
+            moved = mapped(partial(self._moved, amount), value)
+            if role == "statistic" and _is_perturbable(value):
                 given.append((value, moved, moved.clone()))
             return moved
 
-        declared = {argument.name: argument for argument in func._schema.arguments}
-        args = [move(*pair) for pair in zip(declared.values(), args, strict=False)]
-        returned = self._apply(func, args, {key: move(declared[key], x) for key, x in kwargs.items()})
+        roles = facts_of(func).roles
+        args = list(map(move, roles.values(), args))
+        returned = self._apply(func, args, {key: move(roles[key], x) for key, x in kwargs.items()})
         for original, moved, before in given:
             if not torch.equal(moved, before):
-                original.copy_(moved)
+                original.copy_(moved * self.factors(moved, summed))
         return returned
 
-    def _moved(self, leaf: Any, amount: float) -> Any:
+    def _moved(self, amount: float, leaf: Any) -> Any:
         if isinstance(leaf, (float, complex)):
             number = torch.tensor(leaf, dtype=torch.float64 if isinstance(leaf, float) else torch.complex128)
-            return self._moved(number, 0.0).item()
+            return self._moved(0.0, number).item()
         if not _is_perturbable(leaf):
             return leaf
         storage = self._model.storage
         if self._model.rounds:
             return self._rounding.rounded(leaf, storage)
-        leaf = leaf.resolve_conj().resolve_neg()
+        if leaf.is_conj() or leaf.is_neg():
+            leaf = leaf.resolve_conj().resolve_neg()
+        if leaf.dtype == torch.float64 and not leaf._is_zerotensor():
+            return self._moved_float64(amount, leaf)
         if (held := representable(leaf, storage)).all() and not leaf.is_complex():
-            return torch.mul(self.draw(leaf), amount).add_(1).mul_(leaf) if amount else leaf
+            return self.factors(leaf, amount).mul_(leaf) if amount else leaf
         size = leaf.abs().nan_to_num(0, 0, 0)
         # The gap between numbers stops shrinking below the smallest normal one.
         step = size * amount + ~held * size.clamp(min=storage.tiny) * (storage.eps / 2)
         return torch.where(step > 0, leaf + self.draw(leaf) * step, leaf)
+
+    def _moved_float64(self, amount: float, leaf: Tensor) -> Tensor:
+        """The same for nearly every operand, by NumPy, whose calls cost a third of torch's."""
+        storage, values = self._model.storage, leaf.numpy(force=True)
+        if not np.count_nonzero(unheld := _unheld(leaf, storage)):
+            return self.factors(leaf, amount).mul_(leaf) if amount else leaf
+        size = np.abs(values)
+        step = np.maximum(size, storage.tiny)
+        step *= unheld
+        step *= storage.eps / 2
+        step += size * amount
+        noise = self._numbers(values.shape) * step
+        return torch.from_numpy(np.where((step > 0) & (size < math.inf), values + noise, values))
 
     def nudged(self, least: float, tensor: Tensor) -> Tensor:
         """Moved by the model's epsilon, of its own size or of `least`."""
@@ -180,18 +179,30 @@ class Noise(Transparent):
         return mapped(lambda x: self._rounding.rounded(x, format_of(torch.float32), narrow.eps), result)
 
     def draw(self, like: Tensor) -> Tensor:
-        """Uniform numbers between -1 and 1, or zeros in a run without a seed."""
+        """Uniform numbers between -1 and 1, or zeros in a run without a seed. Nothing may write to them."""
+        return _as(like.dtype, self._numbers(like.shape, like.is_complex()))
+
+    def factors(self, like: Tensor, amount: float) -> Tensor:
+        """Numbers that are within `amount` of 1."""
+        numbers = self._numbers(like.shape, like.is_complex()) * amount
+        numbers += 1
+        return _as(like.dtype, numbers)
+
+    def _numbers(self, shape: Sequence[int], pairs: bool = False) -> Array:
+        count = math.prod(shape) * (1 + pairs)
         if self._generator is None:
-            return torch.zeros(like.shape, dtype=like.dtype)
-        count = like.numel() * (1 + like.is_complex())
-        if count > _POOLED // 2:
-            numbers = self._generator.uniform(-1, 1, count)
+            numbers = np.zeros(count)
+        elif count > _POOLED // 2:
+            numbers = np.concatenate([self._pooled(_POOLED // 2) for _ in range(0, count, _POOLED // 2)])[:count]
         else:
-            # Complex numbers must be aligned.
-            start = self._generator.integers(_POOLED - count) // 8 * 8
-            numbers = _pool()[start : start + count]
-        numbers = numbers.view(np.complex128) if like.is_complex() else numbers
-        return torch.from_numpy(numbers.reshape(like.shape)).to(like.dtype)
+            numbers = self._pooled(count)
+        return (numbers.view(np.complex128) if pairs else numbers).reshape(shape)
+
+    def _pooled(self, count: int) -> Array:
+        assert self._generator is not None
+        # Complex numbers must be aligned.
+        start = int(self._generator.random() * (_POOLED - count)) // 8 * 8
+        return _pool()[start : start + count]
 
 
 class _Rounding:
@@ -204,8 +215,7 @@ class _Rounding:
         self._exempt: dict[int, Any] = {}
 
     def follow(self, func: Any, args: Any, returned: Any) -> Any:
-        exponential = func.overloadpacket.__name__.rstrip("_") in ("exp", "exp2", "expm1", "cosh", "sinh")
-        if exponential or any(id(x) in self._exempt for x in leaves(args)):
+        if facts_of(func).exponential or any(id(x) in self._exempt for x in leaves(args)):
             self._exempt |= {id(x): x for x in leaves([returned])}
         return returned
 
@@ -229,21 +239,43 @@ class _Formula(Transparent):
         self._epsilon = epsilon
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        shapes = {x.shape for x in args if isinstance(x, Tensor)} if torch.Tag.pointwise in func.tags else ()
+        facts = facts_of(func)
+        shapes = {x.shape for x in args if isinstance(x, Tensor)} if facts.pointwise else ()
         if len(shapes) > 1 and math.prod(np.broadcast_shapes(*shapes)) > _LARGEST_STEP:
             raise MemoryError("the formula is quadratic, as that of cumsum is, and no kernel works that way")
         result = func(*args, **(kwargs or {}))
-        if func.is_view or func._schema.is_mutable:
+        if facts.view or facts.mutable:
             return result
-        operands = [x for x in leaves(args) if _is_perturbable(x)]
-        growth = 1 if torch.Tag.pointwise in func.tags or not _sums(func) else _growth(*_reduction(operands, result))
+        growth = _growth(*_reduction([x for x in leaves(args) if _is_perturbable(x)], result)) if facts.sums else 1
         return self._noise.stepped(func, args, mapped(partial(self._rounded, growth), result))
 
     def _rounded(self, growth: float, result: Any) -> Any:
         if not _is_perturbable(result):
             return result
-        rounded = result * (1 + self._noise.draw(result) * self._epsilon * growth)
-        return torch.where(representable(result, format_of(torch.float32)), result, rounded)
+        single = format_of(torch.float32)
+        if result.dtype != torch.float64 or result._is_zerotensor():
+            inexact = ~representable(result, single)
+        elif np.count_nonzero(unheld := _unheld(result, single)):
+            inexact = torch.from_numpy(unheld)
+        else:
+            return result
+        return torch.where(inexact, result * self._noise.factors(result, self._epsilon * growth), result)
+
+
+def _unheld(tensor: Tensor, format: Format) -> Array:
+    """Which float64 elements the format does not hold exactly."""
+    values = tensor.numpy(force=True)
+    if format.dtype == torch.float32:
+        narrowed = values.astype(np.float32)
+    else:
+        narrowed = tensor.to(dtype=format.dtype).double().numpy(force=True)
+    unheld = np.asarray(narrowed != values)
+    return np.asarray(unheld & (values == values)) if np.count_nonzero(unheld) else unheld
+
+
+def _as(dtype: torch.dtype, numbers: Array) -> Tensor:
+    tensor = torch.from_numpy(np.asarray(numbers))
+    return tensor if tensor.dtype == dtype else tensor.to(dtype)
 
 
 @cache
@@ -257,29 +289,8 @@ def _growth(terms: int, equal: int) -> float:
     return math.sqrt(terms) + equal / 4
 
 
-def _sums(func: Any) -> bool:
-    return func.overloadpacket.__name__ in ("sum", "mean", "mm", "bmm", "addmm", "cumsum")
-
-
-def _has_formula(func: Any) -> bool:
-    """A custom op's formula is its own body, if that is written with other ops."""
-    return (
-        (func in decomposition_table or body_key(func) is not None)
-        and not func.overloadpacket.__name__.endswith("_")
-        and not any(x.is_out for x in func._schema.arguments)
-    )
-
-
 def _is_perturbable(leaf: Any) -> bool:
     return isinstance(leaf, Tensor) and is_inexact(leaf.dtype) and leaf.layout == torch.strided
-
-
-def _window(func: Any, args: Any) -> int:
-    """How many elements an op's window covers, which padding hides from its sizes."""
-    named = dict(zip((argument.name for argument in func._schema.arguments), args, strict=False))
-    if "groups" in named and isinstance(weight := named.get("weight"), Tensor):
-        return math.prod(weight.shape[1:])
-    return math.prod(named.get("kernel_size") or ())
 
 
 def _reduction(operands: list[Tensor], returned: Any, window: int = 1) -> tuple[int, int]:

@@ -1,0 +1,85 @@
+"""What the noise needs to know about an ATen op. Reading a schema costs more than most ops, so it is done once."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+from torch._decomp import decomposition_table
+
+from ..dispatched import body_key
+
+# ATen ops that round nothing. Noise on them would only widen the budget.
+_EXACT = frozenset(
+    """
+    _conj_physical _local_scalar_dense _to_copy _unsafe_index _unsafe_masked_index _unsafe_view abs amax
+    amin cat clamp clamp_max clamp_min clone constant_pad_nd copy diag_embed embedding empty_like fill
+    flip full_like gather index index_select isinf isnan masked_fill masked_select max maximum min minimum
+    neg new_empty new_empty_strided new_full new_ones new_zeros ones_like relu repeat resize roll sort
+    stack tril triu where zero zeros_like
+    """.split()
+)
+# These see the rounding of an intermediate, but must see an input as it is: `target == 1` has to hold.
+_STEPS = frozenset(
+    """
+    eq ne lt le gt ge ceil floor round trunc sign
+    """.split()
+)
+_EXPONENTIALS = ("exp", "exp2", "expm1", "cosh", "sinh")
+_SUMS = ("sum", "mean", "mm", "bmm", "addmm", "cumsum")
+
+#: `statistic` is for batch norm, which updates its running statistics, and does not always declare that.
+Role = Literal["operand", "written", "setting", "statistic"]
+
+
+@dataclass(frozen=True)
+class Facts:
+    view: bool
+    exact: bool
+    step: bool
+    pointwise: bool
+    mutable: bool
+    exponential: bool
+    sums: bool
+    #: Whether torch can write it with other ops. A custom op's formula is its own body.
+    has_formula: bool
+    #: By the name of each argument, in order.
+    roles: Mapping[str, Role]
+
+    def window(self, args: Sequence[Any]) -> int:
+        """How many elements the op's window covers, which padding hides from its sizes."""
+        named = dict(zip(self.roles, args, strict=False))
+        if "groups" in named and isinstance(weight := named.get("weight"), Tensor):
+            return math.prod(weight.shape[1:])
+        return math.prod(named.get("kernel_size") or ())
+
+
+@cache
+def facts_of(func: Any) -> Facts:
+    spelled, arguments = func.overloadpacket.__name__, func._schema.arguments
+    name, functional = spelled.rstrip("_"), not (spelled.endswith("_") or any(x.is_out for x in arguments))
+    return Facts(
+        view=func.is_view,
+        exact=func.is_view or name in _EXACT or torch.Tag.inplace_view in func.tags,
+        step=name in _STEPS,
+        pointwise=torch.Tag.pointwise in func.tags,
+        mutable=func._schema.is_mutable,
+        exponential=name in _EXPONENTIALS,
+        sums=spelled in _SUMS,
+        has_formula=functional and (func in decomposition_table or body_key(func) is not None),
+        roles={argument.name: _role(argument) for argument in arguments},
+    )
+
+
+def _role(argument: Any) -> Role:
+    if argument.name in ("running_mean", "running_var"):
+        return "statistic"
+    if argument.alias_info is not None and argument.alias_info.is_write:
+        return "written"
+    # A `float` argument is a setting, such as a scale factor. A `number` is an operand.
+    return "setting" if "float" in str(argument.type) else "operand"
