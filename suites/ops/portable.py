@@ -6,6 +6,7 @@ not, and neither do the factorisations and products from which some samples are 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -14,22 +15,35 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+_MANY = 1 << 14
+
 
 def _unit(*shape: int) -> Any:
+    if math.prod(shape) >= _MANY:
+        # NumPy's generator is several times faster, once it has been seeded.
+        return np.random.default_rng(int(torch.randint(1 << 62, ()))).random(shape)
     # NumPy rounds a product and a sum separately. torch may fuse them, on some processors.
     return torch.rand(shape, dtype=torch.float64).numpy()
 
 
 def _fill(tensor: Tensor, draw: Callable[[tuple[int]], Any]) -> Tensor:
     parts = torch.view_as_real(tensor) if tensor.is_complex() else tensor
-    parts.copy_(torch.from_numpy(np.asarray(draw((parts.numel(),)))).view(parts.shape))
+    # Some invalid samples have more dimensions than NumPy allows.
+    parts.copy_(torch.from_numpy(draw((parts.numel(),))).view(parts.shape))
     return tensor
 
 
 def _uniform(tensor: Tensor, low: float = 0.0, high: float = 1.0) -> Tensor:
     # Stopping short of the upper bound, which is excluded, keeps rounding from reaching it.
     top = high - min(abs(high) * torch.finfo(tensor.dtype).eps, (high - low) / 2)
-    return _fill(tensor, lambda shape: _unit(*shape) * (top - low) + low)
+
+    def draw(shape: tuple[int]) -> Any:
+        numbers = _unit(*shape)
+        numbers *= top - low
+        numbers += low
+        return numbers
+
+    return _fill(tensor, draw)
 
 
 def _normal(tensor: Tensor, mean: float = 0.0, std: float = 1.0) -> Tensor:

@@ -5,7 +5,9 @@ Each entry is a fact about what an operator computes. A tolerance does not belon
 
 from __future__ import annotations
 
-from fnmatch import fnmatchcase
+import fnmatch
+import re
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -139,9 +141,14 @@ _NAMED += [
 
 
 @cache
+def _matcher(patterns: str) -> Callable[[str], object]:
+    return re.compile("|".join(map(fnmatch.translate, patterns.split()))).match
+
+
+@cache
 def traits_of(op: str) -> Traits:
     facts: dict[str, Any] = {"pointwise": opinfo.is_ufunc(op)}
     for patterns, more in _NAMED:
-        if any(fnmatchcase(op, pattern) for pattern in patterns.split()):
+        if _matcher(patterns)(op):
             facts |= more
     return Traits(**facts)
