@@ -65,7 +65,7 @@ def in_place(call: Call, function: Callable[..., Any]) -> Call:
     return replace(call, function=function, reference=call.reference or call.function, in_place=True)
 
 
-class _Work(TorchDispatchMode):
+class Work(TorchDispatchMode):
     """Records the ATen calls that are not views."""
 
     def __init__(self) -> None:
@@ -94,7 +94,7 @@ class AtenOut:
 
 def lowered(call: Call) -> Call:
     """The one ATen op that does the call's work. It may take `out=` where the Python function does not."""
-    with _Work() as work:
+    with Work() as work:
         returned = call.function(*call.args, **call.kwargs)
     if len(work.calls) == 1 and next(leaves([returned])) is next(leaves([work.calls[0][3]])):
         func, args, kwargs, outputs = work.calls[0]

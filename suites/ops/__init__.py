@@ -16,6 +16,7 @@ import torch
 from farm import Call, Case, Depth, Group, Unjudgeable, layout_of
 
 from . import opinfo
+from .caching import bounded_cache
 from .hard.plan import Planner, quick_twists
 from .hard.sandbox import Attempts, sandboxed
 from .hard.subject import Prober, Subject
@@ -30,6 +31,7 @@ HARD_VARIANTS = ("forward", "out", "inplace", "gradient", "error")
 # Hard cases in every dtype start from the samples of the first of these that the operator has.
 _SOURCES = ("float32", "complex64", "int64", "float16", "bool")
 _QUICK_AMONG = 12
+_BYTES_KEPT, _BYTES_PER_SAMPLE = 48 << 20, 2000
 
 
 class OpsSuite:
@@ -126,7 +128,13 @@ def _quick(group: Group) -> tuple[int, int]:
     return (3, _QUICK_AMONG) if group.dtype == "float32" else (1, 2)
 
 
-@lru_cache(maxsize=8)
+def _bytes_of(samples: dict[str, Sample]) -> int:
+    tensors = (x for sample in samples.values() for x in tensors_of(sample))
+    return _BYTES_PER_SAMPLE * len(samples) + sum(x.nbytes for x in tensors if x.layout == torch.strided)
+
+
+# An executor lists many groups before it runs them, and making a sample costs a third of judging it.
+@bounded_cache(_BYTES_KEPT, _bytes_of, at_least=8)
 def _samples(group: Group, seed: int, limit: int | None) -> dict[str, Sample]:
     dtype = getattr(torch, group.dtype)
     samples = opinfo.samples(group.op, dtype, zlib.crc32(f"{group.op} {group.dtype} {seed}".encode()), limit)
@@ -179,7 +187,7 @@ def _planned(op: str, source: str, depth: Depth) -> dict[str, list[Case]]:
 
     def plan(attempts: Attempts) -> dict[str, list[Case]]:
         planner = Planner(Prober(subject, attempts), op, depth)
-        twists = {dtype: list(planner.twists(dtype)) for dtype in _dtypes(op) if source_of(op, dtype) == source}
+        twists = planner.twists([dtype for dtype in _dtypes(op) if source_of(op, dtype) == source])
         twists[source] += planner.errors()
         return {dtype: [_twisted(Group("ops", op, dtype), subject, x, 0) for x in xs] for dtype, xs in twists.items()}
 

@@ -138,7 +138,7 @@ def window(base: Base, op: str, rng: random.Random, long: bool = False) -> Twist
         weight = (groups * inputs, outputs) if "output_padding" in parameters else (groups * outputs, inputs)
         shapes = {0: (*lead[: -rank - 1], groups * inputs, *extent), 1: (*weight, *kernel)}
         shapes |= {2: (groups * outputs,)} if len(base.shapes) > 2 else {}
-        if rng.random() < 0.15:
+        if rng.random() < 0.15 and not long:
             drawn |= {"padding": "same", "stride": each(1)}
     twist = _changed(base.twist, "window", {parameters[name].key: x for name, x in drawn.items() if name in parameters})
     return replace(twist, shapes=shapes, shape="long" if long else "sample")

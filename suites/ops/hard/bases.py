@@ -50,6 +50,8 @@ class Base:
     written: frozenset[int]
     indices: frozenset[int]
     outputs: Sequence[Shape]
+    #: How many ATen ops do its work.
+    ops: int
     dimensions: Sequence[Dimension] = ()
 
     def resized(self, dimension: Dimension, size: int, twist: Twist | None = None) -> Twist:
@@ -136,6 +138,7 @@ def base_of(probe: Prober, twist: Twist) -> Base | None:
             n for n, x in enumerate(tensors) if x.dtype in (torch.int32, torch.int64) and n not in twist.free
         ),
         outputs=[tuple(x.shape) for x in tried.tensors],
+        ops=probe.ops(twist),
     )
 
 

@@ -100,11 +100,9 @@ class Levels:
         if which is not None and along and type(along.value) is int and not (number or base.indices):
             # An operator that works along one dimension is pointed at the long one.
             pointed = replace(twist, arguments={**twist.arguments, along.key: dim})
-            twist = (
-                pointed
-                if self._probe.accepts(base.resized(dimension, 13 * dimension.size + dimension.step, pointed))
-                else twist
-            )
+            tried = self._probe(base.resized(dimension, 13 * dimension.size + dimension.step, pointed))
+            # One that splits there would have an output for each element.
+            twist = pointed if isinstance(tried, Accepted) and len(tried.tensors) <= len(base.outputs) else twist
         shrinkage = 1.0
         for other in (x for x in order if x != dimension and x.step == 1 and not base.indices):
             # One other dimension stays above 1, so that there is more than one row.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import random
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -17,6 +18,7 @@ from ...layouts import HARD_LAYOUTS, OVERLAPPING, applies
 from ...values import NOT_FINITE, hard_kinds
 from . import arguments
 from .bases import Base, Reshaper, base_of, plain_twists
+from .cost import Priced, affordable, priced
 from .levels import MOST_ELEMENTS, Level, Levels
 from .subject import Prober, Subject
 from .twist import TARGET, Twist
@@ -40,12 +42,25 @@ class Effort:
     #: For the first dtype, the second-tier ones and the rest: the shares of the levels, and of their pairs.
     singles: tuple[float, float, float]
     pairs: tuple[float, float, float]
+    #: An operator with more pairs than this gets a smaller share of them, since each needs a trial.
+    most_pairs: float = math.inf
+    #: What all of an operator's cases may cost together.
+    allowance: float = math.inf
 
 
 _EFFORTS = {
     "standard": Effort(3, 8, 4, 32, 150_000, repeats=1, singles=(1, 0.2, 0.06), pairs=(0.025, 0.004, 0.001)),
     "deep": Effort(
-        8, len(_SIZES), len(_RANKS), 60, MOST_ELEMENTS, repeats=4, singles=(1, 0.6, 0.3), pairs=(1, 0.15, 0.04)
+        8,
+        len(_SIZES),
+        len(_RANKS),
+        60,
+        MOST_ELEMENTS,
+        repeats=4,
+        singles=(1, 0.6, 0.3),
+        pairs=(1, 0.15, 0.04),
+        most_pairs=3000,
+        allowance=24_000,
     ),
 }
 _SECOND_TIER = ("float16", "bfloat16", "int64")
@@ -91,7 +106,11 @@ class Planner:
         reshaper = Reshaper(self._probe, base)
         return {rank: twist for rank in _RANKS[: self._effort.ranks] if (twist := reshaper.at_rank(rank))}
 
-    def twists(self, dtype: str) -> Iterator[Twist]:
+    def twists(self, dtypes: Sequence[str]) -> dict[str, list[Twist]]:
+        kept = affordable([case for dtype in dtypes for case in self._all_in(dtype)], self._effort.allowance)
+        return {dtype: [case.twist for case in kept if case.dtype == dtype] for dtype in dtypes}
+
+    def _all_in(self, dtype: str) -> Iterator[Priced]:
         self._dtype = dtype
         self._seeds = count(zlib.crc32(f"{self._op} {dtype} {self._depth}".encode()) << 20)
         self._rng.seed(next(self._seeds))
@@ -126,11 +145,13 @@ class Planner:
         sized = [partial(self._levels.sized, *pair) for pair in product((*_SIZES[: self._effort.sizes], 0), range(4))]
         for cells in (product(apart), product(sized), product(axes["variant"], targets)):
             yield from self._cover(cells, bases, self._effort.singles[tier], self._effort.repeats // 2 + 1)
-        for first, second in combinations(axes, 2):
-            if (first, second) != ("shape", "args"):
-                # A layout chooses among kernels, and so do the options, so values meet it on several bases.
-                repeats = 3 if (tier, second) == (0, "values") and first == "layout" else 1
-                yield from self._cover(product(axes[first], axes[second]), bases, self._effort.pairs[tier], repeats)
+        crossed = [pair for pair in combinations(axes, 2) if pair != ("shape", "args")]
+        pairs = sum(len(axes[first]) * len(axes[second]) for first, second in crossed)
+        share = self._effort.pairs[tier] * min(1, self._effort.most_pairs / pairs)
+        for first, second in crossed:
+            # A layout chooses among kernels, and so do the options, so values meet it on several bases.
+            repeats = 3 if (tier, first, second) == (0, "layout", "values") else 1
+            yield from self._cover(product(axes[first], axes[second]), bases, share, repeats)
 
     def errors(self) -> Iterator[Twist]:
         """Invalid calls. Trying them may corrupt the process, so this must come last."""
@@ -197,7 +218,7 @@ class Planner:
 
     def _cover(
         self, cells: Iterable[Sequence[Level]], bases: Sequence[Base], share: float, repeats: int = 1
-    ) -> Iterator[Twist]:
+    ) -> Iterator[Priced]:
         """For a share of the cells, twists that have all of a cell's levels, each from another base."""
         for cell in cells:
             # Seeded anew, so that one trial that comes out otherwise cannot change all later cases.
@@ -206,11 +227,11 @@ class Planner:
                 made = (self._through(cell, base) for base in self._rng.sample(bases, len(bases)))
                 yield from islice(filter(None, made), repeats)
 
-    def _through(self, cell: Sequence[Level], base: Base) -> Twist | None:
+    def _through(self, cell: Sequence[Level], base: Base) -> Priced | None:
         twist: Twist | None = base.twist
         for level in cell:
             twist = twist and level(base, twist)
-        return twist
+        return priced(self._probe, base, twist, self._dtype) if twist else None
 
 
 def _is_deliberate(message: str) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,7 @@ class Subject:
     #: By name, in the dtype `source`.
     samples: Mapping[str, Sample]
     source: str
+    _shapes: dict[str, list[Shape]] = field(default_factory=dict, init=False)
 
     def call(self, twist: Twist, dtype: str, rng: np.random.Generator) -> Call:
         call = self.model(dtype)
@@ -44,7 +45,9 @@ class Subject:
         return replace(call, invalid="structure") if twist.variant == "error" else call
 
     def shapes(self, twist: Twist) -> list[Shape]:
-        return [twist.shapes.get(n, tuple(x.shape)) for n, x in enumerate(tensors_of(self.samples[twist.sample]))]
+        if twist.sample not in self._shapes:
+            self._shapes[twist.sample] = [tuple(x.shape) for x in tensors_of(self.samples[twist.sample])]
+        return [twist.shapes.get(n, shape) for n, shape in enumerate(self._shapes[twist.sample])]
 
     def elements(self, twist: Twist) -> int:
         return max(map(math.prod, self.shapes(twist)), default=0)
@@ -91,9 +94,21 @@ class Prober:
 
         return self._attempts(attempt) is None
 
+    def ops(self, twist: Twist) -> int:
+        """How many ATen ops do the work of a twist that is accepted."""
+
+        def attempt() -> int:
+            call = self.subject.call(twist, self.subject.source, np.random.default_rng(0))
+            args, kwargs = _cloned(call)
+            with variants.Work() as work:
+                call.function(*args, **kwargs)
+            return len(work.calls)
+
+        return counted if isinstance(counted := self._attempts(attempt), int) else 1
+
     def _try(self, twist: Twist, dtype: str) -> Accepted:
         call = self.subject.call(twist, dtype, np.random.default_rng(0))
-        args, kwargs = mapped(lambda x: x.clone() if isinstance(x, Tensor) else x, (call.args, dict(call.kwargs)))
+        args, kwargs = _cloned(call)
         inputs = tensors_of(Sample(args, kwargs))
         wanted = [inputs[n].requires_grad_() for n in twist.differentiated]
         state = torch.get_rng_state()
@@ -112,3 +127,7 @@ class Prober:
         pairs = enumerate(zip(call.tensors(), inputs, strict=True))
         changed = (n for n, (x, y) in pairs if x.dtype == torch.float32 and not x.equal(y))
         return Accepted(outputs, frozenset(changed), not torch.equal(state, torch.get_rng_state()))
+
+
+def _cloned(call: Call) -> Any:
+    return mapped(lambda x: x.clone() if isinstance(x, Tensor) else x, (call.args, dict(call.kwargs)))

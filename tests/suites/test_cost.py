@@ -1,0 +1,43 @@
+"""What keeps listing and running an operator cheap: its allowance, and the cache of samples."""
+
+from farm.suites.ops.caching import bounded_cache
+from farm.suites.ops.hard.cost import Priced, affordable
+from farm.suites.ops.hard.twist import Twist
+from tests.supervised import listed, supervisor
+
+
+def cases(count, cost, **axes):
+    return [Priced(Twist(f"t{n}", "float32", **axes), "float32", cost) for n in range(count)]
+
+
+def test_cases_within_the_allowance_all_stay():
+    assert affordable(given := cases(100, 2, values="nan"), 200) == given
+
+
+def test_over_the_allowance_each_kind_keeps_a_share_and_cheap_single_levels_the_largest():
+    singles, pairs = cases(1000, 1, values="nan"), cases(1000, 1, values="nan", variant="out")
+    dear = cases(1000, 25, shape="long")
+    kept = affordable(singles + pairs + dear, 5000)
+    assert 4900 < sum(case.cost for case in kept) <= 5000
+    counts = [sum(case in kept for case in kind) for kind in (singles, pairs, dear)]
+    assert counts[0] > counts[1] > counts[2] > 100
+
+
+def test_a_long_dimension_is_not_split_into_as_many_outputs():
+    with supervisor("ops") as started:
+        found = listed(started, "op:unbind dtype:float32 shape:long")
+    split_along = {int(shape[1:].split("x")[int(dim)]) for shape, dim in (x.id.split("/")[3].split("+") for x in found)}
+    assert found and max(split_along) < 2000
+
+
+def test_the_cache_keeps_its_latest_answers_and_the_earlier_ones_that_fit():
+    asked = []
+
+    @bounded_cache(10, len, at_least=1)
+    def text(length):
+        asked.append(length)
+        return "x" * length
+
+    for length in (4, 50, 50, 5, 3, 4, 50):
+        assert len(text(length)) == length
+    assert asked == [4, 50, 5, 3, 50]
