@@ -305,3 +305,10 @@ def test_running_statistics_may_be_summed_in_float32_in_any_order(name):
 
     assert outcome(call, summed_in(np.float32)) == "pass"
     assert outcome(call, summed_in(np.float16)) == "values"
+
+
+def test_noise_leaves_a_polynomial_its_degree():
+    x, degree = uniform(16, low=-0.9, high=0.9), torch.full((16,), 8.0)
+    call = op("special.chebyshev_polynomial_t", x, degree)
+    assert outcome(call) == "pass"
+    assert outcome(call, call.function(x, degree - 1)) == "values"

@@ -43,6 +43,15 @@ def _largest_finite(tensor: Tensor) -> float:
     return float(np.nan_to_num(np.abs(to_array(tensor)), posinf=0).max())
 
 
+def _with_whole_degree(call: Call) -> Call:
+    """Noise moves a polynomial's point, whatever its dtype. It must not turn a degree of 8.0 into one of 7."""
+    point, degree = call.args
+    point, degree = (
+        x.to(to) if isinstance(x, Tensor) else x for x, to in ((point, torch.float64), (degree, torch.int64))
+    )
+    return replace(call, args=(point, degree))
+
+
 class Budget:
     """Collects how far each output moves under noise of size `epsilon`. It only ever grows.
 
@@ -78,7 +87,7 @@ class Budget:
             noise = Noise(model, seed)
             call, oscillates = self._call, self._call.traits.oscillates
             if oscillates:
-                call = replace(call, args=(call.args[0].double(), *call.args[1:]))
+                call = _with_whole_degree(call)
             # Which of several equal elements gets a gradient is free, so ties are broken before the call.
             if call.backward or oscillates:
                 call = reference.with_floats(call, partial(noise.nudged, float(oscillates)))
