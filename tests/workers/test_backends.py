@@ -69,6 +69,13 @@ def test_meta_infers_with_each_inputs_own_dtype_and_must_reject():
     assert {r.verdict.status for c, r in found if c.op == "nonzero" and c.variant == "plain"} == {"unsupported"}
 
 
+def test_meta_is_not_blamed_for_a_layout_or_a_number_that_only_the_cpu_refuses():
+    with supervisor("ops", backend="meta") as started:
+        found = results(started, "op:native_group_norm dtype:float32 variant:forward layout:stepped -args:mixed")
+        found += results(started, "op:bitwise_right_shift dtype:int64 variant:forward args:scalar")
+    assert [set(counts) for counts in by_op(found).values()] == [{"pass"}, {"pass"}]
+
+
 def test_an_error_case_passes_only_if_the_operator_itself_refuses(tmp_path):
     code = "def broken():\n    raise RuntimeError('the context is broken')"
     with configured(tmp_path, 'kind = "cpu"\ncontext = "mine.py:broken"', code) as started:

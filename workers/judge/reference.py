@@ -39,17 +39,27 @@ def native(call: Call) -> Native:
     if call.builtin or call.invalid:
         return Native(None, None, ())
     recorder = Recorder()
-    outcome, error = None, None
     try:
         outcome = perform(functional(call), Copies(torch.clone), lambda: recorder)
-        if call.out is not None or call.in_place:
-            # These dispatch other overloads. Plain memory keeps a fault of the CPU's away from this process.
-            recorder = Recorder()
-            with contextlib.suppress(Exception):
-                perform(call, lambda x: dense(x).clone() if isinstance(x, Tensor) else x, lambda: recorder)
-    except Exception as raised:  # noqa: BLE001
-        error = raised
-    return Native(outcome, error, recorder.names())
+    except Exception as error:  # noqa: BLE001
+        # The recorder or a layout may be all that the CPU refuses, and neither says anything about a backend.
+        try:
+            plain = Copies(torch.clone) if call.traits.reads_storage else _in_plain_memory
+            return Native(perform(functional(call), plain, contextlib.nullcontext), None, recorder.names())
+        except Exception:  # noqa: BLE001
+            return Native(None, error, recorder.names())
+    if call.out is not None or call.in_place:
+        # These dispatch other overloads. Plain memory keeps a fault of the CPU's away from this process.
+        recorder = Recorder()
+        with contextlib.suppress(Exception):
+            perform(call, _in_plain_memory, lambda: recorder)
+    return Native(outcome, None, recorder.names())
+
+
+def _in_plain_memory(leaf: Any) -> Any:
+    if isinstance(leaf, Tensor) and leaf.layout == torch.strided:
+        return dense(leaf).clone(memory_format=torch.contiguous_format)
+    return leaf.clone() if isinstance(leaf, Tensor) else leaf
 
 
 def functional(call: Call) -> Call:
