@@ -12,23 +12,22 @@ T = TypeVar("T")
 def bounded_cache(
     room: int, size_of: Callable[[T], int], at_least: int
 ) -> Callable[[Callable[..., T]], Callable[..., T]]:
-    """Keeps a function's `at_least` latest answers, and as many earlier ones as fit in `room`."""
+    """Keeps as many of a function's latest answers as fit in `room`, and `at_least` so many."""
 
     def decorate(function: Callable[..., T]) -> Callable[..., T]:
         kept: OrderedDict[Hashable, tuple[T, int]] = OrderedDict()
+        used = 0
 
         def cached(*args: Hashable) -> T:
+            nonlocal used
             if args in kept:
                 kept.move_to_end(args)
                 return kept[args][0]
             answer = function(*args)
-            kept[args] = (answer, size_of(answer))
-            left = room
-            for key in list(kept)[-at_least - 1 :: -1]:
-                if kept[key][1] > left:
-                    del kept[key]
-                else:
-                    left -= kept[key][1]
+            kept[args] = (answer, size := size_of(answer))
+            used += size
+            while used > room and len(kept) > at_least:
+                used -= kept.popitem(last=False)[1][1]
             return answer
 
         return cached

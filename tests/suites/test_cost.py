@@ -30,7 +30,7 @@ def test_a_long_dimension_is_not_split_into_as_many_outputs():
     assert found and max(split_along) < 2000
 
 
-def test_the_cache_keeps_its_latest_answers_and_the_earlier_ones_that_fit():
+def test_the_cache_keeps_the_latest_answers_that_fit_and_one_that_does_not():
     asked = []
 
     @bounded_cache(10, len, at_least=1)
@@ -38,6 +38,6 @@ def test_the_cache_keeps_its_latest_answers_and_the_earlier_ones_that_fit():
         asked.append(length)
         return "x" * length
 
-    for length in (4, 50, 50, 5, 3, 4, 50):
+    for length in (50, 50, 4, 5, 4, 3, 4, 5, 50):
         assert len(text(length)) == length
-    assert asked == [4, 50, 5, 3, 50]
+    assert asked == [50, 4, 5, 3, 5, 50]
