@@ -1,54 +1,83 @@
-"""The numbers in the shipped expectations, by arithmetic that shares nothing with torch.
+"""Confirms each cause in the shipped expectations by arithmetic that shares nothing with torch.
 
-Each test holds whether or not the torch that runs it has the bug.
+Where the torch or the processor that runs this lacks a bug, its confirmation is skipped.
 """
 
-from fractions import Fraction
+import contextlib
 
-import mpmath as mp
+import numpy as np
 import pytest
 import torch
 
-from tests.workers.judging import op, outcome
+from farm import Promise, Unjudgeable, config, expectations
+from farm.suites.ops.hard.sandbox import Crashed, sandboxed
+from farm.workers import executor
+from farm.workers.backends.cpu import Cpu
+from farm.workers.judge import judge, reference
+from farm.workers.outcome import Fault, Outcome
+from farm.workers.torch_settings import native_and_ieee
+from tests.suites.shipped_bugs import BUGS
+from tests.workers.judging import outcome
 
-INF, NAN = float("inf"), float("nan")
-F16, BF16, F32, F64, C64 = torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.complex64
-
-# (operator, dtype, operands, the function, what torch 2.13.0 gives)
-BUGS = [
-    ("fmod", F32, (2.0**100, 3 * 2.0**-40), lambda x, y: float(Fraction(float(x)) % Fraction(float(y))), NAN),
-    ("cosh", F32, (89,), mp.cosh, INF),
-    ("sinh", F32, (89,), mp.sinh, INF),
-    ("i0", F32, (89,), lambda x: mp.besseli(0, x), INF),
-    ("special.i1", F32, (89,), lambda x: mp.besseli(1, x), INF),
-    ("special.scaled_modified_bessel_k0", F32, (2.0**-149,), lambda x: mp.besselk(0, x) * mp.exp(x), INF),
-    ("special.bessel_y1", F32, (2.0**-128,), lambda x: mp.bessely(1, x), -INF),
-    ("lgamma", F32, (4.06e36,), mp.loggamma, INF),
-    ("ldexp", F16, (2.0**-7, 16), lambda x, n: x * 2**n, INF),
-    ("nn.functional.soft_margin_loss", F32, (-100, 1), lambda x, y: mp.log1p(mp.exp(-x * y)), INF),
-    ("sigmoid", C64, (-255 + 1j,), lambda z: 1 / (1 + mp.exp(-z)), complex(NAN, NAN)),
-    ("logaddexp", C64, (0.9 - 0.005j, 88.19 - 0.007j), lambda a, b: mp.log(mp.exp(a) + mp.exp(b)), complex(NAN, NAN)),
-    ("expm1", C64, (88.78 - 39.79j,), mp.expm1, complex(-INF, -INF)),
-    ("igamma", F32, (2.0**-149, 2.0**-149), lambda a, x: mp.gammainc(a, 0, x, regularized=True), 0),
-    ("igammac", F32, (2.186e-10, 0.001372), lambda a, x: mp.gammainc(a, x, regularized=True), 1.441e-9),
-    ("erf", BF16, (2.0**-28,), mp.erf, 0),
-    ("special.bessel_j0", F64, (-5.0634,), lambda x: mp.besselj(0, x), -0.156617),
-    ("special.airy_ai", F64, (-3,), mp.airyai, -0.3788142883304339),
-    ("polygamma.polygamma_n_1", F64, (1,), lambda x: mp.polygamma(1, x), 1.6449340676383375),
-    ("lerp", C64, (-0.02j, 5924166j, 1.89e-7 + 0j), lambda a, b, w: a + w * (b - a), 1j),
-]
+REASONS = {each.reason for each in expectations.load(config.load(None))}
+each_bug = pytest.mark.parametrize("bug", BUGS, ids=lambda bug: f"{bug.call.op}: {bug.cause}")
 
 
-def call_and_answer(name, dtype, operands, function):
-    tensors = [torch.full((64,), x, dtype=dtype) for x in operands]
-    with mp.workprec(300):
-        answer = function(*(mp.mpmathify(x[0].item()) for x in tensors))
-    call = op(name, *tensors, *[1] * ("polygamma" in name), **{"reduction": "none"} if "loss" in name else {})
-    return call, torch.full((64,), complex(answer) if dtype.is_complex else float(mp.re(answer)), dtype=dtype)
+def apart(work):
+    """What the work returns or raises, in a process that it may crash or corrupt."""
+
+    def as_in_an_executor(attempts):
+        executor._poison_new_memory()
+        return attempts(work)
+
+    with native_and_ieee():
+        return sandboxed(as_in_an_executor)
 
 
-@pytest.mark.parametrize(("name", "dtype", "operands", "function", "wrong"), BUGS, ids=[bug[0] for bug in BUGS])
-def test_the_judge_agrees_with_mpmath(name, dtype, operands, function, wrong):
-    call, right = call_and_answer(name, dtype, operands, function)
-    assert outcome(call, right) == "pass"
-    assert outcome(call, torch.full_like(right, wrong)) in ("values", "accuracy")
+def is_near(output, right):
+    """To 3 epsilons, so that only a plain miss confirms a bug."""
+    inexact = output.is_floating_point() or output.is_complex()
+    allowed = 3 * torch.finfo(output.dtype).eps * np.abs(right) if inexact else 0
+    return bool((np.abs(output.to(torch.complex128).resolve_conj().numpy() - right) <= allowed).all())
+
+
+def reason_of(bug):
+    (reason,) = (reason for reason in REASONS if bug.cause in reason)
+    return reason
+
+
+def test_each_shipped_cause_has_a_bug_here():
+    assert set(map(reason_of, BUGS)) == REASONS
+
+
+@each_bug
+def test_torch_misses_the_independent_answer_and_the_judge_fails_it(bug):
+    def is_right():
+        try:
+            outputs = Cpu(None).run(bug.call, contextlib.nullcontext).outputs
+        except Fault as fault:
+            return fault.reason
+        return all(is_near(output, right) for output, right in zip(outputs, bug.right, strict=True))
+
+    if (found := apart(is_right)) is True:
+        pytest.skip("this torch, on this processor, lacks the bug")
+    if found is False:
+        assert apart(lambda: outcome(bug.call)) in ("values", "accuracy", "gradient", "unwritten")
+    else:
+        assert found == "out-of-bounds" or isinstance(found, (Crashed, RuntimeError))
+
+
+@each_bug
+def test_the_judge_passes_the_independent_answer(bug):
+    def status():
+        models, native = reference.wide(bug.call).outputs, reference.native(bug.call)
+        outputs = [
+            torch.tensor(np.broadcast_to(right, model.shape)).to(own.dtype)
+            for right, model, own in zip(
+                bug.right, models, (native.outcome or Outcome(models, [])).outputs, strict=True
+            )
+        ]
+        return judge(bug.call, Outcome(outputs, list(bug.call.tensors())), native, Promise(), Outcome).status
+
+    found = apart(status)
+    assert found == "pass" or (bug.shared and isinstance(found, (Crashed, Unjudgeable)))
