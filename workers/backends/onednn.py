@@ -16,7 +16,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from farm import Call, Unsupported
+from farm import Call, Promise, Unsupported
 from farm.authoring.suite import mapped
 from farm.protocol import Assignment
 from farm.words import Verdict
@@ -78,7 +78,9 @@ class OneDnn(Cpu):
             raise refusal
         if not outcomes:
             raise Bypassed("oneDNN ran no primitive for it, on dense tensors or on its own")
-        return replace(outcomes[0], repeats=tuple(outcomes[1:]))
+        # x86's bfloat16 instructions, which oneDNN uses, take subnormals for zeros.
+        promise = Promise(flushes_subnormals=any(x.dtype == torch.bfloat16 for x in call.tensors()))
+        return replace(outcomes[0], repeats=tuple(outcomes[1:]), promise=promise)
 
     @contextlib.contextmanager
     def _watched(self, context: Context, primitives: set[str]) -> Iterator[None]:
@@ -120,19 +122,20 @@ def _paths(call: Call) -> dict[str, tuple[int, ...]]:
 
 def _on_onednn_tensors(function: Callable[..., Any], chosen: Collection[int], /, *args: Any, **kwargs: Any) -> Any:
     numbers = count()
-    made: list[tuple[Tensor, Tensor, Tensor]] = []
+    made: list[tuple[Tensor, Tensor]] = []
 
     def convert(leaf: Any) -> Any:
         if not isinstance(leaf, Tensor) or next(numbers) not in chosen:
             return leaf
-        # Converting may itself flush subnormals, which is not the operator writing to its argument.
-        made.append((leaf, converted := leaf.to_mkldnn(), converted.detach().to_dense()))
+        made.append((leaf, converted := leaf.to_mkldnn()))
+        if differs(leaf.detach(), converted.detach().to_dense()):
+            raise Unsupported("converting lost a subnormal or the sign of a zero, so the operator gets other inputs")
         return converted
 
     args, kwargs = mapped(convert, (args, kwargs))
     returned = function(*args, **kwargs)
-    for original, converted, before in made:
+    for original, converted in made:
         # What it wrote to its arguments, such as running statistics, is judged too.
-        if differs(before, after := converted.detach().to_dense()):
+        if differs(original.detach(), after := converted.detach().to_dense()):
             original.detach().copy_(after)
     return mapped(lambda x: x.to_dense() if isinstance(x, Tensor) and x.is_mkldnn else x, returned)
