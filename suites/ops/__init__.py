@@ -35,7 +35,7 @@ _BYTES_KEPT, _BYTES_PER_SAMPLE = 48 << 20, 2000
 
 
 class OpsSuite:
-    """A recipe is a sample's position, a twist, or the position of one of OpInfo's invalid samples."""
+    """A recipe is a sample or a twist, with how many of the first samples to make, or an invalid sample's position."""
 
     def fingerprint(self) -> str:
         state = hashlib.sha256(f"{torch.__version__} {torch.version.git_version} {self.groups()}".encode())
@@ -75,10 +75,8 @@ class OpsSuite:
                     # Which dtypes may be mixed is each device's own choice.
                     call = replace(call, declared_on="cpu".__eq__)
                 return replace(call, invalid="dtypes" if twist.dtypes else why_invalid(call)) if call.invalid else call
-            case (int(position),):
-                among = _quick(group)[1]
-                first = among if position < among else None
-                name = case.id.split("/", 3)[3]
+            case ("sample", int(limit)):
+                name, first = case.id.split("/", 3)[3], limit or None
                 # Where a generator lets values decide structure, another seed may not yield this sample.
                 sample = _samples(group, seed, first).get(name) or _samples(group, 0, first)[name]
                 return call_of(group.op, group.dtype, sample)
@@ -148,7 +146,8 @@ def _invalid_samples(op: str) -> list[Sample]:
 
 def _plain_cases(group: Group, depth: Depth) -> Iterator[Case]:
     taken, among = _quick(group)
-    samples = list(_samples(group, 0, among if depth == "quick" else None).items())
+    limit = among if depth == "quick" else None
+    samples = list(_samples(group, 0, limit).items())
     positions: Sequence[int] = range(len(samples))
     if depth == "quick" and len(samples) > taken:
         positions = [(2 * n + 1) * len(samples) // (2 * taken) for n in range(taken)]
@@ -156,7 +155,7 @@ def _plain_cases(group: Group, depth: Depth) -> Iterator[Case]:
         name, sample = samples[position]
         layouts = map(layout_of, tensors_of(sample))
         layout = next((layout for layout in layouts if layout != "contiguous"), "contiguous")
-        yield _case(group, name, sample, layout=layout, recipe=(position,))
+        yield _case(group, name, sample, layout=layout, recipe=("sample", limit or 0))
 
 
 def _hard_cases(group: Group, depth: Depth) -> list[Case]:

@@ -106,7 +106,7 @@ def test_each_depth_includes_the_one_before_and_ids_need_no_quoting(cpu):
     quick, standard, deep = (
         listed(cpu, "op:add,*.avg_pool2d dtype:float32,int64", depth) for depth in ("quick", "standard", "deep")
     )
-    assert set(quick) < set(standard) < set(deep)
+    assert {x.id for x in quick} < {x.id for x in standard} < {x.id for x in deep}
     assert {case.variant for case in quick} == {"plain", "forward"}
     assert len({case.id.lower() for case in deep}) == len(deep)
     assert [case.id for case in deep if not re.fullmatch(r"[\w./+=@-]+", case.id, re.ASCII)] == []

@@ -97,3 +97,9 @@ def test_the_seed_changes_values_and_never_ids(cpu):
 def test_every_trait_names_an_operator():
     patterns = [pattern for names, _ in traits._NAMED for pattern in names.split()]
     assert [p for p in patterns if not any(fnmatchcase(name, p) for name in opinfo.names())] == []
+
+
+def test_a_case_has_the_same_bits_at_every_depth(cpu):
+    query = "op:*.conv2d,linalg.solve,index_put dtype:float32 variant:plain"
+    few, all_of_them = ({(x.id, r.digest) for x, r in results(cpu, query, depth)} for depth in ("quick", "standard"))
+    assert few and few < all_of_them
