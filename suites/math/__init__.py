@@ -17,7 +17,9 @@ from .wide import Array
 
 _ALL_WIDTHS = WIDTHS["opencl"]
 _USUAL_WIDTHS = (1, 4)
-_SAMPLED, _DEEP, _RANGE = 1 << 16, 1 << 22, 1 << 22
+_SAMPLED, _DEEP = 1 << 16, 1 << 22
+# The buffers of this many values stay in the processor's cache.
+_RANGE = 1 << 20
 _BITS_OF_ONE = 0x3F800000
 
 

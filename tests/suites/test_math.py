@@ -48,7 +48,7 @@ def test_depths_nest_and_ids_are_plain(suite):
         assert len({case.id for case in deep}) == len(deep)
         assert all(re.fullmatch(r"[\w/-]+", case.id) for case in deep)
         every_half = group.dtype == "float16" and FUNCTIONS[group.op].operands == "f"
-        assert max(case.size for case in deep) >= (1 << 16 if every_half else 1 << 22)
+        assert sum(case.size for case in deep if case.variant == "width1") >= (1 << 16 if every_half else 1 << 22)
 
 
 def test_the_exhaustive_ranges_cover_every_float_once():

@@ -196,9 +196,14 @@ def _histogram(first: Array, ulps: Array, failing: Array) -> dict[str, Any]:
     counts, most = np.zeros(size, np.int64), np.zeros(size)
     buckets = (_bits(first) >> (info.bits - 1 - _BUCKET_BITS)).astype(np.uint8) & (size - 1)
     for start in range(0, buckets.size, _CHUNK):
-        part = buckets[start : start + _CHUNK].astype(np.intp)
-        counts += np.bincount(part, minlength=size)
-        np.maximum.at(most, part, ulps[start : start + _CHUNK])
+        part, misses = buckets[start : start + _CHUNK], ulps[start : start + _CHUNK]
+        # Consecutive numbers share a bucket, and scattering costs ten times as much.
+        if (only := part.min()) == part.max():
+            counts[only] += part.size
+            most[only] = max(most[only], misses.max())
+        else:
+            counts += np.bincount(places := part.astype(np.intp), minlength=size)
+            np.maximum.at(most, places, misses)
     wrong = np.bincount(buckets[failing], minlength=size)
     binades = 1 << (info.nexp - _BUCKET_BITS)
     rows = [
