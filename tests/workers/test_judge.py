@@ -312,3 +312,10 @@ def test_noise_leaves_a_polynomial_its_degree():
     call = op("special.chebyshev_polynomial_t", x, degree)
     assert outcome(call) == "pass"
     assert outcome(call, call.function(x, degree - 1)) == "values"
+
+
+def test_a_formula_that_cancels_in_float64_too_is_still_judged():
+    x = torch.cat([torch.linspace(-8.5, -8, 20_000), T([20.0])])
+    call = op("nn.functional.gelu", x, approximate="none")
+    assert outcome(call, x.relu()) == "pass"
+    assert outcome(call, torch.where(x < 0, x / 1000, x)) == "values"

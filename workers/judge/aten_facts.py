@@ -31,6 +31,7 @@ _STEPS = frozenset(
     """.split()
 )
 _EXPONENTIALS = ("exp", "exp2", "expm1", "cosh", "sinh")
+_SATURATING = ("erf", "erfc", "sigmoid", "tanh")
 _SUMS = ("sum", "mean", "mm", "bmm", "addmm", "cumsum")
 
 #: `statistic` is for batch norm, which updates its running statistics, and does not always declare that.
@@ -45,6 +46,8 @@ class Facts:
     pointwise: bool
     mutable: bool
     exponential: bool
+    #: Whether it only nears its limit, and reaches it by rounding.
+    saturates: bool
     sums: bool
     #: Whether torch can write it with other ops. A custom op's formula is its own body.
     has_formula: bool
@@ -70,6 +73,7 @@ def facts_of(func: Any) -> Facts:
         pointwise=torch.Tag.pointwise in func.tags,
         mutable=func._schema.is_mutable,
         exponential=name in _EXPONENTIALS,
+        saturates=name in _SATURATING,
         sums=spelled in _SUMS,
         has_formula=functional and (func in decomposition_table or body_key(func) is not None),
         roles={argument.name: _role(argument) for argument in arguments},

@@ -247,7 +247,11 @@ class _Formula(Transparent):
         if facts.view or facts.mutable:
             return result
         growth = _growth(*_reduction([x for x in leaves(args) if _is_perturbable(x)], result)) if facts.sums else 1
-        return self._noise.stepped(func, args, mapped(partial(self._rounded, growth), result))
+        result = mapped(partial(self._rounded, growth), result)
+        if facts.saturates and _is_perturbable(result):
+            # float64 rounds too, and in 1 + erf(-9) that is all of the reference.
+            result = result * self._noise.factors(result, 2 * format_of(torch.float64).eps)
+        return self._noise.stepped(func, args, result)
 
     def _rounded(self, growth: float, result: Any) -> Any:
         if not _is_perturbable(result):
