@@ -75,6 +75,10 @@ class Budget:
         # The elements that rounding alone can turn from a number into none, or the reverse.
         self._unsettled = [np.zeros(miss.expected.shape, bool) for miss in misses]
 
+    def inherit(self, earlier: Budget) -> None:
+        """Starts from what was found for the same outputs. How far they move does not depend on the reference."""
+        self._movements, self._unsettled = earlier._movements, earlier._unsettled
+
     def runs(self, seeds: range, formulas: bool = False) -> Iterator[None]:
         """Reruns the reference with each seed, yielding after each."""
         model = Model(self._storage, self._epsilon, formulas, self._call.traits.pointwise)

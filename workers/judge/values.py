@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import chain
+from dataclasses import dataclass, field
+from itertools import chain, zip_longest
 
 import numpy as np
 import torch
@@ -48,6 +48,8 @@ class Trial:
     #: The narrowest format among the call's inputs and outputs.
     storage: Format
     promise: Promise
+    #: One for each reference that has needed one.
+    _budgets: list[Budget] = field(default_factory=list, init=False)
 
     def against(self, expected: Sequence[Tensor]) -> Verdict:
         verdict = self._measured(expected)
@@ -129,6 +131,9 @@ class Trial:
         if _passes(scores):
             return self._conclude(rule, scores)
         budget = Budget(self.call, misses, self.pick, self.storage, self._epsilon())
+        if self._budgets:
+            budget.inherit(self._budgets[-1])
+        self._budgets.append(budget)
         budget.excuse_undefined()
         for scores in self._growing(budget, misses):
             if _passes(scores):
@@ -154,6 +159,8 @@ class Trial:
 
     def _growing(self, budget: Budget, misses: list[Miss]) -> Iterator[list[Score]]:
         """Scores under ever larger parts of the budget, so that a right answer does not pay for all of it."""
+        if len(self._budgets) > 1:
+            yield _scores(misses, budget)
         # A single run moves some of many elements too little.
         one_may_do = self.call.traits.normwise or sum(miss.distance.size for miss in misses) <= _FEW
         for runs, _ in enumerate(chain([None], budget.runs(_SEEDS))):
@@ -163,14 +170,17 @@ class Trial:
                     yield scores
         yield _scores(misses, budget)
         deque(budget.runs(_SEEDS, formulas=True), maxlen=0)
+        scores = _scores(misses, budget)
+        if all(score.error <= 0.5 for score in scores):
+            yield scores
         budget.round_for_real()
         yield (scores := _scores(misses, budget))
         # Eight runs can all move an element little by chance, so a near miss has to outlast more.
         # In a gradient, a tie that eight runs all broke one way is a miss of any size.
         near = math.inf if self.call.backward else _NEAR_MISS
         if all(x.error < near and x.failing.sum() <= 8 + x.shares.size // 50 for x in scores):
-            deque(chain(budget.runs(_MORE_SEEDS), budget.runs(_MORE_SEEDS, formulas=True)), maxlen=0)
-            yield _scores(misses, budget)
+            for _ in zip_longest(budget.runs(_MORE_SEEDS), budget.runs(_MORE_SEEDS, formulas=True)):
+                yield _scores(misses, budget)
 
     def _narrow_intermediates_explain(self, misses: list[Miss]) -> bool:
         # Rounding a wide input to 16 bits can explain anything, even the loss of the whole answer.
