@@ -52,6 +52,8 @@ class Base:
     outputs: Sequence[Shape]
     #: How many ATen ops do its work.
     ops: int
+    #: Whether an output is sparse.
+    sparse: bool
     dimensions: Sequence[Dimension] = ()
 
     def resized(self, dimension: Dimension, size: int, twist: Twist | None = None) -> Twist:
@@ -139,6 +141,7 @@ def base_of(probe: Prober, twist: Twist) -> Base | None:
         ),
         outputs=[tuple(x.shape) for x in tried.tensors],
         ops=probe.ops(twist),
+        sparse=tried.sparse,
     )
 
 

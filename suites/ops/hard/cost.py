@@ -18,10 +18,12 @@ from .twist import Twist
 
 # What a case costs before its first op, and then for each op and each output.
 _CASE, _OP, _OUTPUT = 0.8, 0.5, 0.1
-# With so many elements in its inputs and outputs, a case costs twice that.
-_DOUBLING = 6000
+# With so many elements in its inputs and outputs, a case costs twice that. Sparse ones are made one at a time.
+_DOUBLING, _SPARSE_DOUBLING = 6000, 500
 # A backward pass has more ops. A series is slow in each reference, and mpmath settles their disputes.
 _GRADIENT, _SERIES = 3, 6
+# A pointwise formula may cancel, and then the judge follows it step by step.
+_FORMULA = 2
 # These take many products for each element.
 _COMPLEX, _CONVOLUTION = 2, 2
 # In 16 bits the judge often has to follow an op into its formula, and one that resamples has hundreds of steps.
@@ -47,11 +49,13 @@ def priced(probe: Prober, base: Base, twist: Twist, dtype: str) -> Priced:
             outputs = outputs * shapes[number][dim] ** dimension.degree // dimension.size**dimension.degree
     else:
         outputs = outputs * inputs // sum(map(math.prod, base.shapes))
-    cost = (_CASE + _OP * base.ops) * (1 + (inputs + outputs) / _DOUBLING) + _OUTPUT * len(base.outputs)
+    doubling = _SPARSE_DOUBLING if base.sparse else _DOUBLING
+    cost = (_CASE + _OP * base.ops) * (1 + (inputs + outputs) / doubling) + _OUTPUT * len(base.outputs)
     cost *= _GRADIENT if twist.variant == "gradient" else 1
     cost *= _COMPLEX if "complex" in dtype else 1
     cost *= _CONVOLUTION if "groups" in base.parameters else 1
     cost *= _SERIES if traits.kind == "series" else 1
+    cost *= _FORMULA if traits.kind == "formula" and traits.pointwise else 1
     if dtype in ("float16", "bfloat16", "complex32") and traits.kind not in ("moves", "exact"):
         cost *= _NARROW_RESAMPLING if traits.resamples else _NARROW
     return Priced(twist, dtype, cost)

@@ -57,14 +57,12 @@ class Subject:
 class Accepted:
     """What a call that was tried did."""
 
-    outputs: list[Any]
+    #: Its outputs, on the meta device, since thousands of trials are remembered.
+    tensors: list[Tensor]
     #: The tensors that it changed.
     written: frozenset[int]
     random: bool
-
-    @property
-    def tensors(self) -> list[Tensor]:
-        return [output for output in self.outputs if isinstance(output, Tensor)]
+    sparse: bool
 
 
 class Prober:
@@ -126,7 +124,13 @@ class Prober:
                 raise TypeError("its answer does not fit its first argument")
         pairs = enumerate(zip(call.tensors(), inputs, strict=True))
         changed = (n for n, (x, y) in pairs if x.dtype == torch.float32 and not x.equal(y))
-        return Accepted(outputs, frozenset(changed), not torch.equal(state, torch.get_rng_state()))
+        tensors = [x for x in outputs if isinstance(x, Tensor)]
+        return Accepted(
+            [torch.empty(x.shape, dtype=x.dtype, device="meta") for x in tensors],
+            frozenset(changed),
+            random=not torch.equal(state, torch.get_rng_state()),
+            sparse=any(x.layout != torch.strided for x in tensors),
+        )
 
 
 def _cloned(call: Call) -> Any:
