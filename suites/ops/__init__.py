@@ -74,7 +74,11 @@ class OpsSuite:
                 if twist.dtypes and call.declared_on("cpu"):
                     # Which dtypes may be mixed is each device's own choice.
                     call = replace(call, declared_on="cpu".__eq__)
-                return replace(call, invalid="dtypes" if twist.dtypes else why_invalid(call)) if call.invalid else call
+                if call.invalid:
+                    call = replace(call, invalid="dtypes" if twist.dtypes else why_invalid(call))
+                if call.invalid == "contents" and is_accepted(call):
+                    raise Unjudgeable("it is invalid only for some values, and this seed drew others")
+                return call
             case ("sample", int(limit)):
                 name, first = case.id.split("/", 3)[3], limit or None
                 # Where a generator lets values decide structure, another seed may not yield this sample.

@@ -87,7 +87,7 @@ _NAMED: list[tuple[str, dict[str, Any]]] = [
     ("view view_as view_copy", {"views": True}),
     (_MATRICES, {"matrices": True}),
     ("*prod *vander dist norm* linalg.*norm* masked.norm* *cdist *pdist renorm *_distance*", {"moderate": True}),
-    ("histogram* igamma* *polygamma* special.zeta", {"moderate": True}),
+    ("histogram* igamma* *polygamma* special.zeta *multi_head_attention*", {"moderate": True}),
     ("special.*polynomial*", {"moderate": True, "oscillates": True}),
     (
         "*interpolate.*linear *interpolate.bicubic *interpolate.nearest* *upsample* *grid_sample* *fractional_max*",
