@@ -77,9 +77,11 @@ def memory():
     call = lowered(op("native_batch_norm", x, None, None, None, None, True, 0.5, 1e-5))
     y, mean, scale = normalised(wide(x), (0, 2, 3))
     yield bug("order of the contiguous input", with_out(call, "channels_last"), y, mean.ravel(), scale.ravel())
-    row = x[:, :, :1]
-    call = op("_upsample_bilinear2d_aa", row.repeat(1, 1, 4, 1), output_size=(2, 4), align_corners=False)
-    yield bug("neither contiguous nor channels-last", with_out(call, "column_major"), wide(row))
+    # The filter weighs three of the four rows by 3, 3 and 1, and the rows alternate.
+    rows = uniform(2, 3, 2, 1, low=1)
+    call = op("_upsample_bilinear2d_aa", rows.repeat(1, 1, 2, 6), output_size=(2, 3), align_corners=False)
+    blend = np.array([[4, 3], [3, 4]]) / 7
+    yield bug("neither contiguous nor channels-last", with_out(call, "column_major"), blend @ wide(rows))
     call = lowered(op("nn.functional.binary_cross_entropy", full(0.5, 5, dtype=F32), torch.ones(5)))
     yield bug("unreduced losses", with_out(call, "offset"), math.log(2))
     yield bug("one dimension to transform", with_out(op("fft.ihfft2", x, dim=0), None), np.fft.ihfft(wide(x), axis=0))
@@ -105,6 +107,8 @@ def refusals():
     yield bug("odd offset", call, wide(given) @ [1, 1j])
     x = laid_out(uniform(2, 1, 9, 2, 2), "channels_last_3d")
     yield bug("dimensions of size 1", op("nn.functional.pixel_shuffle", x, 1), wide(x))
+    x = laid_out(uniform(1, 2, 3, 65, low=0).to(torch.uint8), "channels_last")
+    yield bug("counts positions", op("nn.functional.max_pool2d", x, 1), wide(x))
 
 
 def formulas():
@@ -147,6 +151,8 @@ def formulas():
     yield bug("neighbour's weight", op("lerp", start, end, weights), a + w * (b - a))
     call = replace(op("__rdiv__", full(3, 4, dtype=torch.int32), full(1, 4, dtype=F64)), dtype="float64")
     yield bug("reciprocal of an integer", call, 1 / 3)
+    call = op("nn.functional.instance_norm", full(4e6 + 1, 1, 1, 1, dtype=F32).expand(1, 1, 3), bias=torch.ones(1))
+    yield bug("scales before it subtracts", call, 1)
 
 
 def narrow_intermediates():
@@ -174,8 +180,8 @@ def narrow_intermediates():
     yield bug("Coordinates and weights", call, np.interp(0.75 * 999, np.arange(1000), wide(x).ravel()))
     x, y = torch.tensor([1, 129, 130], dtype=BF16), torch.tensor([2, 131, 132], dtype=BF16)
     yield bug("Products or probabilities", op("cross", x, y, 0), np.cross(wide(x), wide(y)))
-    call = op("addr", full(-16896, 1, 1, dtype=F32), x[1:2], y[1:2])
-    yield bug("other dtype has 16 bits", call, 129 * 131 - 16896)
+    call = op(nn + "binary_cross_entropy_with_logits", full(-9, 1, dtype=F32), full(2.0**-9, 1, dtype=BF16))
+    yield bug("other dtype has 16 bits", call, 9 * 2.0**-9 + math.log1p(math.exp(-9)))
     call = replace(call_of("linspace", "bfloat16"), args=(-2.0, 1, 50), kwargs={"dtype": BF16})
     yield bug("step is rounded", call, np.linspace(-2, 1, 50))
     yield bug("16-bit thresholds", op("matrix_exp", torch.eye(2, dtype=BF16)), np.eye(2) * math.e)
