@@ -12,7 +12,8 @@ import secrets
 import signal
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any
 from unittest import mock
 
@@ -49,6 +50,8 @@ _SETTINGS = {
 _OBJECT_STORE_BYTES = 100 << 20
 # Ray's sockets lie this deep in its folder, and a socket's path may have about 104 bytes.
 _LONGEST_FOLDER = 20
+# It ends when its node's pipe closes. Its node would end with it, so it must outlast a Ctrl-C.
+_IDLE_AGENT = """/bin/sh -c "trap '' INT; exec cat" agent"""
 
 
 class DidNotStart(Incomplete):
@@ -79,7 +82,7 @@ def started(
     labels: Mapping[str, str] | None = None,
 ) -> Iterator[Any]:
     """A node of the cluster whose `head` is given, or else a new head. Its processes end with this one."""
-    from ray._private import node, parameter, resource_and_label_spec
+    from ray._private import node, parameter, resource_and_label_spec, services
     from ray.exceptions import RayError
 
     parent = tempfile.gettempdir() if len(tempfile.gettempdir()) <= _LONGEST_FOLDER else "/tmp"
@@ -105,10 +108,13 @@ def started(
         with (
             mock.patch.object(node.Node, "start_api_server"),
             mock.patch.object(spec, "_get_current_node_accelerator", return_value=(None, 0)),
+            mock.patch.object(services, "start_ray_process", partial(_without_agents, services.start_ray_process)),
         ):
+            running = node.Node.__new__(node.Node)
             try:
-                running = node.Node(settings, head=head is None, shutdown_at_exit=False)
-            except (RuntimeError, OSError, RayError) as error:
+                node.Node.__init__(running, settings, head=head is None, shutdown_at_exit=False)
+            except Exception as error:  # noqa: BLE001  (Ray raises a bare one when a node is slow to start)
+                _end(running)
                 raise DidNotStart(f"Ray did not start on this host: {str(error).partition(chr(10))[0]}") from None
         try:
             yield running
@@ -120,11 +126,25 @@ def started(
             _end(running)
 
 
+def _without_agents(start: Callable[..., Any], command: list[str], process: str, *args: Any, **options: Any) -> Any:
+    """A node's two agents serve dashboards and runtime environments, which the farm does not use.
+
+    They cost seconds to start, and outlive a killed node by a minute. A node that is told their ports does not wait
+    to hear from them.
+    """
+    if process == "raylet":
+        # Of two values for an option, the last counts.
+        command += [f"--{agent}_agent_command={_IDLE_AGENT}" for agent in ("dashboard", "runtime_env")]
+        ports = ("metrics_agent", "metrics_export", "dashboard_agent_listen", "runtime_env_agent")
+        command += [f"--{name}_port=1" for name in ports]
+    return start(command, process, *args, **options)
+
+
 def _end(running: Any) -> None:
-    """Ray's own way takes over a second, and leaves its agents for a minute if the node has died."""
+    """Ray's own way takes over a second."""
     import psutil
 
-    own = [info.process for infos in running.all_processes.values() for info in infos]
+    own = [info.process for infos in getattr(running, "all_processes", {}).values() for info in infos]
     below = []
     for process in own:
         with contextlib.suppress(psutil.Error):

@@ -122,7 +122,11 @@ class _Coordinator:
 
     def _troubles(self) -> list[str]:
         waiting = [f"Waiting for a worker for {column.name}." for column in self._awaited]
-        return self._search.losses + waiting + [f"Results wait on disk: {self._journal.outage}"] * bool(self._journal.outage)
+        return (
+            self._search.losses
+            + waiting
+            + [f"Results wait on disk: {self._journal.outage}"] * bool(self._journal.outage)
+        )
 
     def _finish(self, waiting: Callable[[], None]) -> int:
         ledger, columns = self._ledger, self._roster.columns

@@ -7,15 +7,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from farm import git
-from farm.config import Backend
-from farm.expectations import Expectation
 from farm.protocol import Catalogue, SuiteSpec
 from farm.query import Query
-from farm.store.runs import Run
 from farm.words import Depth, Group
+
+if TYPE_CHECKING:
+    from farm.config import Backend
+    from farm.expectations import Expectation
+    from farm.store.runs import Run
 
 
 class Priority(IntEnum):

@@ -76,8 +76,6 @@ def test_ctrl_c_keeps_what_was_finished_and_leaves_no_process(tmp_path, hanging_
 
 def test_even_a_killed_coordinator_leaves_no_process(hanging_run):
     run, started = hanging_run
-    # Ray's agents spend a minute trying to report the death before they go.
-    started = [process for process in started if "Agent" not in " ".join(process.cmdline()[:1])]
     assert len(started) > 4
     run.kill()
     wait_until(lambda: all(map(is_gone, started)))
