@@ -74,7 +74,7 @@ def test_the_services_together_run_a_night_and_show_it(services, tmp_path):
             host, service = hosts[name], services[name]
             host.shell("mount -t tmpfs shm /dev/shm" if name != "postgres" else ":")
             host.environment |= service["environment"]
-            started[name] = "command" in service and host.start(*service["command"])
+            started[name] = service.get("command") and host.start(*service["command"])
             test = service["healthcheck"]["test"][1:]
             wait_until(lambda: host.start(*test).process.wait() == 0, lambda: started[name].output())  # noqa: B023
         started["scheduler"].says("nightly ended with exit code 0")
