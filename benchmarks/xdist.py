@@ -40,7 +40,7 @@ def timed(arguments, folder):
     # pytest exits with 1 if a test failed.
     if done.returncode > 1 or not (counts := COUNTS.findall(done.stdout)):
         sys.exit(f"{arguments} did not finish:\n{done.stdout[-2000:]}{done.stderr[-2000:]}")
-    return seconds, counts[-1]
+    return seconds, counts[-1].rstrip(", ")
 
 
 def main(rounds):

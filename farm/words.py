@@ -112,6 +112,8 @@ class Promise:
 
     def __or__(self, other: Promise) -> Promise:
         """Both promises together. Where both speak, `other` wins."""
+        if not any(vars(other).values()):
+            return self
         return Promise(**{f.name: getattr(other, f.name) or getattr(self, f.name) for f in fields(self)})
 
     def __str__(self) -> str:
