@@ -319,3 +319,11 @@ def test_a_formula_that_cancels_in_float64_too_is_still_judged():
     call = op("nn.functional.gelu", x, approximate="none")
     assert outcome(call, x.relu()) == "pass"
     assert outcome(call, torch.where(x < 0, x / 1000, x)) == "values"
+
+
+def test_a_quotient_that_rounds_up_to_a_whole_number_may_be_floored_there():
+    y = uniform(20_000, low=1, high=2)
+    x = y * torch.arange(100_000, 120_000)
+    call = op("div.floor_rounding", x, y, rounding_mode="floor")
+    assert outcome(call, (x / y).floor()) == "pass"
+    assert outcome(op("div.floor_rounding", x + y / 2, y, rounding_mode="floor"), (x / y).round() + 1) == "accuracy"

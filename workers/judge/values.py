@@ -176,11 +176,16 @@ class Trial:
         budget.round_for_real()
         yield (scores := _scores(misses, budget))
         # Eight runs can all move an element little by chance, so a near miss has to outlast more.
-        # In a gradient, a tie that eight runs all broke one way is a miss of any size.
-        near = math.inf if self.call.backward else _NEAR_MISS
-        if all(x.error < near and x.failing.sum() <= 8 + x.shares.size // 50 for x in scores):
+        if all(self._is_near_miss(score) for score in scores):
             for _ in zip_longest(budget.runs(_MORE_SEEDS), budget.runs(_MORE_SEEDS, formulas=True)):
                 yield _scores(misses, budget)
+
+    def _is_near_miss(self, score: Score) -> bool:
+        if score.failing.sum() > 8 + score.shares.size // 50:
+            return False
+        # A tie in a gradient, or a step to the next whole number, is all or nothing in each run.
+        jumps = self.call.backward or (score.miss.distance[score.failing] == 1).all()
+        return bool(jumps or score.error < _NEAR_MISS)
 
     def _narrow_intermediates_explain(self, misses: list[Miss]) -> bool:
         # Rounding a wide input to 16 bits can explain anything, even the loss of the whole answer.
