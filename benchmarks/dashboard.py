@@ -13,7 +13,7 @@ import sys
 import time
 import zlib
 from datetime import UTC, datetime, timedelta
-from itertools import product
+from itertools import cycle, permutations, product
 
 import httpx
 
@@ -25,6 +25,7 @@ from farm.run.closing import summarise
 from farm.store import lifecycle, runs
 from farm.store.database import Database
 from farm.store.writer import Heard, Joined, Listed, Opened, Planned, RunWriter
+from farm.web.views.diff import DIFFS_KEPT
 from farm.words import Result, Verdict, Worker, Worst
 
 REQUESTS, PAGE, QUERY = 40, 0.3, 1.0
@@ -98,9 +99,12 @@ def load(database, count):
 
 def requests(rng, ids, count):
     """For each kind of page: its limit in seconds, and a function that makes up one of its addresses."""
+    # The server keeps its last few diffs. Going round the runs, and never repeating a pair, gets nothing from that.
+    assert len(ids) > DIFFS_KEPT
+    nights, pairs = cycle(ids), iter(rng.sample(list(permutations(ids, 2)), REQUESTS))
 
     def of_a_run(path, **parameters):
-        return lambda: (path, {"run": rng.choice(ids)} | {name: make() for name, make in parameters.items()})
+        return lambda: (path, {"run": next(nights)} | {name: make() for name, make in parameters.items()})
 
     def op():
         return f"op{rng.randrange(OPS)}"
@@ -112,7 +116,7 @@ def requests(rng, ids, count):
         return "{}:fail {}:pass".format(*rng.sample(BACKENDS, 2))
 
     def any_two():
-        return "/diff", dict(zip(("base", "run"), rng.sample(ids, 2), strict=True))
+        return "/diff", dict(zip(("base", "run"), next(pairs), strict=True))
 
     def two_backends():
         return "/compare", {"run": rng.choice(ids)} | dict(zip("ab", rng.sample(BACKENDS, 2), strict=True))
@@ -128,6 +132,7 @@ def requests(rng, ids, count):
         "case": (PAGE, of_a_run("/case", id=case)),
         "diff, with the night before": (PAGE, of_a_run("/diff")),
         "diff, of any two nights": (PAGE, any_two),
+        "diff, page after page of it": (PAGE, lambda: ("/diff", {"base": ids[-1], "offset": rng.randrange(500)})),
         "cross-backend query, API": (QUERY, of_a_run("/api/results", q=across)),
         "cross-backend query, matrix": (QUERY, of_a_run("/matrix", q=across)),
         "two backends": (QUERY, two_backends),
@@ -135,7 +140,7 @@ def requests(rng, ids, count):
 
 
 def measure(client, kinds):
-    """Whether each kind was within its limit. No answer is kept by the server, and none is left out of the count."""
+    """Whether each kind was within its limit. No request is left out of the count."""
     print(f"{'':32}{'median':>8}{'95th':>8}{'worst':>8}{'limit':>8}  ms, of {REQUESTS} requests")
     for name, (limit, address) in kinds.items():
         seconds = []

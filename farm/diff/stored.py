@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from functools import cache
 
 from farm import git, plugins
 from farm.errors import UsageError
@@ -34,7 +35,7 @@ def diff(
     if base and base.state != "complete":
         warnings.append(f"the base, run {base.id}, is {base.state}")
     found: list[Pair] = []
-    ops = runs.ops_of(database, head)
+    ops = cache(lambda: runs.ops_of(database, head))
     for column, number in head.backends.items():
         theirs = counterpart(column, now, before, base.backends) if base else None
         if base:
@@ -48,7 +49,7 @@ def diff(
             if retried
             else x
             for x in pairs(database, column, ids, not base or base.seed == head.seed, due.group, every_failure)
-            if x.head or due.case(x.case, ops)
+            if x.head or due.case(x.case, ops())
         ]
         unsteady = [x.case.id for x in differing if x.tries and x.head and flakes([x.head, *x.tries])]
         old = flaked_before(database, base, theirs or column, unsteady)

@@ -20,11 +20,11 @@ JOINED = results.join(cases, results.c.case_id == cases.c.id)
 
 def condition(query: Query, run: Run) -> Condition:
     """Holds for the rows of `results`, joined with `cases`, that are in the run and match the query."""
-    conditions: list[Condition] = [results.c.backend_id.in_(run.backends.values())]
-    for term in query.terms:
-        holds = _term(term, run)
-        conditions.append(not_(holds) if term.negated else holds)
-    return and_(*conditions)
+    return and_(results.c.backend_id.in_(run.backends.values()), *_terms(query, run))
+
+
+def _terms(query: Query, run: Run) -> list[Condition]:
+    return [not_(_term(term, run)) if term.negated else _term(term, run) for term in query.terms]
 
 
 def counted_condition(query: Query, table: FromClause) -> Condition:
@@ -34,9 +34,9 @@ def counted_condition(query: Query, table: FromClause) -> Condition:
 
 
 def chosen_cases(query: Query, run: Run) -> Condition:
-    """Holds for every result of the cases of which some result matches."""
+    """Holds for every result of the cases of which some result matches. The caller chooses the columns."""
     if all(term.key in CASE_KEYS for term in query.terms):
-        return condition(query, run)
+        return and_(true(), *_terms(query, run))
     return results.c.case_id.in_(
         select(results.c.case_id).select_from(JOINED).where(condition(query, run)).correlate(None)
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from sqlalchemy import BigInteger, FromClause, and_, case, func, or_, select, tuple_, type_coerce
+from sqlalchemy import BigInteger, FromClause, and_, case, func, or_, select, type_coerce
 
 from farm.diff import Pair, Side
 from farm.diff.classes import GROWTH, NOTABLE_ERROR
@@ -14,7 +14,7 @@ from farm.words import AXES, FAILURES, Case, Group
 from .database import Database
 from .schema import cases, excuses, expectations, failures, results, tallies, texts
 
-_GROUPS_PER_QUERY, _MOST_LOOKED_UP = 200, 600
+_MOST_OPS_NAMED = 5000
 _FACTS = ("status", "reason", "digest", "error", "ulp", "rule")
 
 
@@ -31,23 +31,19 @@ def pairs(
     Without `every_failure`, groups that fail exactly as they did are passed over.
     """
     with database.reading() as connection:
-        groups = sorted(
+        groups = {
             (suite, op, dtype)
             for suite, op, dtype, in_head in connection.execute(_suspect_groups(ids, same_seed, every_failure)).all()
             if in_head or due(Group(suite, op, dtype))
-        )
-        if len(groups) > _MOST_LOOKED_UP:
-            # One pass over both columns is now quicker than looking each case up.
-            wanted = set(groups)
-            yield from (_pair(column, row) for row in connection.execute(_differing(ids)) if row[1:4] in wanted)
+        }
+        if not groups:
             return
-        for start in range(0, len(groups), _GROUPS_PER_QUERY):
-            some = groups[start : start + _GROUPS_PER_QUERY]
-            within = (
-                cases.c.op.in_({op for _, op, _ in some}),
-                tuple_(cases.c.suite, cases.c.op, cases.c.dtype).in_(some),
-            )
-            yield from (_pair(column, row) for row in connection.execute(_differing(ids).where(*within)))
+        # A database tries a list of tuples one by one for each row, so it gets a wider filter that it can hash.
+        _, ops, dtypes = map(set, zip(*groups, strict=True))
+        within = (cases.c.op.in_(ops), cases.c.dtype.in_(dtypes)) if len(ops) <= _MOST_OPS_NAMED else ()
+        for row in connection.execute(_differing(ids).where(*within)).all():
+            if row[1:4] in groups:
+                yield _pair(column, row)
 
 
 def _pair(column: str, row: Any) -> Pair:

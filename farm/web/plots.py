@@ -68,8 +68,12 @@ class _Decades:
     def limit(self, value: float, text: str) -> Figure:
         height = self.place(value)
         line = {"type": "line", "xref": "paper", "x0": 0, "x1": 1, "y0": height, "y1": height}
-        label = {"xref": "paper", "x": 0, "y": height, "xanchor": "left", "yanchor": "bottom", "showarrow": False}
-        return {"shapes": [line | {"line": {"dash": "dash", "width": 1.5}}], "annotations": [label | {"text": text}]}
+        label = {"xref": "paper", "x": 1, "y": height, "xanchor": "left", "showarrow": False, "text": text}
+        return {
+            "shapes": [line | {"line": {"dash": "dash", "width": 1.5}}],
+            "annotations": [label],
+            "margin": {"r": 36},
+        }
 
 
 def trend(runs: Sequence[ScoredRun], what: Literal["pass_rate", "coverage"]) -> Figure:
@@ -120,7 +124,7 @@ def ulp_by_magnitude(curve: Curve, beside: Sequence[Curve]) -> Figure:
         "yaxis": scale.axis("largest miss, ULP"),
         "showlegend": False,
     }
-    limit = scale.limit(curve.limit, f"limit {curve.limit:g}") if curve.limit else {}
+    limit = scale.limit(curve.limit, f"limit<br>{curve.limit:g}") if curve.limit else {}
     return {"data": [_line(0, curve.backend, points)], "layout": layout | limit}
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import socket
 from collections.abc import Sequence
 
@@ -16,6 +17,7 @@ from .app import make_app
 from .source import Source
 
 _SECONDS_TO_FINISH = 3
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 def serve(source: Source, host: str, port: int, token: str, public: bool, names: Sequence[str]) -> None:
@@ -44,5 +46,8 @@ def serve(source: Source, host: str, port: int, token: str, public: bool, names:
     )
     place = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
     print(f"The dashboard is at {place}{', and asks for its token' if token else ''}. Stop it with Ctrl-C.", flush=True)
+    # A large page makes many objects and few cycles. Looking for them so often took a fifth of its time.
+    gc.freeze()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     with listener, contextlib.closing(source), contextlib.suppress(KeyboardInterrupt):
         uvicorn.Server(settings).run([listener])

@@ -1,6 +1,7 @@
 // Draws the figures of plots.py in the colours of the page.
 
 const COLOURS = 8;
+const NARROW = 340;
 
 function draw(element) {
   const style = getComputedStyle(element);
@@ -10,9 +11,12 @@ function draw(element) {
   data.forEach((line, number) => {
     line.line.color = line.marker.color = colour(`series-${number % COLOURS}`);
     const failed = (values) => values.filter((_, place) => line.meta.failed[place]);
-    const marker = { symbol: "x", size: 12, color: colour("bad"), line: { width: 1, color: colour("surface") } };
+    const marker = { symbol: "x", size: 11, color: colour("bad"), line: { width: 1, color: colour("surface") } };
     failures.push({ mode: "markers", x: failed(line.x), y: failed(line.y), marker, hoverinfo: "skip", showlegend: false });
   });
+  if (element.clientWidth < NARROW && layout.xaxis.tickvals.length > 4) {
+    for (const key of ["tickvals", "ticktext"]) layout.xaxis[key] = layout.xaxis[key].filter((_, place) => place % 2 === 0);
+  }
   for (const shape of layout.shapes ?? []) shape.line.color = colour("bad");
   for (const label of layout.annotations ?? []) label.font = { color: colour("bad") };
   const axis = { gridcolor: colour("line"), zeroline: false, automargin: true, fixedrange: true, ticklabelstandoff: 6 };

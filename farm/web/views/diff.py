@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Annotated
 
 from farm.diff import Change, Kind, Side, stored
 from farm.query import Query
-from farm.store import series
+from farm.store import retrials, series
 from farm.store.database import Database
 from farm.store.paging import matching_among
 from farm.store.results import compared_backends
@@ -18,6 +19,8 @@ from farm.words import Reason, Status
 
 from .parameters import Db, OneRun, Op, Page, Paged, Search, Suite, find_run, named
 from .runs import RunFacts, facts
+
+DIFFS_KEPT = 4
 
 
 @dataclass(frozen=True)
@@ -78,8 +81,8 @@ def diff(
     earlier = find_run(database, base) if base else next(iter(series.alike(database, run, 1)), None)
     if earlier is None:
         return Changes(0, None, facts(run), None, [], {}, [], [])
-    changes, warnings = differences(database, earlier, run)
-    changes = [x for x in changes if suite in ("", x.pair.case.suite) and op in ("", x.pair.case.op)]
+    every, warnings = differences(database, earlier, run)
+    changes = [x for x in every if suite in ("", x.pair.case.suite) and op in ("", x.pair.case.op)]
     changes = _matching(database, run, query, changes) if query.terms else changes
     counts = Counter(change.kind for change in changes)
     changes = [change for change in changes if kind in (None, change.kind)]
@@ -88,9 +91,26 @@ def diff(
     return Changes(*paged, facts(run), facts(earlier), warnings, dict(counts), by_operator(changes), shown)
 
 
-def differences(database: Database, base: Run, head: Run) -> tuple[list[Change], list[str]]:
+@dataclass(frozen=True)
+class _Pairing:
+    """Two runs. It equals another for as long as neither has been reopened, pruned or tried again."""
+
+    state: tuple[object, ...]
+    database: Database = field(compare=False)
+    base: Run = field(compare=False)
+    head: Run = field(compare=False)
+
+
+def differences(database: Database, base: Run, head: Run) -> tuple[Sequence[Change], list[str]]:
     """The changes, and the warnings that go with them."""
-    found = stored.diff(database, base, head, every_failure=False)
+    state = ((x.id, x.key, x.heartbeat, x.finished, x.pruned, len(retrials.of_run(database, x))) for x in (base, head))
+    return _differences(_Pairing((str(database), *state), database, base, head))
+
+
+# Their cost grows with the number of changes, and a reader goes from page to page of the same two runs.
+@lru_cache(maxsize=DIFFS_KEPT)
+def _differences(pairing: _Pairing) -> tuple[Sequence[Change], list[str]]:
+    found = stored.diff(pairing.database, pairing.base, pairing.head, every_failure=False)
 
     def is_as_it_was(change: Change) -> bool:
         before = change.pair.base
