@@ -31,6 +31,11 @@ class Sum:
     waiting: int = 0
 
 
+def has_runs(database: Database) -> bool:
+    with database.reading() as connection:
+        return connection.scalar(select(runs.c.id).limit(1)) is not None
+
+
 def foremost(database: Database) -> Run | None:
     """The run to show first: the newest that ran to its end and is no check, or else the newest."""
     found = _newest(database, _ENDED, lambda selection: not selection.get("check"), 1) or recent(database, 1)

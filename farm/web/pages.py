@@ -18,7 +18,6 @@ from .views.flaky import flaky
 from .views.math import math
 from .views.matrix import matrix
 from .views.overview import overview
-from .views.parameters import opened
 from .views.results import results
 from .views.runs import facts, runs
 from .views.workers import workers
@@ -65,7 +64,7 @@ def render(request: Request, template: str, status: int = 200, **data: object) -
 def _add(view: Callable[..., object]) -> None:
     def route(request: Request, data: Annotated[Any, Depends(view)]) -> Response:
         # The view may have used up its time, so this opens the database anew.
-        offered = [facts(run) for run in recent(opened(request), _RUNS_OFFERED)]
+        offered = [facts(run) for run in recent(request.app.state.source.open(), _RUNS_OFFERED)]
         return render(request, view.__name__, view=data, offered=offered)
 
     router.get("/" if view is overview else f"/{view.__name__}")(route)

@@ -48,6 +48,8 @@ def named(description: str) -> Any:
 
 def opened(request: Request) -> Database:
     database: Database = request.app.state.source.open()
+    if not series.has_runs(database):
+        raise NoRuns
     return database
 
 
@@ -62,8 +64,6 @@ QueryText = Annotated[
 
 
 def find_run(database: Database, reference: str) -> Run:
-    if not runs.recent(database, 1):
-        raise NoRuns
     with looking_up():
         return runs.find(database, reference.strip() or "latest")
 

@@ -54,7 +54,7 @@ def recorded(stored: StoredResult) -> Record:
     return cast(Record, record(stored))
 
 
-After = Annotated[str, fastapi.Query(pattern=r"^([0-9]{1,10}-[0-9]{1,10})?$", description="Where `next` goes on.")]
+After = Annotated[str, fastapi.Query(pattern=r"^([0-9]{1,9}-[0-9]{1,9})?$", description="Where `next` goes on.")]
 
 
 def results(request: Request, database: Db, run: OneRun, query: Search, limit: Limit, after: After = "") -> Results:

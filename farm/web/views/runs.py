@@ -94,9 +94,9 @@ def runs(request: Request, window: Page) -> Runs:
     """The stored runs, newest first."""
     try:
         database = opened(request)
-        total, listed = series.listed(database, window.offset, window.limit)
     except NoRuns:
-        total = 0
-    if not total and not is_api(request):
-        raise NoRuns
-    return Runs(*window.paged(total), scored(database, listed) if total else [])
+        if is_api(request):
+            return Runs(0, None, [])
+        raise
+    total, listed = series.listed(database, window.offset, window.limit)
+    return Runs(*window.paged(total), scored(database, listed))
