@@ -12,10 +12,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from farm import Traits
+from farm import Call, Traits
 from farm.suites.layouts import HARD_LAYOUTS, OVERLAPPING, applies, laid_out
 from farm.suites.ops.hard.sandbox import Crashed, sandboxed
+from farm.suites.ops.hard.subject import Prober, Subject
 from farm.suites.ops.hard.twist import Twist
+from farm.suites.ops.opinfo import Sample
 from farm.suites.values import Draw, hard_kinds
 from tests.supervised import listed, results, supervisor
 
@@ -159,6 +161,20 @@ def test_the_sandbox_outlives_what_it_tries():
         return [attempts(x) for x in (lambda: 1, os.abort, lambda: 1 / 0, lambda: signal.raise_signal(signal.SIGSEGV))]
 
     assert list(map(type, sandboxed(work))) == [int, Crashed, ZeroDivisionError, Crashed]
+
+
+def test_a_refusal_counts_only_if_what_lies_past_an_input_has_no_say():
+    def reads_past_the_end(x):
+        if x.untyped_storage().nbytes() == x.nbytes or x.as_strided((5,), (1,))[4]:
+            raise RuntimeError("garbage")
+
+    def always_refuses(function):
+        model = Call("mine", "float32", function, ())
+        subject = Subject(lambda dtype: model, None, {"t4": Sample((torch.ones(4),), {})}, "float32")
+        return sandboxed(lambda attempts: Prober(subject, attempts).always_refuses(Twist("t4", "float32")))
+
+    assert always_refuses(lambda x: x.view(3))
+    assert not always_refuses(reads_past_the_end)
 
 
 def test_a_twist_survives_as_text():

@@ -160,7 +160,8 @@ class Planner:
             mistakes = [*arguments.mistakes(base), *islice(arguments.mixed(base, self._subject.source), 6)]
             for twist in self._rng.sample(mistakes, min(len(mistakes), (4 if position else 24) * self._effort.repeats)):
                 refusal = self._probe(twist)
-                if type(refusal) in (RuntimeError, IndexError, ValueError) and _is_deliberate(str(refusal)):
+                checked = type(refusal) in (RuntimeError, IndexError, ValueError) and _is_deliberate(str(refusal))
+                if checked and self._probe.always_refuses(twist):
                     yield replace(twist, variant="error")
 
     def _in_dtype(self, base: Base) -> Base | None:

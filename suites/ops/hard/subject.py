@@ -92,6 +92,16 @@ class Prober:
 
         return self._attempts(attempt) is None
 
+    def always_refuses(self, twist: Twist) -> bool:
+        """Whether the CPU also refuses it with zeros after each tensor, and not for what it read past an end."""
+
+        def attempt() -> None:
+            call = self.subject.call(twist, self.subject.source, np.random.default_rng(0))
+            args, kwargs = mapped(_followed_by_zeros, (call.args, dict(call.kwargs)))
+            call.function(*args, **kwargs)
+
+        return type(self._attempts(attempt)) is type(self(twist))
+
     def ops(self, twist: Twist) -> int:
         """How many ATen ops do the work of a twist that is accepted."""
 
@@ -135,3 +145,9 @@ class Prober:
 
 def _cloned(call: Call) -> Any:
     return mapped(lambda x: x.clone() if isinstance(x, Tensor) else x, (call.args, dict(call.kwargs)))
+
+
+def _followed_by_zeros(leaf: Any) -> Any:
+    if not isinstance(leaf, Tensor):
+        return leaf
+    return leaf.new_zeros(4 * leaf.numel() + 64)[: leaf.numel()].view(leaf.shape).copy_(leaf)
