@@ -59,6 +59,7 @@ def _options(
 
 
 def main() -> None:
+    from farm.protocol import WorkerLost
     from farm.run.interrupt import Interrupted
 
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -66,7 +67,7 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="farm")
-    except (UsageError, Incomplete) as error:
+    except (UsageError, Incomplete, WorkerLost) as error:
         from farm.report.terminal import console, plain
 
         console(stderr=True).print(plain("error:", "bold red"), plain(error))

@@ -11,7 +11,7 @@ from typer import Exit, Option
 from farm.errors import UsageError
 from farm.exit_code import ExitCode
 
-from .options import CaseName, ConfigFile, Db, RunOfCase
+from .options import CaseName, ClusterAddress, ConfigFile, Db, RunOfCase
 from .reading import opened
 
 
@@ -24,6 +24,7 @@ def repro(
     output: Annotated[Path | None, Option("--output", "-o", metavar="FILE", help="Default: standard output.")] = None,
     markdown: Annotated[bool, Option("--markdown", help="Write a bug report around the script.")] = False,
     budget: Annotated[float, Option(metavar="SECONDS", help="How long to spend shrinking.")] = 60.0,
+    address: ClusterAddress = None,
     db: Db = None,
     config_file: ConfigFile = None,
 ) -> None:
@@ -44,7 +45,7 @@ def repro(
         seen = sighting(database, case, backend, run)
     err = console(stderr=True)
     err.print(plain(f"Trying {seen.case} on {seen.column}, and shrinking it for up to {budget:g} s."))
-    found, worker = reproduce(seen, settings, budget)
+    found, worker = reproduce(seen, settings, budget, address)
     if found.verdict.status not in ("fail", "crash", "timeout"):
         why = f": {found.verdict.message}" if found.verdict.message else ""
         raise UsageError(

@@ -131,7 +131,7 @@ class RemoteSupervisor:
 
     def reproduce(self, case: Case, budget: float) -> Repro:
         repro: Repro = self._link.call("call", self._number, "reproduce", case, budget)
-        return repro
+        return replace(repro, script=repro.script and self._at_home(repro.script), output=self._at_home(repro.output))
 
     def close(self) -> None:
         # If the agent has gone, each launcher has seen that and has ended its executors.

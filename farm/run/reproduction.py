@@ -1,9 +1,10 @@
-"""Finds a stored case again, and has a worker of this host reproduce it."""
+"""Finds a stored case again, and has a worker reproduce it."""
 
 from __future__ import annotations
 
 import threading
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 from farm import plugins
@@ -18,7 +19,7 @@ from farm.words import FAILURES, Case, Worker
 from .fleet import Fleet, Member, columns, wanted
 from .interrupt import Interrupted, stop_requests
 from .listings import Lister
-from .request import moved_here
+from .request import Priority, moved_here
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ def sighting(database: Database, typed: str, backend: str | None, run: str | Non
     return Sighting(name, next((x for x in failed_on if x.partition(".")[0] == asked), asked), stored)
 
 
-def reproduce(seen: Sighting, config: Config, budget: float) -> tuple[Repro, Worker]:
+def reproduce(seen: Sighting, config: Config, budget: float, address: str | None = None) -> tuple[Repro, Worker]:
     suite = seen.case.partition("/")[0]
     specs = [
         plugins.find_suites([moved_here(given, seen.run)])[0]
@@ -53,12 +54,23 @@ def reproduce(seen: Sighting, config: Config, budget: float) -> tuple[Repro, Wor
         if plugins.suite_name(given) == suite
     ]
     backends = config.select([seen.column.partition(".")[0]])
-    with stop_requests() as stop, Fleet(plugins.start_supervisor, stop) as fleet:
+    with stop_requests() as stop, _fleet(address, stop) as fleet:
         found = columns(wanted(fleet.gather(backends, tuple(specs), seen.run.seed, seen.run.selection["timeout"])))
+        if not found:
+            raise UsageError(f"no host of the cluster offers {seen.column}. See `farm cluster status`.")
         member = found.get(seen.column, next(iter(found.values())))[0]
         if member.problem:
             raise UsageError(f"{seen.column} cannot run here: {member.problem}. {member.advice}".strip())
         return _until_stopped(member, _listed(member, seen), budget, stop, fleet), member.survey.worker
+
+
+def _fleet(address: str | None, stop: threading.Event) -> AbstractContextManager[Fleet]:
+    if address is None:
+        return Fleet(plugins.start_supervisor, stop)
+    from farm.cluster.fleet import ray_fleet
+
+    # Someone is waiting for it.
+    return ray_fleet(address, "a repro", Priority.CHECK, stop)
 
 
 def _listed(member: Member, seen: Sighting) -> Case:

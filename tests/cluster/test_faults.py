@@ -110,6 +110,13 @@ def test_the_users_files_travel_and_every_host_takes_part(cluster):
     assert {path.name for path in cluster.control.iterdir()} == {"a", "b"}
 
 
+def test_a_script_that_a_host_wrote_runs_beside_the_coordinator(cluster):
+    folder, script = cluster.project.folder, cluster.head.home / "bug.py"
+    cluster.head.run("farm", "repro", "suite/wrong/float32/n=3", "--budget", "2", "-o", script, folder=folder)
+    assert str(folder / "suite.py") in script.read_text()
+    assert "observed" in cluster.head.run("python", script, folder=folder, exits=1)
+
+
 def test_a_host_with_the_wrong_token_is_refused(cluster):
     for command in (["cluster", "join", "head", "-b", "cpu"], ["run", "--address", "head"]):
         assert "refused this host's token" in cluster.c.run("farm", *command, RAY_AUTH_TOKEN="guess", exits=2)

@@ -1,0 +1,106 @@
+"""The manual's examples work, and its links lead somewhere."""
+
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from itertools import pairwise
+
+import pytest
+import typer
+
+from farm import config, expectations
+from farm.cli import app
+from farm.query import parse
+from tests import supervised
+from tests.command import ROOT, SOFTMAX_SUITE, farm, records
+
+PAGES = {path: path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+
+
+def blocks(language, page="*"):
+    fenced = (
+        found
+        for path, text in PAGES.items()
+        if path.match(page)
+        for found in re.findall("(?ms)^```(.*?)\n(.*?)^```", text)
+    )
+    return [code for name, code in fenced if re.fullmatch(language, name)]
+
+
+def typed():
+    """Each `farm` command in a block or in backticks, as words."""
+    lines = [line for block in blocks("|sh") for line in re.sub(r"\n +\[", " [", block).splitlines()]
+    lines += [code for text in PAGES.values() for code in re.findall("`(farm [^`\n]+)`", text)]
+    return sorted({line.removeprefix("$ ") for line in lines if re.match(r"(\$ )?farm [a-z]", line)})
+
+
+@pytest.mark.parametrize("line", typed())
+def test_each_command_and_option_exists(line):
+    command, words = (
+        typer.main.get_command(app),
+        shlex.split(re.sub(r"\[(-\S+?)\]?(?=\s|$)", r"\1", line), comments=True)[1:],
+    )
+    while words and hasattr(command, "commands"):
+        command = command.commands[words.pop(0)]
+    known = {name for option in command.params for name in (*option.opts, *option.secondary_opts)}
+    assert {word for word in words if re.fullmatch("--?[a-z][a-z-]*", word)} <= known
+    for option, value in pairwise(words):
+        if option == "-q" and ":" in value:
+            assert parse(value).terms
+
+
+def test_each_command_is_in_the_manual():
+    assert set(typer.main.get_command(app).commands) <= {line.split()[1] for line in typed()}
+
+
+@pytest.mark.parametrize("text", blocks("toml"))
+def test_each_file_of_settings_loads(text, tmp_path):
+    (path := tmp_path / "example.toml").write_text(text)
+    if "[[expect]]" in text:
+        assert len(expectations.load(config.Config(shipped_expectations=False), [path])) == text.count("[[expect]]")
+    else:
+        loaded = config.load(path)
+        assert loaded.configured or loaded.changes or loaded.schedules
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_each_link_leads_somewhere(page):
+    for file, anchor in re.findall(
+        r"\]\((?!http)([^)#]*)#?([^)]*)\)", re.sub("(?ms)^```.*?^```|`.*?`", "", PAGES[page])
+    ):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall("(?m)^#+ (.*)", PAGES[target.resolve()])
+            assert anchor in {re.sub(r"[^\w -]", "", x.lower()).replace(" ", "-") for x in headings}, f"{file}#{anchor}"
+
+
+def test_the_kernel_and_the_operator_pass_as_written(tmp_path):
+    shutil.copytree(SOFTMAX_SUITE.parent, tmp_path, dirs_exist_ok=True)
+    operator = (ROOT / "examples/operator/swish_suite.py").read_text().partition("@farm.operator")[0]
+    declaration, tensors = blocks("python", "operators.md")
+    operator += (
+        "torch.load = lambda name: torch.ones(3)\n" + tensors + declaration.replace("dtypes=", "cases=cases, dtypes=")
+    )
+    for name, text, backend in (("k.py", blocks("python", "kernels.md")[0], "opencl"), ("o.py", operator, "cpu")):
+        (tmp_path / name).write_text(text)
+        with supervised.supervisor(tmp_path / name, backend=backend) as started:
+            assert {result.verdict.status for _, result in supervised.results(started, depth="quick")} == {"pass"}
+
+
+def test_the_script_of_a_finding_shows_its_bug():
+    (script,) = blocks("python", "findings.md")
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (done.returncode, done.stdout.split()[0], done.stderr) == (1, "expected", "")
+
+
+@pytest.mark.slow
+def test_the_readme_shows_a_real_finding(tmp_path):
+    (transcript,) = (block for block in blocks("", "README.md") if block.startswith("$ "))
+    run, repro = (shlex.split(line, comments=True) for line in re.findall(r"(?m)^\$ farm (.*)", transcript))
+    farm(tmp_path, *run, exits=1)
+    assert repro[1] in {finding["id"] for finding in records(tmp_path, "findings")}
+    farm(tmp_path, *repro)
+    assert subprocess.run([sys.executable, repro[-1]], cwd=tmp_path, capture_output=True).returncode == 1
