@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import math
 import queue
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -68,6 +69,7 @@ def coordinate(
     with (
         contextlib.closing(reopened.journal if reopened else Journal(database, header, None, fleet.stop)) as journal,
         ThreadPoolExecutor(_MOST_JOBS) as threads,
+        _rare_collections(),
     ):
         try:
             return _Coordinator(request, search, database, journal, reopened).run(fleet, threads, progress)
@@ -75,6 +77,17 @@ def coordinate(
             # Or the threads would be waited for.
             fleet.close()
             raise
+
+
+@contextlib.contextmanager
+def _rare_collections() -> Iterator[None]:
+    """Cases and results come by the million and form no cycles. Looking for some costs an eighth of the time."""
+    usual = gc.get_threshold()
+    gc.set_threshold(200_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
 
 
 class _Coordinator:

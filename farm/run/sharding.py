@@ -27,15 +27,17 @@ def shards(
     """Each shard with its expected seconds. The order stays, since a group's inputs are made together."""
     shard: list[Case] = []
     seconds = 0.0
+    mean, last = None, None
     for case, following in zip_longest(cases, cases[1:]):
         shard.append(case)
+        if (key := (case.suite, case.op, case.dtype)) != last:
+            mean, last = recorded.get(case.group), key
         guess = _SECONDS_PER_TEST if case.variant == TEST else _SECONDS_PER_CASE + _SECONDS_PER_ELEMENT * case.size
         shares_file = case.variant == TEST and following is not None and following.recipe == case.recipe
         shares_form = compiles and following is not None and 0 != following.form == case.form
-        seconds += recorded.get(case.group, guess + _SECONDS_PER_COMPILATION * (compiles and not shares_form))
-        if (seconds >= (FILE_SECONDS if shares_file else TARGET_SECONDS) and not shares_form) or len(
-            shard
-        ) == MOST_CASES:
+        seconds += guess + _SECONDS_PER_COMPILATION * (compiles and not shares_form) if mean is None else mean
+        is_long = seconds >= (FILE_SECONDS if shares_file else TARGET_SECONDS)
+        if (is_long and not shares_form) or len(shard) == MOST_CASES:
             yield shard, seconds
             shard, seconds = [], 0.0
     if shard:
