@@ -99,9 +99,9 @@ class _Inquiry:
     def _now(self, change: Change) -> Change:
         key = _key(change)
         here, pair = self._here.get(key), change.pair
-        pair = replace(pair, tries=here.tries if here else (), flaked_before=key in self._old_flakes)
+        pair = pair._replace(tries=here.tries if here else (), flaked_before=key in self._old_flakes)
         if key in self._there:
-            pair = replace(pair, base_tries=there.tries if (there := self._there[key]) else ())
+            pair = pair._replace(base_tries=there.tries if (there := self._there[key]) else ())
         return classify(pair) or change
 
     def try_on_base(self, changes: Sequence[Change], checkout: Checkout) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal, get_args
+from typing import TYPE_CHECKING, Literal, NamedTuple, get_args
 
 from farm.words import FAILURES, Case, Reason, Rule, Status
 
@@ -32,8 +32,8 @@ TITLES: dict[Kind, str] = {
 }
 
 
-@dataclass(frozen=True)
-class Side:
+# These are made by the thousand for one page, which tuples do several times as fast as frozen dataclasses.
+class Side(NamedTuple):
     """As much of a result as a comparison needs."""
 
     status: Status
@@ -51,8 +51,7 @@ class Side:
         return self.status in FAILURES
 
 
-@dataclass(frozen=True)
-class Pair:
+class Pair(NamedTuple):
     """All that is known of one case on one column. A side is None where its run lacks the case."""
 
     column: str
@@ -66,8 +65,7 @@ class Pair:
     flaked_before: bool = False
 
 
-@dataclass(frozen=True)
-class Change:
+class Change(NamedTuple):
     kind: Kind
     why: str
     pair: Pair

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from itertools import chain
 
 from farm import git, plugins
 from farm.errors import UsageError
@@ -15,10 +16,14 @@ from farm.store.pairs import pairs
 from farm.store.runs import Run
 from farm.words import DEPTHS, Case, Group, Worker
 
-from . import KINDS, Diff, Pair
+from . import KINDS, Diff, Pair, Side
 from .classes import classify, flakes
 
 _RUNS_OF_HISTORY = 200
+_COLUMNS_AT_ONCE = 4
+
+#: By column, case and whether they were on the base.
+_Tries = Mapping[tuple[str, str, bool], Sequence[Side]]
 
 
 def diff(
@@ -34,28 +39,31 @@ def diff(
     warnings = [f"the seeds differ, {base.seed} and {head.seed}"] if base and base.seed != head.seed else []
     if base and base.state != "complete":
         warnings.append(f"the base, run {base.id}, is {base.state}")
-    found: list[Pair] = []
+    counterparts = {x: counterpart(x, now, before, base.backends) if base else None for x in head.backends}
+    for column, theirs in counterparts.items() if base else ():
+        warnings += _unlike(column, theirs, now, before)
     ops = cache(lambda: runs.ops_of(database, head))
-    for column, number in head.backends.items():
-        theirs = counterpart(column, now, before, base.backends) if base else None
-        if base:
-            warnings += _unlike(column, theirs, now, before)
-        ids = (base.backends[theirs] if base and theirs else None, number)
+
+    def pairs_of(column: str, theirs: str | None) -> list[Pair]:
+        ids = (base.backends[theirs] if base and theirs else None, head.backends[column])
         due = _Due(base, head, column)
-        differing = [
-            replace(
-                x, tries=retried.get((column, x.case.id, False), ()), base_tries=retried.get((column, x.case.id, True))
-            )
-            if retried
-            else x
-            for x in pairs(database, column, ids, not base or base.seed == head.seed, due.group, every_failure)
-            if x.head or due.case(x.case, ops())
-        ]
-        unsteady = [x.case.id for x in differing if x.tries and x.head and flakes([x.head, *x.tries])]
-        old = flaked_before(database, base, theirs or column, unsteady)
-        found += (replace(x, flaked_before=True) if x.case.id in old else x for x in differing)
+        found = pairs(database, column, ids, not base or base.seed == head.seed, due.group, every_failure)
+        found = [pair for pair in found if pair.head or due.case(pair.case, ops())]
+        return _with_tries(database, base, theirs or column, found, retried) if retried else found
+
+    with ThreadPoolExecutor(_COLUMNS_AT_ONCE) as threads:
+        found = chain.from_iterable(threads.map(pairs_of, counterparts, counterparts.values()))
     changes = filter(None, (classify(pair, accept_accuracy) for pair in found))
     return Diff(base, head, sorted(changes, key=lambda x: (KINDS.index(x.kind), x.pair.case.id)), warnings)
+
+
+def _with_tries(database: Database, base: Run | None, theirs: str, found: list[Pair], retried: _Tries) -> list[Pair]:
+    def tries(pair: Pair, on_base: bool) -> Sequence[Side] | None:
+        return retried.get((pair.column, pair.case.id, on_base))
+
+    found = [x._replace(tries=tries(x, False) or (), base_tries=tries(x, True)) for x in found]
+    old = flaked_before(database, base, theirs, [x.case.id for x in found if x.head and flakes([x.head, *x.tries])])
+    return [x._replace(flaked_before=x.case.id in old) for x in found]
 
 
 def flaked_before(database: Database, base: Run | None, column: str, cases: Sequence[str]) -> set[str]:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 from sqlalchemy import BigInteger, FromClause, and_, case, func, or_, select, type_coerce
@@ -14,7 +15,7 @@ from farm.words import AXES, FAILURES, Case, Group
 from .database import Database
 from .schema import cases, excuses, expectations, failures, results, tallies, texts
 
-_MOST_OPS_NAMED = 5000
+_MOST_OPS_NAMED = _CASES_KEPT = 5000
 _FACTS = ("status", "reason", "digest", "error", "ulp", "rule")
 
 
@@ -25,29 +26,35 @@ def pairs(
     same_seed: bool,
     due: Callable[[Group], bool],
     every_failure: bool,
-) -> Iterator[Pair]:
+) -> list[Pair]:
     """`ids` are those of the base's column and the head's. A group that only the base has counts if it is `due`.
 
     Without `every_failure`, groups that fail exactly as they did are passed over.
     """
     with database.reading() as connection:
+        if not database.is_sqlite:
+            # Starting its helpers takes longer than they save.
+            connection.exec_driver_sql("SET LOCAL max_parallel_workers_per_gather = 0")
         groups = {
             (suite, op, dtype)
             for suite, op, dtype, in_head in connection.execute(_suspect_groups(ids, same_seed, every_failure)).all()
             if in_head or due(Group(suite, op, dtype))
         }
         if not groups:
-            return
+            return []
         # A database tries a list of tuples one by one for each row, so it gets a wider filter that it can hash.
         _, ops, dtypes = map(set, zip(*groups, strict=True))
         within = (cases.c.op.in_(ops), cases.c.dtype.in_(dtypes)) if len(ops) <= _MOST_OPS_NAMED else ()
-        for row in connection.execute(_differing(ids).where(*within)).all():
-            if row[1:4] in groups:
-                yield _pair(column, row)
+        rows = connection.execute(_differing(ids).where(*within)).all()
+    return [_pair(column, row) for row in map(tuple, rows) if row[1:4] in groups]
+
+
+# A case that has changed has often done so on each column.
+_case = lru_cache(maxsize=_CASES_KEPT)(Case)
 
 
 def _pair(column: str, row: Any) -> Pair:
-    subject = Case(*row[:3], **dict(zip(AXES, row[3:11], strict=True)))
+    subject = _case(*row[:11])
     base = row[11:17]
     head: Any = (*row[17:23], row[23] or "", *row[24:])
     return Pair(column, subject, Side(*base) if base[0] else None, Side(*head) if head[0] else None)

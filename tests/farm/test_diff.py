@@ -1,4 +1,5 @@
 from dataclasses import replace
+from itertools import product
 
 import pytest
 from hypothesis import given
@@ -27,12 +28,12 @@ INACCURATE = Side("fail", "accuracy", 1)
         (None, PASS, PASS, {}),
         (None, None, PASS, {}),
         (None, FAIL, Side("unsupported"), {}),
-        (None, FAIL, replace(PASS, digest=2), {}),
+        (None, FAIL, PASS._replace(digest=2), {}),
         ("new", PASS, FAIL, {}),
         ("new", PASS, FAIL, {"tries": [CRASH, FAIL]}),
         ("new", PASS, FAIL, {"tries": [FAIL], "flaked_before": True}),
         ("new", PASS, FAIL, {"tries": [FAIL], "base_tries": [PASS, FAIL]}),
-        ("new", PASS, FAIL, {"tries": [replace(PASS, digest=2)], "flaked_before": True}),
+        ("new", PASS, FAIL, {"tries": [PASS._replace(digest=2)], "flaked_before": True}),
         ("new", Side("unsupported"), FAIL, {}),
         ("new", INACCURATE, FAIL, {}),
         ("new", FAIL, CRASH, {}),
@@ -47,8 +48,8 @@ INACCURATE = Side("fail", "accuracy", 1)
         ("broken", PASS, FAIL, {"tries": [FAIL], "base_tries": [FAIL]}),
         ("unclassified", None, FAIL, {}),
         ("unclassified", Side("missing"), FAIL, {}),
-        ("unclassified", replace(FAIL, digest=2), FAIL, {}),
-        ("expected", PASS, replace(FAIL, known="a reason"), {}),
+        ("unclassified", FAIL._replace(digest=2), FAIL, {}),
+        ("expected", PASS, FAIL._replace(known="a reason"), {}),
         ("expected", PASS, Side("unsupported", known="a reason"), {}),
         ("infrastructure", PASS, Side("missing"), {}),
         ("infrastructure", PASS, FAIL, {"tries": [Side("missing")]}),
@@ -56,9 +57,9 @@ INACCURATE = Side("fail", "accuracy", 1)
         ("stopped", PASS, Side("bypassed"), {}),
         ("stopped", PASS, Side("unjudged"), {}),
         ("fixed", CRASH, PASS, {}),
-        ("grew", PASS, replace(PASS, error=0.5), {}),
-        (None, PASS, replace(PASS, error=0.045), {}),
-        ("grew", replace(PASS, rule="ulp", ulp=1), replace(PASS, rule="budget", ulp=90), {}),
+        ("grew", PASS, PASS._replace(error=0.5), {}),
+        (None, PASS, PASS._replace(error=0.045), {}),
+        ("grew", PASS._replace(rule="ulp", ulp=1), PASS._replace(rule="budget", ulp=90), {}),
     ],
 )
 def test_classes(kind, base, head, more):
@@ -66,7 +67,7 @@ def test_classes(kind, base, head, more):
     assert (change and change.kind) == kind
 
 
-SIDES = st.builds(Side, st.sampled_from(STATUSES), st.sampled_from([None, "accuracy"]), st.sampled_from([None, 1, 2]))
+SIDES = st.sampled_from([Side(*each) for each in product(STATUSES, [None, "accuracy"], [None, 1, 2])])
 
 
 @given(st.none() | SIDES, SIDES, st.lists(SIDES, max_size=3), st.none() | st.lists(SIDES, max_size=3))
