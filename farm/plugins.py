@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import pkgutil
 import re
+from contextlib import AbstractContextManager
 from functools import cache
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -26,6 +27,10 @@ def part(name: str) -> str:
 
 def start_supervisor(assignment: Assignment, which: str = "supervisor") -> Supervisor:
     return cast(Supervisor, pkgutil.resolve_name(part(which))(assignment))
+
+
+def head_start(assignment: Assignment) -> AbstractContextManager[Assignment]:
+    return cast(AbstractContextManager[Assignment], pkgutil.resolve_name(part("head-start"))(assignment))
 
 
 @cache

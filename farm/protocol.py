@@ -78,6 +78,8 @@ class Assignment:
     timeout: float = 60.0
     #: In a copy of the user's files: the folder that stands for the one where the run was started.
     workdir: str | None = None
+    #: The socket at which a launcher waits that was started for this worker ahead of Ray.
+    head_start: str | None = None
 
 
 @dataclass(frozen=True)

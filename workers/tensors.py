@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import hashlib
+import zlib
 from collections.abc import Callable, Iterator
 from itertools import zip_longest
 from typing import Any
@@ -72,17 +73,17 @@ def differs(one: Tensor, other: Tensor) -> bool:
 
 def digest(call: Call) -> int:
     """Identifies a call's inputs, as a signed 64-bit number."""
-    # Processors have instructions for this one.
-    state = hashlib.sha256()
     outline: list[Any] = []
     for leaf in leaves((*call.args, *call.kwargs.values())):
         if leaf is None or isinstance(leaf, (int, float, complex, str, slice, torch.dtype)):
             outline.append(leaf)
         elif isinstance(leaf, Tensor):
-            outline.append((leaf.dtype, *leaf.shape))
+            # Nobody forges inputs, so for the bulk a checksum does.
+            checksum = 0
             for piece in _pieces(leaf):
-                state.update(piece)
-    state.update(repr(outline).encode())
+                checksum = zlib.crc32(piece, checksum)
+            outline.append((checksum, leaf.dtype, *leaf.shape))
+    state = hashlib.sha256(repr(outline).encode())
     return int.from_bytes(state.digest()[:8], "big", signed=True)
 
 

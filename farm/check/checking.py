@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import threading
 from collections.abc import Collection
@@ -12,7 +13,7 @@ from farm import git
 from farm.config import Config
 from farm.diff import Diff
 from farm.run.coordinator import Progress, coordinate
-from farm.run.order import Order, staffed
+from farm.run.order import Order, head_starts, staffed
 from farm.run.request import Priority, project_root
 from farm.store import runs
 from farm.store.database import Database
@@ -43,11 +44,11 @@ def check(
     progress: Progress,
 ) -> Diff:
     order = inheriting(order, base.run, settings)
-    # A mistake shows before anything is started.
-    request = order.request(settings)
-    history = runs.failure_rates(database) if thrift.deadline < math.inf else {}
-    focus = ChangeFocus(_changed(base, thrift), thrift.only_changed, settings, request, history, thrift.deadline)
-    with staffed(order, settings, Priority.CHECK, stop) as (request, fleet):
+    with contextlib.ExitStack() as stack:
+        begun, request = stack.enter_context(head_starts(order, settings)), order.request(settings)
+        history = runs.failure_rates(database) if thrift.deadline < math.inf else {}
+        focus = ChangeFocus(_changed(base, thrift), thrift.only_changed, settings, request, history, thrift.deadline)
+        request, fleet = stack.enter_context(staffed(order, settings, Priority.CHECK, stop, begun))
         request = replace(request, focus=focus, origin={**request.origin, "check": True})
         found = inquire(database, base, coordinate(request, fleet, database, progress), request, settings, fleet)
     return replace(found, warnings=[*found.warnings, *focus.notes])

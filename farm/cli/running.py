@@ -41,24 +41,25 @@ def run(
 ) -> None:
     """Run suites on backends, and store the results."""
     from farm import config
-    from farm.report.progress import ProgressDisplay
-    from farm.report.terminal import console
-    from farm.run import reopening
-    from farm.run.coordinator import coordinate
     from farm.run.interrupt import stop_requests
-    from farm.run.order import Order, staffed
+    from farm.run.order import Order, head_starts, staffed
     from farm.run.request import Priority
-    from farm.store import runs
-    from farm.store.database import Database
 
     if resume and into:
         raise UsageError("--resume finishes a run and --into adds to one. Give only one of them.")
     order = Order(suites or (), backends or (), query or (), depth, seed, name, timeout, expected or (), address, wait)
     settings, earlier, where = config.load(config_file), None, pointing_at(db, config_file)
-    if not (resume or into):
-        # A mistake shows before anything is started.
-        order.request(settings)
-    with stop_requests() as stop, contextlib.closing(Database(db, create=not (resume or into))) as database:
+    with stop_requests() as stop, contextlib.ExitStack() as stack:
+        begun = [] if resume or into else stack.enter_context(head_starts(order, settings))
+        # These take a second, in which the workers are importing too.
+        from farm.report.progress import ProgressDisplay
+        from farm.report.terminal import console
+        from farm.run import reopening
+        from farm.run.coordinator import coordinate
+        from farm.store import runs
+        from farm.store.database import Database
+
+        database = stack.enter_context(contextlib.closing(Database(db, create=not (resume or into))))
         if resume:
             earlier = runs.find(database, resume)
             if earlier.state == "complete":
@@ -70,7 +71,7 @@ def run(
             order = reopening.to_add(database, earlier := runs.find(database, into), order, settings)
         with (
             ProgressDisplay(console(stderr=True)) as progress,
-            staffed(order, settings, Priority.RUN, stop) as (request, fleet),
+            staffed(order, settings, Priority.RUN, stop, begun) as (request, fleet),
         ):
             reopened = reopening.reopen(database, earlier, request, stop) if earlier else None
             run_id = coordinate(request, fleet, database, progress, reopened).run_id

@@ -7,13 +7,15 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from farm import plugins
 from farm.config import Backend
 from farm.protocol import Assignment, Supervisor
-from farm.run.fleet import Fleet, Host
+from farm.run.fleet import Fleet, Host, Member
 from farm.run.request import Priority
 
 from . import access, node, offers
@@ -26,7 +28,9 @@ _MOST_AGENTS_PER_NODE = 3
 
 
 @contextlib.contextmanager
-def ray_fleet(address: str | None, title: str, priority: Priority, stop: threading.Event) -> Iterator[RayFleet]:
+def ray_fleet(
+    address: str | None, title: str, priority: Priority, stop: threading.Event, begun: Sequence[Assignment] = ()
+) -> Iterator[RayFleet]:
     """On the cluster at the address, or else on a private one. `title` is what `farm cluster status` shows."""
     with contextlib.ExitStack() as stack:
         # A token of its own keeps other users of this host out of a private one, and leaves nothing in ~/.ray.
@@ -40,15 +44,23 @@ def ray_fleet(address: str | None, title: str, priority: Priority, stop: threadi
             own, packer = stack.enter_context(node.started(node.LOOPBACK)), None
             head = access.Head(own.gcs_address, node.LOOPBACK, own.get_gcs_client())
         stack.enter_context(node.driving(own))
-        yield stack.enter_context(RayFleet(head, packer, (title, priority), stop))
+        yield stack.enter_context(RayFleet(head, packer, (title, priority), stop, begun))
 
 
 class RayFleet(Fleet):
-    def __init__(self, head: access.Head, packer: Packer | None, run: tuple[str, Priority], stop: threading.Event):
+    def __init__(
+        self,
+        head: access.Head,
+        packer: Packer | None,
+        run: tuple[str, Priority],
+        stop: threading.Event,
+        begun: Sequence[Assignment],
+    ):
         super().__init__(plugins.start_supervisor, stop)
         self._head = head
         self._packer = packer
         self._run = run
+        self._begun = list(begun)
         self._nodes = {each.node_id: each for each in head.nodes()}
         self._hosts: dict[bytes, _Node] = {}
         self._agents: Counter[bytes] = Counter()
@@ -75,6 +87,13 @@ class RayFleet(Fleet):
                 self._agents[key] += 1
                 self._hosts[key] = _Node(found, partial(Link, found, self._packer, *self._run))
         return [host for key, host in self._hosts.items() if key in nodes]
+
+    def enlist(self, host: Host, backend: Backend, assignment: Assignment) -> Future[Member]:
+        for early in self._begun:
+            if (early.backend, early.suites) == (assignment.backend, assignment.suites):
+                self._begun.remove(early)
+                return super().enlist(host, backend, replace(assignment, head_start=early.head_start))
+        return super().enlist(host, backend, assignment)
 
     def offered(self) -> set[str] | None:
         """The names under which devices are offered now. None if some node offers whatever it has."""

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from farm import expectations, plugins
 from farm.config import Config
 from farm.errors import UsageError, choose
+from farm.protocol import Assignment
 from farm.query import Query, parse
 from farm.words import DEPTHS
 
@@ -92,12 +93,27 @@ def case_query(parts: Sequence[str] | None) -> Query:
 
 
 @contextlib.contextmanager
+def head_starts(order: Order, settings: Config) -> Iterator[list[Assignment]]:
+    """On this host alone, the slow imports can begin before Ray is there. Refuses a bad order first."""
+    request, begun = order.request(settings), []
+    specs = [backend.spec for backend in request.backends]
+    # What a setup builds, any backend may import.
+    may_begin = not (order.address or any(spec.setup for spec in specs))
+    with contextlib.ExitStack() as stack:
+        for spec in (spec for spec in specs if may_begin and spec.forkable and not spec.wheels):
+            # Its supervisor meets a missing interpreter too, and reports it.
+            with contextlib.suppress(OSError):
+                begun.append(stack.enter_context(plugins.head_start(Assignment(spec, request.suites, ""))))
+        yield begun
+
+
+@contextlib.contextmanager
 def staffed(
-    order: Order, settings: Config, priority: Priority, stop: threading.Event
+    order: Order, settings: Config, priority: Priority, stop: threading.Event, begun: Sequence[Assignment] = ()
 ) -> Iterator[tuple[RunRequest, Fleet]]:
     """On a cluster, the default backends are those that its hosts offer."""
     from farm.cluster.fleet import ray_fleet
 
     title = order.name or ("a check" if priority == Priority.CHECK else "a run")
-    with ray_fleet(order.address, title, priority, stop) as fleet:
+    with ray_fleet(order.address, title, priority, stop, begun) as fleet:
         yield order.request(settings, fleet.offered()), fleet

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import multiprocessing.connection
 import os
 import selectors
 import signal
@@ -21,8 +22,9 @@ from . import wire
 
 TAIL_BYTES = 4096
 _TICK = 0.05
-# Replies come in bursts of thousands a second. Waking for each would cost more than making it.
-_BREATH = 0.002
+# Replies come by the thousand a second, and waking for each would cost more than making it. So the supervisor rests
+# for about half as long as the executor needs for what it still has to do.
+_SECONDS_PER_REQUEST = 0.0002
 _SECONDS_TO_DIE = 5.0
 
 
@@ -91,11 +93,13 @@ class Executor:
         self._exit: str | None = None
         self._waited = self._memory_checked = 0.0
         self._started = self._ended = False
+        self._unanswered = 1
         #: Whether it has answered at all. Its first reply says that its imports are done.
         self.ready = False
         self._send(assignment)
 
     def send(self, requests: Sequence[wire.Request]) -> None:
+        self._unanswered += len(requests)
         self._send(list(requests))
 
     def _send(self, message: object) -> None:
@@ -130,6 +134,7 @@ class Executor:
         if not isinstance(message, tuple):
             stage: wire.Stage = message
             return stage
+        self._unanswered -= 1
         if not self._output.has_finished():
             self._drain_output()
         if not self.ready:
@@ -143,7 +148,7 @@ class Executor:
         flooding = self._drain_output() if self._pipe in ready or self._exit else False
         if self._channel in ready or self._exit:
             if not (flooding or self._exit):
-                time.sleep(_BREATH)
+                multiprocessing.connection.wait([self._lifeline], min(self._unanswered * _SECONDS_PER_REQUEST, _TICK))
             self._read_channel()
 
     def _read_channel(self) -> None:

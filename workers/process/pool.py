@@ -2,27 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
-import importlib.util
-import json
-import multiprocessing.connection
-import os
-import signal
-import socket
-import subprocess
-import sys
-import tempfile
 import threading
-from pathlib import Path
 
 from farm.protocol import Assignment
 
 from . import wire
-from .environment import executor_environment
-from .handle import TAIL_BYTES, Executor
+from .handle import Executor
+from .launching import Launcher, launch, taken_over
 
-_PACKAGES = ("farm", "farm.workers", "farm.suites")
-_SECONDS_TO_LEAVE = 1.0
 _SECONDS_TO_TEAR_DOWN = 10.0
 
 
@@ -35,9 +22,7 @@ class Pool:
         self.assignment = assignment
         self._memory = memory
         self._lock = threading.Lock()
-        self._launcher: subprocess.Popen[bytes] | None = None
-        self._control: socket.socket | None = None
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115  (closed in close)
+        self._launcher: Launcher | None = None
         self._used: list[Executor] = []
         self._spare: Executor | None = None
         self.closed = False
@@ -68,8 +53,7 @@ class Pool:
                 self._used.append(executor)
 
     def launcher_output(self) -> str:
-        size = os.fstat(self._log.fileno()).st_size
-        return os.pread(self._log.fileno(), TAIL_BYTES, max(0, size - TAIL_BYTES)).decode(errors="replace")
+        return self._launcher.output() if self._launcher else ""
 
     def close(self) -> None:
         with self._lock:
@@ -84,48 +68,15 @@ class Pool:
                 executor.end()
             self._used, self._spare = [], None
             self._stop_launcher()
-            self._log.close()
 
     def _start(self) -> Executor:
-        # The launcher never writes to its control socket, so anything to read is its end.
-        if self._control is None or multiprocessing.connection.wait([self._control], 0):
+        if self._launcher is None or self._launcher.has_ended():
             self._stop_launcher()
-            self._start_launcher()
-        assert self._control is not None
-        return Executor(self._control, self.assignment, self._memory)
-
-    def _start_launcher(self) -> None:
-        backend = self.assignment.backend
-        self._control, theirs = socket.socketpair()
-        with theirs:
-            bootstrap = str(Path(__file__).with_name("bootstrap.py"))
-            arguments = [json.dumps(_package_folders()), "farm.workers.process.launcher", str(theirs.fileno())]
-            # In a session of its own, Ctrl-C at the terminal does not reach it and look like a crash.
-            self._launcher = subprocess.Popen(
-                [backend.python or sys.executable, "-u", bootstrap, *arguments],
-                env=executor_environment(os.environ, backend.env),
-                stdin=subprocess.DEVNULL,
-                stdout=self._log,
-                stderr=self._log,
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,
-            )
-        with contextlib.suppress(OSError):
-            self._control.sendall(wire.frame(self.assignment))
+            early = self.assignment.head_start
+            self._launcher = (taken_over(early) if early else None) or launch(self.assignment)
+        return Executor(self._launcher.control, self.assignment, self._memory)
 
     def _stop_launcher(self) -> None:
-        if self._control is not None:
-            self._control.close()
-        if self._launcher is not None:
-            try:
-                self._launcher.wait(_SECONDS_TO_LEAVE)
-            except subprocess.TimeoutExpired:
-                # It is still importing, or it waits for an executor that is stuck in a driver.
-                os.killpg(self._launcher.pid, signal.SIGKILL)
-                self._launcher.wait()
-        self._launcher = self._control = None
-
-
-def _package_folders() -> dict[str, str]:
-    specs = {name: importlib.util.find_spec(name) for name in _PACKAGES}
-    return {name: str(Path(spec.origin).parent) for name, spec in specs.items() if spec and spec.origin}
+        launcher, self._launcher = self._launcher, None
+        if launcher:
+            launcher.stop()
