@@ -3,6 +3,7 @@
 import contextlib
 import json
 import sys
+import tempfile
 import venv
 from pathlib import Path
 
@@ -10,7 +11,9 @@ import psutil
 import pytest
 import torch
 
-from farm.protocol import GaveUp
+from farm import config, plugins
+from farm.protocol import Assignment, GaveUp
+from farm.run.order import Order, head_starts
 from tests.supervised import listed, results, supervisor
 
 DATA = Path(__file__).parents[1] / "data/contexts"
@@ -22,9 +25,9 @@ def backend(folder, context=None, timeout=30, suite=SUITE, **settings):
     settings = {"kind": "cpu", "env.MARKER": str(folder / "marker"), **settings}
     if context:
         settings["context"] = f"{DATA}/planted.py:{context}"
-    config = folder / "farm.toml"
-    config.write_text("[backends.mine]\n" + "".join(f"{key} = {json.dumps(x)}\n" for key, x in settings.items()))
-    with supervisor(suite, backend="mine", config_file=config, timeout=timeout) as started:
+    file = folder / "farm.toml"
+    file.write_text("[backends.mine]\n" + "".join(f"{key} = {json.dumps(x)}\n" for key, x in settings.items()))
+    with supervisor(suite, backend="mine", config_file=file, timeout=timeout) as started:
         yield started
 
 
@@ -152,3 +155,39 @@ def test_closing_leaves_no_process(tmp_path):
         ours = set(psutil.Process().children(recursive=True)) - before
     assert len(ours) == 2
     assert not any(process.is_running() for process in ours)
+
+
+def cpu_assignment():
+    (cpu,) = config.load(None).select(["cpu"])
+    return Assignment(cpu.spec, plugins.find_suites([str(SUITE)]), plugins.part("kernel-library"))
+
+
+def new_processes(before):
+    return set(psutil.Process().children(recursive=True)) - before
+
+
+def test_only_the_first_supervisor_takes_over_a_launcher_with_a_head_start():
+    before = new_processes(set())
+    with plugins.head_start(cpu_assignment()) as begun, contextlib.ExitStack() as stack:
+        (early,) = new_processes(before)
+        for _ in range(2):
+            started = stack.enter_context(contextlib.closing(plugins.start_supervisor(begun)))
+            assert {result.verdict.status for _, result in results(started, "op:mul")} == {"pass"}
+            assert len(early.children()) == 1
+        assert len(new_processes(before)) == 4
+    assert not new_processes(before)
+
+
+def test_a_launcher_that_nobody_takes_over_ends():
+    before = new_processes(set())
+    with plugins.head_start(cpu_assignment()):
+        assert len(new_processes(before)) == 1
+    assert not new_processes(before)
+
+
+def test_a_run_does_without_a_head_start_where_no_socket_can_be_named(tmp_path, monkeypatch):
+    (deep := tmp_path / ("long" * 40)).mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(deep))
+    with head_starts(Order([str(SUITE)], ["cpu"]), config.load(None)) as begun:
+        assert begun == []
+    assert not any(deep.iterdir())

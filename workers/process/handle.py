@@ -23,7 +23,7 @@ from . import wire
 TAIL_BYTES = 4096
 _TICK = 0.05
 # Replies come by the thousand a second, and waking for each would cost more than making it. So the supervisor rests
-# for about half as long as the executor needs for what it still has to do.
+# this long for each unanswered request, which is less than the simplest case takes.
 _SECONDS_PER_REQUEST = 0.0002
 _SECONDS_TO_DIE = 5.0
 
