@@ -154,7 +154,7 @@ def test_absent_and_hopeless_backends_make_a_run_incomplete(tmp_path, postgres):
     db = f"--db=postgresql://farm@/postgres?host={postgres}"
     done = farm(tmp_path, "run", TINY_SUITE, "-b", "cpu,gone,hopeless", "-q", "op:mul", "--exit-zero", db, exits=3)
     assert "gone is absent: no OpenCL device is called" in done.stdout
-    assert "hopeless was given up on" in done.stdout
+    assert "was set aside: 3 cases in a row crashed" in done.stdout
     assert records(tmp_path, "runs", db)[0]["backends"] == {
         "cpu": {"pass": 12},
         "gone": {"missing": 12},

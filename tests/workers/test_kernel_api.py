@@ -68,9 +68,9 @@ def test_what_a_kernel_does_not_take_is_unsupported_with_why(api):
 def test_on_cpu_the_reference_runs_and_each_depth_includes_the_last():
     with supervisor(SUITE, seed=5) as started:
         assert verdicts(results(started, depth="quick")) == {("pass", "")}
-        quick, standard, deep = (set(listed(started, depth=depth)) for depth in ("quick", "standard", "deep"))
-    assert quick < standard < deep
-    assert 8 in {case.rank for case in standard}
+        quick, standard, deep = ({x.id: x for x in listed(started, depth=d)} for d in ("quick", "standard", "deep"))
+    assert quick.keys() < standard.keys() < deep.keys()
+    assert 8 in {case.rank for case in standard.values()}
 
 
 SOURCE = """// caf\u00e9 \u2211
