@@ -127,6 +127,7 @@ def test_sees_no_token(): assert "GITHUB_TOKEN" not in os.environ
 """
 
 
+@pytest.mark.slow
 def test_the_documented_job_says_what_a_pull_request_broke(tmp_path):
     repository = Repository(tmp_path / "workspace")
     files = {"tests/test_a.py": TESTS, "tests/test_b.py": "def test_apart(): pass", "answer.txt": "42"}

@@ -6,9 +6,12 @@ import sys
 import sysconfig
 import venv
 
+import pytest
+
 from tests.command import ROOT, SOFTMAX_SUITE, farm, records
 
 
+@pytest.mark.slow
 def test_a_wheel_from_a_git_url_runs_outside_the_checkout(tmp_path):
     source = tmp_path / "source"
     for folder in ("farm", "workers", "suites"):

@@ -182,6 +182,7 @@ def test_exit_codes():
     assert {of_run(False, 5, 1, False), of_run(False, 5, 0, True), of_run(True, 0, 0, True)} == {3}
 
 
+@pytest.mark.slow
 def test_the_doctor_says_how_to_get_what_is_missing(tmp_path):
     rows = {line.split()[0].partition(".")[0]: line for line in farm(tmp_path, "doctor").stdout.splitlines()}
     assert [rows[name].split()[1] for name in ("cpu", "opencl")] == ["ok", "ok"]

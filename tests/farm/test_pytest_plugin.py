@@ -1,5 +1,7 @@
 import sys
 
+import pytest
+
 from tests.command import ROOT, SOFTMAX_SUITE, farm
 
 FAULTY = ROOT / "tests/data/faulty/faulty_suite.py"
@@ -38,6 +40,7 @@ def test_supervised_it_survives_a_crash(tmp_path):
     assert "3 failed, 1 passed" in output
 
 
+@pytest.mark.slow
 def test_it_runs_built_in_suites(tmp_path):
     (tmp_path / "test_other.py").write_text("def test_other(): assert False")
     output = pytest_output(

@@ -135,6 +135,7 @@ def test_hard_values_stay_within_the_contract(cpu):
     assert {case.id: r.verdict.message for case, r in found if r.verdict.status not in ("pass", "unsupported")} == {}
 
 
+@pytest.mark.slow
 def test_a_case_too_large_for_the_memory_limit_is_unsupported(tmp_path):
     (tmp_path / "farm.toml").write_text('[backends.cpu]\nmemory = "1 GiB"')
     with supervisor("ops-huge", config_file=tmp_path / "farm.toml") as started:

@@ -76,6 +76,7 @@ def digests(started, query, depth="standard"):
     return {case.id: (result.digest, result.verdict.status) for case, result in results(started, query, depth)}
 
 
+@pytest.mark.slow
 def test_other_processors_get_the_same_ids_and_bits(cpu, tmp_path):
     (tmp_path / "farm.toml").write_text(
         '[backends.cpu]\nenv = { ATEN_CPU_CAPABILITY = "default", MKL_CBWR = "COMPATIBLE" }'

@@ -139,6 +139,7 @@ def test_one_compilation_serves_the_cases_of_a_form(inductor):
     assert len({result.digest for result in found}) == 10
 
 
+@pytest.mark.slow
 def test_inductor_compiles_gradients_out_and_programs(inductor):
     cases = [
         listed(inductor, f"op:tanh dtype:float32 variant:{v} suite:ops")[0] for v in ("gradient", "out", "inplace")

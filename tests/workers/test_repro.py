@@ -78,6 +78,7 @@ def test_a_script_is_small_and_passes_once_the_fault_is_gone(faulty, tmp_path, q
     assert run(re.sub(r"with runpy.*", "if True:", repro.script), tmp_path).returncode == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("action", "status"), [("os.abort()", "crash"), ("time.sleep(99)", "timeout")])
 def test_crashes_and_hangs_shrink_too(tmp_path, action, status):
     (tmp_path / "mine.py").write_text(
@@ -91,6 +92,7 @@ def test_crashes_and_hangs_shrink_too(tmp_path, action, status):
     assert re.search(r"x0 = torch.full\(\((3,|2, 2)\), 0.0\)", repro.script), repro.script
 
 
+@pytest.mark.slow
 def test_an_error_and_an_operator_of_the_users_get_scripts(tmp_path):
     with with_context(tmp_path, f"{PLANTED}:raises", "ops") as started:
         assert (

@@ -44,12 +44,12 @@ class Launcher:
         size = os.fstat(self.log.fileno()).st_size
         return os.pread(self.log.fileno(), TAIL_BYTES, max(0, size - TAIL_BYTES)).decode(errors="replace")
 
-    def stop(self) -> None:
+    def stop(self, seconds: float = _SECONDS_TO_LEAVE) -> None:
         self.control.close()
         self.log.close()
         if self.process:
             try:
-                self.process.wait(_SECONDS_TO_LEAVE)
+                self.process.wait(seconds)
             except subprocess.TimeoutExpired:
                 # It is still importing, or it waits for an executor that is stuck in a driver.
                 os.killpg(self.process.pid, signal.SIGKILL)
@@ -108,6 +108,9 @@ def head_start(assignment: Assignment) -> Iterator[Assignment]:
             if unclaimed := taken_over(path):
                 unclaimed.stop()
             waiting.join(_SECONDS_TO_HAND_OVER)
+            if unclaimed:
+                # It has no executors to end, so a refused command need not wait for its imports.
+                launcher.stop(0)
 
 
 def taken_over(path: str) -> Launcher | None:
