@@ -82,6 +82,15 @@ class Database:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             yield connection
 
+    @contextlib.contextmanager
+    def counting(self) -> Iterator[Connection]:
+        """A transaction that groups all of a run's results."""
+        with self.writing() as connection:
+            if not self.is_sqlite:
+                # By default a million results are grouped on disk, by code that takes long to compile.
+                connection.exec_driver_sql("SET LOCAL work_mem = '64MB'; SET LOCAL jit = off")
+            yield connection
+
     def insert_new(self, table: Table) -> Any:
         """An INSERT that passes over the rows that are already there."""
         return (sqlite if self.is_sqlite else postgresql).insert(table).on_conflict_do_nothing()

@@ -107,7 +107,7 @@ def settle(database: Database, run: Run, own: Collection[str]) -> None:
     Columns other than its `own` keep their excuses.
     """
     columns = list(run.backends.values())
-    with database.writing() as connection:
+    with database.counting() as connection:
         connection.execute(database.insert_new(texts), {"id": content_id(_NEVER_RAN), "text": _NEVER_RAN})
         for shard in connection.execute(select(shards).where(shards.c.backend_id.in_(columns))).all():
             rest = (STATUSES.index("missing"), 0, content_id(_NEVER_RAN))

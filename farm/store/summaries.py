@@ -25,10 +25,7 @@ _ROWS_PER_FETCH = 20_000
 def record(database: Database, run: Run) -> None:
     """It comes after the excuses, and may be done again."""
     columns = list(run.backends.values())
-    with database.writing() as connection:
-        if not database.is_sqlite:
-            # By default a million results are grouped on disk, by code that takes long to compile.
-            connection.exec_driver_sql("SELECT set_config('work_mem', '64MB', true), set_config('jit', 'off', true)")
+    with database.counting() as connection:
         for table in (cells, sums):
             connection.execute(delete(table).where(table.c.backend_id.in_(columns)))
         connection.execute(delete(splits).where(splits.c.run_id == run.id))

@@ -18,7 +18,7 @@ from farm.suites.layouts import HARD_LAYOUTS, applies, laid_out
 from farm.suites.values import Draw
 from farm.words import Verdict, Worker
 from farm.workers.judge.places import where
-from farm.workers.repro.literals import comment, tensor_lines
+from farm.workers.repro.literals import comment, keyword_argument, tensor_lines
 from farm.workers.tensors import differs
 from tests.command import PLANTED, ROOT
 from tests.supervised import listed, results, supervisor
@@ -132,6 +132,11 @@ def test_a_kernels_script_needs_only_numpy_and_the_binding(opencl, kernel, reaso
 @given(st.text())
 def test_text_in_a_script_stays_a_comment(text):
     assert ast.parse(f"{comment('coding: rot13 ' + text)}\n".encode()).body == []
+
+
+@given(st.text() | st.sampled_from(["dim", "lambda", "a=print(), b", "\ufb01"]))
+def test_a_keyword_in_a_script_keeps_its_name(name):
+    assert eval(f"dict({keyword_argument(name, '1')})") == {name: 1}
 
 
 def test_text_in_a_report_cannot_leave_its_quotation():

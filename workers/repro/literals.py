@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import keyword
 import math
 import re
 import zlib
@@ -59,6 +60,12 @@ def literal(value: Any, name_of: Callable[[Tensor], str], device: str = "cpu") -
         fields = ", ".join(f"{name}={literal(x, name_of)}" for name, x in vars(value).items())
         return f"{type(value).__module__}.{type(value).__name__}({fields})"
     raise Unjudgeable(f"an argument of type {type(value).__name__} cannot be written in a script")
+
+
+def keyword_argument(name: str, value: str) -> str:
+    """A function with `**kwargs` takes any text for a name."""
+    is_plain = name.isascii() and name.isidentifier() and not keyword.iskeyword(name)
+    return f"{name}={value}" if is_plain else f"**{{{name!r}: {value}}}"
 
 
 def seeded(flat: Tensor) -> Tensor:

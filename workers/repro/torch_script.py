@@ -17,7 +17,7 @@ from ..judge import reference, written_inputs
 from ..judge.formats import is_inexact, widened
 from ..tensors import Copies, Move
 from . import checks
-from .literals import FILLER, literal, number, tensor_lines
+from .literals import FILLER, keyword_argument, literal, number, tensor_lines
 from .tracing import traced
 
 _DRAWS = 400
@@ -74,7 +74,7 @@ class TorchScript:
         if call.origin:
             spelled = [literal(x, lambda x: self._names[id(x)]) for x in call.args]
             named = {**call.kwargs, **({} if call.out is None else {"out": call.out})}
-            spelled += [f"{key}={literal(x, lambda x: self._names[id(x)])}" for key, x in named.items()]
+            spelled += [keyword_argument(key, literal(x, lambda x: self._names[id(x)])) for key, x in named.items()]
             several = self._returns and len(self._native().outputs) > 1 and not call.backward
             return [f"own = {call.origin}", header, f"    return own({', '.join(spelled)})"], several
         prepare = (

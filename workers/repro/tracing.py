@@ -13,7 +13,7 @@ from torch.overrides import TorchFunctionMode, resolve_name
 from farm import Unjudgeable
 from farm.authoring.suite import leaves
 
-from .literals import literal, values_of
+from .literals import keyword_argument, literal, values_of
 
 
 class _Tracer(TorchFunctionMode):
@@ -31,7 +31,7 @@ class _Tracer(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         spelled = [literal(x, self.name_of, self._device) for x in args]
-        spelled += [f"{key}={literal(x, self.name_of, self._device)}" for key, x in kwargs.items()]
+        spelled += [keyword_argument(key, literal(x, self.name_of, self._device)) for key, x in kwargs.items()]
         name = _name(func)
         if name.endswith(".__get__"):
             expression = f"{spelled[0]}.{name.split('.')[-2]}"
