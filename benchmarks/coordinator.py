@@ -50,7 +50,7 @@ class Instant:
         return list(map(cases, groups))
 
     def run(self, cases):
-        failing = self.name == "opencl" and cases[0].op.endswith("00")
+        failing = self.name == "opencl" and cases[0].op.endswith("50")
         verdicts = [WRONG, *VERDICTS[1:]] if failing else VERDICTS
         yield [Result(c.id, verdicts[n % 3], 1e-3, hash(c.id), ("add.Tensor",)) for n, c in enumerate(cases)]
 
