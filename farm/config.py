@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import glob
 import os
 import re
 import shutil
@@ -13,7 +12,7 @@ from typing import Any
 
 from pydantic import ByteSize, Field, field_validator
 
-from farm import plugins, toml_file
+from farm import plugins, toml_file, wheels
 from farm.dtypes import spelled
 from farm.errors import UsageError, choose
 from farm.protocol import BackendSpec
@@ -137,18 +136,17 @@ class Config:
             chosen = [
                 replace(b, required=True) for name, b in known.items() if b.required or name in (offered or ["cpu"])
             ]
-        return [replace(b, spec=replace(b.spec, wheels=_wheels(b.spec))) if b.spec.wheels else b for b in chosen]
+        return [replace(b, spec=_with_wheels(b.spec)) if b.spec.wheel_patterns else b for b in chosen]
 
 
-def _wheels(spec: BackendSpec) -> tuple[str, ...]:
-    """Two for one pattern means that an old one is lying about."""
-    found = {pattern: sorted(glob.glob(pattern)) for pattern in spec.wheels}  # noqa: PTH207  (they are absolute)
-    for pattern, wheels in found.items():
-        packages = [Path(wheel).name.partition("-")[0] for wheel in wheels]
-        if not wheels or len(set(packages)) < len(packages):
-            what = "several builds of one package match" if wheels else "no file matches"
-            raise UsageError(f"wheels of backend {spec.name}: {what} {pattern}. Leave one build of each there.")
-    return tuple(wheel for wheels in found.values() for wheel in wheels)
+def _with_wheels(spec: BackendSpec) -> BackendSpec:
+    try:
+        return replace(spec, wheels=tuple(wheels.matching(spec.wheel_patterns).values()))
+    except wheels.Unclear as why:
+        if spec.setup:
+            # That may yet make them, or clear the old ones away.
+            return spec
+        raise UsageError(f"wheels of backend {spec.name}: {why}.") from None
 
 
 def load(path: Path | None) -> Config:
@@ -246,7 +244,7 @@ def _backend(name: str, table: _BackendTable, folder: Path) -> Backend:
         promise=promise,
         oclgrind=table.oclgrind,
         setup=table.setup,
-        wheels=tuple(
+        wheel_patterns=tuple(
             str(_beside(folder, x)) for x in ([table.wheels] if isinstance(table.wheels, str) else table.wheels)
         ),
         folder=str(folder),

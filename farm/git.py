@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import os
 import subprocess
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
 _MOST_ANCESTORS = 5000
+_CODE = (".py", ".c", ".cc", ".cpp", ".h", ".hpp", ".mm", ".cl", ".cu", ".cuh", ".metal")
 
 
 @dataclass(frozen=True)
@@ -37,9 +39,12 @@ def commit_of(ref: str, folder: Path = Path()) -> str | None:
     return _git("-C", folder, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")
 
 
-def checkout() -> Checkout:
+def checkout(sources: Collection[Path] = ()) -> Checkout:
+    """Code that git has yet to be told of makes it dirty if it lies in one of the `sources` folders."""
     changes = _git("--no-optional-locks", "status", "--porcelain", "--untracked-files=no")
-    return Checkout(commit_of("HEAD"), _git("symbolic-ref", "--short", "--quiet", "HEAD"), bool(changes))
+    new = untracked(root) if sources and (root := top()) else []
+    added = any(path.suffix in _CODE and any(map(path.is_relative_to, sources)) for path in new)
+    return Checkout(commit_of("HEAD"), _git("symbolic-ref", "--short", "--quiet", "HEAD"), bool(changes) or added)
 
 
 def top(folder: Path = Path()) -> Path | None:
@@ -75,6 +80,10 @@ def untracked(root: Path) -> list[Path]:
     """Those that are not ignored."""
     found = _paths(root, "ls-files", "-z", "--others", "--exclude-standard") or []
     return [path for path in found if "__pycache__" not in path.parts]
+
+
+def ignored(root: Path) -> list[Path]:
+    return _paths(root, "ls-files", "-z", "--others", "--ignored", "--exclude-standard") or []
 
 
 def clone(root: Path, commit: str, folder: Path) -> bool:

@@ -47,8 +47,10 @@ class BackendSpec:
     memory: int | None = None
     #: Whether OpenCL kernels also run on Oclgrind, where it is installed.
     oclgrind: bool = True
-    #: A shell command that builds it in `folder`, and wheels for its executors.
+    #: A shell command that builds it in `folder`.
     setup: str | None = None
+    #: Wheels for its executors: as farm.toml names them, and those that were there before any setup, which travel.
+    wheel_patterns: tuple[str, ...] = ()
     wheels: tuple[str, ...] = ()
     #: Identifies the contents of `folder`, where that is a copy that travelled.
     revision: str | None = None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import json
 import os
 import signal
 import subprocess
@@ -14,13 +15,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from farm import cache, git
+from farm import cache, git, wheels
 from farm.protocol import BackendSpec
 
 from .process.environment import executor_environment
 
 _WHEEL_SETS_KEPT = 8
 _LINES_SHOWN = 8
+_NO_PRODUCTS = frozenset(("__pycache__", ".farm"))
 # Without git nothing tells sources from what was built, so the setup runs once in each run.
 _THIS_RUN = uuid.uuid4().hex
 
@@ -46,6 +48,7 @@ class Builder:
         spec = self._spec
         if spec.setup:
             self._set_up(spec.setup, Path(spec.folder or "."))
+            spec = replace(spec, wheels=_wheels_after_setup(spec))
         if not spec.wheels:
             return spec
         python = spec.python or sys.executable
@@ -66,12 +69,17 @@ class Builder:
         stamp = cache.folder("setups") / _digest([command, self._spec.python, sorted(self._spec.env.items())])
         with cache.locked(stamp.with_suffix(".lock")):
             tracked, others = self._sources(folder)
-            if stamp.exists() and stamp.read_text() == tracked + others:
+            sources, products = _read_stamp(stamp)
+            left = set(filter(os.path.lexists, products))
+            if sources == tracked + others and len(left) == len(products):
                 return
-            stamp.unlink(missing_ok=True)
+            stamp.write_text(json.dumps(["", list(left)]))
+            # By the file system's clock, which may lag behind Python's.
+            began = stamp.stat().st_ctime_ns
             self._run(["/bin/sh", "-c", command], "its setup")
+            products = list(_products(folder, began).union(filter(os.path.lexists, left)))
             # What it wrote itself is no reason to run it again.
-            stamp.write_text(tracked + self._sources(folder)[1])
+            stamp.write_text(json.dumps([tracked + self._sources(folder)[1], products]))
 
     def _sources(self, folder: Path) -> tuple[str, str]:
         """Digests of what git tracks, and of what it could. Times count, so a checkout away and back is seen."""
@@ -98,6 +106,33 @@ class Builder:
                 log.seek(max(0, log.tell() - 2000))
                 lines = log.read().decode(errors="replace").strip().splitlines()[-_LINES_SHOWN:]
                 raise BuildFailed(f"{what} failed with exit code {code}: {' | '.join(lines) or 'it printed nothing'}")
+
+
+def _wheels_after_setup(spec: BackendSpec) -> tuple[str, ...]:
+    """What it has built goes before what travelled."""
+    sent = wheels.by_package(filter(os.path.exists, spec.wheels))
+    try:
+        return tuple((sent | wheels.matching(spec.wheel_patterns, required=not sent)).values())
+    except wheels.Unclear as why:
+        raise BuildFailed(f"after its setup, {why}") from None
+
+
+def _read_stamp(stamp: Path) -> tuple[str, list[str]]:
+    """The digest of the sources that were last set up, and the ignored files that setups have written."""
+    try:
+        sources, products = json.loads(stamp.read_text())
+    except (OSError, ValueError):
+        return "", []
+    return sources, products
+
+
+def _products(folder: Path, since: int) -> set[str]:
+    found = set()
+    for path in git.ignored(root) if (root := git.top(folder)) else ():
+        with contextlib.suppress(OSError):
+            if path.lstat().st_ctime_ns >= since and _NO_PRODUCTS.isdisjoint(path.parts):
+                found.add(str(path))
+    return found
 
 
 def _state(path: Path) -> tuple[object, ...]:

@@ -71,7 +71,7 @@ class Checkout:
         settings = config.load(path) if path and path.exists() else Config()
         (backend,) = settings.select([head.spec.name])
         spec = backend.spec
-        if any(x and self._is_ours(x) for x in (spec.context, spec.python, spec.folder, *spec.wheels)):
+        if any(x and self._is_ours(x) for x in (spec.context, spec.python, spec.folder, *spec.wheel_patterns)):
             raise Impossible(f"its backend {spec.name} would use the change's files")
         return replace(backend, spec=replace(spec, shunned=str(self._root)))
 

@@ -63,7 +63,7 @@ class ChangeFocus(Focus):
         if not self._only_changed:
             return {}
         if doubt := self._doubt(selected):
-            self.notes.append(f"everything was run, since {doubt}")
+            self.notes.append(f"everything was selected, since {doubt}")
             return {}
         unmapped = any(path not in self._mapped for path in self._changed or ())
         # A built-in suite reads no file of the user's, unless a backend of theirs does.

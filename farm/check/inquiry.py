@@ -9,9 +9,8 @@ from dataclasses import replace
 
 from farm.config import Config
 from farm.diff import Change, Diff, Pair
-from farm.diff.classes import classify
+from farm.diff.classes import classify, may_be_the_clones_fault
 from farm.diff.stored import diff, flaked_before
-from farm.errors import Incomplete
 from farm.protocol import GaveUp, WorkerLost
 from farm.run.coordinator import Outcome
 from farm.run.fleet import Fleet, Member
@@ -37,15 +36,20 @@ def inquire(
     head = runs.find(database, str(outcome.run_id))
     first = diff(database, base.run, head, settings.accept_accuracy)
     failures = [x for x in first.changes if x.kind in ("new", "unclassified", "broken") and _key(x) in outcome.failures]
-    if not failures or base.problem or fleet.stop.is_set():
+    # Between an older run and the fork, others may have removed or skipped a case.
+    stopped = [x for x in first.changes if x.kind == "stopped" and base.commit and not base.is_at_the_fork]
+    stopped = [x for x in stopped if x.pair.column in outcome.workers]
+    if not (failures or stopped) or base.problem:
         return replace(first, warnings=[*base.warnings, *first.warnings])
     inquiry = _Inquiry(database, base, outcome, fleet)
-    inquiry.retry([change for change in failures if change.kind != "broken"])
-    if base.commit:
+    if not fleet.stop.is_set():
+        inquiry.retry([change for change in failures if change.kind != "broken"])
+    if base.commit and not fleet.stop.is_set():
         with contextlib.closing(Checkout(base.commit, request, settings, fleet)) as checkout:
-            inquiry.try_on_base(failures, checkout)
+            inquiry.try_on_base([*failures, *stopped], checkout)
     if fleet.stop.is_set():
-        raise Incomplete(f"interrupted while failures were being confirmed. Run {head.id} has the results.")
+        unsure = "the check was interrupted, so its failures are not confirmed"
+        return replace(first, warnings=[*base.warnings, *first.warnings, unsure], interrupted=True)
     retrials.record(database, head, inquiry.retrials())
     final = diff(database, base.run, head, settings.accept_accuracy)
     return replace(final, warnings=[*base.warnings, *final.warnings, *inquiry.warnings])
@@ -67,6 +71,7 @@ class _Inquiry:
         self._database = database
         self._base = base
         self._failures = outcome.failures
+        self._workers = outcome.workers
         self._fleet = fleet
         self._here: dict[_Key, Trial] = {}
         #: None where the base has no such case.
@@ -105,32 +110,43 @@ class _Inquiry:
         return classify(pair) or change
 
     def try_on_base(self, changes: Sequence[Change], checkout: Checkout) -> None:
-        run = self._base.run
         # Between an older run and the fork, others may have broken or mended the case.
-        exact = run is not None and run.commit == self._base.commit
-        open_kinds = ("unclassified", "new-flake", *(() if exact else ("new", "broken")))
+        open_kinds = ("unclassified", "new-flake", "stopped", *(() if self._base.is_at_the_fork else ("new", "broken")))
         by_column: defaultdict[str, list[Pair]] = defaultdict(list)
         for change in map(self._now, changes):
-            backend, pair = self._failures[_key(change)][1].backend, change.pair
-            if change.kind in open_kinds and checkout.tells_apart(backend, pair.case.suite):
+            pair = change.pair
+            if change.kind in open_kinds and checkout.tells_apart(self._worker_of(pair).backend, pair.case.suite):
                 by_column[pair.column].append(pair)
         # One at a time, since their builds may install into one interpreter.
         attend(lambda column: self._run_once(column, by_column[column], checkout), by_column, 1, self._fleet)
         doubtful = [self._there.get(_key(x)) for x in map(self._now, changes) if _base_may_flake(x)]
         repeat([trial for trial in doubtful if trial], TRIES_OF_A_SUSPECT, self._fleet)
 
+    def _worker_of(self, pair: Pair) -> Member:
+        failed = self._failures.get((pair.column, pair.case.id))
+        return failed[1] if failed else self._workers[pair.column]
+
     def _run_once(self, column: str, pairs: Sequence[Pair], checkout: Checkout) -> None:
-        failed = [self._failures[column, pair.case.id] for pair in pairs]
-        head: Member = next((member for _, member in failed if not member.host.lost), failed[0][1])
+        workers = list(map(self._worker_of, pairs))
+        head = next((member for member in workers if not member.host.lost), workers[0])
+        heads, doubted = {pair.case.id: pair.head for pair in pairs}, []
         try:
-            member, cases = checkout.worker(head, [case for case, _ in failed])
-            self._there |= {(column, case.id): None for case, _ in failed if case.id not in cases}
+            member, cases = checkout.worker(head, [pair.case for pair in pairs])
+            self._there |= {(column, name): None for name in heads if name not in cases}
             for batch in member.supervisor.run(list(cases.values())) if member and cases else ():
                 if isinstance(batch, GaveUp):
                     raise Impossible(batch.why)
                 for result in batch:
                     assert member is not None
-                    case = cases[result.case]
-                    self._there[column, case.id] = Trial(member, case, (column, case.op), (), [side_of(result)])
+                    case, side = cases[result.case], side_of(result)._replace(message=result.verdict.message)
+                    if (here := heads[case.id]) and may_be_the_clones_fault(side, here):
+                        doubted.append(f"{case.id}: {side.message:.200}")
+                    else:
+                        self._there[column, case.id] = Trial(member, case, (column, case.op), (), [side])
         except (Impossible, WorkerLost) as why:
             self.warnings.append(f"{column} could not run the base's own checkout: {str(why).rstrip('.')}")
+        if doubted:
+            self.warnings.append(
+                f"on {column}, the base's own checkout failed {len(doubted):,} of the cases in another way, which "
+                f"excuses nothing: it lacks ignored files and submodules. The first is {doubted[0]}"
+            )

@@ -122,7 +122,8 @@ def relocated(assignment: Assignment, places: Mapping[str, str], revision: str) 
     move, spec = _mover(places), assignment.backend
     paths = {name: move(path) for name in ("context", "python", "folder") if (path := getattr(spec, name))}
     env = {name: ":".join(map(move, value.split(":"))) for name, value in spec.env.items()}
-    spec = replace(spec, **paths, env=env, wheels=tuple(map(move, spec.wheels)), revision=revision)  # type: ignore[arg-type]
+    wheels = {name: tuple(map(move, getattr(spec, name))) for name in ("wheels", "wheel_patterns")}
+    spec = replace(spec, **paths, **wheels, env=env, revision=revision)  # type: ignore[arg-type]
     suites = tuple(replace(suite, path=suite.path and move(suite.path)) for suite in assignment.suites)
     workdir = move(assignment.workdir or str(Path.cwd()))
     return replace(assignment, backend=spec, suites=suites, workdir=None if workdir == str(Path.cwd()) else workdir)

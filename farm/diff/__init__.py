@@ -78,6 +78,8 @@ class Diff:
     #: In the order of KINDS.
     changes: Sequence[Change]
     warnings: Sequence[str] = field(default_factory=list)
+    #: Whether the check was stopped before it had tried its failures again.
+    interrupted: bool = False
 
     @property
     def counts(self) -> Counter[Kind]:
@@ -89,4 +91,4 @@ class Diff:
 
     @property
     def complete(self) -> bool:
-        return self.head.state == "complete" and not self.counts["infrastructure"]
+        return self.head.state == "complete" and not (self.counts["infrastructure"] or self.interrupted)

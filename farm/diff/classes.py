@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
+from itertools import islice
 
 from . import Change, Kind, Pair, Side
 
 #: An error has grown markedly at this many times the base's, if it also uses this share of what is allowed.
 GROWTH, NOTABLE_ERROR = 4, 0.05
+_WORDS_COMPARED = 8
 
 
 def same_inputs(one: Side, other: Side) -> bool:
@@ -35,7 +38,7 @@ def classify(pair: Pair, accept_accuracy: bool = False) -> Change | None:
 def _classify(pair: Pair, accept_accuracy: bool) -> tuple[Kind, str] | None:
     base, head = pair.base, pair.head
     if head is None:
-        return ("stopped", "it passed on the base, and is no longer listed") if base and base.status == "pass" else None
+        return ("stopped", "it passed on the base, and is no longer listed") if _has_stopped(pair) else None
     if head.status == "missing":
         return "infrastructure", head.message
     if head.failed:
@@ -45,7 +48,7 @@ def _classify(pair: Pair, accept_accuracy: bool) -> tuple[Kind, str] | None:
     if base is None:
         return None
     if head.status != "pass":
-        if base.status != "pass":
+        if not _has_stopped(pair):
             return None
         why = f"it passed on the base, and is now {head.status}: {head.message}"
         return ("expected", head.known) if head.known else ("stopped", why)
@@ -54,6 +57,25 @@ def _classify(pair: Pair, accept_accuracy: bool) -> tuple[Kind, str] | None:
     if base.failed:
         return "fixed", f"on the base: {_how(base)}"
     return _growth(base, head) if base.status == "pass" else None
+
+
+def _has_stopped(pair: Pair) -> bool:
+    """Not if it had already, and in the same way, on the base's own checkout."""
+    now = pair.head and pair.head.status
+    already = pair.base_tries is not None and all(side.status == now for side in pair.base_tries)
+    return pair.base is not None and pair.base.status == "pass" and not already
+
+
+def may_be_the_clones_fault(base: Side, head: Side) -> bool:
+    """A clone lacks ignored files and submodules. If it gives no answer, that excuses only the very same failure."""
+    gave_no_answer = base.failed and (base.status != "fail" or base.reason in ("raised", "build"))
+    return gave_no_answer and head.failed and _gravity(base) >= _gravity(head) and _symptom(base) != _symptom(head)
+
+
+def _symptom(side: Side) -> tuple[object, ...]:
+    # Paths and numbers, such as of lines, differ between checkouts.
+    words = (word for word in side.message.partition("\n")[0].split() if not re.search(r"[/\d]", word))
+    return side.status, side.reason, *islice(words, _WORDS_COMPARED)
 
 
 def _failure(pair: Pair, head: Side) -> tuple[Kind, str]:

@@ -56,8 +56,10 @@ def _opening(path: Path, file: IO[bytes]) -> Opening:
         document = None
     if not isinstance(document, dict) or document.get("format") != NAME:
         raise UsageError(f"{path} is not a run that `farm export` wrote.")
-    if document.get("version") != VERSION:
+    if isinstance(version := document.get("version"), int) and version > VERSION:
         raise UsageError(f"{path} was exported by a newer farm. Upgrade this one.")
+    if version != VERSION:
+        raise UsageError(f"{path} is damaged: its version is {version!r:.40}, and not the number {VERSION}.")
     with _blaming(path, 1):
         found = Opening.model_validate(document)
     parse(found.selection.query).require_cases_only()

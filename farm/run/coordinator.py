@@ -48,6 +48,8 @@ class Outcome:
     run_id: int
     #: By column and case: each failing case, and the worker on which it failed.
     failures: Mapping[tuple[str, str], tuple[Case, Member]]
+    #: A worker of each column that still has one.
+    workers: Mapping[str, Member]
 
 
 @dataclass
@@ -65,7 +67,7 @@ def coordinate(
 ) -> Outcome:
     """Runs what was asked on the fleet's workers, as a new run or as more of a reopened one."""
     search = Search(fleet, request.backends, request.suites, request.seed, request.timeout)
-    header = Header(request.selection(), request.name, request.seed, git.checkout())
+    header = Header(request.selection(), request.name, request.seed, git.checkout(request.source_folders()))
     with (
         contextlib.closing(reopened.journal if reopened else Journal(database, header, None, fleet.stop)) as journal,
         ThreadPoolExecutor(_MOST_JOBS) as threads,
@@ -131,7 +133,9 @@ class _Coordinator:
             progress(self._ledger.tallies, bool(self._unlisted or self._listing), self._troubles())
             with contextlib.suppress(queue.Empty):
                 self._events.get(timeout=0.1 if self._scheduler.running or self._awaited else 0)()
-        return Outcome(self._finish(lambda: progress(self._ledger.tallies, False, self._troubles())), self._failures)
+        workers = {column.name: member for column in self._roster.columns for member in column.able}
+        run_id = self._finish(lambda: progress(self._ledger.tallies, False, self._troubles()))
+        return Outcome(run_id, self._failures, workers)
 
     def _troubles(self) -> list[str]:
         waiting = [f"Waiting for a worker for {column.name}." for column in self._awaited]
@@ -205,7 +209,7 @@ class _Coordinator:
         self._scheduler.offer(member, Capacity(queues, survey.slots, member.host, survey.cores))
 
     def _dispatch(self, threads: ThreadPoolExecutor) -> None:
-        if time.monotonic() >= self._request.focus.deadline and self._ledger.planned > self._ledger.outstanding:
+        if time.monotonic() >= self._request.focus.deadline and self._has_heard_from_all():
             self._leave_out_the_rest()
         most = _MOST_OUTSTANDING_IN_A_HURRY if self._planner.is_hurried else _MOST_OUTSTANDING
         while self._unlisted and self._listing < max(1, self._slots // 4) and self._ledger.outstanding < most:
@@ -222,6 +226,11 @@ class _Coordinator:
                     column.has_gaps = True
             else:
                 self._give_up(job, job.column.why_missing)
+
+    def _has_heard_from_all(self) -> bool:
+        """However short the time, each column must show that it works."""
+        heard = [bool(tally.statuses) for tally in self._ledger.tallies.values() if tally.planned]
+        return bool(heard) and all(heard)
 
     def _leave_out_the_rest(self) -> None:
         """What has no worker is not a matter of time, so it stays to become `missing`."""

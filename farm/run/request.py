@@ -60,6 +60,12 @@ class RunRequest:
     #: More to store with the selection, as JSON values.
     origin: Mapping[str, Any] = field(default_factory=dict)
 
+    def source_folders(self) -> list[Path]:
+        """Those of the user's own suites and contexts."""
+        contexts = ((backend.spec.context or "").rpartition(":")[0] for backend in self.backends)
+        paths = map(Path, filter(None, (*(suite.path for suite in self.suites), *contexts)))
+        return [path if path.is_dir() else path.parent for path in paths if path.is_absolute()]
+
     def selection(self) -> dict[str, Any]:
         """What is stored with the run, so that it can be repeated."""
         return {

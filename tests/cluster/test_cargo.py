@@ -1,6 +1,9 @@
 import contextlib
 import os
+import shutil
 import zipfile
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -8,6 +11,7 @@ from farm import config, plugins
 from farm.cluster import cargo
 from farm.errors import UsageError
 from farm.protocol import Assignment
+from farm.workers.builds import Builder
 from tests import supervised
 from tests.repository import Repository
 
@@ -68,6 +72,20 @@ def test_a_wheel_that_is_rebuilt_under_the_same_name_is_installed_again(assignme
             found = supervised.results(started, "variant:sweep values:uniform", "quick")
         statuses.append({result.verdict.status for _, result in found})
     assert statuses == [{"pass"}, {"fail"}]
+
+
+def test_the_wheel_that_a_setup_builds_goes_before_an_older_one(assignment, tmp_path):
+    project = tmp_path / "project"
+    build_wheel(project / "next", 3)
+    setup = "rm -rf dist; mkdir dist; cp next/*.whl dist/scaling-2-py3-none-any.whl"
+    (project / "farm.toml").write_text(f'[backends.cpu]\nwheels = "dist/*.whl"\nsetup = "{setup}"')
+    for _ in ("with an older one", "in a fresh clone"):
+        (backend,) = config.load(project / "farm.toml").select(["cpu"])
+        with contextlib.closing(
+            Builder(delivered(replace(assignment, backend=backend.spec), tmp_path / _).backend)
+        ) as x:
+            assert Path(x.built().env["PYTHONPATH"].split(":")[0], "scaling.py").read_text() == "FACTOR = 3"
+        shutil.rmtree(project / "dist", ignore_errors=True)
 
 
 def test_too_many_files_are_refused(assignment, tmp_path, monkeypatch):

@@ -216,6 +216,9 @@ def test_a_check_never_passes_on_a_stale_build(tmp_path):
     check(repository, *selection, "--base", "HEAD", exits=0)
     check(repository, *selection, "--base", "HEAD", exits=0)
     assert log.read_text().split() == [str(repository.folder)]
+    (repository.folder / "built").unlink()
+    check(repository, *selection, "--base", "HEAD", exits=0)
+    assert log.read_text().split() == [str(repository.folder)] * 2
     (repository.folder / "source").write_text("3")
     report, _ = check(repository, *selection, "--base", "HEAD", exits=1)
     assert classes(report) == {"scaled": "new"}

@@ -58,10 +58,20 @@ class Review:
     def judged(self) -> int:
         return sum(counts[status] for counts in self.totals.values() for status in JUDGED)
 
+    @property
+    def gap(self) -> str:
+        """Why it is incomplete, if it is."""
+        if not self.diff.complete:
+            return "not all cases ran"
+        idle = [column for column, counts in self.totals.items() if not counts.total()]
+        if idle and self.diff.head.left_out:
+            return f"nothing ran on {', '.join(idle)}"
+        return "" if self.judged else "nothing was judged"
+
     def exit_code(self, exit_zero: bool = False) -> ExitCode:
         if self.problem:
             return ExitCode.BAD_INPUT
-        return exit_code.of_run(self.diff.complete, self.judged, len(self.diff.blamed), exit_zero)
+        return exit_code.of_run(not self.gap, self.judged, len(self.diff.blamed), exit_zero)
 
     @property
     def verdict(self) -> str:
@@ -71,9 +81,8 @@ class Review:
         found += [f"{counted(open_cases, 'failure')} could not be compared with the base"] * bool(open_cases)
         if self.problem:
             return "No verdict: the base could not be used"
-        if not (self.diff.complete and self.judged):
-            state = "Incomplete: " + ("nothing was judged" if self.diff.complete else "not all cases ran")
-            return ", and ".join([state, *found])
+        if self.gap:
+            return ", and ".join([f"Incomplete: {self.gap}", *found])
         return f"Failed: {', and '.join(found)}" if found else "Passed: this change broke nothing"
 
     @property
