@@ -13,6 +13,9 @@ from types import ModuleType
 
 from farm.errors import UsageError
 
+#: In order. A file may import what lies beside it.
+folders_loaded_from: dict[str, None] = {}
+
 
 def load_file(path: Path) -> ModuleType:
     """The module in that file, which may import the files beside it. It is run once per process."""
@@ -23,6 +26,7 @@ def load_file(path: Path) -> ModuleType:
         name = f"farm_user_{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
     if name in sys.modules:
         return sys.modules[name]
+    folders_loaded_from[str(path.parent)] = None
     if str(path.parent) not in sys.path:
         sys.path.append(str(path.parent))
     spec = importlib.util.spec_from_file_location(name, path)

@@ -31,7 +31,7 @@ def change(repository, files, on_main=None):
 
 
 def by_file(report):
-    return {op.partition("::")[0].rpartition("test_")[2].partition(".")[0]: x for op, x in classes(report).items()}
+    return {op.split("test_")[1].rstrip(".:"): x for op, x in classes(report).items()}
 
 
 def test_a_clone_that_lacks_an_ignored_file_excuses_nothing(project):

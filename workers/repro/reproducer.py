@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from farm import Call, Case, Unjudgeable
 from farm.protocol import BackendSpec
+from farm.user_code import folders_loaded_from
 from farm.words import Verdict
 
 from ..outcome import describe
@@ -54,18 +55,19 @@ class Reproducer:
                 setup = ["import numpy as np", *staging.setup]
             else:
                 bodies = [TorchScript(call, verdict, staging, self._around()).lines(timeout)]
-                setup = ["import torch", *self._users_modules(), *staging.setup]
+                setup = ["import torch", *self._users_modules(call), *staging.setup]
         except Exception as error:  # noqa: BLE001
             return Verdict("unjudged", str(error) if isinstance(error, Unjudgeable) else describe(error))
         variables = [f"os.environ.update({dict(self._spec.env)!r})"] * bool(self._spec.env)
         title = comment(f"{case.id} on {self._spec.name}{', shrunk' * bool(edits)}")
         return [_assembled([title, comment(verdict.message)], [*variables, *setup, "", *body]) for body in bodies]
 
-    def _users_modules(self) -> list[str]:
-        """Lines that import what the backend does, and let its context import what lies beside it."""
+    def _users_modules(self, call: Call) -> list[str]:
+        """Lines that import what the backend does, and let a context or a suite import what lies beside it."""
         source = (self._spec.context or "").rpartition(":")[0]
         folders = [self._spec.folder] if self._spec.imports or (source and not source.endswith(".py")) else []
         folders += [str(Path(source).parent)] if source.endswith(".py") else []
+        folders += filter(None, [self._spec.folder, *folders_loaded_from]) if call.origin else []
         paths = [f"sys.path += {list(dict.fromkeys(folders))!r}"] if folders else []
         return [*paths, *(f"__import__({name!r})" for name in self._spec.imports)]
 
