@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import signal
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -114,7 +115,7 @@ def test_a_script_that_a_host_wrote_runs_beside_the_coordinator(cluster):
     folder, script = cluster.project.folder, cluster.head.home / "bug.py"
     cluster.head.run("farm", "repro", "suite/wrong/float32/n=3", "--budget", "2", "-o", script, folder=folder)
     assert str(folder / "suite.py") in script.read_text()
-    assert "observed" in cluster.head.run("python", script, folder=folder, exits=1)
+    assert "observed" in cluster.head.run("env", "-i", sys.executable, script, folder=folder, exits=1)
 
 
 def test_a_host_with_the_wrong_token_is_refused(cluster):
