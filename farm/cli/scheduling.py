@@ -21,12 +21,11 @@ def schedule(
     config_file: ConfigFile = None,
 ) -> None:
     """Run the schedules of farm.toml as they fall due, until it is stopped."""
-    from farm import config
     from farm.nightly import clock, night, webhook
     from farm.report.terminal import console, print_table, say
     from farm.run.interrupt import stop_requests
 
-    settings = config.load(config_file)
+    settings = night.settings_or_last_good(config_file)
     if not settings.schedules:
         raise UsageError('there are no schedules. Add [schedules.nightly] with cron = "0 2 * * *" to farm.toml.')
     chosen = {name: night.named(settings, name) for name in names or settings.schedules}
@@ -43,8 +42,9 @@ def schedule(
     os.chdir(settings.path.parent)
     with stop_requests() as stop:
         if now:
-            raise Exit(max(night.run(name, settings, db, address, stop) for name in chosen))
+            raise Exit(night.run_each(list(chosen), settings, db, address, stop))
         # Not as arguments, where any user of this host could read a password.
         os.environ.update({name: value for name, value in {"FARM_DB": db, "FARM_ADDRESS": address}.items() if value})
+        night.remember(chosen)
         command = [sys.executable, "-P", "-m", "farm", "schedule", "--now", "--config", str(settings.path), "--"]
         clock.keep(chosen, command, stop, say)

@@ -7,7 +7,7 @@ import os
 import tempfile
 import threading
 import zipfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -52,12 +52,12 @@ class Packer:
     def _project(self, root: Path, named: Sequence[Path]) -> Cargo:
         if root not in self._listed:
             tracked = git.tracked(root)
-            files = _walk(root) if tracked is None else tracked + git.untracked(root)
-            self._listed[root] = {path for path in files if path.is_file()}
+            known = None if tracked is None else tracked + git.untracked(root)
+            self._listed[root] = set(_through_links(_walk(root) if known is None else known, known or ()))
         listed = self._listed[root]
         # What was asked for by name travels even if git ignores it, and so do the files beside it.
         ignored = [x for x in named if not any(path.is_relative_to(x) for path in listed)]
-        extra = {path for x in ignored for path in _walk(x if x.is_dir() else x.parent)} - listed
+        extra = {path for x in ignored for path in _through_links(_walk(x if x.is_dir() else x.parent), ())} - listed
         return self._pack(root, sorted(listed | extra), (root, *sorted(extra)))
 
     def _pack(self, origin: Path, files: Sequence[Path], key: tuple[Path, ...]) -> Cargo:
@@ -89,14 +89,27 @@ def _require_room(origin: Path, files: int, size: int) -> None:
 
 
 def _walk(root: Path) -> Iterator[Path]:
-    """Where git cannot say: all but hidden files and Python's own."""
+    """Where git cannot say: all but hidden files and Python's own, and the links to folders."""
     count = 0
     for folder, below, names in os.walk(root):
         below[:] = [
             x for x in below if x[0] != "." and x != "__pycache__" and not Path(folder, x, "pyvenv.cfg").exists()
         ]
         _require_room(root, count := count + len(names), 0)
-        yield from (path for name in names if name[0] != "." and (path := Path(folder, name)).is_file())
+        yield from (Path(folder, name) for name in names if name[0] != ".")
+        yield from (path for name in below if (path := Path(folder, name)).is_symlink())
+
+
+def _through_links(paths: Iterable[Path], known: Sequence[Path]) -> Iterator[Path]:
+    """The files. A link to a folder travels as a copy: of what git knows there, if anything. A loop does not."""
+    for path in paths:
+        if path.is_file():
+            yield path
+        elif path.is_symlink() and path.is_dir():
+            real = path.resolve()
+            if not any(above.resolve().is_relative_to(real) for above in path.parents):
+                inside = [x for x in known if x.is_relative_to(real)] or _walk(real)
+                yield from _through_links((path / x.relative_to(real) for x in inside), known)
 
 
 def unpack(archive: Path, folder: Path) -> None:

@@ -63,6 +63,8 @@ class RayFleet(Fleet):
         self._begun = list(begun)
         self._nodes = {each.node_id: each for each in head.nodes()}
         self._hosts: dict[bytes, _Node] = {}
+        #: Lost agents since whose loss the head has answered. Only these can be replaced.
+        self._outlived: set[_Node] = set()
         self._agents: Counter[bytes] = Counter()
         self._closed = threading.Event()
         self._watcher = threading.Thread(target=self._watch, daemon=True)
@@ -71,8 +73,10 @@ class RayFleet(Fleet):
     def _watch(self) -> None:
         heard = time.monotonic()
         while not self._closed.wait(_SECONDS_BETWEEN_LOOKS):
+            lost = {host for host in list(self._hosts.values()) if host.lost}
             try:
                 self._nodes, heard = {each.node_id: each for each in self._head.nodes()}, time.monotonic()
+                self._outlived = lost
             except access.Unreachable:
                 if time.monotonic() - heard > _SECONDS_WITHOUT_HEAD:
                     self._nodes = {}
@@ -83,7 +87,8 @@ class RayFleet(Fleet):
     def hosts(self) -> Sequence[Host]:
         nodes = self._nodes
         for key, found in nodes.items():
-            if (key not in self._hosts or self._hosts[key].lost) and self._agents[key] < _MOST_AGENTS_PER_NODE:
+            is_vacant = key not in self._hosts or self._hosts[key] in self._outlived
+            if is_vacant and self._agents[key] < _MOST_AGENTS_PER_NODE:
                 self._agents[key] += 1
                 self._hosts[key] = _Node(found, partial(Link, found, self._packer, *self._run))
         return [host for key, host in self._hosts.items() if key in nodes]

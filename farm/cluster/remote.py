@@ -6,6 +6,7 @@ import contextlib
 import threading
 import time
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -31,18 +32,33 @@ class Link:
         self._packer = packer
         self._address = to.node_manager_address
         self._sending = threading.Lock()
-        self._actor = node.on(to, agent.Agent, max_concurrency=_MOST_CALLS).remote(agent.folder_of(to), *arguments)
         #: Why it was cut.
         self.lost = ""
+        self._actor: Future[Any] = Future()
+        # Ray waits without end for a head that has died, so nothing may wait for this thread.
+        threading.Thread(target=self._start_agent, args=(to, arguments), daemon=True).start()
+
+    def _start_agent(self, to: Any, arguments: Sequence[object]) -> None:
+        try:
+            remote = node.on(to, agent.Agent, max_concurrency=_MOST_CALLS)
+            self._actor.set_result(remote.remote(agent.folder_of(to), *arguments))
+        except Exception as error:  # noqa: BLE001  (each call reports it)
+            self.lost = f"its agent did not start ({error!r})"
+
+    def _send(self, method: str, args: Sequence[Any]) -> Any:
+        while not self.lost:
+            with contextlib.suppress(TimeoutError):
+                return getattr(self._actor.result(timeout=0.5), method).remote(*args)
+        raise WorkerLost(self.lost)
 
     def call(self, method: str, *args: Any, timeout: float = float("inf")) -> Any:
-        reference = getattr(self._actor, method).remote(*args)
+        reference = self._send(method, args)
         with self._translating():
             self._wait(reference, timeout)
             return self._ray.get(reference)
 
     def stream(self, method: str, *args: Any) -> Iterator[Any]:
-        references = getattr(self._actor, method).remote(*args)
+        references = self._send(method, args)
         with self._translating():
             while self._wait(references) and (reference := next(references, None)):
                 self._wait(reference)

@@ -36,7 +36,9 @@ def import_export(database: Database, path: Path, name: str | None = None) -> tu
     unfinished = lifecycle.unfinished_columns(database, here) if here else []
     whole = set(here.backends) - set(unfinished) if here and here.finished else set()
     news = [x.name for x in opening.columns if x.name not in whole]
-    if here and (here.pruned or not news):
+    if here and here.pruned:
+        raise UsageError(f"{path} holds run {here.id}, which was pruned here. Use it with another --db.")
+    if here and not news:
         return here, []
     # Nothing is stored of a file that is damaged anywhere.
     for _ in export_file.results(path):

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import os
 import signal
 import subprocess
 import threading
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -28,6 +30,24 @@ from farm.store.database import Database, state_folder
 
 from . import webhook
 
+_LAST_GOOD = "FARM_LAST_GOOD_SCHEDULES"
+
+
+def remember(schedules: Mapping[str, Schedule]) -> None:
+    """For the processes that this one starts."""
+    os.environ[_LAST_GOOD] = json.dumps({name: x.model_dump(exclude_unset=True) for name, x in schedules.items()})
+
+
+def settings_or_last_good(path: Path | None) -> Config:
+    """If an update has broken farm.toml, the next one must still run, since it may mend it."""
+    remembered = os.environ.pop(_LAST_GOOD, None)
+    try:
+        return config.load(path)
+    except UsageError:
+        if remembered is None:
+            raise
+        return Config(path=path, schedules={name: Schedule(**x) for name, x in json.loads(remembered).items()})
+
 
 def named(settings: Config, name: str) -> Schedule:
     if name not in settings.schedules:
@@ -35,7 +55,23 @@ def named(settings: Config, name: str) -> Schedule:
     return settings.schedules[name]
 
 
-def run(name: str, settings: Config, db: str | None, address: str | None, stop: threading.Event) -> ExitCode:
+def run_each(
+    names: Sequence[str], settings: Config, db: str | None, address: str | None, stop: threading.Event
+) -> ExitCode:
+    """One that cannot run does not hold up the others."""
+    codes = []
+    for name in names:
+        try:
+            codes.append(_run_and_tell(name, settings, db, address, stop))
+        except (UsageError, Incomplete) as error:
+            console(stderr=True).print(plain(f"error: {name}: {error}"), soft_wrap=True)
+            codes.append(ExitCode.BAD_INPUT if isinstance(error, UsageError) else ExitCode.INCOMPLETE)
+        if stop.is_set():
+            break
+    return max(codes)
+
+
+def _run_and_tell(name: str, settings: Config, db: str | None, address: str | None, stop: threading.Event) -> ExitCode:
     schedule = named(settings, name)
     url = webhook.url_of(schedule)
     assert settings.path is not None

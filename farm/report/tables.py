@@ -23,11 +23,15 @@ Totals = Mapping[str, Counter[Status]]
 
 
 def headline(run: Run) -> Text:
-    facts = [run.state, f"depth {run.selection['depth']}", f"seed {run.seed}", _revision(run)]
+    facts = [_state(run), f"depth {run.selection['depth']}", f"seed {run.seed}", _revision(run)]
     if run.finished:
         facts.append(f"{(run.finished - run.started).total_seconds():.1f} s")
     name = f" ({run.name})" if run.name else ""
     return Text.assemble(plain(f"Run {run.id}{name}", "bold"), plain(f": {', '.join(filter(None, facts))}"))
+
+
+def _state(run: Run) -> str:
+    return f"{run.state}, pruned to its failures" if run.pruned else run.state
 
 
 def _revision(run: Run) -> str:
@@ -107,7 +111,7 @@ def print_runs(out: Console, runs: Iterable[tuple[Run, Totals]]) -> None:
         asked = f"{' '.join(selection['suites'])} --depth {selection['depth']} --seed {run.seed}{query}"
         started = run.started.astimezone().strftime("%Y-%m-%d %H:%M")
         figures = (f"{n:,}" for n in (counts.total(), counts["pass"], sum(counts[s] for s in FAILURES)))
-        return [run.id, run.name or "", started, run.state, _revision(run), ",".join(totals), *figures, asked]
+        return [run.id, run.name or "", started, _state(run), _revision(run), ",".join(totals), *figures, asked]
 
     header = ["run", "name", "started", "state", "commit", "backends", "results", "passed", "failed", "selection"]
     print_table(out, header, (cells(*pair) for pair in runs))

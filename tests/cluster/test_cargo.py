@@ -64,6 +64,20 @@ def test_what_git_ignores_stays_behind_but_for_wheels(assignment, tmp_path):
     assert arrived == dict.fromkeys(names, False) | {"build.sh": True}
 
 
+@pytest.mark.parametrize("in_git", [True, False])
+def test_a_linked_folder_travels_as_a_copy(assignment, tmp_path, in_git):
+    project = tmp_path / "project"
+    for folder in (project / "common", tmp_path / "outside"):
+        folder.mkdir()
+        (folder / "test_it.py").touch()
+    for link, target in (("near", "common"), ("far", "../outside"), ("common/loop", ".."), ("dangling", "nothing")):
+        (project / link).symlink_to(target)
+    if not in_git:
+        shutil.rmtree(project / ".git")
+    delivered(assignment, tmp_path / "host")
+    assert sorted(path.parent.name for path in (tmp_path / "host").rglob("test_it.py")) == ["common", "far", "near"]
+
+
 def test_a_wheel_that_is_rebuilt_under_the_same_name_is_installed_again(assignment, tmp_path):
     statuses = []
     for factor in (2, 3):

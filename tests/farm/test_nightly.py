@@ -1,5 +1,7 @@
 import http.server
 import json
+import os
+import subprocess
 import sys
 import threading
 from datetime import UTC, datetime
@@ -9,8 +11,8 @@ from apscheduler.triggers.interval import IntervalTrigger
 
 from farm import config
 from farm.errors import UsageError
-from farm.nightly import clock, cron, webhook
-from tests.command import farm, records
+from farm.nightly import clock, cron, night, webhook
+from tests.command import FARM, farm, records
 from tests.waiting import wait_until
 
 SUITE = """
@@ -69,6 +71,16 @@ def test_each_night_is_compared_with_the_one_before(tmp_path, chat, monkeypatch)
     assert "the old checkout was not run" in farm(tmp_path, "schedule", "--now", exits=3).stderr
     assert heard[-1]["state"] == "failed"
     assert [run["name"] for run in records(tmp_path, "runs")] == ["nightly"] * 3
+
+
+def test_a_broken_farm_toml_does_not_stop_the_update_that_may_mend_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "environ", dict(os.environ))
+    night.remember({name: config.Schedule(cron="@daily", update=f"touch {name}") for name in "ab"})
+    (tmp_path / "farm.toml").write_text("[broken")
+    command = [FARM, "schedule", "--now", "--config", tmp_path / "farm.toml"]
+    done = subprocess.run(command, env=os.environ, capture_output=True, text=True)
+    assert (done.returncode, done.stderr.count("farm.toml:1")) == (2, 2), done.stderr
+    assert (tmp_path / "a").exists() and (tmp_path / "b").exists()
 
 
 def test_runs_never_overlap(tmp_path, monkeypatch):

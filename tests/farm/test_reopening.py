@@ -5,7 +5,7 @@ import subprocess
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from sqlalchemy import update
+from sqlalchemy import select, update
 
 from farm.store import schema
 from farm.store.database import Database
@@ -28,7 +28,13 @@ def test_a_killed_run_is_finished_and_then_gains_a_column(tmp_path):
         finally:
             run.kill()
     with contextlib.closing(Database(str(folder / ".farm/results.db"), create=False)) as db, db.writing() as connection:
-        connection.execute(update(schema.runs).values(heartbeat=datetime.now(UTC) - timedelta(minutes=2)))
+        asked = connection.scalar(select(schema.runs.c.selection)) | {"backends": ["cpu", "meta"]}
+        connection.execute(
+            update(schema.runs).values(heartbeat=datetime.now(UTC) - timedelta(minutes=2), selection=asked)
+        )
+    assert "has not begun on meta" in farm(folder, "run", "--resume", "1", "-b", "cpu", exits=2).stderr
+    with contextlib.closing(Database(str(folder / ".farm/results.db"), create=False)) as db, db.writing() as connection:
+        connection.execute(update(schema.runs).values(selection=asked | {"backends": ["cpu"]}))
     assert records(folder, "runs")[0]["state"] == "abandoned"
     kept = records(folder, "results")
 
