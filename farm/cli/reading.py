@@ -18,6 +18,7 @@ from .options import ConfigFile, Db, Queries, RunName
 
 if TYPE_CHECKING:
     from farm.store.database import Database
+    from farm.store.runs import Run
 
 
 @contextlib.contextmanager
@@ -30,6 +31,12 @@ def opened(db: str | None, config_file: Path | None) -> Iterator["Database"]:
         config.load(config_file)
     with contextlib.closing(Database(db, create=False)) as database:
         yield database
+
+
+def told_if_pruned(run: "Run") -> "Run":
+    if run.pruned:
+        print(f"Run {run.id} was pruned, so only its failures are here.", file=sys.stderr)
+    return run
 
 
 def pointing_at(db: str | None, config_file: Path | None) -> str:
@@ -54,7 +61,7 @@ def results(
     format = choose("format", format, ("table", "jsonl", "csv"))
     parsed = parse(" ".join(query or ()))
     with opened(db, config_file) as database:
-        found = matching(database, find(database, run), parsed)
+        found = matching(database, told_if_pruned(find(database, run)), parsed)
         # A mistake in the query shows with the first result, and must come before any output.
         if (first := next(found, None)) is None:
             print("No result matches.", file=sys.stderr)

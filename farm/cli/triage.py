@@ -9,7 +9,7 @@ from farm.errors import choose
 from farm.query import Query, Term, parse
 
 from .options import CaseName, ConfigFile, Db, Queries, RunName, RunOfCase
-from .reading import opened, pointing_at
+from .reading import opened, pointing_at, told_if_pruned
 
 
 def findings(
@@ -87,7 +87,7 @@ def coverage(
     format = choose("format", format, ("table", "jsonl"))
     named = Query(terms=(Term("backend", ":", tuple(backends.lower().replace(",", " ").split())),))
     with opened(db, config_file) as database:
-        found = coverage.coverage(database, runs.find(database, run), named)
+        found = coverage.coverage(database, told_if_pruned(runs.find(database, run)), named)
     if format == "jsonl":
         records.write_jsonl(map(vars, found), sys.stdout)
         return

@@ -74,7 +74,7 @@ def cluster(tmp_path_factory):
         for host in workers:
             host.shell(f"mount -t tmpfs hidden {project.folder}")
         postgres = network.enter_context(Postgres("head", head.enter, PASSWORD))
-        head.start("farm", "cluster", "start", "--host", "head").says("The head is up")
+        leader = lead(head)
         joined = {host.name: join(host) for host in workers[:2]}
         for each in joined.values():
             each.says("Joined")
@@ -82,6 +82,11 @@ def cluster(tmp_path_factory):
         database = network.enter_context(contextlib.closing(Database(address, create=True)))
         head.run(*RUN, "--name", "undisturbed", folder=project.folder, exits=1)
         yield SimpleNamespace(**network.hosts, **{k: v for k, v in locals().items() if k not in network.hosts})
+
+
+def lead(host):
+    (started := host.start("farm", "cluster", "start", "--host", "head")).says("The head is up")
+    return started
 
 
 def join(host):
@@ -184,3 +189,17 @@ def test_a_run_survives_each_fault_with_the_same_results(cluster):
     assert outcomes(cluster.database, "night") == outcomes(cluster.database, "undisturbed")
     assert PASSWORD not in said + run.output()
     assert {host.name: host.attempts_to_leave() for host in (head, a, b, c)} == dict.fromkeys(cluster.network.hosts, 0)
+
+
+def test_a_run_whose_head_stops_ends_and_can_be_resumed(cluster):
+    head, folder = cluster.head, cluster.project.folder
+    (cluster.control / "slow").touch()
+    run = head.start(*RUN, "--name", "headless", "--wait", "3", folder=folder)
+    at_work(cluster, cluster.b)
+    cluster.leader.process.terminate()
+    assert run.exit_code() == 3, run.output()
+    assert runs.find(cluster.database, "headless").state == "incomplete"
+    (cluster.control / "slow").unlink()
+    lead(head)
+    head.run("farm", "run", "--resume", "headless", folder=folder, exits=1)
+    assert outcomes(cluster.database, "headless") == outcomes(cluster.database, "undisturbed")

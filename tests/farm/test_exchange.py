@@ -133,6 +133,15 @@ def test_pruning_keeps_counts_findings_and_failures(database, tmp_path):
         export(database, old, tmp_path / "run.gz")
 
 
+def test_the_commands_say_that_a_run_is_pruned(tmp_path):
+    with contextlib.closing(Database(str(tmp_path / "results.db"), create=True)) as database:
+        export(database, run := stored(database, CASES, {"cpu": lambda case: False}), tmp_path / "run.gz")
+        pruning.prune(database, run)
+    for *command, exits in (("runs", 0), ("results", 0), ("compare", 0), ("import", "run.gz", 2)):
+        done = farm(tmp_path, *command, "--db", "results.db", exits=exits)
+        assert "pruned" in done.stdout + done.stderr
+
+
 def test_junit_reports_become_runs_that_can_be_compared(tmp_path):
     for outcome in ("", "<failure message='off by one'/>"):
         (tmp_path / "unit.xml").write_text(
