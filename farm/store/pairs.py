@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import lru_cache
+from collections.abc import Callable, Sequence
+from functools import cache, lru_cache
 from typing import Any
 
-from sqlalchemy import BigInteger, FromClause, and_, case, func, or_, select, type_coerce
+from sqlalchemy import BigInteger, FromClause, and_, bindparam, case, func, or_, select, true, type_coerce
 
 from farm.diff import Pair, Side
 from farm.diff.classes import GROWTH, NOTABLE_ERROR
 from farm.words import AXES, FAILURES, Case, Group
 
 from .database import Database
+from .filters import Condition
 from .schema import cases, excuses, expectations, failures, results, tallies, texts
 
 _MOST_OPS_NAMED = _CASES_KEPT = 5000
+_CASE = [cases.c[name] for name in ("name", "suite", "op", *AXES)]
 _FACTS = ("status", "reason", "digest", "error", "ulp", "rule")
+_BASE, _HEAD = bindparam("base", type_=results.c.backend_id.type), bindparam("head", type_=results.c.backend_id.type)
 
 
 def pairs(
@@ -31,21 +34,21 @@ def pairs(
 
     Without `every_failure`, groups that fail exactly as they did are passed over.
     """
+    columns = {"base": ids[0] or 0, "head": ids[1]}
     with database.reading() as connection:
         if not database.is_sqlite:
-            # Starting its helpers takes longer than they save.
-            connection.exec_driver_sql("SET LOCAL max_parallel_workers_per_gather = 0")
+            # Starting its helpers, or compiling the query, takes longer than it saves.
+            connection.exec_driver_sql("SET LOCAL max_parallel_workers_per_gather = 0; SET LOCAL jit = off")
+        tallied = connection.execute(_suspect_groups(same_seed, every_failure), columns).all()
         groups = {
-            (suite, op, dtype)
-            for suite, op, dtype, in_head in connection.execute(_suspect_groups(ids, same_seed, every_failure)).all()
-            if in_head or due(Group(suite, op, dtype))
+            (suite, op, dtype) for suite, op, dtype, in_head in tallied if in_head or due(Group(suite, op, dtype))
         }
         if not groups:
             return []
         # A database tries a list of tuples one by one for each row, so it gets a wider filter that it can hash.
-        _, ops, dtypes = map(set, zip(*groups, strict=True))
-        within = (cases.c.op.in_(ops), cases.c.dtype.in_(dtypes)) if len(ops) <= _MOST_OPS_NAMED else ()
-        rows = connection.execute(_differing(ids).where(*within)).all()
+        _, ops, dtypes = (list(set(names)) for names in zip(*groups, strict=True))
+        differing = _differing(database.is_sqlite, len(ops) <= _MOST_OPS_NAMED)
+        rows = connection.execute(differing, {**columns, "ops": ops, "dtypes": dtypes}).all()
     return [_pair(column, row) for row in map(tuple, rows) if row[1:4] in groups]
 
 
@@ -60,10 +63,11 @@ def _pair(column: str, row: Any) -> Pair:
     return Pair(column, subject, Side(*base) if base[0] else None, Side(*head) if head[0] else None)
 
 
-def _suspect_groups(ids: tuple[int | None, int], same_seed: bool, every_failure: bool) -> Any:
+@cache
+def _suspect_groups(same_seed: bool, every_failure: bool) -> Any:
     """Each with whether the head has it. A group that only the head has is suspect only if it is unwell."""
     group = (tallies.c.suite, tallies.c.op, tallies.c.dtype)
-    base, head = tallies.c.backend_id == (ids[0] or 0), tallies.c.backend_id == ids[1]
+    base, head = tallies.c.backend_id == _BASE, tallies.c.backend_id == _HEAD
 
     def some(*conditions: Any) -> Any:
         return func.max(case((and_(*conditions), 1), else_=0)) == 1
@@ -80,25 +84,59 @@ def _suspect_groups(ids: tuple[int | None, int], same_seed: bool, every_failure:
     return select(*group, some(head)).where(or_(base, head)).group_by(*group).having(suspect)
 
 
-def _differing(ids: tuple[int | None, int]) -> Any:
+@cache
+def _differing(is_sqlite: bool, narrowed: bool) -> Any:
+    within = [cases.c.op.in_(bindparam("ops")), cases.c.dtype.in_(bindparam("dtypes"))] if narrowed else []
+    query, message_id = _looked_up(within) if is_sqlite else _merged(within)
+    query = query.outerjoin(texts, texts.c.id == message_id).outerjoin(failures, _of_case(failures, _HEAD))
+    query = query.outerjoin(excuses, _of_case(excuses, _HEAD))
+    query = query.outerjoin(expectations, expectations.c.id == excuses.c.expectation_id)
+    return query.add_columns(texts.c.text, expectations.c.reason, failures.c.finding_id)
+
+
+def _looked_up(within: Sequence[Condition]) -> tuple[Any, Any]:
+    """A query for the notable cases and both their results, and the id of the head's message."""
     base, head = results.alias(), results.alias()
+    source = cases.outerjoin(base, _of_case(base, _BASE)).outerjoin(head, _of_case(head, _HEAD))
+    query = select(*_CASE, *_facts(base, head)).select_from(source).where(_notable(base, head), *within)
+    return query, head.c.message_id
 
-    def on(table: FromClause, column: int | None) -> Any:
-        return and_(table.c.backend_id == (column or 0), table.c.case_id == cases.c.id)
 
-    source = cases.outerjoin(base, on(base, ids[0])).outerjoin(head, on(head, ids[1]))
-    source = source.outerjoin(texts, texts.c.id == head.c.message_id).outerjoin(failures, on(failures, ids[1]))
-    source = source.outerjoin(excuses, on(excuses, ids[1]))
-    source = source.outerjoin(expectations, expectations.c.id == excuses.c.expectation_id)
+def _merged(within: Sequence[Condition]) -> tuple[Any, Any]:
+    """The same, for PostgreSQL, which is slow to look results up one by one.
+
+    A group's cases are stored together. So it reads each stretch of ids from both columns, and merges the two.
+    """
+    stretch = cases.c.id - func.row_number().over(order_by=cases.c.id)
+    ids = select(cases.c.id, stretch.label("stretch")).where(*within).subquery()
+    spans = (
+        select(func.min(ids.c.id).label("first"), func.max(ids.c.id).label("last")).group_by(ids.c.stretch).subquery()
+    )
+    spanned = select(results).where(results.c.case_id.between(spans.c.first, spans.c.last)).correlate(spans)
+    base, head = (spanned.where(results.c.backend_id == column).lateral() for column in (_BASE, _HEAD))
+    both = select(func.coalesce(base.c.case_id, head.c.case_id), head.c.message_id, *_facts(base, head))
+    both = both.select_from(base.join(head, base.c.case_id == head.c.case_id, full=True))
+    notable = both.where(_notable(base, head)).lateral()
+    case_id, message_id, *facts = notable.c
+    source = spans.join(notable, true()).join(cases, cases.c.id == case_id)
+    return select(*_CASE, *facts).select_from(source).where(*within), message_id
+
+
+def _of_case(table: FromClause, column: Any) -> Condition:
+    return and_(table.c.backend_id == column, table.c.case_id == cases.c.id)
+
+
+def _facts(base: FromClause, head: FromClause) -> list[Any]:
+    return [side.c[name].label(None) for side in (base, head) for name in _FACTS]
+
+
+def _notable(base: FromClause, head: FromClause) -> Condition:
     grown = or_(
         and_(head.c.error >= NOTABLE_ERROR, or_(base.c.error.is_(None), head.c.error >= GROWTH * base.c.error)),
         and_(head.c.rule != base.c.rule, head.c.ulp >= GROWTH),
     )
-    notable = or_(
+    return or_(
         head.c.status.in_((*FAILURES, "missing")),
         and_(base.c.status.in_(FAILURES), head.c.status == "pass"),
         and_(base.c.status == "pass", or_(head.c.status.is_(None), head.c.status != "pass", grown)),
     )
-    facts = [cases.c[name] for name in ("name", "suite", "op", *AXES)]
-    facts += [side.c[name] for side in (base, head) for name in _FACTS]
-    return select(*facts, texts.c.text, expectations.c.reason, failures.c.finding_id).select_from(source).where(notable)

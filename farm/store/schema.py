@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
 
@@ -62,8 +63,10 @@ class Code(TypeDecorator[str]):
     def process_bind_param(self, value: str | None, dialect: Dialect) -> int | None:
         return None if value is None else self.words.index(value)
 
-    def process_result_value(self, value: Any, dialect: Dialect) -> str | None:
-        return None if value is None else self.words[value]
+    def result_processor(self, dialect: Dialect, coltype: Any) -> Callable[[Any], str | None]:
+        # It is called for each cell, and `process_result_value` would cost two calls of Python for each.
+        words: dict[int | None, str | None] = dict([(None, None), *enumerate(self.words)])
+        return words.__getitem__
 
 
 class Moment(TypeDecorator[datetime]):

@@ -109,6 +109,19 @@ def test_stored_runs_are_compared_case_by_case(database):
     assert diff(database, base, head).warnings == []
 
 
+@pytest.mark.parametrize("most_ops_named", [0, 10])
+def test_cases_that_were_stored_far_apart_are_each_compared_once(database, monkeypatch, most_ops_named):
+    monkeypatch.setattr("farm.store.pairs._MOST_OPS_NAMED", most_ops_named)
+    for n in range(6):
+        run(database, {f"a/{n}": GOOD, f"steady/{n}": GOOD})
+    steady = {f"steady/{n}": GOOD for n in range(6)}
+    base = run(database, steady | {"a/0": GOOD, "a/1": GOOD, "a/3": WRONG, "a/4": GOOD})
+    head = run(database, steady | {"a/1": WRONG, "a/3": GOOD, "a/4": GOOD, "a/5": WRONG})
+    found = diff(database, base, head)
+    assert kinds(found) == {"a/0": "stopped", "a/1": "new", "a/3": "fixed", "a/5": "unclassified"}
+    assert len(found.changes) == 4
+
+
 def test_what_the_head_did_not_ask_for_has_not_stopped(database):
     base = run(database, {"a/1": GOOD, "a/2": GOOD, "b/1": GOOD})
     narrower = run(database, {"a/1": GOOD, "a/2": GOOD}, header=Header(SELECTION | {"query": "op:a"}))

@@ -81,11 +81,12 @@ def diff(
     earlier = find_run(database, base) if base else next(iter(series.alike(database, run, 1)), None)
     if earlier is None:
         return Changes(0, None, facts(run), None, [], {}, [], [])
-    every, warnings = differences(database, earlier, run)
-    changes = [x for x in every if suite in ("", x.pair.case.suite) and op in ("", x.pair.case.op)]
+    changes, warnings = differences(database, earlier, run)
+    if suite or op:
+        changes = [x for x in changes if suite in ("", x.pair.case.suite) and op in ("", x.pair.case.op)]
     changes = _matching(database, run, query, changes) if query.terms else changes
     counts = Counter(change.kind for change in changes)
-    changes = [change for change in changes if kind in (None, change.kind)]
+    changes = [change for change in changes if change.kind == kind] if kind else changes
     paged = window.paged(len(changes), run=run.id, base=earlier.id)
     shown = list(map(_described, window.of(changes)))
     return Changes(*paged, facts(run), facts(earlier), warnings, dict(counts), by_operator(changes), shown)
