@@ -6,9 +6,9 @@ inputs:
     description: "`check` compares with a base. `run` does not."
     default: check
   suites:
-    description: Built-in suites, files and folders, one on each line. The default is ops.
+    description: Built-in suites, files and folders, one on each line. The default is the base's, or else ops.
   backends:
-    description: Such as cpu,opencl. The default is all that are found.
+    description: Such as cpu,opencl. The default is the base's, or else as for `farm run`.
   query:
     description: Such as `op:add dtype:float16`.
   depth:

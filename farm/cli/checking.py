@@ -10,7 +10,7 @@ from typer import Argument, Exit, Option
 
 from . import options
 from .options import Backends, ConfigFile, Db, Queries, Suites
-from .reading import opened, pointing_at
+from .stored import opened, pointing_at
 
 Junit = Annotated[Path | None, Option("--junit", metavar="FILE", help="Write the report as JUnit XML.")]
 Markdown = Annotated[Path | None, Option("--markdown", metavar="FILE", help="Write it as Markdown.")]
@@ -44,7 +44,11 @@ def check(
     db: Db = None,
     config_file: ConfigFile = None,
 ) -> None:
-    """Run a change, and say what it broke. What is not given is taken from the base."""
+    """Run a change, and say what it broke.
+
+    What is not given is taken from the base's run, at the standard depth at most.
+    The defaults below hold where the base has no run.
+    """
     from farm import config, durations
     from farm.check import base as bases
     from farm.check import checking

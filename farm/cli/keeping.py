@@ -9,7 +9,7 @@ from typer import Argument, Option
 from farm.errors import UsageError
 
 from .options import ConfigFile, Db, Name, RunName
-from .reading import opened
+from .stored import opened
 
 
 def export(

@@ -22,7 +22,13 @@ Suites = Annotated[
 ]
 Backends = Annotated[
     list[str] | None,
-    Option("--backends", "--backend", "-b", metavar="NAMES", help="Such as cpu,opencl. Default: all that are found."),
+    Option(
+        "--backends",
+        "--backend",
+        "-b",
+        metavar="NAMES",
+        help="Such as cpu,opencl. A run's default: those in farm.toml, and cpu, opencl, cuda and metal where found.",
+    ),
 ]
 DepthName = Annotated[str, Option("--depth", metavar="quick|standard|deep", help="Each includes the one before.")]
 RunName = Annotated[str, Argument(metavar="[RUN]", help="latest, an id, a name, a branch or a git ref.")]

@@ -1,13 +1,8 @@
 """The commands that only read the database."""
 
-import contextlib
-import os
-import shlex
 import sys
-from collections.abc import Iterator
 from itertools import chain
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Option
 
@@ -15,35 +10,7 @@ from farm.errors import choose
 from farm.query import parse
 
 from .options import ConfigFile, Db, Queries, RunName
-
-if TYPE_CHECKING:
-    from farm.store.database import Database
-    from farm.store.runs import Run
-
-
-@contextlib.contextmanager
-def opened(db: str | None, config_file: Path | None) -> Iterator["Database"]:
-    from farm.store.database import Database
-
-    if config_file or Path("farm.toml").exists():
-        from farm import config
-
-        config.load(config_file)
-    with contextlib.closing(Database(db, create=False)) as database:
-        yield database
-
-
-def told_if_pruned(run: "Run") -> "Run":
-    if run.pruned:
-        print(f"Run {run.id} was pruned, so only its failures are here.", file=sys.stderr)
-    return run
-
-
-def pointing_at(db: str | None, config_file: Path | None) -> str:
-    """The options that a suggested command needs to repeat. A URL may hold a password, so it is not repeated."""
-    shown = "URL" if db and "@" in db else db
-    given = {"--db": None if db == os.environ.get("FARM_DB") else shown, "--config": config_file}
-    return "".join(f" {option} {shlex.quote(str(value))}" for option, value in given.items() if value)
+from .stored import opened, told_if_pruned
 
 
 def results(

@@ -1,6 +1,5 @@
 """The command that turns a failing case into a script."""
 
-import math
 import shlex
 import sys
 from pathlib import Path
@@ -10,9 +9,10 @@ from typer import Exit, Option
 
 from farm.errors import UsageError
 from farm.exit_code import ExitCode
+from farm.words import FAILURES
 
 from .options import CaseName, ClusterAddress, ConfigFile, Db, RunOfCase
-from .reading import opened
+from .stored import opened
 
 
 def repro(
@@ -23,30 +23,28 @@ def repro(
     run: RunOfCase = None,
     output: Annotated[Path | None, Option("--output", "-o", metavar="FILE", help="Default: standard output.")] = None,
     markdown: Annotated[bool, Option("--markdown", help="Write a bug report around the script.")] = False,
-    budget: Annotated[float, Option(metavar="SECONDS", help="How long to spend shrinking.")] = 60.0,
+    budget: Annotated[str, Option(metavar="TIME", help="How long to spend shrinking.")] = "60s",
     address: ClusterAddress = None,
     db: Db = None,
     config_file: ConfigFile = None,
 ) -> None:
     """Shrink a failing case, and write a standalone script that shows the bug."""
-    from farm import config
+    from farm import config, durations
     from farm.report.bug_report import bug_report
+    from farm.report.files import replacing, require_writable
     from farm.report.terminal import console, plain
     from farm.run.reproduction import reproduce, sighting
 
-    if not 0 <= budget < math.inf:
-        raise UsageError(f"--budget takes a number of seconds, not {budget:g}.")
-    if output and (output.is_dir() or not output.absolute().parent.is_dir()):
-        raise UsageError(
-            f"cannot write {output}: {'it is a folder' if output.is_dir() else 'its folder does not exist'}."
-        )
+    seconds = durations.seconds(budget, "--budget", "s")
+    if output:
+        require_writable(output)
     settings = config.load(config_file)
     with opened(db, config_file) as database:
         seen = sighting(database, case, backend, run)
     err = console(stderr=True)
-    err.print(plain(f"Trying {seen.case} on {seen.column}, and shrinking it for up to {budget:g} s."))
-    found, worker = reproduce(seen, settings, budget, address)
-    if found.verdict.status not in ("fail", "crash", "timeout"):
+    err.print(plain(f"Trying {seen.case} on {seen.column}, and shrinking it for up to {seconds:g} s."))
+    found, worker = reproduce(seen, settings, seconds, address)
+    if found.verdict.status not in FAILURES:
         why = f": {found.verdict.message}" if found.verdict.message else ""
         raise UsageError(
             f"{seen.case} no longer fails on {seen.column}. Its status is now {found.verdict.status}{why}."
@@ -59,10 +57,11 @@ def repro(
         sys.stdout.write(text)
     else:
         try:
-            output.write_text(text, encoding="utf-8")
-        except OSError as error:
+            with replacing(output) as file:
+                file.write(text.encode())
+        except UsageError as error:
             sys.stdout.write(text)
-            raise UsageError(f"cannot write {output}: {error.strerror}. It is on standard output instead.") from None
+            raise UsageError(f"{error} It is on standard output instead.") from None
     said = next((line for line in found.output.splitlines()[::-1] if "expected" in line), "")
     place = f" Run it with: python {shlex.quote(str(output))}" if output and not markdown else ""
     err.print(plain(f"Shrunk in {found.steps} steps. The script was run, and failed: {said[:200]}.{place}"))

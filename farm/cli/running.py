@@ -14,7 +14,7 @@ from farm.words import DEPTHS, JUDGED
 
 from . import options
 from .options import Backends, ConfigFile, Db, DepthName, Queries, Suites
-from .reading import pointing_at
+from .stored import pointing_at
 
 if TYPE_CHECKING:
     from farm.store.database import Database

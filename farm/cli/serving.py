@@ -10,7 +10,7 @@ from typer import Option
 from farm.errors import UsageError
 
 from .options import ConfigFile, Db, RunName
-from .reading import opened
+from .stored import opened
 
 
 def serve(

@@ -9,7 +9,7 @@ from farm.errors import choose
 from farm.query import Query, Term, parse
 
 from .options import CaseName, ConfigFile, Db, Queries, RunName, RunOfCase
-from .reading import opened, pointing_at, told_if_pruned
+from .stored import opened, pointing_at, told_if_pruned
 
 
 def findings(

@@ -1,4 +1,4 @@
-"""Writes a stored run as a file: JSON lines, compressed. docs/cluster.md describes it."""
+"""Writes a stored run as a file: JSON lines, compressed. docs/database.md describes it."""
 
 from __future__ import annotations
 

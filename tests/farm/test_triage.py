@@ -91,7 +91,7 @@ def test_a_script_fails_alone_while_the_fault_is_there(project, findings):
 
 @pytest.mark.slow
 def test_a_bug_report_has_the_script_and_the_versions(project, findings):
-    report = farm(project, "repro", findings[0]["id"], "--markdown", "--budget", "3").stdout
+    report = farm(project, "repro", findings[0]["id"], "--markdown", "--budget", "0.05m").stdout
     assert report.startswith("## `sub` on `mine`") and "```python\n# ops/sub/" in report and "\ntorch: 2." in report
 
 

@@ -14,10 +14,9 @@ import numpy as np
 from farm.authoring.builtin import Builtin
 from farm.words import ERROR_CAP
 
-from .formats import Array
+from .formats import EXPONENT_BITS, Array
 
 _BITS = 128
-_EXPONENT = np.int64(0x7FF << 52)
 _FAR = 2.0**600
 
 
@@ -60,7 +59,7 @@ def _ulp(value: Array, dtype: np.dtype[Any]) -> Array:
     info = np.finfo(dtype)
     bits = np.clip(np.abs(value), float(info.tiny) * 1.5, float(info.max)).view(np.int64)
     bits -= 1
-    bits &= _EXPONENT
+    bits &= EXPONENT_BITS
     return np.asarray(bits.view(np.float64) * float(info.eps))
 
 

@@ -16,7 +16,7 @@ from ..tensors import dense
 
 Array = NDArray[Any]
 
-_EXPONENT = np.int64(0x7FF << 52)
+EXPONENT_BITS = np.int64(0x7FF << 52)
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Format:
         # This leaves the power of two of the float64 just below.
         bits = bounded.view(np.int64)
         bits -= 1
-        bits &= _EXPONENT
+        bits &= EXPONENT_BITS
         bounded *= self.eps
         return bounded
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from .includes import without_comments
+from farm.authoring.headers import without_comments
 
 
 def declared_parameters(text: str, kernel: str) -> list[str]:

@@ -12,8 +12,6 @@ from farm.authoring.headers import HEADER, values_of, without_comments
 
 from .runtime import Source
 
-__all__ = ["headers_of", "inlined", "values_of", "without_comments"]
-
 _DIRECTIVE = re.compile(r"\s*#\s*(\w+)\s*(.*)")
 _LINE = re.compile(r'(\d+)\s*(".*")?')
 
