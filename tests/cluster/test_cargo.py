@@ -78,6 +78,7 @@ def test_a_linked_folder_travels_as_a_copy(assignment, tmp_path, in_git):
     assert sorted(path.parent.name for path in (tmp_path / "host").rglob("test_it.py")) == ["common", "far", "near"]
 
 
+@pytest.mark.slow
 def test_a_wheel_that_is_rebuilt_under_the_same_name_is_installed_again(assignment, tmp_path):
     statuses = []
     for factor in (2, 3):

@@ -9,6 +9,8 @@ import pytest
 from tests.command import farm, records
 from tests.repository import Repository
 
+pytestmark = pytest.mark.slow
+
 SUITE = """
 import os
 from pathlib import Path
@@ -156,7 +158,6 @@ def test_a_fresh_runner_checks_only_what_changed_against_an_export(project, bran
     assert "left out: cases of 9 operators, since no file that they are made from has changed" in said
 
 
-@pytest.mark.slow
 def test_without_a_stored_run_the_base_is_checked_out_at_the_fork(branch):
     shutil.rmtree(branch.folder / ".farm")
     branch.commit(kernel("breaks", 1.0))
@@ -168,7 +169,6 @@ def test_without_a_stored_run_the_base_is_checked_out_at_the_fork(branch):
     assert branch.git("status", "--porcelain", "--untracked-files=no") == ""
 
 
-@pytest.mark.slow
 def test_what_others_broke_since_the_stored_run_is_not_blamed(branch):
     branch.git("switch", "main")
     branch.commit(kernel("breaks", 1.0) | kernel("broken"))
@@ -178,7 +178,6 @@ def test_what_others_broke_since_the_stored_run_is_not_blamed(branch):
     assert classes(report) == {"breaks": "broken", "broken": "new"}
 
 
-@pytest.mark.slow
 def test_a_backend_that_cannot_run_makes_the_check_incomplete(branch):
     with (branch.folder / "farm.toml").open("a") as file:
         file.write('[backends.gone]\nkind = "opencl"\nsetup = "echo no compiler; exit 4"\n')
@@ -187,7 +186,6 @@ def test_a_backend_that_cannot_run_makes_the_check_incomplete(branch):
     assert "its setup failed with exit code 4: no compiler" in said
 
 
-@pytest.mark.slow
 def test_with_an_unknown_base_the_results_and_reports_are_kept(branch):
     shutil.rmtree(branch.folder / ".git")
     report, said = check(branch, *SELECTION, "-q", "op:broken,steady", "--base", "origin/main", exits=2)
@@ -207,7 +205,6 @@ def scaled(x):
 """
 
 
-@pytest.mark.slow
 def test_a_check_never_passes_on_a_stale_build(tmp_path):
     repository, log = Repository(tmp_path / "project"), tmp_path / "log"
     settings = f'[backends.cpu]\nsetup = "cp source built && echo $PWD >> {log}"\n'

@@ -57,6 +57,7 @@ def test_results_have_the_fields_of_the_contract(project):
     assert len(records(project, "results", "-q", "wrong:fail cpu:pass")) == 4
 
 
+@pytest.mark.slow
 def test_every_backend_gets_the_listed_cases_and_the_same_bits(project):
     listed = farm(project, "list", "ops", "-q", QUERY).stdout.split()
     found = records(project, "results")
@@ -128,6 +129,7 @@ def test_bad_input_gets_one_message(project, arguments, message):
     assert not done.stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("code", "message"),
     [
@@ -146,6 +148,7 @@ def test_a_broken_suite_file_is_placed(tmp_path, code, message):
     assert message in line
 
 
+@pytest.mark.slow
 def test_absent_and_hopeless_backends_make_a_run_incomplete(tmp_path, postgres):
     (tmp_path / "farm.toml").write_text(
         f'[backends.gone]\nkind = "opencl"\ndevice = "no such device"\n'
@@ -162,6 +165,7 @@ def test_absent_and_hopeless_backends_make_a_run_incomplete(tmp_path, postgres):
     }
 
 
+@pytest.mark.slow
 def test_each_opencl_device_is_a_column_and_a_build_error_is_told_once(tmp_path):
     (tmp_path / "farm.toml").write_text('[backends.opencl]\ndevice = "pocl"\nenv.POCL_DEVICES = "basic pthread"')
     (tmp_path / "softmax_suite.py").write_text(SOFTMAX_SUITE.read_text())

@@ -29,6 +29,7 @@ def test_the_example_works_as_written_with_no_ray_or_database(tmp_path):
     assert not (tmp_path / ".farm").exists()
 
 
+@pytest.mark.slow
 def test_supervised_it_survives_a_crash(tmp_path):
     (tmp_path / "farm.toml").write_text("[backends.opencl]\noclgrind = false")
     query = "--farm-query=op:crashes.faulty,dropped_tail.faulty values:uniform"
@@ -49,6 +50,7 @@ def test_it_runs_built_in_suites(tmp_path):
     assert "2 passed" in output
 
 
+@pytest.mark.slow
 def test_skipping_everything_is_not_green(tmp_path):
     suite = ROOT / "tests/data/api/api_suite.py"
     output = pytest_output(

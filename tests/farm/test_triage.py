@@ -8,6 +8,8 @@ import pytest
 
 from tests.command import ROOT, farm, records
 
+pytestmark = pytest.mark.slow
+
 CONFIG = f'[backends.mine]\nkind = "cpu"\ncontext = "{ROOT}/tests/data/contexts/faults.py:ten"\n'
 # For each operator with a fault: what its finding's trigger must say.
 TRIGGERS = {
@@ -89,13 +91,11 @@ def test_a_script_fails_alone_while_the_fault_is_there(project, findings):
     assert subprocess.run([sys.executable, "-I", project / "bug.py"]).returncode == 0
 
 
-@pytest.mark.slow
 def test_a_bug_report_has_the_script_and_the_versions(project, findings):
     report = farm(project, "repro", findings[0]["id"], "--markdown", "--budget", "0.05m").stdout
     assert report.startswith("## `sub` on `mine`") and "```python\n# ops/sub/" in report and "\ntorch: 2." in report
 
 
-@pytest.mark.slow
 def test_a_case_that_no_longer_fails_says_so(project, findings):
     assert "no longer fails on cpu" in farm(project, "repro", findings[0]["case"], "-b", "cpu", exits=2).stderr
 
@@ -107,7 +107,6 @@ def test_coverage_lists_what_no_case_reached(project):
     assert {x["op"] for x in records(project, "results", "-q", "aten:tanh_backward")} == {"tanh"}
 
 
-@pytest.mark.slow
 def test_drafted_expectations_turn_the_run_green_and_tell_when_they_pass(project, findings, tmp_path):
     (tmp_path / "expectations.toml").write_text(farm(project, "expect").stdout)
     (tmp_path / "some.py").write_text(

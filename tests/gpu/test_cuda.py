@@ -71,6 +71,7 @@ def ptx_of(cuda, text, include=(), options=(), fast_math=False):
     return cuda.nvrtc.compiled(Source("mine.cu", text, include, options, fast_math), 80).ptx
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [*SUITES, "faults"])
 def test_every_kernel_compiles_and_takes_what_its_launcher_passes(cuda, name):
     # From sm_100 on, PTX marks pointers, so that every argument's kind is checked.

@@ -45,6 +45,7 @@ def results_of(name, most, runtime, monkeypatch):
     return [runner.run_case(case) for case in spread(suite_named(name), most)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SUITES)
 def test_every_kernel_compiles_as_cpp_and_computes_the_right_thing(name, runtime, monkeypatch):
     results = results_of(name, 20 if name == "example" else 2, runtime, monkeypatch)

@@ -11,6 +11,7 @@ def cpu():
         yield started
 
 
+@pytest.mark.slow
 def test_programs_have_two_to_four_ops_and_each_also_returns_its_intermediates(cpu):
     cases = listed(cpu, depth="deep")
     assert {case.recipe[0].count("\n") - 2 for case in cases} == {2, 3, 4}

@@ -85,6 +85,7 @@ def cpu():
         yield started
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_standard_run_catches_a_planted_fault(faulty, fault):
     query, reason = FAULTS[fault]
@@ -104,6 +105,7 @@ def test_a_legitimate_rewrite_raises_no_alarm(rewritten, op, depth):
     assert sum(result.verdict.status == "pass" for _, result in found) > 0.9 * len(found)
 
 
+@pytest.mark.slow
 def test_each_depth_includes_the_one_before_and_ids_need_no_quoting(cpu):
     quick, standard, deep = (
         listed(cpu, "op:add,*.avg_pool2d dtype:float32,int64", depth) for depth in ("quick", "standard", "deep")
@@ -114,6 +116,7 @@ def test_each_depth_includes_the_one_before_and_ids_need_no_quoting(cpu):
     assert [case.id for case in deep if not re.fullmatch(r"[\w./+=@-]+", case.id, re.ASCII)] == []
 
 
+@pytest.mark.slow
 def test_deep_crosses_the_axes_in_pairs(cpu):
     cases = listed(cpu, "op:*.group_norm,*.avg_pool3d dtype:float32", "deep")
     pairs = {
@@ -128,6 +131,7 @@ def test_deep_crosses_the_axes_in_pairs(cpu):
     assert max(len(str(x.recipe)) for x in cases) < 1024
 
 
+@pytest.mark.slow
 def test_hard_values_stay_within_the_contract(cpu):
     ops = "gather,index_put,scatter,searchsorted,linalg.cholesky,*.nll_loss,*.embedding,floor_divide,long"
     found = results(cpu, f"op:{ops} dtype:float32,int64 -variant:plain")

@@ -51,6 +51,7 @@ def test_the_languages_differ_only_in_their_preludes():
         assert len({target.sources[1:] for target in kernel.targets.values()}) == 1
 
 
+@pytest.mark.slow
 def test_every_kernel_passes_its_sweep_in_every_dtype(quick):
     swept = [(case, result) for case, result in quick if case.variant == "sweep"]
     assert not not_passed(swept)
@@ -60,6 +61,7 @@ def test_every_kernel_passes_its_sweep_in_every_dtype(quick):
     assert {case.dtype for case, _ in swept} == {"float32", "float16", "int8", "int32", "int64"}
 
 
+@pytest.mark.slow
 def test_every_operator_passes_the_opinfo_samples_that_it_takes(quick):
     samples = [(case, result) for case, result in quick if case.variant != "sweep"]
     statuses = Counter(result.verdict.status for _, result in samples)

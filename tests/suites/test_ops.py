@@ -86,6 +86,7 @@ def test_other_processors_get_the_same_ids_and_bits(cpu, tmp_path):
         assert digests(other, query) == digests(cpu, query)
 
 
+@pytest.mark.slow
 def test_the_seed_changes_values_and_never_ids(cpu):
     query = "op:add,masked.var,clamp,*max_unpool1d.grad dtype:float32,int8 size>20 size<3000 values:sample,uniform"
     with supervisor("ops", seed=9) as other:

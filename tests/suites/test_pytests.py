@@ -110,6 +110,7 @@ def test_show_gives_the_parameters_and_pytests_name(project, stored):
     assert all(x in shown for x in ("dtype = torch.float16", "test_outcomes.py::test_sum[dtype1]", "| adding"))
 
 
+@pytest.mark.slow
 def test_repro_says_the_pytest_command_and_has_run_it(project):
     done = farm(project, "repro", "tests/test_deaths.test_crashes/none/test", "-b", "cpu")
     assert f"pytest '{project}/tests/test_deaths.py::test_crashes' -n0 --farm-backend=cpu" in done.stdout
@@ -170,6 +171,7 @@ print(repr({expression}))
     return eval(done.stdout)
 
 
+@pytest.mark.slow
 def test_sources_are_the_file_its_imports_and_its_conftests(tmp_path):
     files = {
         "tests/conftest.py": "",

@@ -10,6 +10,8 @@ from selenium.webdriver.support.wait import WebDriverWait
 from tests.command import PLANTED, farm, records
 from tests.web.serving import chromium, emulate, served
 
+pytestmark = pytest.mark.slow
+
 PHONE = 360
 BROKEN = "ops/mul/float32/t5x10x5+t5x10x5"
 PAGES = "/ /matrix /matrix?support=1 /findings /results /math /math?op=exp /diff /compare /flaky /workers /runs".split()

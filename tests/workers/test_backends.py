@@ -39,6 +39,7 @@ def test_onednn_counts_only_what_a_primitive_computed(onednn):
     assert {"on dense tensors", "on oneDNN tensors", "with only the first tensor a oneDNN one"} <= paths
 
 
+@pytest.mark.slow
 def test_onednn_runs_batch_norm_in_every_mode(onednn):
     found = results(onednn, "op:nn.functional.batch_norm dtype:float32 values:uniform,sample size<20000", "deep")
     passed = [case for case, result in found if result.verdict.status == "pass"]
@@ -61,6 +62,7 @@ enabled = lambda: mock.patch.object(torch, "batch_norm", forgetful)
     assert failed and all("training=True" in case.id and result.verdict.worst.output == 2 for case, result in failed)
 
 
+@pytest.mark.slow
 def test_meta_infers_with_each_inputs_own_dtype_and_must_reject():
     with supervisor("ops", backend="meta") as started:
         found = results(started, "op:atan2,mm,nonzero dtype:float32,int64")
@@ -103,6 +105,7 @@ class Assuming(torch.overrides.TorchFunctionMode):
     assert found["add"]["dtype"] and found["neg"]["shape"] and found["mv"]["not-raised"]
 
 
+@pytest.mark.slow
 def test_an_op_that_a_real_device_hands_to_the_cpu_is_bypassed(tmp_path):
     code = "import torch._lazy.ts_backend\ntorch._lazy.ts_backend.init()"
     with configured(tmp_path, 'kind = "torch"\ndevice = "lazy"\nimports = ["mine"]', code) as started:
@@ -120,6 +123,7 @@ def inductor():
         yield started
 
 
+@pytest.mark.slow
 def test_inductor_counts_only_what_a_generated_kernel_computed(inductor):
     query = "suite:ops op:sin,mm,permute dtype:float32 variant:plain size>20"
     found = by_op(results(inductor, query, "quick"))

@@ -65,6 +65,7 @@ def test_what_a_kernel_does_not_take_is_unsupported_with_why(api):
     }
 
 
+@pytest.mark.slow
 def test_on_cpu_the_reference_runs_and_each_depth_includes_the_last():
     with supervisor(SUITE, seed=5) as started:
         assert verdicts(results(started, depth="quick")) == {("pass", "")}

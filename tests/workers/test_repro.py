@@ -55,6 +55,7 @@ def faulty(tmp_path_factory):
         yield started
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("query", "reason", "in_script"),
     [
@@ -65,9 +66,9 @@ def faulty(tmp_path_factory):
         ("op:atan2", "dtype", "x.dtype"),
         ("op:mv", "not-raised", "expected an error"),
         ("op:sigmoid variant:gradient", "gradient", "g0_memory"),
-        pytest.param("op:mul variant:inplace", "values", r"x0\.mul_", marks=pytest.mark.slow),
-        pytest.param("op:*.adaptive_avg_pool2d", "values", "channels_last|as_strided", marks=pytest.mark.slow),
-        pytest.param("op:neg values:zeros", "values", r"repr\(observed\)", marks=pytest.mark.slow),
+        ("op:mul variant:inplace", "values", r"x0\.mul_"),
+        ("op:*.adaptive_avg_pool2d", "values", "channels_last|as_strided"),
+        ("op:neg values:zeros", "values", r"repr\(observed\)"),
         ("suite:graphs op:clone", "values", r"def f\(a, b\):\n.*clone\(\)\n.*\n    return \w+\n"),
     ],
 )
