@@ -1,6 +1,8 @@
 import os
+import uuid
 from pathlib import Path
 
+import psycopg
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -37,3 +39,14 @@ def postgres():
     need(Postgres.programs(), "PostgreSQL")
     with Postgres() as server:
         yield server.folder
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def address(request, tmp_path):
+    """Where there is a new, empty database."""
+    if request.param == "sqlite":
+        return str(tmp_path / "results.db")
+    folder, name = request.getfixturevalue("postgres"), f"test_{uuid.uuid4().hex}"
+    with psycopg.connect(host=folder, user="farm", dbname="postgres", autocommit=True) as connection:
+        connection.execute(f"CREATE DATABASE {name}")
+    return f"postgresql://farm@/{name}?host={folder}"

@@ -8,9 +8,9 @@ import uvicorn
 from farm.web.access import Access
 from farm.web.app import make_app
 from farm.web.source import Source
-from tests.farm.conftest import address, database
+from tests.farm.conftest import database
 
-__all__ = ["address", "database"]
+__all__ = ["database"]
 
 
 @pytest.fixture
