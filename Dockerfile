@@ -1,9 +1,9 @@
 # One image serves the head, the workers, the scheduler and the dashboard. See docs/cluster.md.
 FROM python:3.11-slim-bookworm
 
-# PoCL needs a linker, Inductor a C++ compiler, and a schedule's update git.
+# Inductor needs a C++ compiler, and a schedule's update needs git.
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends binutils g++ git oclgrind tzdata \
+    && apt-get install -y --no-install-recommends g++ git oclgrind tzdata \
     && rm -rf /var/lib/apt/lists/*
 
 # "[cuda]" for a CUDA worker.
@@ -19,5 +19,7 @@ RUN pip install --no-cache-dir --constraint constraints.txt ".${EXTRAS}"
 ARG UID=1000
 RUN useradd --create-home --uid "${UID}" farm && install -d -o farm /project
 USER farm
+# The image may run on a newer processor than it is built on, where the bundled PoCL cannot compile.
+RUN farm setup --pocl
 WORKDIR /project
 CMD ["farm", "doctor"]

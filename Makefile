@@ -5,12 +5,15 @@ IN_PARALLEL := --numprocesses auto --maxprocesses 4 --dist loadfile
 
 .PHONY: run test test-all install lint format
 
+# Without a network, `farm setup` says what is missing, and the rest runs without it.
 run: .venv/installed
+	-$(BIN)/farm setup
 	$(BIN)/farm run --depth quick --exit-zero
 	@echo
 	$(BIN)/farm compare --limit 25
 
 test: lint
+	$(BIN)/farm setup
 	$(BIN)/pytest $(IN_PARALLEL) -m 'not slow'
 
 test-all: test

@@ -89,6 +89,18 @@ runs:
           *) echo "::error::install is true or false."; exit 2 ;;
         esac
 
+    - name: Get an OpenCL driver that works on this runner
+      shell: bash
+      env:
+        INPUT_INSTALL: ${{ inputs.install }}
+        INPUT_PYTHON: ${{ inputs.python }}
+        INPUT_ADDRESS: ${{ inputs.address }}
+      run: |
+        [[ $INPUT_INSTALL == true && -z $INPUT_ADDRESS ]] || exit 0
+        # It reads no farm.toml here. A run that needs the driver is incomplete without it, and says so.
+        cd "$RUNNER_TEMP"
+        "$INPUT_PYTHON" -P -m farm setup || echo "::warning::farm setup failed, so the opencl backend may be missing."
+
     - name: Run the farm
       id: farm
       shell: bash

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from farm.query import Query
@@ -124,6 +124,12 @@ class Survey:
     catalogues: tuple[Catalogue, ...] = ()
     #: A mistake in the user's suite or backend files, with its place.
     bad_input: str = ""
+    #: Whether its driver came with the farm, and what the user should know about its host's drivers.
+    bundled: bool = False
+    notes: tuple[str, ...] = ()
+
+    def with_problem(self, problem: str) -> Survey:
+        return replace(self, worker=replace(self.worker, problem=problem))
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from farm import Kernel, Operator, config, expectations, plugins
 from farm.errors import UsageError, choose
 from farm.protocol import Assignment, GaveUp, SuiteSpec, Supervisor
 from farm.query import parse
-from farm.run.fleet import Fleet, Member, columns, wanted
+from farm.run.fleet import Fleet, Member, columns, wanted, without_broken_bundled
 from farm.run.listings import Lister, nothing_matches
 from farm.words import DEPTHS, FAILURES, JUDGED, Case, Verdict
 
@@ -30,6 +30,7 @@ class Cases:
         self._seen: set[tuple[Path, Kernel | Operator]] = set()
         self._mistake: UsageError | None = None
         self._listed = 0
+        self._notes: list[str] = []
         self.ran = self.judged = 0
         with self._noting_mistakes():
             given = self._option("farm_config")
@@ -94,13 +95,17 @@ class Cases:
             members = self._fleet.gather(
                 self._backends, (spec,), self._option("farm_seed"), self._option("farm_timeout")
             )
+            members, self._notes = without_broken_bundled(members)
             self._columns[spec] = columns(wanted(members))
         return self._columns[spec]
 
     def conclude(self, session: pytest.Session) -> None:
+        reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+        if reporter and self._notes:
+            reporter.write_line("\n".join(["", *self._notes]), yellow=True)
         if self.ran and not self.judged and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.NO_TESTS_COLLECTED
-            if reporter := session.config.pluginmanager.get_plugin("terminalreporter"):
+            if reporter:
                 reporter.write_line("\nThe farm judged nothing: every case was skipped. -rs says why.", red=True)
 
     def close(self) -> None:

@@ -29,6 +29,8 @@ def private_environment(tmp_path_factory):
             patch.delenv(name, raising=False)
         # Compiling every kernel again would take minutes, so PoCL keeps its usual cache.
         patch.setenv("POCL_CACHE_DIR", os.environ.get("POCL_CACHE_DIR", str(Path.home() / ".cache/pocl/kcache")))
+        # Some tests give a host a home of its own. It still needs the driver that `farm setup` installed.
+        patch.setenv("XDG_DATA_HOME", os.environ.get("XDG_DATA_HOME") or str(Path.home() / ".local/share"))
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         yield
 

@@ -51,17 +51,24 @@ def test_no_script_has_an_expression_in_it():
 def test_inputs_stay_text(act, tmp_path):
     odd = "op:* '\"; touch made `touch made` $(touch made)"
     inputs = {"query": odd, "name": odd, "suites": f"my tests\n\n--help\n{odd}\n", "changed": True}
-    outcome, (install, check) = act(inputs, "pull_request", pull_request("o/r"))
+    outcome, (install, setup, check) = act(inputs, "pull_request", pull_request("o/r"))
     assert outcome.code == 0
     assert (install[:2], install[-1]) == (["pip", "install"], str(ROOT))
+    assert setup == ["farm", "setup"]
     assert check[:6] == ["farm", "check", f"--name={odd}", f"--query={odd}", "--changed", "--base=abc123"]
     assert check[-4:] == ["--", "my tests", "--help", odd]
     assert not (tmp_path / "made").exists()
 
 
+def test_a_runner_that_cannot_get_a_driver_still_runs_the_rest(act):
+    outcome, calls = act({"command": "run"}, EXIT_setup="3")
+    assert (outcome.code, calls[2][1]) == (0, "run")
+    assert "::warning::farm setup failed" in outcome.output
+
+
 def test_secrets_are_never_arguments(act):
     outcome, calls = act({"command": "run", "db": "postgresql://me:hush@127.0.0.1/x", "cluster-token": "hush"})
-    assert [call[1] for call in calls] == ["install", "run", "export"]
+    assert [call[1] for call in calls] == ["install", "setup", "run", "export"]
     assert "hush" not in repr(calls) + outcome.output
 
 

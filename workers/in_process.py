@@ -38,7 +38,9 @@ class InProcess:
     def survey(self) -> Survey:
         with self._as_an_executor():
             survey = self._runner.catalogue()
-            return survey if survey.bad_input else self._runner.probe(survey)
+            if survey.bad_input or (survey := self._runner.probe(survey)).worker.problem:
+                return survey
+            return survey.with_problem(self._runner.problem())
 
     def list_cases(self, groups: Sequence[Group], scope: Scope) -> list[list[Case]]:
         with self._as_an_executor():

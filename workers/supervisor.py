@@ -86,13 +86,22 @@ class Supervisor:
             if survey.bad_input or survey.worker.problem:
                 return survey
             if isinstance(answer := self._ask(Request("probe", (survey,)), _PATIENCE), Reply):
-                return cast(Survey, answer.value)
+                return self._tested(answer.value)
         # A device that cannot even be asked is broken, which is not the same as absent.
         return replace(survey, devices=1, worker=replace(survey.worker, problem=self._failure_to_start(answer)))
+
+    def _tested(self, survey: Survey) -> Survey:
+        """Adds the outcome of the known-answer test."""
+        if survey.worker.problem:
+            return survey
+        answer = self._ask(Request("problem"), _PATIENCE)
+        return survey.with_problem(answer.value if isinstance(answer, Reply) else self._failure_to_start(answer))
 
     def _failure_to_start(self, died: _Died) -> str:
         lines = (died.death.output or self._pool.launcher_output()).strip().splitlines()
         telling = [line for line in lines if not line.startswith((" ", "Extension modules", "Stack (")) and line]
+        # A compiler's first error is the cause of the later ones. A Python traceback has its cause last.
+        telling = [line for line in telling if line.startswith("error:")][:1] or telling
         return f"its executor {died.death.how} while starting" + (f": {telling[-1][:400]}" if telling else "")
 
     def list_cases(self, groups: Sequence[Group], scope: Scope) -> list[list[Case]]:

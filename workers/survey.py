@@ -24,7 +24,6 @@ from farm.protocol import BackendSpec, Catalogue, Survey
 from farm.words import Worker
 
 from .backends.base import Absent
-from .known_answers import problem_of
 
 if TYPE_CHECKING:
     from .runner import Runner
@@ -85,18 +84,25 @@ def _drawn_from(folder: Path) -> Iterator[str]:
 
 
 def probe(runner: Runner, survey: Survey) -> Survey:
-    """Adds the device and the outcome of its known-answer test."""
+    """Adds the device. It computes nothing, so a driver that dies on its first kernel is still described."""
     try:
         found = runner.backend.describe()
     except Absent as absent:
-        return replace(survey, worker=replace(survey.worker, problem=str(absent)))
+        return survey.with_problem(str(absent))
     worker = replace(
         survey.worker,
         device=found.device,
         driver=found.driver,
         versions=survey.worker.versions | found.versions,
-        problem=problem_of(runner.backend),
         registered=tuple(sorted(runner.backend.registered())),
     )
     slots = survey.cores if found.on_processor else 1
-    return replace(survey, worker=worker, devices=found.devices, label=found.label, slots=slots)
+    return replace(
+        survey,
+        worker=worker,
+        devices=found.devices,
+        label=found.label,
+        slots=slots,
+        bundled=found.bundled,
+        notes=found.notes,
+    )

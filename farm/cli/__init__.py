@@ -12,7 +12,7 @@ import farm
 from farm.errors import Incomplete, UsageError
 from farm.exit_code import ExitCode
 
-from . import checking, cluster, inferring, keeping, reading, reproducing, running, scheduling, serving, triage
+from . import checking, cluster, inferring, keeping, reading, reproducing, running, scheduling, serving, setup, triage
 
 app = typer.Typer(
     help="Finds where a PyTorch backend, a GPU driver or a kernel library computes the wrong numbers.",
@@ -37,7 +37,8 @@ app.command("report")(serving.report)
 app.command("coverage")(triage.coverage)
 app.command("infer", context_settings={"ignore_unknown_options": True})(inferring.infer)
 app.command("list")(running.list_cases)
-app.command("doctor")(running.doctor)
+app.command("setup")(setup.setup)
+app.command("doctor")(setup.doctor)
 app.command("export")(keeping.export)
 app.command("import")(keeping.import_)
 app.command("prune")(keeping.prune)

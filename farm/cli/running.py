@@ -145,34 +145,3 @@ def list_cases(
             else:
                 records.write_jsonl([records.case_record(case)], sys.stdout)
     print(f"{count:,} cases", file=sys.stderr)
-
-
-def doctor(backends: Backends = None, db: Db = None, config_file: ConfigFile = None) -> None:
-    """Test each device on known answers, and say how to get each missing backend."""
-    from farm import config, plugins
-    from farm.report.terminal import console, plain, print_table
-    from farm.run.fleet import Fleet, columns
-    from farm.run.interrupt import stop_requests
-    from farm.store.database import Database
-
-    settings = config.load(config_file)
-    chosen = settings.select(backends) if backends else list(settings.backends().values())
-    if db:
-        Database(db, create=True).close()
-    with stop_requests() as stop, Fleet(plugins.start_supervisor, stop) as fleet:
-        members = fleet.gather(chosen, suites=())
-    rows = []
-    for column, group in columns(members).items():
-        for member in group:
-            worker = member.survey.worker
-            if not member.problem:
-                facts = [worker.device, worker.driver, f"torch {worker.versions['torch']}"]
-                rows.append([column, plain("ok", "green"), ", ".join(filter(None, facts))])
-            else:
-                state = plain("absent", "dim") if member.is_absent else plain("broken", "bold red")
-                rows.append([column, state, f"{member.problem.rstrip('.')}. {member.advice}"])
-    print_table(console(), ["backend", "state", "details"], rows)
-    if any(member.survey.bad_input for member in members):
-        raise Exit(ExitCode.BAD_INPUT)
-    if any(member.problem and (member.backend.required or not member.is_absent) for member in members):
-        raise Exit(ExitCode.INCOMPLETE)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from farm import plugins
 from farm.config import Config
 from farm.errors import UsageError
-from farm.run.fleet import Fleet
+from farm.run.fleet import Fleet, without_broken_bundled
 
 from .offers import Device
 
@@ -19,9 +19,12 @@ def devices(settings: Config, names: Sequence[str], stop: threading.Event, say: 
     asked = [_parse(name) for name in " ".join(names).replace(",", " ").split()]
     backends = settings.select([name for name, _ in asked])
     with Fleet(plugins.start_supervisor, stop) as fleet:
-        members = {(x.backend.spec.name, x.number): x for x in fleet.gather(backends, suites=())}
+        usable, notes = without_broken_bundled(fleet.gather(backends, suites=()))
+    for note in notes:
+        say(note)
+    members = {(x.backend.spec.name, x.number): x for x in usable}
     for name, number in asked:
-        if (name, number or 0) not in members:
+        if number is not None and (name, number) not in members:
             raise UsageError(f"this host has no {name}:{number}. `farm doctor` lists its devices, which count from 0.")
     found = []
     for (name, number), member in members.items():

@@ -72,7 +72,8 @@ class Member:
 
     @property
     def advice(self) -> str:
-        return plugins.backend_kinds()[self.backend.kind].how_to_get if self.is_absent else ""
+        lacks_driver = self.is_absent or self.survey.bundled
+        return plugins.backend_kinds()[self.backend.kind].how_to_get if lacks_driver else ""
 
 
 class Fleet:
@@ -165,6 +166,28 @@ class Search:
         assignment = next(x for each, x in self._assignments if each is backend)
         for number in numbers:
             self._pending[self._fleet.enlist(host, backend, replace(assignment, device_index=number))] = host, backend
+
+
+def without_broken_bundled(members: Sequence[Member]) -> tuple[list[Member], list[str]]:
+    """The workers to use, and the notes on their drivers.
+
+    A broken driver that came with the farm is not the user's concern. It stays only to fail a backend that was asked
+    for and has no other device.
+    """
+
+    def is_left_out(member: Member) -> bool:
+        has_other = any(x.backend is member.backend and not (x.problem and x.survey.bundled) for x in members)
+        return bool(member.problem and member.survey.bundled) and (has_other or not member.backend.required)
+
+    notes = [f"{x.backend.spec.name}: {note}" for x in members for note in x.survey.notes]
+    notes += [broken_bundled_note(member) for member in members if is_left_out(member)]
+    return [member for member in members if not is_left_out(member)], list(dict.fromkeys(notes))
+
+
+def broken_bundled_note(member: Member) -> str:
+    worker = member.survey.worker
+    what = f"the driver that came with the farm, {worker.driver}, is left out on {worker.host}"
+    return f"{member.backend.spec.name}: {what}: {member.problem.rstrip('.')}. {member.advice}"
 
 
 def wanted(members: Sequence[Member]) -> list[Member]:

@@ -10,7 +10,7 @@ from farm.config import Backend
 from farm.protocol import Catalogue
 from farm.words import Worker
 
-from .fleet import Member, columns, wanted
+from .fleet import Member, broken_bundled_note, columns, wanted, without_broken_bundled
 
 
 @dataclass(eq=False)
@@ -50,7 +50,9 @@ class Roster:
 
     def begin(self, members: Sequence[Member]) -> list[Member]:
         """Names the columns after the workers that a run starts with, and gives those that it has a use for."""
+        members, notes = without_broken_bundled(members)
         kept = wanted(members)
+        self.notes += notes
         self.notes += [_refusal(x, x.backend.spec.name) for x in members if x not in kept and not x.is_absent]
         known = {column.backend.spec.name for column in self.columns}
         named = columns([member for member in kept if member.backend.spec.name not in known])
@@ -70,6 +72,9 @@ class Roster:
         column = next(iter(alike + [x for x in own if x.model is None]), None)
         if column is None and member.problem and not worker.device:
             self.notes += [] if member.is_absent else [_refusal(member, worker.backend)]
+            return None
+        if column is None and member.problem and member.survey.bundled:
+            self.notes.append(broken_bundled_note(member))
             return None
         column = column or self._add(next(iter(columns([member], self._names))), member.backend)
         self.column_of[member] = column

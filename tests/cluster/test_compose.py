@@ -19,17 +19,12 @@ SECRETS = {
 
 
 def compose_config(secrets):
-    found = [[x, *more] for name, *more in (["docker-compose"], ["docker", "compose"]) if (x := shutil.which(name))]
-    command = [
-        *need(found, "Docker Compose")[0],
-        "--env-file",
-        os.devnull,
-        "--profile",
-        "cuda",
-        "config",
-        "--format",
-        "json",
-    ]
+    # `docker` may be there without its Compose plugin, and Compose 1 cannot print JSON.
+    installed = (command for command in (["docker-compose"], ["docker", "compose"]) if shutil.which(command[0]))
+    versions = ((x, subprocess.run([*x, "version", "--short"], capture_output=True, text=True)) for x in installed)
+    found = [command for command, done in versions if done.returncode == 0 and not done.stdout.startswith("1.")]
+    options = ["--env-file", os.devnull, "--profile", "cuda", "config", "--format", "json"]
+    command = [*need(found, "Docker Compose 2 or later")[0], *options]
     environment = {name: value for name, value in os.environ.items() if not name.startswith("FARM_")} | secrets
     return subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
 

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 import subprocess
 import sys
 from collections import Counter
@@ -172,7 +173,8 @@ def test_each_opencl_device_is_a_column_and_a_build_error_is_told_once(tmp_path)
     (tmp_path / "softmax.cl").write_text("// A comment.\nkernel void softmax() { nonsense; }")
     summary = farm(tmp_path, "run", "softmax_suite.py", "-b", "opencl", "--depth", "quick", exits=1).stdout
     found = records(tmp_path, "results", "-q", "backend:opencl")
-    assert {(r["backend"].split("-")[1], r["reason"]) for r in found} == {("basic", "build"), ("pthread", "build")}
+    assert len({r["backend"] for r in found}) == 2 and {r["reason"] for r in found} == {"build"}
+    assert all(r["backend"].startswith("opencl.pocl-") for r in found)
     assert "1 unexpected finding" in summary and "softmax.cl does not compile: error: softmax.cl:2:" in summary
 
 
@@ -190,6 +192,7 @@ def test_exit_codes():
 def test_the_doctor_says_how_to_get_what_is_missing(tmp_path):
     rows = {line.split()[0].partition(".")[0]: line for line in farm(tmp_path, "doctor").stdout.splitlines()}
     assert [rows[name].split()[1] for name in ("cpu", "opencl")] == ["ok", "ok"]
+    assert "absent" in rows["inductor"] or re.search(r", \S*(g|clang)\+\+ .*\d+\.\d+|clang version", rows["inductor"])
     absent = "cuda" if sys.platform == "darwin" else "metal"
     assert "absent" in rows[absent] and "It needs" in rows[absent]
     farm(tmp_path, "doctor", "-b", absent, exits=3)

@@ -34,10 +34,7 @@ META = BackendKind(
 OPENCL = BackendKind(
     "farm.workers.backends.opencl:OpenCl",
     forkable=_FORKS,
-    how_to_get=(
-        "Install your device's OpenCL driver, or PoCL for the CPU: pip install 'pyopencl[pocl]' on Linux "
-        "x86_64, and elsewhere the system's package (Debian: pocl-opencl-icd). PoCL also needs ld (binutils)."
-    ),
+    how_to_get="Run `farm setup`, which installs PoCL for the CPU, or install your device's OpenCL driver.",
     likely_here=lambda: True,
 )
 CUDA = BackendKind(

@@ -29,6 +29,10 @@ class Description:
     label: str = ""
     #: Whether the device is the host's own processor, which runs a shard on each core.
     on_processor: bool = False
+    #: Whether its driver came with the farm. If such a one is broken, it is left out, since the user never chose it.
+    bundled: bool = False
+    #: What the user should know about this host's drivers.
+    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

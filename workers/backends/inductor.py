@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import subprocess
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -66,8 +67,8 @@ class Inductor(TorchDevice):
         described = super().describe()
         if self.device.type != "cpu":
             return described
-        version = cpp_builder.get_compiler_version_info(self._compiler).split("_Copyright")[0]
-        return replace(described, device=processor(), driver=version.replace("_", " ")[:80])
+        version = subprocess.check_output([self._compiler, "--version"], text=True).partition("\n")[0]
+        return replace(described, device=processor(), driver=version)
 
     def registered(self) -> list[str]:
         lowered: Any = (op for op in lowering.lowerings if op not in lowering.fallbacks and hasattr(op, "_schema"))

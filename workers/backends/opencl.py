@@ -12,12 +12,12 @@ from farm import Call, Case, Kernel, Unsupported
 from farm.protocol import Assignment
 from farm.words import Verdict
 
-from ..kernels import oclgrind, opencl
+from ..kernels import oclgrind, opencl, opencl_drivers
 from ..kernels.harness import run_kernel, why_not
 from ..outcome import Context, Fault, Outcome, describe
 from .base import Absent, Backend, Description, Staging
 
-_PLATFORM_LABELS = {"Portable Computing Language": "pocl"}
+_PLATFORM_LABELS = {opencl_drivers.POCL: "pocl"}
 
 
 class OpenCl(Backend):
@@ -26,14 +26,22 @@ class OpenCl(Backend):
         wanted = (assignment.backend.device or "").lower()
         if assignment.backend.oclgrind or wanted == "oclgrind":
             oclgrind.offer()
-        found = opencl.devices()
+        found = opencl_drivers.devices()
         self._simulated = [device for device in found if device.platform.name == oclgrind.PLATFORM][:1]
         real = [d for d in found if d.platform.name != oclgrind.PLATFORM and wanted in _names(d)]
-        self._devices = self._simulated if wanted == "oclgrind" else real
+        self._devices = self._simulated if wanted == "oclgrind" else opencl_drivers.without_superseded(real)
+        self._notes = list(opencl_drivers.load_errors())
         if not self._devices:
-            raise Absent(f"no OpenCL device is called {wanted!r}" if wanted else "no OpenCL driver has a device")
+            lacking = f"no OpenCL device is called {wanted!r}" if wanted else "no OpenCL driver has a device"
+            raise Absent("; ".join([lacking, *self._notes]))
+        if len(self._devices) < len(real):
+            self._notes.append("PyOpenCL's bundled PoCL is left out, because another PoCL is installed.")
         self._device = self._devices[assignment.device_index]
-        self.runtime = (oclgrind.Simulator if wanted == "oclgrind" else opencl.OpenClRuntime)(self._device)
+
+    @cached_property
+    def runtime(self) -> opencl.OpenClRuntime:
+        """Making it may compile a kernel. It is made late, so that a driver that cannot compile is still described."""
+        return (oclgrind.Simulator if self._device in self._simulated else opencl.OpenClRuntime)(self._device)
 
     @cached_property
     def _simulator(self) -> oclgrind.Simulator | None:
@@ -50,6 +58,8 @@ class OpenCl(Backend):
             devices=len(self._devices),
             label=_label(device.platform.name),
             on_processor=opencl.is_processor(device),
+            bundled=opencl_drivers.is_bundled(device),
+            notes=tuple(self._notes),
         )
 
     @cached_property
@@ -70,8 +80,11 @@ class OpenCl(Backend):
         return self._lacks(case.op, case.dtype) if case.suite == "ops" else None
 
     def staging(self, call: Call, verdict: Verdict) -> Staging:
-        setup = (f"DEVICE = {self._device.name.strip()!r}",)
-        return Staging(setup=setup, kernel=call.kernel or self._library[call.op], runtime=self.runtime)
+        setup = [f"DEVICE = {self._device.name.strip()!r}"]
+        # The loader does not find by itself what `farm setup` has installed.
+        if libraries := ":".join(opencl_drivers.installed_libraries()):
+            setup.append(f'os.environ.setdefault("OCL_ICD_FILENAMES", {libraries!r})')
+        return Staging(setup=tuple(setup), kernel=call.kernel or self._library[call.op], runtime=self.runtime)
 
     def run(self, call: Call, context: Context) -> Outcome:
         if call.kernel is None and (why := self._lacks(call.op, call.dtype)):

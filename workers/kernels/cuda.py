@@ -55,7 +55,7 @@ class Program:
             try:
                 binary = nvrtc.compiled(self._source, self._architecture, instance=name)
             except BuildError as error:
-                raise Fault("build", f"{self._source.name} cannot instantiate {name}", str(error)) from None
+                raise Fault("build", f"{self._source.name} cannot instantiate {name}", error.log) from None
             name, entries = binary.instance, entries_in(binary.ptx, self._source.text)
         entry = entry_named(entries, name)
         return (binary.cubin, entry) if entry else None

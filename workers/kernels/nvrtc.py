@@ -93,8 +93,8 @@ def _compile(source: Source, options: list[str], instance: str) -> Binary:
             return _attempt(source.name, text, sorted(headers), options, instance)
         except BuildError as error:
             supplied = len(definitions) + len(headers)
-            definitions |= nvcc_names.missed_definitions(str(error))
-            headers |= nvcc_names.missed_headers(str(error))
+            definitions |= nvcc_names.missed_definitions(error.log)
+            headers |= nvcc_names.missed_headers(error.log)
             if len(definitions) + len(headers) == supplied:
                 raise
 

@@ -14,6 +14,7 @@ from farm.words import Reason
 
 from ..outcome import Fault
 from .opencl import OpenClRuntime
+from .opencl_drivers import add_to_loader
 from .runtime import Argument, Function
 
 PLATFORM = "Oclgrind"
@@ -31,8 +32,7 @@ def offer() -> None:
     prefixes = [Path(program).resolve().parent.parent] if program else []
     for library in (prefix / folder / "liboclgrind-rt-icd.so" for prefix in prefixes for folder in _LIBRARY_FOLDERS):
         if library.exists():
-            named = [*filter(None, os.environ.get("OCL_ICD_FILENAMES", "").split(":")), str(library)]
-            os.environ["OCL_ICD_FILENAMES"] = ":".join(dict.fromkeys(named))
+            add_to_loader([str(library)])
             return
 
 

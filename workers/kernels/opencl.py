@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -37,18 +35,6 @@ TYPES = {
     "complex64": "float2",
 }
 _SCALARS = {name: dtype for dtype, name in TYPES.items() if dtype not in ("bool", "bfloat16", "complex64")}
-
-
-def devices() -> list[Any]:
-    # The farm runs a shard on each core, but a race needs a second thread to show.
-    os.environ.setdefault("POCL_MAX_PTHREAD_COUNT", "2")
-    found = []
-    # With no driver, or a driver with no device, these raise.
-    with contextlib.suppress(cl.Error):
-        for platform in cl.get_platforms():
-            with contextlib.suppress(cl.Error):
-                found += platform.get_devices()
-    return found
 
 
 def is_processor(device: Any) -> bool:

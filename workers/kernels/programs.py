@@ -82,9 +82,7 @@ def function_in(runtime: Runtime, source: Source, name: str) -> Function:
                 runtime.programs[source] = error
         program = runtime.programs[source]
         if isinstance(program, BuildError):
-            lines = str(program).strip().splitlines() or ["the compiler gave no log"]
-            first = next((line for line in lines if "error" in line.lower()), lines[0])
-            raise Fault("build", f"{source.name} does not compile: {first.strip()[:400]}", str(program))
+            raise Fault("build", f"{source.name} does not compile: {program}", program.log)
         if (function := runtime.function(program, name)) is None:
             raise Fault("build", str(unknown("kernel", name, runtime.names(program), source.name)))
         runtime.functions[source, name] = function

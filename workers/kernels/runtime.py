@@ -62,7 +62,12 @@ class Argument:
 
 
 class BuildError(Exception):
-    """Its text is the compiler's log."""
+    """Its text is the compiler's first error, and `log` is all that the compiler said."""
+
+    def __init__(self, log: str) -> None:
+        lines = log.strip().splitlines() or ["the compiler gave no log"]
+        super().__init__(next((line for line in lines if "error" in line.lower()), lines[0]).strip()[:400])
+        self.log = log
 
 
 class Runtime(ABC):
