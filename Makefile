@@ -10,6 +10,8 @@ run: .venv/installed
 	-$(BIN)/farm setup
 	$(BIN)/farm run --depth quick --exit-zero
 	@echo
+	$(BIN)/farm findings --limit 1
+	@echo
 	$(BIN)/farm compare --limit 25
 
 test: lint

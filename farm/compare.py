@@ -37,7 +37,7 @@ class Row:
 def matrix(sightings: Iterable[Sighting]) -> list[Row]:
     """A row for each operator, from sightings that come case by case.
 
-    Disagreements come first. Then come the operators that several backends ran, and then other failures.
+    Disagreements come first. Then come other failures, and then the operators that most backends ran.
     """
     rows: dict[tuple[str, str], Row] = {}
     for _, group in groupby(sightings, attrgetter("case_id")):
@@ -53,7 +53,7 @@ def matrix(sightings: Iterable[Sighting]) -> list[Row]:
 
 
 def urgency(row: Row) -> tuple[int, int, int, str, str]:
-    return -row.disagreements, -row.backends_judged, -row.failures, row.suite, row.op
+    return -row.disagreements, -row.failures, -row.backends_judged, row.suite, row.op
 
 
 def disagree(outcomes: Sequence[Outcome]) -> bool:

@@ -44,6 +44,9 @@ LAYOUTS = ("contiguous", "offset", "transposed", "stepped", "broadcast", "channe
 # `error` and `ulp` are capped so that they stay finite, in JSON and in a 32-bit column.
 ERROR_CAP = 1e30
 
+#: In a result's log, faulthandler's stack of a crash or a hang follows this, with the innermost frame first.
+STACK_TITLE = "(most recent call first):"
+
 
 @dataclass(frozen=True)
 class Group:

@@ -22,7 +22,8 @@ from farm.protocol import Assignment, GaveUp, Repro, Scope, Survey
 from farm.words import FAILURES, Case, Group, Result, Status, Verdict, Worker
 
 from .builds import Builder, BuildFailed
-from .process.handle import TAIL_BYTES, Death, Executor, Reply
+from .process.handle import Death, Executor, Reply
+from .process.output import TAIL_BYTES
 from .process.pool import Closed, Pool
 from .process.wire import Request, Stage
 from .repro import search

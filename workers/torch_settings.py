@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-# Importing OpInfo freezes the public switches in torch.backends, so these go beneath them.
+# PyTorch's own test helpers freeze the public switches in torch.backends, so these go beneath them.
 _C: Any = torch._C
 _TF32_USERS = (("cuda", "matmul"), ("cuda", "conv"), ("cuda", "rnn"))
 
@@ -20,6 +20,8 @@ def native_and_ieee() -> Iterator[None]:
     precisions = {user: _C._get_fp32_precision_getter(*user) for user in _TF32_USERS}
     _C._set_mkldnn_enabled(False)
     _C._set_nnpack_enabled(False)
+    # torch.export and cudnn.flags read this older switch, and raise if it disagrees with the newer ones.
+    _C._set_cudnn_allow_tf32(False)
     for user in precisions:
         _C._set_fp32_precision_setter(*user, "ieee")
     try:
@@ -27,5 +29,6 @@ def native_and_ieee() -> Iterator[None]:
     finally:
         _C._set_mkldnn_enabled(onednn)
         _C._set_nnpack_enabled(nnpack)
+        _C._set_cudnn_allow_tf32(precisions["cuda", "conv"] == "tf32")
         for user, precision in precisions.items():
             _C._set_fp32_precision_setter(*user, precision)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from farm.errors import choose
+from farm.errors import UsageError, choose
 from farm.query import Query, Term, parse
 
 from .options import CaseName, ConfigFile, Db, Queries, RunName, RunOfCase
@@ -16,6 +16,7 @@ def findings(
     run: RunName = "latest",
     query: Queries = None,
     format: Annotated[str, Option("--format", metavar="table|jsonl")] = "table",
+    limit: Annotated[int | None, Option(min=1, metavar="N", help="Show only the first N findings.")] = None,
     db: Db = None,
     config_file: ConfigFile = None,
 ) -> None:
@@ -35,12 +36,13 @@ def findings(
             selected = {result.finding for result in failing}
             found = [finding for finding in found if finding.id in selected]
     if format == "jsonl":
-        records.write_jsonl(({**vars(x), "new": x.first_run == stored.id and not x.known} for x in found), sys.stdout)
+        described = ({**vars(x), "new": x.first_run == stored.id and not x.known} for x in found[:limit])
+        records.write_jsonl(described, sys.stdout)
         return
     out = terminal.console()
     out.print(tables.headline(stored))
     out.print(tables.findings_line(found))
-    print_findings(out, found, stored.id, pointing_at(db, config_file))
+    print_findings(out, found[:limit], stored.id, pointing_at(db, config_file))
 
 
 def show(case: CaseName, run: RunOfCase = None, db: Db = None, config_file: ConfigFile = None) -> None:
@@ -62,13 +64,17 @@ def expect(run: RunName = "latest", db: Db = None, config_file: ConfigFile = Non
     from farm.expectations.drafts import drafted
     from farm.store import runs
     from farm.store.findings import findings_of
+    from farm.store.results import matching
 
     with opened(db, config_file) as database:
         stored = runs.find(database, run)
+        if stored.finished is None:
+            raise UsageError(f"run {stored.id} has not ended. Wait for it, or choose another from `farm runs`.")
         unexpected = [finding for finding in findings_of(database, stored) if not finding.known]
+        failures = list(matching(database, stored, parse("finding:* known:no")))
         versions = {worker.backend: worker.versions.get("torch", "") for worker in runs.workers_of(database, stored)}
     if unexpected:
-        print(f"\n{drafted(unexpected, versions)}", end="")
+        print(f"\n{drafted(unexpected, failures, versions)}", end="")
     note = "Replace each reason with the cause, once you know it." if unexpected else "Nothing unexpected failed."
     print(f"{len(unexpected):,} drafted from run {stored.id}. {note}", file=sys.stderr)
 

@@ -3,34 +3,64 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from decimal import ROUND_CEILING, Context
+from typing import TYPE_CHECKING
 
 from farm.findings import Finding
 from farm.query import parse
+from farm.words import ERROR_CAP, Status, Verdict
+
+if TYPE_CHECKING:
+    from farm.store.results import StoredResult
+
+#: An entry allows this many times the worst error seen, since another seed gives other errors.
+_HEADROOM = 4
+_OPS_PER_ENTRY = 100
 
 
-def drafted(findings: Iterable[Finding], torch_versions: Mapping[str, str]) -> str:
+def drafted(findings: Iterable[Finding], failures: Iterable[StoredResult], torch_versions: Mapping[str, str]) -> str:
     """TOML, bound to the release of torch where all of a finding's backends have the same."""
+    verdicts: defaultdict[str | None, list[Verdict]] = defaultdict(list)
+    for failure in failures:
+        verdicts[failure.finding].append(failure.result.verdict)
     entries = []
-    for finding, query in ((each, query) for each in findings for query in _queries(each)):
+    for finding in findings:
         releases = {".".join(torch_versions.get(name, "").split(".")[:2]) for name in finding.backends}
-        lines = [
-            "[[expect]]",
-            f"query = {_string(query)}",
-            f"status = {json.dumps(finding.statuses[0] if len(finding.statuses) == 1 else finding.statuses)}",
-            f"reason = {_string(f'{finding.symptom.capitalize()}: {finding.trigger}.')}",
-        ]
-        if len(releases) == 1 and all(releases):
-            lines.append(f"versions = {{ torch = {_string(releases.pop())} }}")
-        entries.append("".join(f"{line}\n" for line in lines))
+        versions = [f"versions = {{ torch = {_string(x)} }}" for x in releases if x and len(releases) == 1]
+        reason = _string(f"{finding.symptom.capitalize()}: {finding.trigger}.")
+        for status, bounds in _bounds(verdicts[finding.id]):
+            for cases in _cases(finding):
+                query = _string(" ".join(filter(None, [f"backend:{','.join(finding.backends)}", cases, bounds])))
+                lines = ["[[expect]]", f"query = {query}", f'status = "{status}"', f"reason = {reason}", *versions]
+                entries.append("".join(f"{line}\n" for line in lines))
     return "\n".join(entries)
 
 
-def _queries(finding: Finding) -> list[str]:
+def _bounds(verdicts: Sequence[Verdict]) -> Iterator[tuple[Status, str]]:
+    """For each way in which they fail: its status, and the terms that leave out any worse failure."""
+    errors: defaultdict[tuple[Status, str, bool], list[float]] = defaultdict(list)
+    for verdict in verdicts:
+        # An error at the cap, such as that of a NaN, has no size. It must not lift the bound on the others.
+        is_capped = (verdict.error or 0) * _HEADROOM >= ERROR_CAP
+        errors[verdict.status, verdict.reason or "", is_capped].append(verdict.error or 0)
+    for (status, reason, is_capped), found in sorted(errors.items()):
+        terms = [f"reason:{reason}"] if reason else []
+        if is_capped:
+            terms.append(f"error>{ERROR_CAP / _HEADROOM / 2:g}")
+        elif max(found):
+            # Negated, so that it also holds for a failure whose error was not measured.
+            terms.append(f"-error>{float(Context(1, ROUND_CEILING).create_decimal(max(found) * _HEADROOM)):g}")
+        yield status, " ".join(terms)
+
+
+def _cases(finding: Finding) -> list[str]:
     """A query that names no operator, for having too many, would excuse all that fail later."""
-    if any(map(parse(finding.query).uses, ("op", "aten", "case"))):
-        return [finding.query]
-    return [f"op:{','.join(finding.ops[n : n + 100])} {finding.query}" for n in range(0, len(finding.ops), 100)]
+    if any(map(parse(finding.cases).uses, ("op", "aten", "case"))):
+        return [finding.cases]
+    starts = range(0, len(finding.ops), _OPS_PER_ENTRY)
+    return [f"op:{','.join(finding.ops[n : n + _OPS_PER_ENTRY])} {finding.cases}".strip() for n in starts]
 
 
 def _string(text: str) -> str:

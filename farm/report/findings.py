@@ -14,11 +14,12 @@ from farm.findings import Finding
 from farm.ordinary_tests import TEST
 from farm.store.history import Appearance
 from farm.store.results import StoredResult
-from farm.words import AXES
+from farm.words import AXES, STACK_TITLE
 
 from .terminal import plain, print_table, status_text
 
 _OPS_NAMED, _RUNS_SHOWN, _LOG_LINES_SHOWN = 6, 10, 25
+_LINES_BEFORE_A_STACK = 8
 
 
 def print_findings(
@@ -91,5 +92,12 @@ def _print_result(out: Console, stored: StoredResult, detail: dict) -> None:  # 
             [f"  {x['output']}", list(x["index"]), x["expected"], x["observed"], ", ".join(x["inputs"])] for x in worst
         )
         print_table(out, header, rows)
-    for line in stored.result.log.splitlines()[-_LOG_LINES_SHOWN:]:
+    for line in _excerpt(stored.result.log):
         out.print(plain(f"  | {line}", "dim"))
+
+
+def _excerpt(log: str) -> list[str]:
+    """The lines around the top of the stack, if the process crashed or hung, and otherwise the last ones."""
+    lines = log.splitlines()
+    start = max((n - _LINES_BEFORE_A_STACK for n, line in enumerate(lines) if STACK_TITLE in line), default=len(lines))
+    return lines[max(0, min(start, len(lines) - _LOG_LINES_SHOWN)) :][:_LOG_LINES_SHOWN]

@@ -13,11 +13,14 @@ from unittest import mock
 
 import numpy as np
 import torch
-from torch.testing._internal import common_methods_invocations as database
 
 from farm.authoring.suite import mapped
 
 from .portable import Portable
+
+# The import forbids setting the switches of torch.backends, which a user's test in the same process may do.
+with torch.backends.__allow_nonbracketed_mutation():
+    from torch.testing._internal import common_methods_invocations as database
 
 
 def _unseeded(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

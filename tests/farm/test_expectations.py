@@ -1,3 +1,4 @@
+import contextlib
 from dataclasses import replace
 
 import pytest
@@ -6,10 +7,11 @@ from farm import config, expectations
 from farm.errors import UsageError
 from farm.expectations.drafts import drafted
 from farm.query import parse
+from farm.store.database import Database
 from farm.store.excuses import outgrown
 from farm.store.findings import findings_of
 from farm.store.results import matching
-from farm.words import Verdict, Worker
+from farm.words import ERROR_CAP, Verdict, Worker
 from tests.farm.synthetic import WRONG, cases_of, stored
 
 ENTRY = '[[expect]]\nquery = "op:add values:nan"\nstatus = "fail"\nreason = "It drops NaN."\n'
@@ -53,9 +55,36 @@ def test_a_partial_fix_is_reported(database, tmp_path):
     assert [(x.passed, x.entirely) for x in outgrown(database, run)] == [(8, False)]
 
 
+def draft(database, run):
+    return drafted(findings_of(database, run), matching(database, run, parse("finding:*")), {"cpu": "2.13.0+cpu"})
+
+
+@pytest.mark.parametrize(
+    ("later", "is_excused"),
+    [
+        (replace(WRONG, reason="accuracy", error=30.0), True),
+        (replace(WRONG, reason="accuracy", error=50.0), False),
+        (replace(WRONG, error=ERROR_CAP), True),
+        (replace(WRONG, error=1e6), False),
+        (replace(WRONG, reason="out-of-bounds", error=None), False),
+        (Verdict("crash"), False),
+    ],
+)
+def test_a_draft_excuses_no_worse_failure(tmp_path, later, is_excused):
+    def at_first(case):
+        nan, inaccurate = replace(WRONG, error=ERROR_CAP), replace(WRONG, reason="accuracy", error=9.0)
+        return case.values == "nan" and (nan if case.rank == 5 else inaccurate)
+
+    cases = cases_of("add")
+    with contextlib.closing(Database(str(tmp_path / "results.db"), create=True)) as database:
+        held = read(tmp_path, draft(database, stored(database, cases, {"cpu": at_first})))
+        run = stored(database, cases, {"cpu": lambda case: case.values == "nan" and later}, expectations=held)
+        assert {bool(x.known) for x in matching(database, run, parse("status:fail,crash"))} == {is_excused}
+
+
 def test_drafts_are_few_and_excuse_all_that_failed(database, tmp_path):
     cases = cases_of("add", "mul")
-    text = drafted(findings_of(database, stored(database, cases, {"cpu": fails})), {"cpu": "2.13.0+cpu"})
+    text = draft(database, stored(database, cases, {"cpu": fails}))
     held = read(tmp_path, text)
     assert len(held) == 3 and 'versions = { torch = "2.13" }' in text
     again = stored(database, cases, {"cpu": fails}, expectations=held)

@@ -156,6 +156,12 @@ def test_the_comparison_puts_disagreements_first(database, mixed):
     assert row.statuses == {"cpu": {"pass": 1}, "opencl.pocl": {"unsupported": 1}}
 
 
+def test_operators_that_fail_come_before_those_that_more_backends_pass(database):
+    add, mul = case("add"), case("mul")
+    run = store(database, {"cpu": {add: PASS, mul: FAIL}, "opencl": {add: PASS, mul: Verdict("unsupported")}})
+    assert [row.op for row in matrix(results.sightings(database, run, parse("")))] == ["mul", "add"]
+
+
 def test_sql_selects_the_same_cases_as_a_run_would(database):
     axes = itertools.product(("add", "T", "a_b", "nn.conv"), ("float16", "int8"), range(3))
     cases = [case(op, dtype, rank=rank, size=10**rank) for op, dtype, rank in axes]

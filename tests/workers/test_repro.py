@@ -176,3 +176,14 @@ def test_it_says_where_the_errors_lie(index, words):
     failing = np.zeros((3, 4, 19), bool)
     failing[index] = True
     assert where(failing.ravel(), failing.shape) == words
+
+
+def test_a_script_sets_variables_that_python_reads_only_when_it_starts(tmp_path, monkeypatch):
+    (tmp_path / "lib").mkdir()
+    (tmp_path / "lib/only_on_the_path.py").write_text(PLANTED.read_text())
+    (tmp_path / "farm.toml").write_text('[backends.cpu]\ncontext = "only_on_the_path:wrong"\nenv.PYTHONPATH = "lib"')
+    monkeypatch.chdir(tmp_path)
+    with supervisor(CONTEXTS / "tiny_suite.py", config_file=tmp_path / "farm.toml") as started:
+        _, repro = reproduced(started, "op:mul", "values", budget=0)
+    done = run(repro.script, tmp_path / "lib")
+    assert (done.returncode, "observed" in done.stdout, done.stderr) == (1, True, "")

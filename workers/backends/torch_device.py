@@ -88,7 +88,7 @@ class TorchDevice(Backend):
             return Staging()
         waiting = (f"getattr(torch, {self.device.type!r}).synchronize()",) * hasattr(self.module, "synchronize")
         exact = (
-            'torch.backends.fp32_precision = "ieee"',
+            "torch.backends.cudnn.allow_tf32 = False",
             *(f"torch.backends.cuda.matmul.{x} = False" for x in self._switches),
         )
         return Staging(str(self.device), exact, finishing=waiting)

@@ -19,8 +19,8 @@ import psutil
 from farm.protocol import Assignment
 
 from . import wire
+from .output import TAIL_BYTES, Output
 
-TAIL_BYTES = 4096
 _TICK = 0.05
 # Replies come by the thousand a second, and waking for each would cost more than making it. So the supervisor rests
 # this long for each unanswered request, which is less than the simplest case takes.
@@ -44,34 +44,6 @@ class Death:
     seconds: float
 
 
-class _Output:
-    """Splits a stream of any length at the marks between requests, and keeps the end of each part."""
-
-    def __init__(self) -> None:
-        self._finished: deque[str] = deque()
-        self._tail = b""
-        self._dropped = 0
-
-    def add(self, data: bytes) -> None:
-        *parts, self._tail = (self._tail + data).split(wire.END_OF_OUTPUT)
-        for part in parts:
-            self._finished.append(self._text(part))
-            self._dropped = 0
-        self._dropped += max(0, len(self._tail) - TAIL_BYTES)
-        self._tail = self._tail[-TAIL_BYTES:]
-
-    def _text(self, part: bytes) -> str:
-        dropped = self._dropped + max(0, len(part) - TAIL_BYTES)
-        text = part[-TAIL_BYTES:].decode(errors="replace")
-        return f"[{dropped:,} bytes of output before this]\n{text}" if dropped else text
-
-    def has_finished(self) -> bool:
-        return bool(self._finished)
-
-    def take(self) -> str:
-        return self._finished.popleft() if self._finished else self._text(self._tail)
-
-
 class Executor:
     def __init__(self, control: socket.socket, assignment: Assignment, memory: int) -> None:
         self._memory = memory
@@ -87,7 +59,7 @@ class Executor:
             self._selector.register(source, selectors.EVENT_READ)
         self._incoming = bytearray()
         self._messages: deque[Any] = deque()
-        self._output = _Output()
+        self._output = Output()
         self._process: psutil.Process | None = None
         self._baseline: int | None = None
         self._exit: str | None = None

@@ -22,7 +22,7 @@ from farm.protocol import Assignment
 
 from . import wire
 from .environment import executor_environment
-from .handle import TAIL_BYTES
+from .output import TAIL_BYTES
 
 _PACKAGES = ("farm", "farm.workers", "farm.suites")
 _SECONDS_TO_LEAVE = 1.0

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -58,7 +60,7 @@ class Reproducer:
                 setup = ["import torch", *self._users_modules(call), *staging.setup]
         except Exception as error:  # noqa: BLE001
             return Verdict("unjudged", str(error) if isinstance(error, Unjudgeable) else describe(error))
-        variables = [f"os.environ.update({dict(self._spec.env)!r})"] * bool(self._spec.env)
+        variables = _restart_with(self._spec.env) if self._spec.env else []
         title = comment(f"{case.id} on {self._spec.name}{', shrunk' * bool(edits)}")
         return [_assembled([title, comment(verdict.message)], [*variables, *setup, "", *body]) for body in bodies]
 
@@ -78,6 +80,21 @@ class Reproducer:
         if source.endswith(".py"):
             return f"runpy.run_path({source!r})[{name!r}]()"
         return f"getattr(__import__({source!r}, fromlist=['*']), {name!r})()"
+
+
+def _restart_with(env: Mapping[str, str]) -> list[str]:
+    """Lines that start the script again with these variables. Many, such as PYTHONPATH, are read only at the start."""
+
+    def absolute(paths: str) -> str:
+        return os.pathsep.join(str(Path(path).absolute()) for path in paths.split(os.pathsep))
+
+    # The script may be run from any folder.
+    variables = {name: absolute(value) if value and name.endswith("PATH") else value for name, value in env.items()}
+    return [
+        f"ENV = {variables!r}",
+        "if not ENV.items() <= os.environ.items():",
+        "    os.execve(sys.executable, [sys.executable, *sys.argv], os.environ | ENV)",
+    ]
 
 
 def _assembled(header: list[str], body: list[str]) -> str:
