@@ -44,6 +44,9 @@ LAYOUTS = ("contiguous", "offset", "transposed", "stepped", "broadcast", "channe
 # `error` and `ulp` are capped so that they stay finite, in JSON and in a 32-bit column.
 ERROR_CAP = 1e30
 
+#: The key in a verdict's `detail` that marks a failure as torch's own.
+IN_TORCH = "in_torch"
+
 #: In a result's log, faulthandler's stack of a crash or a hang follows this, with the innermost frame first.
 STACK_TITLE = "(most recent call first):"
 
@@ -148,6 +151,11 @@ class Verdict:
     worst: Worst | None = None
     #: What only some kinds of case measure, as JSON values: a math function's `histogram`.
     detail: dict[str, Any] | None = None
+
+    @property
+    def in_torch(self) -> bool:
+        """Whether it is a failure that torch also gives without the backend's `context`."""
+        return IN_TORCH in (self.detail or ())
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 #: From the most urgent down.
@@ -35,3 +35,9 @@ class Finding:
     #: The reason of the expectation that excuses it.
     known: str | None
     first_run: int
+    #: Whether torch fails in the same way without the `context` of its backends, so that the bug is not theirs.
+    in_torch: bool = field(default=False, kw_only=True)
+
+    @property
+    def whose(self) -> str:
+        return "The bug is torch's: it fails in the same way without the backend's context." if self.in_torch else ""

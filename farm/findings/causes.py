@@ -58,6 +58,11 @@ class Cause:
     #: The causes in other operators that follow from this one.
     echoes: list[Cause] = field(default_factory=list)
 
+    @property
+    def in_torch(self) -> bool:
+        """Any will do: a backend's own failures never join those of torch, but plain `cpu`'s do."""
+        return any(failure.in_torch for failure in self.failures)
+
     @cached_property
     def failing_rows(self) -> Rows:
         return _rows(self.failures)
@@ -85,9 +90,10 @@ def causes(outcomes: Outcomes) -> list[Cause]:
     for whole in _by_operator(outcomes):
         for part in _apart(whole):
             _join_backends(by_op[part.suite, part.op, part.symptom, part.failures[0].known], part)
-    alike: defaultdict[tuple[str, str | None], list[Cause]] = defaultdict(list)
+    alike: defaultdict[tuple[str, str | None, bool], list[Cause]] = defaultdict(list)
     for (_, _, symptom, known), found in by_op.items():
-        alike["" if known else symptom, known] += found
+        for cause in found:
+            alike["" if known else symptom, known, cause.in_torch and not known].append(cause)
     return [cause for found in alike.values() for cause in _join_operators(found)]
 
 
@@ -108,13 +114,12 @@ def _by_operator(outcomes: Outcomes) -> Iterator[Cause]:
         rows = passes.rows[np.argsort(units[passes.rows], kind="stable")]
         found, starts = np.unique(units[rows], return_index=True)
         passing |= {(backend, int(unit)): part for unit, part in zip(found, np.split(rows, starts[1:]), strict=False)}
-    grouped: defaultdict[tuple[str, int, str, str | None], list[Failure]] = defaultdict(list)
+    grouped: defaultdict[tuple[str, int, str, str | None, bool], list[Failure]] = defaultdict(list)
     for failure in outcomes.failures:
         is_program = table.word("suite", failure.row) == "graphs" and failure.aten
-        grouped[
-            failure.backend, -1 if is_program else int(units[failure.row]), symptom_of(failure), failure.known
-        ].append(failure)
-    for (backend, unit, symptom, _), failures in grouped.items():
+        unit = -1 if is_program else int(units[failure.row])
+        grouped[failure.backend, unit, symptom_of(failure), failure.known, failure.in_torch].append(failure)
+    for (backend, unit, symptom, *_), failures in grouped.items():
         if unit < 0:
             yield from _by_suspect(outcomes, backend, symptom, failures)
         else:

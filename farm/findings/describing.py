@@ -83,6 +83,7 @@ def described(cause: Cause, id: str, first_run: int) -> Finding:
         example.message,
         example.known,
         first_run,
+        in_torch=any(part.in_torch for part in parts),
     )
 
 

@@ -12,7 +12,7 @@ from sqlalchemy import Connection, Executable, func, insert, select
 
 from farm.store import bulk
 from farm.store.database import Database
-from farm.store.filters import same_result
+from farm.store.filters import in_torch, same_result
 from farm.store.runs import Run
 from farm.store.schema import aten_sets, backends, cases, excuses, expectations, failures, findings, results, texts
 from farm.words import FAILURES
@@ -89,7 +89,8 @@ def _outcomes(connection: Connection, run: Run) -> Outcomes | None:
     source = results.outerjoin(texts, texts.c.id == results.c.message_id).outerjoin(excuses, same_result(excuses))
     source = source.outerjoin(expectations, expectations.c.id == excuses.c.expectation_id)
     facts = (results.c[name] for name in ("backend_id", "case_id", "status", "reason", "error", "aten_id"))
-    failing = select(*facts, texts.c.text, expectations.c.reason.label("known")).select_from(source)
+    failing = select(*facts, texts.c.text, expectations.c.reason.label("known"), in_torch().label("in_torch"))
+    failing = failing.select_from(source)
     failed = connection.execute(failing.where(results.c.backend_id.in_(names), results.c.status.in_(FAILURES))).all()
     if not failed:
         return None
@@ -118,6 +119,7 @@ def _outcomes(connection: Connection, run: Run) -> Outcomes | None:
                 x.error,
                 sets.get(x.aten_id, frozenset()),
                 x.known,
+                bool(x.in_torch),
             )
             for x, row in zip(failed, table.rows([x.case_id for x in failed]).tolist(), strict=True)
         ],

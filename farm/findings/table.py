@@ -75,6 +75,7 @@ class Failure:
     error: float | None
     aten: frozenset[str]
     known: str | None
+    in_torch: bool = False
 
 
 @dataclass(frozen=True)

@@ -36,6 +36,7 @@ def print_findings(
         more = f" and {len(others) - _OPS_NAMED} more" if len(others) > _OPS_NAMED else ""
         lines = {
             "when": finding.trigger,
+            "whose": finding.whose,
             "also in": ", ".join(others[:_OPS_NAMED]) + more,
             "right on": ", ".join(finding.right_on),
             "known": finding.known,

@@ -9,7 +9,7 @@ from sqlalchemy import REAL, ColumnElement, FromClause, Table, and_, cast, exist
 
 from farm.errors import unknown
 from farm.query import CASE_KEYS, COMPARISONS, GROUP_KEYS, KEYS, NUMERIC_KEYS, Query, Term
-from farm.words import ERROR_CAP
+from farm.words import ERROR_CAP, IN_TORCH
 
 from .runs import Run
 from .schema import aten_sets, cases, excuses, failures, results
@@ -93,6 +93,11 @@ def _number(column: ColumnElement[Any], value: float) -> Any:
 
 def _has_row(table: Table, *conditions: Condition) -> Condition:
     return exists().where(same_result(table), *conditions).correlate(results)
+
+
+def in_torch() -> Condition:
+    """`Verdict.in_torch`, in SQL. Inside a JSON string the quotes would be escaped, so no text can pass for the key."""
+    return results.c.detail.contains(f'"{IN_TORCH}":', autoescape=True)
 
 
 def same_result(table: FromClause) -> Condition:

@@ -1,13 +1,14 @@
 """Grouping, on runs whose faults are known exactly."""
 
 import random
+from dataclasses import replace
 
 import pytest
 
 from farm.query import parse
 from farm.store.findings import findings_of
 from farm.store.results import matching
-from farm.words import Verdict
+from farm.words import IN_TORCH, Verdict
 from tests.farm.synthetic import WRONG, cases_of, stored
 
 
@@ -108,3 +109,17 @@ def test_an_id_lasts_while_the_selection_changes_and_is_not_given_to_another_fau
     (other,) = run(["softmin"], lambda case: case.values == "nan")
     assert (second.id, second.first_run) == (first.id, 1)
     assert other.id != first.id and other.first_run == 3
+
+
+def test_torchs_bugs_are_told_apart_from_those_of_a_backend(database):
+    def torchs(case):
+        return case.values == "huge" and WRONG
+
+    def mine(case):
+        return replace(WRONG, detail={IN_TORCH: True}) if torchs(case) else case.values == "nan" and WRONG
+
+    found = findings_of(database, stored(database, cases_of("fmod"), {"cpu": torchs, "mine": mine}))
+    assert {(x.cases, *x.backends, x.in_torch) for x in found} == {
+        ("op:fmod values:huge", "cpu", "mine", True),
+        ("op:fmod values:nan", "mine", False),
+    }
