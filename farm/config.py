@@ -7,12 +7,13 @@ import re
 import shutil
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from pydantic import ByteSize, Field, field_validator
 
-from farm import plugins, toml_file, wheels
+from farm import cron, plugins, toml_file, wheels
 from farm.dtypes import spelled
 from farm.errors import UsageError, choose
 from farm.protocol import BackendSpec
@@ -189,12 +190,10 @@ def _queries(keys: list[str], given: str | list[str]) -> list[Query]:
 
 
 def _check_schedule(name: str, schedule: Schedule) -> None:
-    from farm.nightly import cron
-
     _queries(["schedules", name, "query"], schedule.query)
     checks: dict[str, Callable[[], object]] = {
         "timezone": lambda: cron.zone(schedule.timezone),
-        "cron": lambda: cron.trigger(schedule.cron, schedule.timezone),
+        "cron": lambda: cron.next_time(schedule.cron, schedule.timezone, datetime.now(UTC)),
         "depth": lambda: choose("depth", schedule.depth, DEPTHS),
     }
     for key, check in checks.items():

@@ -21,7 +21,7 @@ def schedule(
     config_file: ConfigFile = None,
 ) -> None:
     """Run the schedules of farm.toml as they fall due, until it is stopped."""
-    from farm.nightly import clock, night, webhook
+    from farm.nightly import daemon, night, webhook
     from farm.report.terminal import console, print_table, say
     from farm.run.interrupt import stop_requests
 
@@ -30,7 +30,7 @@ def schedule(
         raise UsageError('there are no schedules. Add [schedules.nightly] with cron = "0 2 * * *" to farm.toml.')
     chosen = {name: night.named(settings, name) for name in names or settings.schedules}
     if show:
-        rows = ([name, each.cron, clock.next_time(each)] for name, each in chosen.items())
+        rows = ([name, each.cron, daemon.format_time(daemon.next_time(each))] for name, each in chosen.items())
         print_table(console(), ["schedule", "cron", "next"], rows)
         return
     for each in chosen.values():
@@ -47,4 +47,4 @@ def schedule(
         os.environ.update({name: value for name, value in {"FARM_DB": db, "FARM_ADDRESS": address}.items() if value})
         night.remember(chosen)
         command = [sys.executable, "-P", "-m", "farm", "schedule", "--now", "--config", str(settings.path), "--"]
-        clock.keep(chosen, command, stop, say)
+        daemon.run_when_due(chosen, command, stop, say)

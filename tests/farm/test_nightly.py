@@ -4,14 +4,13 @@ import os
 import subprocess
 import sys
 import threading
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
-from apscheduler.triggers.interval import IntervalTrigger
 
-from farm import config
+from farm import config, cron
 from farm.errors import UsageError
-from farm.nightly import clock, cron, night, webhook
+from farm.nightly import daemon, night, webhook
 from tests.command import FARM, farm, records
 from tests.waiting import wait_until
 
@@ -84,12 +83,14 @@ def test_a_broken_farm_toml_does_not_stop_the_update_that_may_mend_it(tmp_path, 
 
 
 def test_runs_never_overlap(tmp_path, monkeypatch):
-    monkeypatch.setattr(cron, "trigger", lambda *_: IntervalTrigger(seconds=0.05))
+    monkeypatch.setattr(cron, "next_time", lambda line, zone, after: after + timedelta(seconds=0.05))
     log, stop, said = tmp_path / "log", threading.Event(), []
     log.touch()
     script = f"import sys, time\nfor _ in 'ab': print(sys.argv[1], file=open({str(log)!r}, 'a')); time.sleep(0.2)"
     schedules = dict.fromkeys("xy", config.Schedule(cron="@daily"))
-    keeper = threading.Thread(target=clock.keep, args=(schedules, [sys.executable, "-c", script], stop, said.append))
+    keeper = threading.Thread(
+        target=daemon.run_when_due, args=(schedules, [sys.executable, "-c", script], stop, said.append)
+    )
     keeper.start()
     try:
         wait_until(lambda: len(log.read_text().split()) >= 6)
@@ -109,11 +110,27 @@ def test_runs_never_overlap(tmp_path, monkeypatch):
         ("0 0 * * 1-3", "UTC", "2026-01-05 00:00"),
         ("0 0 15 * SAT", "UTC", "2026-01-03 00:00"),
         ("@weekly", "America/New_York", "2026-01-04 05:00"),
+        ("@monthly", "UTC", "2026-02-01 00:00"),
+        ("0 */24 * * *", "UTC", "2026-01-02 00:00"),
+        ("0 0 last * *", "UTC", "2026-01-31 00:00"),
+        ("0 0 * * sat-sun", "UTC", "2026-01-03 00:00"),
+        ("0 0 * * 3/4", "UTC", "2026-01-07 00:00"),
     ],
 )
 def test_a_crontab_line_means_what_it_means_to_cron(line, zone, due):
     thursday = datetime(2026, 1, 1, 12, tzinfo=UTC)
-    assert f"{cron.trigger(line, zone).get_next_fire_time(None, thursday).astimezone(UTC):%Y-%m-%d %H:%M}" == due
+    assert f"{cron.next_time(line, zone, thursday).astimezone(UTC):%Y-%m-%d %H:%M}" == due
+
+
+def test_a_date_that_never_comes_is_never_due():
+    assert cron.next_time("0 0 30 2 *", "UTC", datetime.now(UTC)) is None
+
+
+@pytest.mark.parametrize("minutes_later", [0, 1, 40, 61])
+def test_a_schedule_runs_once_when_the_clocks_go_back(minutes_later):
+    first = cron.next_time("30 2 * * *", "Europe/Berlin", datetime(2026, 10, 24, 12, tzinfo=UTC)).astimezone(UTC)
+    second = cron.next_time("30 2 * * *", "Europe/Berlin", first + timedelta(minutes=minutes_later))
+    assert second.astimezone(UTC) - first == timedelta(hours=25)
 
 
 @pytest.mark.parametrize(
