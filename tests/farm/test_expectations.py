@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from farm import config, expectations
+from farm import Case, config, expectations
 from farm.errors import UsageError
 from farm.expectations.drafts import drafted
 from farm.query import parse
@@ -113,6 +113,33 @@ def test_shipped_ones_are_about_torchs_own_kernels_only():
         for x in shipped
     } == {(True, False, False)}
     assert expectations.load(config.Config(shipped_expectations=False)) == []
+
+
+def test_each_shipped_entry_bounds_what_it_excuses():
+    for entry in expectations.load(config.Config()):
+        query, names_inputs = entry.query, any(map(entry.query.uses, ("values", "layout", "variant", "args", "shape")))
+        if entry.statuses == ("crash",):
+            assert names_inputs, query.text
+        else:
+            assert entry.statuses == ("fail",) and query.uses("reason"), query.text
+            # A count or a sampled position that is off has no size, whatever the inputs are.
+            is_exact = any(query.admits("op", op) for op in ("histc", "nn.functional.fractional_max_pool2d"))
+            assert query.uses("error") or (not query.admits("reason", "accuracy") and (names_inputs or is_exact))
+
+
+@pytest.mark.parametrize(
+    ("op", "dtype", "layout", "verdict"),
+    [
+        ("nn.functional.linear", "bfloat16", "contiguous", replace(WRONG, error=60.0)),
+        ("nn.functional.linear", "bfloat16", "contiguous", replace(WRONG, reason="accuracy", error=1e6)),
+        ("prod", "float16", "contiguous", replace(WRONG, error=500.0)),
+        ("native_group_norm", "float32", "stepped", Verdict("crash")),
+        ("native_group_norm", "float32", "channels_last", WRONG),
+    ],
+)
+def test_no_shipped_entry_excuses_garbage_or_a_new_crash(op, dtype, layout, verdict):
+    case = Case(f"ops/{op}/{dtype}/t5x5", "ops", op, dtype, "forward", layout, "uniform", rank=2, size=25)
+    assert not [x.query.text for x in expectations.load(config.Config()) if x.excuses("cpu", case, verdict)]
 
 
 @pytest.mark.parametrize(
