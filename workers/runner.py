@@ -204,6 +204,14 @@ class Runner:
         return replace(self._judged(case, call, observed), digest=inputs)
 
     def _judged(self, case: Case, call: Call, observed: Outcome | BaseException) -> Result:
+        try:
+            return self._judge(case, call, observed)
+        except Exception as error:  # noqa: BLE001
+            # The answer may be wrong, and nobody has looked at it. That makes the run incomplete.
+            why = f"the judge itself failed, which is a bug in the farm: {describe(error)}"
+            return Result(case.id, Verdict("missing", why), log=traceback.format_exc())
+
+    def _judge(self, case: Case, call: Call, observed: Outcome | BaseException) -> Result:
         native = reference.native(call)
         promise, log = self._spec.promise | call.promise, ""
         try:
@@ -219,8 +227,6 @@ class Runner:
                 log = "".join(traceback.format_exception(observed, limit=-8)) if verdict.status == "fail" else ""
         except Unjudgeable as why:
             verdict = Verdict("unjudged", str(why))
-        except Exception as error:  # noqa: BLE001
-            verdict, log = (Verdict("unjudged", f"the judge itself failed: {describe(error)}"), traceback.format_exc())
         detail = {**(call.detail or {}), **({"inputs": described(call)} if verdict.status == "fail" else {})}
         if detail:
             verdict = replace(verdict, detail=detail | (verdict.detail or {}))
