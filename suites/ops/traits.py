@@ -1,6 +1,7 @@
 """The traits of PyTorch's operators. An operator that is not named here is judged as a formula.
 
 Each entry is a fact about what an operator computes. A tolerance does not belong here.
+tests/data/traits.txt shows what the patterns come to for each operator, and a test keeps it up to date.
 """
 
 from __future__ import annotations

@@ -4,6 +4,7 @@ from fnmatch import fnmatchcase
 import pytest
 
 from farm.suites.ops import opinfo, traits
+from tests.suites import trait_table
 from tests.supervised import listed, results, supervisor
 
 # Generators that build their inputs by factorising, multiplying or drawing normal numbers.
@@ -99,6 +100,11 @@ def test_the_seed_changes_values_and_never_ids(cpu):
 def test_every_trait_names_an_operator():
     patterns = [pattern for names, _ in traits._NAMED for pattern in names.split()]
     assert [p for p in patterns if not any(fnmatchcase(name, p) for name in opinfo.names())] == []
+
+
+def test_the_committed_table_has_the_traits_that_the_patterns_give():
+    advice = "If the change is meant, run: python -m tests.suites.trait_table"
+    assert trait_table.lines() == trait_table.FILE.read_text().splitlines(), advice
 
 
 def test_a_case_has_the_same_bits_at_every_depth(cpu):
