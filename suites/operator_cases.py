@@ -33,6 +33,7 @@ def call_of(operator: Operator, dtype: str) -> Call:
         reference=operator.reference,
         promise=operator.promise,
         devices=operator.devices,
+        custom=True,
     )
 
 

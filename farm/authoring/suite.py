@@ -139,6 +139,8 @@ class Call:
     origin: str | None = None
     #: Whether torch says that it has this operator, in this dtype, on a type of device.
     declared_on: Callable[[str], bool] = lambda device_type: True
+    #: Whether `function` is a user's own code, which is right if it does what `reference` does.
+    custom: bool = False
 
     def argument(self, position: int, name: str, default: Any = None) -> Any:
         """An argument that may be given by position or by name."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -23,7 +23,9 @@ from .draws import judge_draws
 from .formats import Format, format_of, is_inexact, to_array, widened
 from .measure import distance
 from .reference import Native
+from .same_as_reference import require_own_fault
 from .values import Trial
+from .write_order import other_orders
 
 # A plain refusal is no wrong answer. A `view` that fails somewhere inside is one, and is worded otherwise.
 _REFUSES_LAYOUT = re.compile(
@@ -44,7 +46,7 @@ def judge(
     if observed.inferred:
         return _judge_inference(call, observed, native)
     verdicts = [
-        _placed(_judge_one(call, each, native, promise, draw_again), call, each)
+        _placed(require_own_fault(call, each, _judge_one(call, each, native, promise, draw_again)), call, each)
         for each in (observed, *observed.repeats)
     ]
     worst = max(verdicts, key=lambda verdict: (verdict.status == "fail", verdict.error or 0))
@@ -125,7 +127,7 @@ def judge_error(call: Call, error: BaseException, native: Native) -> Verdict:
     if native.error is not None:
         # If the CPU also raises in float64, the fault is in the arguments and not in the backend.
         reference.trusted(call)
-    return Verdict("fail", describe(error), "raised", "structure")
+    return require_own_fault(call, error, Verdict("fail", describe(error), "raised", "structure"))
 
 
 def _memory_of(call: Call) -> list[Tensor]:
@@ -182,9 +184,11 @@ def _judge_values(
         return Verdict("fail", f"its outputs do not fit together: {describe(error)}", "values", "property")
     trial = Trial(call, values, pick, _storage_format(call, [*given, *results(observed)]), promise)
     verdict = trial.against(expected)
-    if verdict.status == "fail" and promise.flushes_subnormals:
-        flushed = pick(reference.wide(reference.with_subnormals_flushed(call)))
-        verdict = trial.against([_nearer(*three) for three in zip(values, expected, flushed, strict=True)])
+    if verdict.status == "fail":
+        nearest = expected
+        for other in map(pick, _other_legal_outcomes(call, promise)):
+            nearest = [_nearer(*three) for three in zip(values, nearest, other, strict=True)]
+        verdict = verdict if nearest is expected else trial.against(nearest)
     if verdict.status == "fail" and call.traits.compares:
         # A kernel for a narrow dtype may as well compare with the scalar as it was given.
         unrounded = pick(reference.wide(replace(call, traits=replace(call.traits, compares=False))))
@@ -192,9 +196,19 @@ def _judge_values(
     return verdict if invariants else cross_checked(trial, verdict, list(expected))
 
 
+def _other_legal_outcomes(call: Call, promise: Promise) -> Iterator[Outcome]:
+    if promise.flushes_subnormals:
+        yield reference.wide(reference.with_subnormals_flushed(call))
+    yield from other_orders(call)
+
+
 def _nearer(observed: Tensor, one: Tensor, other: Tensor) -> Tensor:
     """For each element, whichever of two legal answers is nearer to the observed one."""
+    if one.shape != other.shape:
+        return one
     if not is_inexact(observed.dtype):
         return torch.where(observed == other, other, one)
     to_one, to_other = (distance(to_array(observed), to_array(x), format_of(observed.dtype)) for x in (one, other))
-    return torch.where(torch.from_numpy(to_other < to_one).reshape(one.shape), other, one)
+    # No distance tells 0.0 from -0.0.
+    same_bits = (to_other == 0) & (np.signbit(to_array(observed).real) == np.signbit(to_array(other).real))
+    return torch.where(torch.from_numpy((to_other < to_one) | same_bits).reshape(one.shape), other, one)

@@ -13,6 +13,7 @@ from torch import Tensor
 from torch._decomp import decomposition_table
 
 from ..dispatched import body_key
+from .limits import ULP_LIMITS
 
 # ATen ops that round nothing. Noise on them would only widen the budget.
 _EXACT = frozenset(
@@ -32,6 +33,11 @@ _STEPS = frozenset(
 )
 _EXPONENTIALS = ("exp", "exp2", "expm1", "cosh", "sinh")
 _SATURATING = ("erf", "erfc", "sigmoid", "tanh")
+# The functions that a kernel takes from its language's math library, by their class in ULP_LIMITS.
+_ELEMENTARY = """
+    acos acosh asin asinh atan atan2 atanh cos cosh exp exp2 expm1 hypot log log10 log1p log2 sin sinh tan tanh
+"""
+_MATH_LIBRARY = dict.fromkeys(_ELEMENTARY.split(), "elementary") | dict.fromkeys(("erf", "erfc", "pow"), "special")
 _SUMS = ("sum", "mean", "mm", "bmm", "addmm", "cumsum")
 
 #: `statistic` is for batch norm, which updates its running statistics, and does not always declare that.
@@ -49,6 +55,8 @@ class Facts:
     #: Whether it only nears its limit, and reaches it by rounding.
     saturates: bool
     sums: bool
+    #: The ULP that a math library may miss it by, or 0 if it is no function of one.
+    ulp_limit: float
     #: Whether torch can write it with other ops. A custom op's formula is its own body.
     has_formula: bool
     #: By the name of each argument, in order.
@@ -75,6 +83,7 @@ def facts_of(func: Any) -> Facts:
         exponential=name in _EXPONENTIALS,
         saturates=name in _SATURATING,
         sums=spelled in _SUMS,
+        ulp_limit=ULP_LIMITS[_MATH_LIBRARY[name]][0] if name in _MATH_LIBRARY else 0,
         has_formula=functional and (func in decomposition_table or body_key(func) is not None),
         roles={argument.name: _role(argument) for argument in arguments},
     )

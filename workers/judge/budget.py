@@ -17,12 +17,11 @@ from ..dispatched import Transparent
 from ..outcome import Outcome
 from ..tensors import dense
 from . import reference
-from .formats import Array, Format, to_array, widened
+from .formats import Array, Format, is_inexact, to_array, wide_dtype, widened
+from .limits import MOVEMENTS, OUTPUT_ULPS
 from .measure import Miss, Score, distance
-from .noise import Model, Noise
+from .noise import FormulasOfIntermediates, Model, Noise
 
-OUTPUT_ULPS = 2
-MOVEMENTS = 4
 # Three runs all move an element this many times too little less than once in 30,000 tries.
 _FAR = 8
 
@@ -45,11 +44,28 @@ def _largest_finite(tensor: Tensor) -> float:
 
 def _with_whole_degree(call: Call) -> Call:
     """Noise moves a polynomial's point, whatever its dtype. It must not turn a degree of 8.0 into one of 7."""
-    point, degree = call.args
-    point, degree = (
-        x.to(to) if isinstance(x, Tensor) else x for x, to in ((point, torch.float64), (degree, torch.int64))
+    if not call.traits.tame:
+        return call
+    args = (
+        x.to(torch.int64 if n in call.traits.tame else wide_dtype(x.dtype) if is_inexact(x.dtype) else torch.float64)
+        if isinstance(x, Tensor)
+        else x
+        for n, x in enumerate(call.args)
     )
-    return replace(call, args=(point, degree))
+    return replace(call, args=tuple(args))
+
+
+def _coordinates(call: Call, output: Tensor) -> Array:
+    """For each element of a resampled output, the largest input coordinate that goes into it."""
+    image, *grids = call.tensors()
+    if grids or output.dim() != image.dim():
+        # Coordinates that come as a tensor may point anywhere.
+        return np.asarray(float(max(image.shape[2:], default=1)))
+    largest = np.ones(output.shape)
+    for dim in range(2, output.dim()):
+        along = np.arange(1, output.shape[dim] + 1) * (image.shape[dim] / output.shape[dim])
+        largest = np.maximum(largest, along.reshape(-1, *[1] * (output.dim() - dim - 1)))
+    return largest.ravel()
 
 
 class Budget:
@@ -82,16 +98,15 @@ class Budget:
     def runs(self, seeds: range, formulas: bool = False) -> Iterator[None]:
         """Reruns the reference with each seed, yielding after each."""
         model = Model(self._storage, self._epsilon, formulas, self._call.traits.pointwise)
+        oscillates = self._call.traits.oscillates
+        unmoved = _with_whole_degree(self._call) if oscillates else self._call
         # Under a dispatch mode some ops take another path, so movement is measured from a quiet run.
-        origins = self._run(self._call, quiet := Noise(model, None))
+        origins = self._run(unmoved, quiet := Noise(model, None))
         for miss, origin in zip(self._misses, origins if formulas else (), strict=False):
             # Given an infinity, x * a + (b - mean * a) is NaN and (x - mean) * a + b is not. Both are right.
             miss.distance[~np.isfinite(miss.expected) & ~np.isfinite(origin) & _same(miss.observed, origin)] = 0
         for seed in seeds if origins and quiet.followed_a_formula == formulas else ():
-            noise = Noise(model, seed)
-            call, oscillates = self._call, self._call.traits.oscillates
-            if oscillates:
-                call = _with_whole_degree(call)
+            noise, call = Noise(model, seed), unmoved
             # Which of several equal elements gets a gradient is free, so ties are broken before the call.
             if call.backward or oscillates:
                 call = reference.with_floats(call, partial(noise.nudged, float(oscillates)))
@@ -140,11 +155,14 @@ class Budget:
     def _allowance(self, miss: Miss, movement: Array) -> Array:
         if miss.format is None:
             return movement + 0.5
-        if self._call.traits.normwise:
+        if self._call.traits.normwise and self._call.traits.resamples:
+            # A coordinate's rounding grows with the coordinate, and shifts weight from a pixel to its neighbour.
+            resampled = self._call.backward.cotangents[0] if self._call.backward else next(self._call.tensors())
+            pixel = max(miss.size.max(), _largest_finite(resampled) if resampled is not None else 0)
+            movement = movement + self._epsilon * _coordinates(self._call, miss.output) * pixel
+        elif self._call.traits.normwise:
             extent = max((size for x in (miss.output, *self._call.tensors()) for size in x.shape), default=1)
-            # A coordinate's rounding grows with the coordinate.
-            growth = extent if self._call.traits.resamples else math.sqrt(extent)
-            movement = movement.max() + self._epsilon * growth * miss.size.max()
+            movement = movement.max() + self._epsilon * math.sqrt(extent) * miss.size.max()
         underflow = min(miss.format.tiny, torch.finfo(torch.float32).tiny) * self._gain
         allowed = OUTPUT_ULPS * miss.ulp
         allowed += MOVEMENTS * movement + underflow
@@ -178,18 +196,25 @@ class Budget:
 
     def round_for_real(self) -> None:
         """Adds runs that round each intermediate as its format does. Unlike noise, that can be biased."""
-        for formulas in (False, True) if self._call.traits.pointwise else (False,):
-            model = Model(self._storage, self._epsilon, formulas, self._call.traits.pointwise)
+        pointwise = self._call.traits.pointwise
+        for formulas in (False, True) if pointwise else (False,):
+            model = Model(self._storage, self._epsilon, formulas, pointwise)
             origins = self._run(self._call, Noise(model, None))
             rounded = self._run(self._call, Noise(replace(model, rounds=True), None))
             for n, (origin, values) in enumerate(zip(origins, rounded, strict=False)):
-                step = _step(origin, values)
-                # Only overflow and underflow take the whole of an element that noise has left steady.
-                lost = ~_same(origin, values) & ~(
-                    step <= np.maximum(np.abs(origin) / 2, MOVEMENTS * self._movements[n])
-                )
-                self._unsettled[n] |= lost
+                step, lost = _step(origin, values), self._mark_lost(n, origin, values)
                 np.maximum(self._movements[n], step, out=self._movements[n], where=np.isfinite(step) & ~lost)
+        if not pointwise:
+            rounded = self._run(self._call, FormulasOfIntermediates(model))
+            for n, (origin, values) in enumerate(zip(origins, rounded, strict=False)):
+                self._mark_lost(n, origin, values)
+
+    def _mark_lost(self, n: int, origin: Array, rounded: Array) -> Array:
+        """Only overflow and underflow take the whole of an element that noise has left steady."""
+        kept = _step(origin, rounded) <= np.maximum(np.abs(origin) / 2, MOVEMENTS * self._movements[n])
+        lost: Array = ~(_same(origin, rounded) | kept)
+        self._unsettled[n] |= lost
+        return lost
 
     def has_no_answer(self, score: Score) -> bool:
         """Whether a legitimate order of evaluation loses each failing element altogether."""

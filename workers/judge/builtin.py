@@ -20,7 +20,7 @@ from ..tensors import OTHER_POISON
 from .builtin_answers import estimated, precise, settled
 from .builtin_rules import Rules
 from .formats import Array
-from .values import ULP_LIMITS
+from .limits import ULP_LIMITS
 
 # The temporaries of this many elements stay in the processor's cache.
 _CHUNK = 1 << 14

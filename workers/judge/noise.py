@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import random
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from itertools import product
 from typing import Any
@@ -20,6 +20,7 @@ from farm.authoring.suite import leaves, mapped
 from ..dispatched import Transparent, body_key
 from .aten_facts import Role, facts_of
 from .formats import Array, Format, format_of, is_inexact, representable
+from .limits import MOVEMENTS
 
 _POOLED = 1 << 20
 _LARGEST_STEP = 1 << 21
@@ -92,8 +93,15 @@ class Noise(Transparent):
             # A further output of zeros and ones is a mask for the backward pass.
             if position and ((output == 0) | (output == 1)).all():
                 continue
-            output.mul_(self.factors(output, epsilon / 2 * growth))
+            output.mul_(self.factors(output, max(epsilon / 2 * growth, self.library_error(func, args))))
         return returned
+
+    def library_error(self, func: Any, args: Any) -> float:
+        """The relative noise that gives a math function the ULP that kernel languages allow it."""
+        # A whole power is a few products.
+        if not (limit := facts_of(func).ulp_limit) or any(type(x) in (int, float) and x % 1 == 0 for x in args[1:]):
+            return 0.0
+        return limit * min(self._model.storage.eps, format_of(torch.float32).eps) / MOVEMENTS
 
     def _apply(self, func: Any, args: Any, kwargs: Any) -> Any:
         if not (self._model.formulas and facts_of(func).has_formula):
@@ -175,8 +183,8 @@ class Noise(Transparent):
         if not self._model.rounds or self._model.storage.dtype == torch.float64:
             return result
         self._rounding.follow(func, args, result)
-        narrow = self._model.storage
-        return mapped(lambda x: self._rounding.rounded(x, format_of(torch.float32), narrow.eps), result)
+        eps = self._model.storage.eps if self._model.pointwise else None
+        return mapped(lambda x: self._rounding.rounded(x, format_of(torch.float32), eps), result)
 
     def draw(self, like: Tensor) -> Tensor:
         """Uniform numbers between -1 and 1, or zeros in a run without a seed. Nothing may write to them."""
@@ -203,6 +211,31 @@ class Noise(Transparent):
         # Complex numbers must be aligned.
         start = int(self._generator.random() * (_POOLED - count)) // 8 * 8
         return _pool()[start : start + count]
+
+
+class FormulasOfIntermediates(Noise):
+    """Rounds for real, and follows an op into its formula only if it takes what an earlier op has computed.
+
+    In layer_norm(x @ w) the products may be too large for float32 to hold their squares, and then no answer is wrong.
+    An op must cope with the call's own inputs, so layer_norm(x) has no such excuse.
+    """
+
+    def __init__(self, model: Model) -> None:
+        super().__init__(replace(model, rounds=True), None)
+        # By the address of their memory, which views share. Holding them keeps the address from being used again.
+        self._computed: dict[int, Tensor] = {}
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self._model.formulas = takes_computed = any(address in self._computed for address in _by_address(args))
+        returned = super().__torch_dispatch__(func, types, args, kwargs)
+        if takes_computed or not facts_of(func).exact:
+            self._computed |= _by_address([returned])
+        return returned
+
+
+def _by_address(tree: Any) -> dict[int, Tensor]:
+    tensors = (x for x in leaves(tree) if _is_perturbable(x) and not x._is_zerotensor())
+    return {x.untyped_storage().data_ptr(): x for x in tensors}
 
 
 class _Rounding:
@@ -251,6 +284,9 @@ class _Formula(Transparent):
         if facts.saturates and _is_perturbable(result):
             # float64 rounds too, and in 1 + erf(-9) that is all of the reference.
             result = result * self._noise.factors(result, 2 * format_of(torch.float64).eps)
+        if (error := self._noise.library_error(func, args)) and _is_perturbable(result):
+            # A library may also miss an answer that float32 holds, such as tanh(-20) = -1.
+            result = result * self._noise.factors(result, error)
         return self._noise.stepped(func, args, result)
 
     def _rounded(self, growth: float, result: Any) -> Any:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -18,14 +17,13 @@ from farm.words import Reason, Rule, Verdict, Worst
 
 from ..outcome import Outcome
 from ..tensors import dense
-from .budget import MOVEMENTS, OUTPUT_ULPS, Budget
+from .accuracy import is_small, keeps_half_its_bits
+from .budget import Budget
 from .formats import Array, Format, format_of, is_inexact, representable, to_array
+from .limits import MOVEMENTS, OUTPUT_ULPS, ULP_LIMITS
 from .measure import Miss, Score
 from .places import where
 
-# ULP limits for each class of function, as (32 bits and more, 16 bits and fewer). Each is the loosest
-# that the OpenCL C specification, "Relative Error as ULPs", gives to a function of that class.
-ULP_LIMITS = {"arithmetic": (0.5, 0.5), "division": (3, 1.5), "elementary": (6, 2.5), "special": (16, 4)}
 # Rounding to float32 and then to a narrower type can lose this many ULP more than rounding once.
 _DOUBLE_ROUNDING = 2.0**-12
 
@@ -188,9 +186,6 @@ class Trial:
         return bool(jumps or score.error < _NEAR_MISS)
 
     def _narrow_intermediates_explain(self, misses: list[Miss]) -> bool:
-        # Rounding a wide input to 16 bits can explain anything, even the loss of the whole answer.
-        if self.storage.dtype.itemsize > 2 and any(miss.distance.max() > miss.size.max() / 4 for miss in misses):
-            return False
         narrower = format_of(torch.float32 if self.storage.dtype == torch.float64 else torch.float16)
         budget = Budget(self.call, misses, self.pick, self.storage, max(self.storage.eps, narrower.eps) / 2)
         runs = chain(budget.runs(_SEEDS), budget.runs(_SEEDS, formulas=True))
@@ -207,7 +202,9 @@ class Trial:
         reason: Reason = "values"
         if any(score.miss.is_poison(score.worst) for score in failing):
             reason = "unwritten"
-        elif rule != "exact" and (all(map(_keeps_most_bits, failing)) or explained()):
+        elif rule != "exact" and (
+            all(map(keeps_half_its_bits, failing)) or (all(map(is_small, failing)) and explained())
+        ):
             reason = "accuracy"
         what = "invariant" if self.call.traits.invariants else "output"
         message = (
@@ -248,13 +245,6 @@ def _passes(scores: list[Score]) -> bool:
 
 def broadcasts(shape: Sequence[int], to: Sequence[int]) -> bool:
     return len(shape) <= len(to) and all(a in (1, b) for a, b in zip(shape[::-1], to[::-1], strict=False))
-
-
-def _keeps_most_bits(score: Score) -> bool:
-    miss = score.miss
-    if miss.format is None:
-        return False
-    return bool((miss.distance <= miss.ulp / math.sqrt(miss.format.eps))[score.failing].all())
 
 
 def _require_meaningful(miss: Miss, allowed: Array) -> None:
