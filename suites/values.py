@@ -21,6 +21,12 @@ Array = NDArray[Any]
 ORDINARY = 4
 # Far enough out that exp overflows in float32, and near enough that a square does not in float16.
 _LARGE = 120
+# The magnitudes of spikes, and of the values between them. If those were further apart, a right float32 sum
+# of squares or exponentials would absorb the small terms.
+SPIKE, _BACKGROUND = (8, 10), (0.125, 0.375)
+_SHORTEST_BLOCK = 32
+#: The sizes of real models, and one far enough past 65,536 that a third of the elements need more than a 16-bit index.
+MODEL_SIZES, PAST_16_BITS = (3072, 4096, 11_008), 100_003
 _SPECIAL = {"nan": math.nan, "inf": math.inf, "neg_inf": -math.inf}
 NOT_FINITE = (*_SPECIAL, *(f"{name}_fill" for name in _SPECIAL))
 #: A gradient is not defined at a singularity, and its formula may overflow where the function does not.
@@ -75,6 +81,23 @@ def wide(shape: tuple[int, ...], dtype: torch.dtype, rng: np.random.Generator) -
     # A quarter of the exponent range leaves room for a product of three.
     reach = math.frexp(torch.finfo(dtype).max)[1] // 4
     return _between_exponents(shape, -reach, reach, rng)
+
+
+def spikes(shape: tuple[int, ...], rng: np.random.Generator) -> Array:
+    """Small values, and a few large ones that each change a sum, a maximum or a softmax, even in 16 bits.
+
+    Along the longest dimension they lie at both ends, on both sides of each power of two, and at a few drawn places.
+    """
+    sizes = np.asarray(_BACKGROUND[0] + rng.random(shape) * (_BACKGROUND[1] - _BACKGROUND[0]))
+    if shape and sizes.size:
+        lines = np.moveaxis(sizes, shape.index(max(shape)), -1)
+        length = lines.shape[-1]
+        powers = 2 ** np.arange(_SHORTEST_BLOCK.bit_length() - 1, (length - 1).bit_length())
+        places = np.unique([0, length - 1, *powers, *(powers - 1), *rng.integers(length, size=4)])
+        # They grow along the line, so that the later ones decide a maximum or a minimum.
+        growth = (np.arange(len(places)) + rng.random((*lines.shape[:-1], len(places)))) / len(places)
+        lines[..., places] = SPIKE[0] + growth * (SPIKE[1] - SPIKE[0])
+    return np.where(rng.random(shape) < 0.5, -sizes, sizes)
 
 
 def _between_exponents(shape: tuple[int, ...], low: int, high: int, rng: np.random.Generator) -> Array:
@@ -137,6 +160,8 @@ class Draw:
             return self._among([-2, -0.5, 1, 3])
         if kind == "constant":
             return np.full(self.shape, 0.6 + self.rng.random() / 4)
+        if kind == "spikes":
+            return spikes(self.shape, self.rng)
         if kind == "ends":
             return self._filled(self._among([info.max, -info.max, 1, -1]), -info.max)
         values = self._uniform(*interval(dtype, kind))

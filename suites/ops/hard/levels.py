@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import random
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 import torch
@@ -89,8 +89,8 @@ class Levels:
                 return made
         return None
 
-    def long(self, which: int | None, base: Base, twist: Twist) -> Twist | None:
-        """One dimension as long as there is room for, with the others as short as they may be."""
+    def long(self, which: int | None, base: Base, twist: Twist, sizes: Sequence[int] = _LONG) -> Twist | None:
+        """One dimension at the first of the sizes that there is room for, with the others as short as they may be."""
         # The dimensions that are reduced come first, and then the innermost.
         order = sorted(base.dimensions, key=lambda x: (x.degree, x.members[0][0], -x.members[0][1]))
         if not order or (which or 0) >= len(order) or self._traits.support or self._traits.resamples:
@@ -111,7 +111,7 @@ class Levels:
                 twist, shrinkage = shorter, min(shrinkage * (short / other.size) ** other.degree, 0.999)
         if not self._probe.accepts(base.resized(dimension, 13 * dimension.size + dimension.step, twist)):
             return None
-        for size in _LONG:
+        for size in sizes:
             fitted = -(-size // dimension.step) * dimension.step
             made = replace(base.resized(dimension, fitted, twist), shape="long")
             affordable = self._subject.elements(made) <= self._longest

@@ -15,7 +15,7 @@ import torch
 from farm import Depth
 
 from ...layouts import HARD_LAYOUTS, OVERLAPPING, applies
-from ...values import NOT_FINITE, hard_kinds
+from ...values import MODEL_SIZES, NOT_FINITE, PAST_16_BITS, hard_kinds
 from . import arguments
 from .bases import Base, Reshaper, base_of, plain_twists
 from .cost import Priced, affordable, priced
@@ -46,6 +46,8 @@ class Effort:
     most_pairs: float = math.inf
     #: What all of an operator's cases may cost together.
     allowance: float = math.inf
+    #: The dtypes that get long dimensions with spikes. Those cases have an eighth of the allowance to themselves.
+    spiked: tuple[str, ...] = ("float32",)
 
 
 _EFFORTS = {
@@ -61,6 +63,7 @@ _EFFORTS = {
         pairs=(1, 0.15, 0.04),
         most_pairs=3000,
         allowance=24_000,
+        spiked=("float32", "float16", "bfloat16"),
     ),
 }
 _SECOND_TIER = ("float16", "bfloat16", "int64")
@@ -108,15 +111,32 @@ class Planner:
 
     def twists(self, dtypes: Sequence[str]) -> dict[str, list[Twist]]:
         kept = affordable([case for dtype in dtypes for case in self._all_in(dtype)], self._effort.allowance)
+        kept += affordable([case for dtype in dtypes for case in self._spiked_in(dtype)], self._effort.allowance / 8)
         return {dtype: [case.twist for case in kept if case.dtype == dtype] for dtype in dtypes}
 
-    def _all_in(self, dtype: str) -> Iterator[Priced]:
+    def _begin(self, dtype: str, elements: int) -> list[Base]:
+        """Prepares to plan in a dtype, and gives the bases that the operator takes in it."""
         self._dtype = dtype
         self._seeds = count(zlib.crc32(f"{self._op} {dtype} {self._depth}".encode()) << 20)
         self._rng.seed(next(self._seeds))
-        self._levels = Levels(self._probe, self._op, dtype, self._rng, self._lifts, self._effort.elements)
+        self._levels = Levels(self._probe, self._op, dtype, self._rng, self._lifts, elements)
+        return list(filter(None, map(self._in_dtype, self._bases)))
+
+    def _spiked_in(self, dtype: str) -> Iterator[Priced]:
+        """Sizes well past the usual thresholds, with values of which single ones matter."""
+        if dtype not in self._effort.spiked:
+            return
+        bases = self._begin(dtype, MOST_ELEMENTS)
+        sizes = MODEL_SIZES if self._depth == "deep" else [self._rng.choice(MODEL_SIZES)]
+        long = [
+            partial(self._levels.long, which, sizes=(size,))
+            for size, which in product((*sizes, PAST_16_BITS), range(self._effort.repeats // 2 + 1))
+        ]
+        yield from self._cover(product(long, [partial(self._levels.valued, "spikes")]), bases, 1)
+
+    def _all_in(self, dtype: str) -> Iterator[Priced]:
         tier = 0 if dtype == self._subject.source else 1 if dtype in _SECOND_TIER else 2
-        bases = list(filter(None, map(self._in_dtype, self._bases)))
+        bases = self._begin(dtype, self._effort.elements)
         if not bases:
             return
         axes = self._axes(bases)
