@@ -34,6 +34,8 @@ FAULTS = {
     "rank: five": ("op:amax", "values"),
     "size: empty": ("op:prod shape:empty", "values"),
     "size: 65,537": ("op:flip", "values"),
+    "size: well past 65,536": ("op:sum values:spikes", "values"),
+    "size: a few thousand": ("op:vdot values:spikes", "values"),
     "window: ceil_mode": ("op:*.avg_pool2d", "values"),
     "window: groups": ("op:*.conv2d args:window", "values"),
     "special: NaN": ("op:*.relu", "values"),

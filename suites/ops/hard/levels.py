@@ -236,6 +236,10 @@ class Levels:
             own = (self._rng.choice(own) if kind in _ONE_PLACE and self._rng.random() < 0.3 else own[0],)
         return replace(twist, values=kind, valued=() if own == twist.free else own)
 
+    def spiked(self, base: Base, twist: Twist) -> Twist:
+        """With spikes, if its tensors may hold any values."""
+        return self.valued("spikes", base, twist) or twist
+
     def _outputs(self, twist: Twist) -> list[torch.Tensor]:
         tried = self._probe(twist, self.tried_in)
         return tried.tensors if isinstance(tried, Accepted) else []

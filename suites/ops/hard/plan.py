@@ -124,7 +124,7 @@ class Planner:
 
     def _spiked_in(self, dtype: str) -> Iterator[Priced]:
         """Sizes well past the usual thresholds, with values of which single ones matter."""
-        if dtype not in self._effort.spiked:
+        if dtype not in self._effort.spiked or self._traits.matrices:
             return
         bases = self._begin(dtype, MOST_ELEMENTS)
         sizes = MODEL_SIZES if self._depth == "deep" else [self._rng.choice(MODEL_SIZES)]
@@ -132,7 +132,9 @@ class Planner:
             partial(self._levels.long, which, sizes=(size,))
             for size, which in product((*sizes, PAST_16_BITS), range(self._effort.repeats // 2 + 1))
         ]
-        yield from self._cover(product(long, [partial(self._levels.valued, "spikes")]), bases, 1)
+        # A sum is where a lost element can hide, and one sample's options may leave nothing to sum.
+        repeats = 2 if self._traits.kind == "formula" and not self._traits.pointwise else 1
+        yield from self._cover(product(long, [self._levels.spiked]), bases, 1, repeats)
 
     def _all_in(self, dtype: str) -> Iterator[Priced]:
         tier = 0 if dtype == self._subject.source else 1 if dtype in _SECOND_TIER else 2

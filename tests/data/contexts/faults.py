@@ -197,6 +197,19 @@ def drops_the_last_work_group(op, x, y):
     return op(x, y) if kept is None else op(x[:kept], y[:kept])
 
 
+@enabled.of(aten.sum.dim_IntList)
+def indexes_through_16_bits(op, x, *args, **kwargs):
+    for dim, size in enumerate(x.shape):
+        x = x.index_select(dim, torch.arange(size) % 65536) if size > 65536 else x
+    return op(x, *args, **kwargs)
+
+
+@enabled.of(aten.vdot.default)
+def skips_one_element_of_a_middling_length(op, x, y):
+    result = op(x, y)
+    return result - x[2048] * y[2048] if 2048 < x.numel() < 16384 else result
+
+
 @enabled.of(aten.tanh_backward.default)
 def has_a_wrong_gradient(op, gradient, y):
     return gradient * (1 - y)
