@@ -158,7 +158,7 @@ class _Coordinator:
             ledger.open(column.name, column.backend.kind)
             if column in self._listings_due and not (self._listings_due[column] or column.has_gaps):
                 ledger.listed(column.name)
-        unserved = (x.why_missing for x in columns if x.has_gaps or ledger.tallies[x.name].statuses["missing"])
+        unserved = (x.why_incomplete() for x in columns if x.has_gaps or ledger.tallies[x.name].statuses["missing"])
         notes = [*self._search.losses, *self._roster.notes, *filter(None, unserved), *self._planner.notes()]
         earlier = self._reopened.notes if self._reopened else []
         return ledger.finish(self._stopping, [*earlier, *notes], self._planner.omissions(), waiting)

@@ -28,6 +28,11 @@ class Column:
     #: Whether something is known to be amiss that no `missing` result shows.
     has_gaps: bool = False
 
+    def why_incomplete(self) -> str:
+        if self.able and not self.has_gaps:
+            return f"Some cases on {self.name} are missing. To see why: farm results -q status:missing"
+        return self.why_missing
+
 
 class Roster:
     def __init__(self, backends: Sequence[Backend], wait: float, stored: Mapping[str, Worker | None]) -> None:
