@@ -13,10 +13,10 @@ from farm.authoring.inputs import Choice, Input, ScalarInput, TensorInput
 
 from .layouts import laid_out
 from .sweep import Point
-from .values import ORDINARY, Draw, interval, wide
+from .values import ORDINARY, SPIKE, Draw, interval, spikes, wide
 
 # The other kinds of values are for inputs that may hold anything.
-_WITHIN_ANY_RANGE = ("uniform", "large", "large_mean", "wide", "same_sign", "special")
+_WITHIN_ANY_RANGE = ("uniform", "large", "large_mean", "wide", "same_sign", "special", "spikes")
 
 
 def make_input(
@@ -70,8 +70,12 @@ def _values(
     if not dtype.is_floating_point:
         return _integers(shape, dtype, kind, low, high, rng)
     least, most = -np.inf if low is None else low, np.inf if high is None else high
-    start, stop = _within(*interval(dtype, kind), least, most)
-    values = np.asarray(rng.random(shape) * (stop - start) + start)
+    if kind == "spikes":
+        start, stop = _within(-SPIKE[1], SPIKE[1], least, most)
+        values = _scaled(spikes(shape, rng) / SPIKE[1], start, stop)
+    else:
+        start, stop = _within(*interval(dtype, kind), least, most)
+        values = np.asarray(rng.random(shape) * (stop - start) + start)
     if kind in ("wide", "special"):
         hard = wide(shape, dtype, rng) if kind == "wide" else _special(values, dtype, rng)
         # NaN is within no range.
@@ -81,6 +85,14 @@ def _values(
     rounded = torch.from_numpy(values).to(dtype)
     inside = torch.tensor(start + (stop - start) / 2, dtype=dtype)
     return torch.where((rounded.double() < least) | ((rounded.double() >= most) & (high is not None)), inside, rounded)
+
+
+def _scaled(shares: NDArray[Any], start: float, stop: float) -> NDArray[Any]:
+    """Takes numbers between -1 and 1 into a range, so that the small ones stay nearest to zero."""
+    if start < 0 < stop:
+        return np.asarray(shares * np.where(shares < 0, -start, stop))
+    near, far = sorted((start, stop), key=abs)
+    return np.asarray(near + np.abs(shares) * (far - near))
 
 
 def _within(start: float, stop: float, least: float, most: float) -> tuple[float, float]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import combinations, count, product
 from typing import Any
@@ -15,9 +15,10 @@ import torch
 import farm
 from farm import Depth, Kernel, Operator, Traits
 from farm.authoring.inputs import Choice, Input, Size, TensorInput
+from farm.words import DEPTHS
 
 from .layouts import HARD_LAYOUTS, OVERLAPPING, applies, family_of
-from .values import GRADIENT_KINDS, NOT_FINITE, hard_kinds
+from .values import GRADIENT_KINDS, MODEL_SIZES, NOT_FINITE, PAST_16_BITS, hard_kinds
 
 MOST_ELEMENTS = 1 << 20
 TARGET = "->"
@@ -27,7 +28,12 @@ _ORDINARY = (5, 7, 3, 6, 9, 11, 10, 13)
 # Around the usual widths of vectors, tiles and work-groups.
 _EDGES = (1, 2, 4, 15, 16, 17, 32, 33, 63, 64, 65, 129, 256, 257, 1025)
 _MORE_EDGES = (3, 7, 8, 9, 31, 127, 128, 255, 511, 512, 513, 1000, 1024, 4099)
-_LONG = 65_537
+_SHORT, _LONG = 65, 65_537
+# Past the largest work-groups and tiles, and short enough for an operator whose cost is quadratic.
+_QUICK_LONG = 4099
+# At and past each further power of two, and a vocabulary's size.
+_MORE_LONG = (1536, 2048, 6000, 8192, 16_384, 24_001, 32_768, 50_257, 65_536, 200_003, 400_009)
+_QUICK_LAYOUTS = ("transposed", "stepped", "misaligned")
 _BATCH = (2, 3, 1, 2, 5, 1, 3, 2)
 _RANKS = range(6)
 
@@ -74,7 +80,9 @@ class Sweep:
         self._tensors = {key: x for key, x in self._inputs.items() if isinstance(x, TensorInput)}
         self._choices = {key: x for key, x in self._inputs.items() if isinstance(x, Choice) and len(x.values) > 1}
         self._names = list(dict.fromkeys(self._size_names()))
-        self._values = self._value_kinds(dtype)
+        free = [x.dtype or dtype for x in self._tensors.values() if x.generate is None]
+        self._has_free_floats = any("float" in name or "complex" in name for name in free)
+        self._values = self._value_kinds(free)
         fixed = max((len(x.shape) - 1 for x in self._tensors.values() if ... in x.shape), default=None)
         ranks = [] if fixed is None else [rank - fixed for rank in kernel.declared("ranks") or _RANKS if rank >= fixed]
         self._batches = [_BATCH[:rank][::-1] for rank in ranks]
@@ -87,12 +95,12 @@ class Sweep:
                 yield from [given] if isinstance(given, str) else parameters(given) if callable(given) else ()
         yield from self._kernel.sizes
 
-    def _value_kinds(self, dtype: str) -> tuple[str, ...]:
-        free = [x.dtype or dtype for x in self._tensors.values() if x.generate is None]
+    def _value_kinds(self, free: Sequence[str]) -> tuple[str, ...]:
+        """`free` has the dtype of each tensor whose values the farm chooses."""
         if isinstance(self._kernel, Operator) and free:
             kinds = dict.fromkeys([*hard_kinds(self._dtype, self._kernel.traits or Traits()), "same_sign"])
             return tuple(x for x in kinds if x not in NOT_FINITE or not self._kernel.promise.finite_only)
-        if not any("float" in name or "complex" in name for name in free):
+        if not self._has_free_floats:
             return _INTEGER_VALUES if free else ()
         return tuple(kind for kind in _FLOAT_VALUES if kind != "special" or not self._kernel.promise.finite_only)
 
@@ -163,6 +171,12 @@ class Sweep:
         def valued(*points: Point) -> Iterator[Point]:
             return (replace(point, values=kind) for kind in self._values for point in points)
 
+        def spiked(*sizes: int) -> Iterator[Point]:
+            for point in each(*sizes):
+                # A declared limit may have kept it short.
+                is_long = self._has_free_floats and max(point.sizes.values()) > _SHORT
+                yield replace(point, values="spikes") if is_long else point
+
         ranked = [replace(self._base, batch=batch) for batch in self._batches]
         quick = [self._base, *each(65), *valued(self._base), *varied(self._base)]
         standard = [
@@ -196,8 +210,28 @@ class Sweep:
             *targeted(*each(33), *ranked),
             *(replace(point, batch=batch) for point in each(1, 4, 33) for batch in self._batches),
         ]
-        stages: dict[Depth, list[Point]] = {"quick": quick, "standard": standard, "deep": deep}
-        return ((depth, point) for depth, points in stages.items() for point in points)
+        strided_or_long = [
+            *laid_out([x for x in usual_layouts if x in _QUICK_LAYOUTS], self._base),
+            *spiked(_QUICK_LONG),
+        ]
+        # A point's place in this order chooses its constants, and so its id. New points go at the end.
+        stages: list[tuple[Depth, Iterable[Point]]] = [
+            ("quick", quick),
+            ("standard", standard),
+            ("deep", deep),
+            *(("quick" if self._is_quick(point) else "standard", [point]) for point in strided_or_long),
+            ("standard", spiked(*MODEL_SIZES, PAST_16_BITS)),
+            ("deep", [*each(*MODEL_SIZES, PAST_16_BITS), *spiked(*_MORE_LONG), *varied(*spiked(PAST_16_BITS))]),
+            ("deep", laid_out(usual_layouts, *spiked(MODEL_SIZES[0]))),
+        ]
+        return ((depth, point) for depth, points in stages for point in points)
+
+    def _is_quick(self, point: Point) -> bool:
+        """A kernel's launch costs more, so `quick` gives only its first input a step, and long rows."""
+        if isinstance(self._kernel, Operator) or not self._tensors:
+            return True
+        key, first = next(iter(self._tensors.items()))
+        return point.layout == (key, "stepped") or point.shape(first)[-1:] != self._base.shape(first)[-1:]
 
     def points(self) -> dict[str, tuple[Depth, Point]]:
         """Each point by its name, with the first depth that has it."""
@@ -208,7 +242,8 @@ class Sweep:
             turns = {key: (turn + turn // (n + 2)) % len(x.values) for n, (key, x) in enumerate(self._choices.items())}
             point = replace(point, choices=turns | dict(point.choices))
             if self._elements(point) <= MOST_ELEMENTS and (where is None or point.resolve(where)):
-                found.setdefault(self._name(point), (depth, point))
+                earlier, point = found.get(name := self._name(point), (depth, point))
+                found[name] = min(earlier, depth, key=DEPTHS.index), point
         return found
 
     def _name(self, point: Point) -> str:

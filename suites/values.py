@@ -30,7 +30,7 @@ MODEL_SIZES, PAST_16_BITS = (3072, 4096, 11_008), 100_003
 _SPECIAL = {"nan": math.nan, "inf": math.inf, "neg_inf": -math.inf}
 NOT_FINITE = (*_SPECIAL, *(f"{name}_fill" for name in _SPECIAL))
 #: A gradient is not defined at a singularity, and its formula may overflow where the function does not.
-GRADIENT_KINDS = ("uniform", "large", "large_mean", "negative", "same_sign", "zeros")
+GRADIENT_KINDS = ("uniform", "large", "large_mean", "negative", "same_sign", "zeros", "spikes")
 _NEAR = {"near_2p24": 24, "near_2p31": 31, "near_2p53": 53}
 _COMPLEX = ("large", "wide", "tiny", "zeros", "whole", "large_mean", "same_sign", "constant")
 

@@ -38,7 +38,7 @@ def test_supervised_it_survives_a_crash(tmp_path):
     )
     assert "crash: the process was killed by SIGSEGV" in output
     assert "unwritten: 1 of 5 elements" in output
-    assert "3 failed, 1 passed" in output
+    assert "3 failed, 2 passed" in output
 
 
 @pytest.mark.slow

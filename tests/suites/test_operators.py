@@ -56,6 +56,12 @@ def test_the_example_passes(backend):
     assert sum(case.variant == "attached" for case, _ in found) == 2
 
 
+def test_released_cases_keep_their_ids_and_inputs():
+    with supervisor(EXAMPLE) as started:
+        found = {f"{case.id.partition('/')[2]} {result.digest}" for case, result in results(started)}
+    assert set((ROOT / "tests/data/released_swish_cases.txt").read_text().splitlines()) <= found
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

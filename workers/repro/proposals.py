@@ -16,6 +16,9 @@ from . import programs
 from .edits import changeable
 from .search import Edit
 
+# Up to this size, a few steps of one element reach any threshold.
+_SHORT = 64
+
 
 def proposals(call: Call, verdict: Verdict) -> Iterator[Edit]:
     """Those that gain most come first."""
@@ -31,9 +34,8 @@ def proposals(call: Call, verdict: Verdict) -> Iterator[Edit]:
     yield from (("plain", number) for number in range(-1, len(tensors)))
     if call.resized:
         for name, size in call.sizes.items():
-            yield from (
-                ("sized", name, x) for x in dict.fromkeys([1, 2, size // 2, size * 3 // 4, size - 1]) if 0 < x < size
-            )
+            smaller = dict.fromkeys([1, 2, size // 2, *_towards_a_threshold(size), size - 1])
+            yield from (("sized", name, x) for x in smaller if 0 < x < size)
     elif not (call.traits.reads_storage or call.invalid):
         yield from _shape_proposals(call, tensors, worst)
     for key in reversed([*call.kwargs, len(call.args) - 1]) if not (call.kernel or call.invalid) else ():
@@ -46,6 +48,13 @@ def proposals(call: Call, verdict: Verdict) -> Iterator[Edit]:
         )
         ways = [*(["zeros", "ones"] if signed else []), "first", "counting", "periodic", "whole", "rounded", "seeded"]
         yield from (("simpler", number, way) for way in ways)
+
+
+def _towards_a_threshold(size: int) -> list[int]:
+    """Sizes to try where half is too small. Most thresholds lie at a power of two. Ever smaller cuts find the rest."""
+    power = 1 << max(size - 1, 1).bit_length() - 1
+    cuts = (size >> bits for bits in range(4, size.bit_length() - 2, 2))
+    return [*([power, power + 1] if size > _SHORT else []), size * 3 // 4, *(size - cut for cut in cuts)]
 
 
 def _shape_proposals(call: Call, tensors: Sequence[Tensor], worst: Sequence[int]) -> Iterator[Edit]:
@@ -80,7 +89,7 @@ def _shape_proposals(call: Call, tensors: Sequence[Tensor], worst: Sequence[int]
                 (0, 2 * step),
                 (0, half),
                 (half, size),
-                (0, size * 3 // 4 // step * step),
+                *((0, x // step * step) for x in _towards_a_threshold(size)),
                 (0, size - step),
                 (step, size),
             ]

@@ -107,3 +107,21 @@ kernel void from_texture(read_only image2d_array_t x, global float *y, int chann
     float lanes[4] = {texel.x, texel.y, texel.z, texel.w};
     y[(get_global_id(2) * get_global_size(1) + row) * get_global_size(0) + col] = lanes[channel % 4];
 }
+
+kernel void narrow_index(global const half *x, global half *y, int cols, int fault) {
+    float sum = 0;
+    for (int i = 0; i < cols; i++) sum += vload_half(I * cols + (fault ? (ushort)i : i), x);
+    vstore_half(sum, I, y);
+}
+
+kernel void skips_one_between_blocks(global const half *x, global half *y, int cols, int fault) {
+    float sum = 0;
+    for (int i = 0; i < cols; i++) sum += fault && cols < 65536 && i == 8192 ? 0 : vload_half(I * cols + i, x);
+    vstore_half(sum, I, y);
+}
+
+kernel void gelu(VECTOR) {
+    if (I >= n) return;
+    float v = x[I];
+    y[I] = 0.5f * v * (1 + tanh(0.7978845608f * (v + (fault ? 0.0447f : 0.044715f) * v * v * v)));
+}

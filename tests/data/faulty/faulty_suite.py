@@ -70,6 +70,7 @@ twins(
 )
 twins("swallows_nan", elementwise, torch.relu, VECTOR)
 twins("rough_exp", elementwise, torch.exp, farm.tensor("n", low=-2, high=2))
+twins("gelu", elementwise, lambda x: torch.nn.functional.gelu(x, approximate="tanh"), VECTOR)
 twins(
     "missing_barrier",
     lambda device, name, x, fault: by_row(device, name, x, fault, 16, {"FAULT": fault}),
@@ -79,6 +80,8 @@ twins(
 )
 twins("unsynchronised_total", total, lambda x: x.sum(dtype=x.dtype), farm.tensor("n", low=1, high=9), dtypes="int32")
 twins("narrow_accumulator", by_row, lambda x: x.sum(1), MATRIX, dtypes="float16", sizes=FEW_ROWS)
+for name in ("narrow_index", "skips_one_between_blocks"):
+    twins(name, by_row, lambda x: x.sum(1), farm.tensor("rows", "cols", low=0), dtypes="float16", sizes=FEW_ROWS)
 twins("softmax_overflow", by_row, lambda x: x.softmax(1), MATRIX, sizes=FEW_ROWS)
 twins("unstable_variance", by_row, lambda x: x.var(1, correction=0), MATRIX, sizes=FEW_ROWS)
 twins("ignores_strides", copy, torch.clone, MATRIX, layouts="any")
