@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from farm import Call, Unjudgeable
+from farm.authoring.outputs import outputs_by_path
 from farm.authoring.suite import POISON, Backward, leaves, mapped
 
 from .layouts import OVERLAPPING, applies, laid_out
@@ -19,6 +20,10 @@ from .values import Draw
 
 
 def outputs_of(call: Call) -> list[Any]:
+    return list(_outputs_by_path(call).values())
+
+
+def _outputs_by_path(call: Call) -> dict[str, Any]:
     """What the call returns on the CPU, on dense copies of its inputs. If the CPU lacks it: as inferred."""
     device = "cpu" if call.declared_on("cpu") else "meta"
 
@@ -27,7 +32,7 @@ def outputs_of(call: Call) -> list[Any]:
         return leaf.to(device, copy=True, memory_format=torch.contiguous_format) if is_tensor else leaf
 
     args, kwargs = mapped(copy, (call.args, dict(call.kwargs)))
-    return list(leaves([(call.reference or call.function)(*args, **kwargs)]))
+    return outputs_by_path((call.reference or call.function)(*args, **kwargs))
 
 
 def _arranged(tensor: Tensor, layout: str | None, roomy: bool = False) -> Tensor:
@@ -57,7 +62,8 @@ def with_gradient(call: Call, inputs: tuple[int, ...], layout: str | None, rng: 
 
     # A gradient is a formula, whatever the operator is.
     traits = replace(call.traits, kind="formula", invariants=None, sets_strides=False)
-    backward = Backward(inputs, tuple(map(cotangent, outputs_of(call))))
+    outputs = _outputs_by_path(call)
+    backward = Backward(inputs, tuple(map(cotangent, outputs.values())), tuple(outputs))
     return replace(call, backward=backward, traits=traits, independent=None, precise=None)
 
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from farm import Call, Promise
+from farm.authoring.outputs import order_of, outputs_by_path
 from farm.authoring.suite import leaves, mapped
 from farm.words import Reason
 
@@ -20,6 +21,7 @@ from .tensors import as_tensors, differs
 Context = Callable[[], AbstractContextManager[Any]]
 
 _NO_PROMISE = Promise()
+_PATHS_SHOWN = 12
 _NUMBERS = frozenset((int, float, bool, type(None)))
 _REJECTIONS = (RuntimeError, ValueError, LookupError, TypeError, AssertionError, ArithmeticError, AttributeError)
 
@@ -30,6 +32,8 @@ class Outcome:
 
     outputs: list[Tensor | None]
     inputs: list[Tensor]
+    #: The place of each output in what the call returned. Without them, the outputs are compared in order.
+    paths: tuple[str, ...] = ()
     #: The positions of the tensor arguments that hold its outputs, and so may have changed.
     reused: frozenset[int] = frozenset()
     #: What the kernel that did the work promises.
@@ -67,6 +71,13 @@ class Fault(Exception):
         self.log = log
 
 
+class WrongStructure(Fault):
+    """The outputs lie in another pytree than the reference's."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__("shape", message)
+
+
 def perform(call: Call, prepare: Callable[[Any], Any], around: Context) -> Outcome:
     """Makes the call on prepared arguments, inside the context `around()`. Numbers stay as they are."""
     inputs: list[Tensor] = []
@@ -76,7 +87,7 @@ def perform(call: Call, prepare: Callable[[Any], Any], around: Context) -> Outco
         cotangents = mapped(prepare, call.backward.cotangents)
         wanted = [inputs[n].requires_grad_() for n in call.backward.inputs]
         with around():
-            gradients = _gradients(call.function(*args, **kwargs), wanted, cotangents)
+            gradients = _gradients(call.function(*args, **kwargs), call.backward.paths, wanted, cotangents)
         return Outcome(as_tensors(gradients), [x.detach() for x in inputs])
     if call.out is not None:
         kwargs["out"] = mapped(prepare, call.out)
@@ -90,7 +101,8 @@ def perform(call: Call, prepare: Callable[[Any], Any], around: Context) -> Outco
     if call.invalid and returned is NotImplemented:
         raise Rejected("it returned NotImplemented")
     if call.out is None and not call.in_place:
-        return Outcome(as_tensors(returned), inputs)
+        outputs = {"": returned} if type(returned) is Tensor else outputs_by_path(returned)
+        return Outcome(as_tensors(list(outputs.values())), inputs, tuple(outputs))
     targets = as_tensors(args[0] if call.in_place else kwargs["out"])
     return Outcome(targets, inputs, reused=frozenset(n for n, x in enumerate(inputs) if x is targets[0]))
 
@@ -108,13 +120,37 @@ def _prepared(items: Iterable[Any], prepare: Callable[[Any], Any], tensors: list
     return made
 
 
-def _gradients(returned: Any, inputs: list[Tensor], cotangents: Sequence[Tensor | None]) -> Sequence[Tensor]:
-    pairs = zip(leaves([returned]), cotangents, strict=True)
+def _gradients(
+    returned: Any, paths: Sequence[str], inputs: list[Tensor], cotangents: Sequence[Tensor | None]
+) -> Sequence[Tensor]:
+    outputs = outputs_by_path(returned)
+    pairs = zip(in_order(list(outputs.values()), list(outputs), paths), cotangents, strict=True)
     ends = [(output, given) for output, given in pairs if given is not None and output.requires_grad]
     return torch.autograd.grad([x for x, _ in ends], inputs, [x for _, x in ends], materialize_grads=True)
 
 
+def in_order(outputs: list[Any], paths: Sequence[str], wanted: Sequence[str]) -> list[Any]:
+    """The outputs that lie at `paths`, in the order of the `wanted` paths."""
+    if paths == wanted or not (paths and wanted):
+        return outputs
+    if (order := order_of(paths, wanted)) is None:
+        expected, got = (", ".join(f"result{path}" for path in each[:_PATHS_SHOWN]) for each in (wanted, paths))
+        raise WrongStructure(f"expected {len(wanted)} outputs: {expected}; got {len(paths)}: {got}")
+    return [outputs[n] for n in order]
+
+
+def aligned(outcome: Outcome, model: Outcome) -> Outcome:
+    """The outcome with its outputs in the model's order. Raises WrongStructure if they lie in another pytree."""
+    if outcome.paths == model.paths:
+        return outcome
+    return replace(outcome, outputs=in_order(outcome.outputs, outcome.paths, model.paths), paths=model.paths)
+
+
 def differ(one: Outcome, other: Outcome) -> bool:
+    try:
+        one = aligned(one, other)
+    except WrongStructure:
+        return True
     ours, theirs = ([x for x in (*each.outputs, *each.inputs) if x is not None] for each in (one, other))
     return len(ours) != len(theirs) or any(map(differs, ours, theirs))
 

@@ -208,8 +208,16 @@ class Runner:
             return self._judge(case, call, observed)
         except Exception as error:  # noqa: BLE001
             # The answer may be wrong, and nobody has looked at it. That makes the run incomplete.
-            why = f"the judge itself failed, which is a bug in the farm: {describe(error)}"
+            why = f"the judge itself failed: {describe(error)}"
             return Result(case.id, Verdict("missing", why), log=traceback.format_exc())
+
+    def _draw_again(self, call: Call) -> Outcome:
+        try:
+            return self.backend.run(call, self.context)
+        except Fault:
+            raise
+        except Exception as error:
+            raise Fault("raised", f"a later draw raised {describe(error)}", traceback.format_exc(-8)) from error
 
     def _judge(self, case: Case, call: Call, observed: Outcome | BaseException) -> Result:
         native = reference.native(call)
@@ -217,14 +225,16 @@ class Runner:
         try:
             if isinstance(observed, Outcome):
                 promise |= observed.promise
-                verdict = judge(call, observed, native, promise, lambda: self.backend.run(call, self.context))
+                verdict = judge(call, observed, native, promise, partial(self._draw_again, call))
                 if observed.idle and (verdict.status != "fail" or native.equals(observed)):
                     verdict = Verdict("bypassed", observed.idle)
             elif isinstance(observed, Fault):
-                verdict, log = Verdict("fail", str(observed), observed.reason, "structure"), observed.log
+                raise observed
             else:
                 verdict = judge_error(call, observed, native)
                 log = "".join(traceback.format_exception(observed, limit=-8)) if verdict.status == "fail" else ""
+        except Fault as fault:
+            verdict, log = Verdict("fail", str(fault), fault.reason, "structure"), fault.log
         except Unjudgeable as why:
             verdict = Verdict("unjudged", str(why))
         detail = {**(call.detail or {}), **({"inputs": described(call)} if verdict.status == "fail" else {})}

@@ -164,8 +164,9 @@ class Copies:
 class Move(Copies):
     """Takes a call's arguments to a device, but for those that belong on the host."""
 
-    def __init__(self, call: Call, device: torch.device) -> None:
-        super().__init__(lambda tensor: tensor.to(device, copy=True))
+    def __init__(self, call: Call, device: torch.device, then: Callable[[Tensor], Tensor] = lambda x: x) -> None:
+        """`then` is applied to each storage that has arrived."""
+        super().__init__(lambda tensor: then(tensor.to(device, copy=True)))
         self._device = device
         self._names_device = "device" in call.kwargs
         self._on_host = {id(call.args[n]) for n in call.traits.host_arguments if n < len(call.args)}

@@ -94,6 +94,8 @@ class Backward:
     inputs: tuple[int, ...]
     #: The gradient of each output, or None where it has none.
     cotangents: tuple[Tensor | None, ...]
+    #: The path of each of those outputs. Without them, the outputs are taken in order.
+    paths: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,8 @@ def scaler(name, factor):
     def scale(x):
         assert not any({password!r} in value or "secret-token" in value for value in os.environ.values())
         (CONTROL / socket.gethostname()).write_text(str(os.getpid()))
-        time.sleep(1.5 if (CONTROL / "slow").exists() and name != "urgent" else 0.01)
+        # A case calls it three times: twice between guard bands, and then plainly.
+        time.sleep((1.5 if (CONTROL / "slow").exists() and name != "urgent" else 0.01) / 3)
         return x * factor
 
     sizes = dict(n=farm.size(values=list(range(1, 41))))

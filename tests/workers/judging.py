@@ -10,7 +10,7 @@ from farm.dtypes import spelled
 from farm.suites.ops import call_of
 from farm.words import Verdict
 from farm.workers.judge import judge, reference
-from farm.workers.outcome import perform
+from farm.workers.outcome import Fault, perform
 from farm.workers.tensors import Copies
 from farm.workers.torch_settings import native_and_ieee
 
@@ -32,6 +32,8 @@ def verdict(call, candidate=None, promise=None):
             return judge(call, run(), reference.native(call), promise or Promise(), run)
         except Unjudgeable as why:
             return Verdict("unjudged", str(why))
+        except Fault as fault:
+            return Verdict("fail", str(fault), fault.reason)
 
 
 def outcome(*args, **kwargs):

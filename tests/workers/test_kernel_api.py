@@ -11,7 +11,7 @@ from tests.supervised import listed, results, supervisor
 SUITE = Path(__file__).parents[1] / "data/api/api_suite.py"
 FEATURES = """
     any_dtype_and_rank struct_and_null local_memory_and_two_outputs three_dimensions in_place packed
-    two_launches_and_one_buffer_twice in_place_reference one_arena any_layout indices promised fast_math
+    two_launches_and_one_buffer_twice in_place_reference one_arena any_layout indices promised fast_math named_outputs
 """
 
 

@@ -11,6 +11,7 @@ import torch
 from farm import Call, Unsupported
 
 from ..dispatched import registered_for
+from ..guards import run_guarded
 from ..outcome import Context, Fault, Outcome, Rejected, perform
 from ..tensors import Copies
 from .base import Backend, Description, require_device
@@ -25,6 +26,9 @@ class Cpu(Backend):
 
     def run(self, call: Call, context: Context) -> Outcome:
         require_device(call, "cpu")
+        return run_guarded(call, context, torch.device("cpu"), lambda: self._run_plainly(call, context))
+
+    def _run_plainly(self, call: Call, context: Context) -> Outcome:
         copies = Copies(torch.clone)
         try:
             outcome = perform(call, copies, context)

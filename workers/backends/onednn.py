@@ -80,7 +80,8 @@ class OneDnn(Cpu):
             raise Bypassed("oneDNN ran no primitive for it, on dense tensors or on its own")
         # x86's bfloat16 instructions, which oneDNN uses, take subnormals for zeros.
         promise = Promise(flushes_subnormals=any(x.dtype == torch.bfloat16 for x in call.tensors()))
-        return replace(outcomes[0], repeats=tuple(outcomes[1:]), promise=promise)
+        guarded = (replace(repeat, path=each.path) for each in outcomes for repeat in each.repeats)
+        return replace(outcomes[0], repeats=(*outcomes[1:], *guarded), promise=promise)
 
     @contextlib.contextmanager
     def _watched(self, context: Context, primitives: set[str]) -> Iterator[None]:

@@ -6,7 +6,7 @@ import contextlib
 import warnings
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -19,6 +19,7 @@ from farm.protocol import Assignment
 from farm.words import Verdict
 
 from ..dispatched import Recorder, dispatch_key, registered_for
+from ..guards import run_guarded
 from ..kernels.harness import run_kernel
 from ..kernels.runtime import Runtime
 from ..outcome import Bypassed, Context, Fault, Outcome, Rejected, describe, perform
@@ -99,10 +100,14 @@ class TorchDevice(Backend):
         require_device(call, self.device.type)
         if call.invalid in ("contents", "dtypes") and self.device.type != "cpu":
             raise Unsupported(f"the CPU rejects the call for its {call.invalid}, which a device need not")
-        move = Move(call, self.device)
         for leaf in leaves((call.args, call.kwargs, getattr(torch, call.dtype))):
             if (dtype := leaf.dtype if isinstance(leaf, Tensor) else leaf) in _LACKING.get(self.device.type, ()):
                 raise Unsupported(f"{self.device.type} has no {dtype}")
+        run_plainly = partial(self._run_plainly, call, context)
+        return run_guarded(call, context, self.device, run_plainly) if self.traces else run_plainly()
+
+    def _run_plainly(self, call: Call, context: Context) -> Outcome:
+        move = Move(call, self.device)
         try:
             outcome = perform(call, move, lambda: self._on_device(context))
         except (Bypassed, Rejected):

@@ -14,7 +14,7 @@ from farm import Call, Promise, Unjudgeable
 from farm.authoring.suite import leaves
 from farm.words import Verdict
 
-from ..outcome import Outcome, Rejected, describe
+from ..outcome import Outcome, Rejected, aligned, describe
 from ..tensors import differs
 from . import reference, structure
 from .builtin import judge_builtin
@@ -38,7 +38,7 @@ _REFUSES_LAYOUT = re.compile(
 def judge(
     call: Call, observed: Outcome, native: Native, promise: Promise, draw_again: Callable[[], Outcome]
 ) -> Verdict:
-    """The verdict on a call that finished. Raises Unjudgeable where there is no reference to trust."""
+    """The verdict on a call that finished. Raises Unjudgeable where there is no reference to trust, or a Fault."""
     if call.builtin is not None:
         return judge_builtin(call, observed, promise)
     if call.invalid:
@@ -75,7 +75,7 @@ def _judge_inference(call: Call, observed: Outcome, native: Native) -> Verdict:
         return Verdict("fail", f"the CPU refuses this call: {describe(native.error)}", "not-raised", "structure")
     if native.outcome is None:
         raise Unjudgeable(f"the CPU cannot run it, to compare with: {describe(native.error or Exception())}")
-    observed = structure.without_scratch(call, observed, native.outcome)
+    observed = structure.without_scratch(call, aligned(observed, native.outcome), native.outcome)
     return structure.mismatch(call, observed, native.outcome, native.outcome) or Verdict("pass", rule="structure")
 
 
@@ -90,7 +90,7 @@ def _judge_one(
         if native.error is None or not call.declared_on("cpu") or is_lacking(native.error):
             raise
         return Verdict("fail", f"the CPU refuses this call: {describe(native.error)}", "not-raised", "structure")
-    observed = structure.without_scratch(call, observed, native.outcome)
+    observed = structure.without_scratch(call, aligned(observed, wide), native.outcome)
     if fault := structure.mismatch(call, observed, wide, native.outcome):
         return fault
     if call.traits.kind == "uninitialised":

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +12,8 @@ from torch import Tensor
 
 from farm import Call, Kernel, Unsupported, layout_of
 from farm.authoring.inputs import Input, ScalarInput
-from farm.authoring.suite import leaves, mapped
+from farm.authoring.outputs import outputs_by_path
+from farm.authoring.suite import mapped
 from farm.words import Reason
 
 from ..outcome import Bypassed, Context, Fault, Outcome, differ
@@ -21,6 +23,8 @@ from .memory import DeviceBuffer
 from .programs import promise_of
 from .runtime import Runtime
 from .textures import DeviceTexture
+
+_POSITIONS = re.compile(r"(\[\d+\])*")
 
 
 def why_not(runtime: Runtime, kernel: Kernel, dtype: str) -> str | None:
@@ -88,8 +92,8 @@ def run_kernel(runtime: Runtime, kernel: Kernel, call: Call, context: Context) -
 
 def launched(
     runtime: Runtime, kernel: Kernel, call: Call, context: Context, conditions: Conditions
-) -> tuple[GuardedDevice, list[DeviceBuffer], list[Any]]:
-    """Calls the launcher. Gives its device, its inputs and what it returned."""
+) -> tuple[GuardedDevice, list[DeviceBuffer], dict[str, Any]]:
+    """Calls the launcher. Gives its device, its inputs and what it returned, by path."""
     device = GuardedDevice(runtime, kernel, call, conditions)
     inputs: list[DeviceBuffer] = []
 
@@ -103,13 +107,14 @@ def launched(
     args = [*map(_typed, args, kernel.inputs), *args[len(kernel.inputs) :]]
     kwargs = {key: _typed(value, kernel.keywords.get(key)) for key, value in kwargs.items()}
     with context():
-        return device, inputs, list(leaves([kernel.launcher(device, *args, **kwargs)]))
+        return device, inputs, outputs_by_path(kernel.launcher(device, *args, **kwargs))
 
 
 def run_once(
     runtime: Runtime, kernel: Kernel, call: Call, context: Context, conditions: Conditions
 ) -> tuple[Outcome, GuardedDevice]:
-    device, inputs, returned = launched(runtime, kernel, call, context, conditions)
+    device, inputs, by_path = launched(runtime, kernel, call, context, conditions)
+    returned = list(by_path.values())
     if not device.launches:
         raise Bypassed(f"kernel {kernel.name} launched nothing")
     device.check()
@@ -120,7 +125,12 @@ def run_once(
     # A launcher that returns its input works in place, though its reference need not. An operator may not.
     places = {(x.storage, x.offset) for x in returned if isinstance(x, DeviceBuffer) and not kernel.implements}
     reused = frozenset(n for n, buffer in enumerate(inputs) if (buffer.storage, buffer.offset) in places)
-    return Outcome(outputs, [buffer.fetch() for buffer in inputs], reused=reused), device
+    return Outcome(outputs, [buffer.fetch() for buffer in inputs], named_paths(by_path), reused), device
+
+
+def named_paths(by_path: dict[str, Any]) -> tuple[str, ...]:
+    """Nothing, unless the outputs have names. A launcher need not nest its buffers as the reference does."""
+    return () if all(map(_POSITIONS.fullmatch, by_path)) else tuple(by_path)
 
 
 def _typed(value: Any, declared: Input | None) -> Any:

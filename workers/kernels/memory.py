@@ -12,11 +12,9 @@ from torch import Tensor
 
 from farm import Unsupported
 
+from ..guards.bands import band_width
 from ..outcome import Fault
 from .runtime import Bytes, Runtime
-
-_PAGE = 4096
-_WIDEST_BAND = 16 * _PAGE
 
 
 def row_major(shape: Sequence[int]) -> tuple[int, ...]:
@@ -34,8 +32,7 @@ class Storage:
         self._runtime = runtime
         self.name = name
         self.size = content.size
-        # A stray index is often off by a whole row, so a larger buffer gets wider bands.
-        self._band = min(-(-max(self.size, 1) // _PAGE) * _PAGE, _WIDEST_BAND) if runtime.guards else 0
+        self._band = band_width(self.size) if runtime.guards else 0
         self._band_byte = band_byte
         self._initial = np.full(max(self.size, 1) + 2 * self._band, band_byte, np.uint8)
         self._initial[self._band : self._band + self.size] = content

@@ -17,13 +17,14 @@ from farm import Call, Kernel, Unjudgeable
 from farm.authoring.suite import POISON
 from farm.words import Verdict
 
+from ..judge import reference
 from ..kernels.device import Conditions
-from ..kernels.harness import launched
+from ..kernels.harness import launched, named_paths
 from ..kernels.includes import inlined
 from ..kernels.memory import DeviceBuffer
 from ..kernels.runtime import Argument, Bytes, Function, Runtime, Source
 from ..kernels.textures import DeviceTexture
-from ..outcome import Fault
+from ..outcome import Fault, in_order
 from ..tensors import OTHER_POISON
 from . import checks
 from .literals import number, packed
@@ -88,9 +89,12 @@ class _Script:
         self._returned: list[Any] = []
         # A source that does not build is noted in the runtime, and is all that its script needs.
         with contextlib.suppress(Fault):
-            _, self._inputs, self._returned = launched(
+            _, self._inputs, by_path = launched(
                 cast(Runtime, self._rehearsal), kernel, call, contextlib.nullcontext, conditions
             )
+            self._returned = list(by_path.values())
+            if paths := named_paths(by_path):
+                self._returned = in_order(self._returned, paths, reference.trusted(call)[0].paths)
         self._sources: dict[Source, str] = {}
 
     def lines(self, verdict: Verdict, timeout: float) -> list[str]:

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import inspect
+from types import ModuleType
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from farm import Call, Unjudgeable
-from farm.authoring.suite import leaves, mapped
+from farm.authoring import outputs as pytrees
+from farm.authoring.suite import POISON, leaves, mapped
 from farm.words import Verdict
 
 from ..backends.base import Staging
+from ..guards import BAND_BYTES, bands, numpy_allocator
+from ..guards.bands import STRAY_WRITE
 from ..judge import reference, written_inputs
 from ..judge.formats import is_inexact, widened
 from ..tensors import Copies, Move
@@ -75,8 +79,7 @@ class TorchScript:
             spelled = [literal(x, lambda x: self._names[id(x)]) for x in call.args]
             named = {**call.kwargs, **({} if call.out is None else {"out": call.out})}
             spelled += [keyword_argument(key, literal(x, lambda x: self._names[id(x)])) for key, x in named.items()]
-            several = self._returns and len(self._native().outputs) > 1 and not call.backward
-            return [f"own = {call.origin}", header, f"    return own({', '.join(spelled)})"], several
+            return self._own_definition(header, f"own({', '.join(spelled)})")
         prepare = (
             Copies(torch.clone) if self._returns and not self._writes_astray() else Move(call, torch.device("meta"))
         )
@@ -85,6 +88,20 @@ class TorchScript:
         kwargs |= {} if out is None else {"out": out}
         body, several = traced(lambda: call.function(*args, **kwargs), names, self._staging.device)
         return [header, *(f"    {line}" for line in body)], several
+
+    def _own_definition(self, header: str, calling: str) -> tuple[list[str], bool]:
+        """For a user's function. If that returns a pytree, `f` returns its outputs in the reference's order."""
+        call, lines = self._call, [f"own = {self._call.origin}"]
+        paths = call.backward.paths if call.backward else self._native().paths if self._returns else ()
+        if call.out is not None or call.in_place or not paths or (paths == ("",) and self._verdict.reason != "shape"):
+            return [*lines, header, f"    return {calling}"], False
+        body = [
+            f"outputs, paths = outputs_by_path({calling}), {paths!r}",
+            "if (order := order_of(list(outputs), paths)) is None:",
+            '    sys.exit(print("expected outputs at", paths, "observed", tuple(outputs)) or 1)',
+            "return [list(outputs.values())[n] for n in order]",
+        ]
+        return [*_quoted(pytrees), *lines, header, *(f"    {line}" for line in body)], True
 
     def _writes_astray(self) -> bool:
         """Then its outputs are known without calling it, and calling it could harm this process."""
@@ -133,7 +150,7 @@ class TorchScript:
             changed = f'f"{{int(({name}.nan_to_num() != before.nan_to_num()).sum())}} changed elements"'
             return [f"before = {name}.clone()", *calling, *checks.equality('"0 changed elements"', changed)]
         if verdict.reason == "out-of-bounds":
-            return self._strays(calling)
+            return self._between_bands(calling) if verdict.message.startswith(STRAY_WRITE) else self._strays(calling)
         if verdict.worst is None:
             return self._moments(calling, outputs[0])
         written = written_inputs(list(call.tensors()), reference.native(call), reference.trusted(call)[0])
@@ -159,6 +176,27 @@ class TorchScript:
             observed += ".to_dense()" if models[worst.output].layout != torch.strided else ""
         index = f"[{', '.join(map(str, worst.index))}]" if worst.index else ""
         return [*lines, *checks.element(self._verdict, f"{observed}{index}.item()", dtype)]
+
+    def _between_bands(self, calling: list[str]) -> list[str]:
+        arguments = ", ".join(self._tensors)
+        body = [
+            f"bands = GuardBands({torch.device(self._staging.device).type!r}, *band_bytes, poison={POISON})",
+            *(line for line in self._making() if ".requires_grad_()" not in line),
+            f"for argument in [{arguments}]:",
+            "    bands.argument(argument)",
+            *(line for line in self._making() if ".requires_grad_()" in line),
+            "with numpy_allocating_with(bands.array), bands:",
+            *(f"    {line}" for line in calling),
+            "if stray := bands.stray_write():",
+            "    break",
+        ]
+        return [
+            *_quoted(bands),
+            *_quoted(numpy_allocator),
+            f"for band_bytes in {BAND_BYTES}:",
+            *(f"    {line}" for line in body),
+            *checks.equality('"no stray write"', 'stray or "no stray write"'),
+        ]
 
     def _strays(self, calling: list[str]) -> list[str]:
         making = "\n".join(self._making())
@@ -186,6 +224,11 @@ class TorchScript:
             'print("moments of the arctangent: expected", expected, "observed", observed)',
             f"sys.exit(0 if all(abs(a - b) <= {number(round(allowed, 5))} for a, b in zip(expected, observed)) else 1)",
         ]
+
+
+def _quoted(module: ModuleType) -> list[str]:
+    """The lines of a module that needs nothing of the farm's, without its docstring."""
+    return [*inspect.getsource(module).partition('"""\n\n')[2].splitlines(), "", ""]
 
 
 def _view(tensor: Tensor) -> str:

@@ -36,6 +36,14 @@ def any_dtype_and_rank(device, x, factor):
     return y
 
 
+@kernel(reference=lambda x: {"twice": x * 2, "thrice": x * 3}, inputs=[VECTOR])
+def named_outputs(device, x):
+    outputs = {"thrice": like(device, x), "twice": like(device, x)}
+    for y, factor in zip(outputs.values(), (3, 2), strict=True):
+        device.launch("by_struct", x, y, struct.pack("if", x.size, factor), None, threads=x.size, group=32)
+    return outputs
+
+
 @kernel(reference=lambda x, *, by: x * by, inputs=[VECTOR], keywords={"by": farm.scalar("float32", low=1, high=2)})
 def struct_and_null(device, x, *, by):
     assert isinstance(by, np.float32) and 1 <= by < 2

@@ -1,0 +1,64 @@
+"""Runs a user's operator between guard bands, as kernels are run, and then as it is.
+
+A dispatch mode can send an op down another path, and guarded storage cannot be resized. So the plain run is the
+outcome, and a guarded one counts only where it writes out of bounds or gives another answer.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import torch
+
+from farm import Call
+from farm.authoring.suite import POISON
+
+from ..outcome import Context, Fault, Outcome, differ, perform
+from ..tensors import OTHER_POISON, Move
+from .bands import GuardBands
+from .numpy_allocator import numpy_allocating_with
+
+#: The band bytes of arguments and of new tensors, in each run. As floats the first is huge, so that reading it
+#: shows, and the second is tiny, so that adding to it shows.
+BAND_BYTES = ((POISON, OTHER_POISON), (OTHER_POISON, POISON))
+# On these devices a slice of a storage is plain pointer arithmetic.
+_GUARDED_DEVICES = ("cpu", "cuda")
+
+
+def run_guarded(call: Call, context: Context, device: torch.device, run_plainly: Callable[[], Outcome]) -> Outcome:
+    """Raises a Fault for a stray write, before the plain run can corrupt the process with it."""
+    if not call.custom or device.type not in _GUARDED_DEVICES:
+        return run_plainly()
+    first, second = (_between_bands(call, context, device, *each) for each in BAND_BYTES)
+    plain = run_plainly()
+    outcome = replace(plain, repeats=tuple(x for x in (first, second) if x and differ(x, plain)))
+    if first and second and differ(first, second):
+        again = _between_bands(call, context, device, *BAND_BYTES[0])
+        if again and not differ(first, again):
+            evidence = "its answer changes with the bytes around its tensors, so it reads them"
+            return replace(outcome, suspicion=("out-of-bounds", evidence))
+    return outcome
+
+
+def _between_bands(
+    call: Call, context: Context, device: torch.device, input_byte: int, output_byte: int
+) -> Outcome | None:
+    bands = GuardBands(device.type, input_byte, output_byte, POISON)
+
+    @contextlib.contextmanager
+    def guarded() -> Iterator[None]:
+        with numpy_allocating_with(bands.array), bands, context():
+            yield
+
+    outcome = None
+    # If it raises for a reason of its own, the plain run does so too.
+    with contextlib.suppress(Exception):
+        outcome = perform(call, Move(call, device, bands.argument), guarded)
+    if stray := bands.stray_write():
+        raise Fault("out-of-bounds", stray)
+    if outcome is None:
+        return None
+    outputs = [x if x is None else x.cpu() for x in outcome.outputs]
+    return replace(outcome, outputs=outputs, inputs=[x.cpu() for x in outcome.inputs])

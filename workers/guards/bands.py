@@ -1,0 +1,120 @@
+"""Puts a function's arguments, and all that it allocates, between guard bands.
+
+A guarded tensor's storage is the middle of a larger block, so its offset, strides and alignment are as they were.
+Repro scripts quote this file, so it imports nothing of the farm's.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import TorchDispatchMode
+
+STRAY_WRITE = "it wrote up to"
+
+_PAGE = 4096
+_WIDEST_BAND = 16 * _PAGE
+# Blocks are kept until they are checked. Once they add up to this many bytes, further allocations get no bands.
+_MOST_BYTES = 1 << 28
+# Neighbouring blocks differ in their band byte, so that copying one's band to the other's shows.
+_BYTES_IN_TURN = 4
+
+
+def band_width(size: int) -> int:
+    """A stray index is often off by a whole row, so a larger buffer gets wider bands."""
+    return min(-(-max(size, 1) // _PAGE) * _PAGE, _WIDEST_BAND)
+
+
+@dataclass(frozen=True)
+class _Block:
+    name: str
+    memory: torch.Tensor | bytearray
+    band: int
+    byte: int
+
+
+class GuardBands(TorchDispatchMode):
+    """While it is entered, what each op allocates on the device moves between bands, inside a custom op too."""
+
+    def __init__(self, device_type: str, input_byte: int, output_byte: int, poison: int) -> None:
+        TorchDispatchMode.__init__(self)
+        self._device_type = device_type
+        self._input_byte, self._output_byte, self._poison = input_byte, output_byte, poison
+        self._blocks: list[_Block] = []
+        self._bytes = 0
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        # Otherwise torch.compile inside the function would leave it to eager, for the rest of the process.
+        return True
+
+    def argument(self, tensor: torch.Tensor) -> torch.Tensor:
+        """Moves an argument's storage between bands."""
+        if self._is_movable(tensor):
+            self._move([tensor], "an argument", self._input_byte, keep=True)
+        return tensor
+
+    def array(self, size: int) -> tuple[bytearray, int]:
+        """Memory for a NumPy array, and where in it the array starts."""
+        band, byte = band_width(size), self._output_byte - len(self._blocks) % _BYTES_IN_TURN
+        memory = bytearray([byte]) * band + bytearray([self._poison]) * size + bytearray([byte]) * band
+        if self._bytes < _MOST_BYTES:
+            self._keep(_Block(f"a NumPy array of {size:,} bytes", memory, band, byte))
+        return memory, band
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if key := self._kernel_of_custom_op(func):
+            with self:
+                return func._op_dk(key, *args, **(kwargs or {}))
+        returned = func(*args, **(kwargs or {}))
+        # torch.tensor() allocates where no mode sees it, and then passes its tensor through this op.
+        given = [] if func is torch.ops.aten.lift_fresh.default else pytree.tree_leaves((args, kwargs))
+        old = {x.untyped_storage().data_ptr() for x in given if self._is_movable(x)}
+        new: dict[int, list[torch.Tensor]] = {}
+        for tensor in filter(self._is_movable, pytree.tree_leaves(returned)):
+            new.setdefault(tensor.untyped_storage().data_ptr(), []).append(tensor)
+        for address in new.keys() - old if self._bytes < _MOST_BYTES else ():
+            name = f"the tensor of shape {list(new[address][0].shape)} that {func.name()} made"
+            self._move(new[address], name, self._output_byte, keep="empty" not in func.name())
+        return returned
+
+    def _kernel_of_custom_op(self, func: Any) -> Any:
+        if func.namespace in ("aten", "prims"):
+            return None
+        keys = (self._device_type.upper(), "CompositeExplicitAutogradNonFunctional", "CompositeExplicitAutograd")
+        return next(filter(func.has_kernel_for_dispatch_key, (getattr(torch.DispatchKey, key) for key in keys)), None)
+
+    def _is_movable(self, leaf: Any) -> bool:
+        if type(leaf) is not torch.Tensor or leaf.device.type != self._device_type or leaf.layout != torch.strided:
+            return False
+        if leaf.is_nested or leaf.is_quantized or leaf._is_zerotensor() or not leaf.numel():
+            return False
+        # Storage that cannot be resized is not torch's own: it is NumPy's, or is between bands already.
+        return bool(leaf.untyped_storage().resizable())
+
+    def _move(self, tensors: list[torch.Tensor], name: str, byte: int, keep: bool) -> None:
+        """The tensors share one storage. Unless its content is to be kept, the new one holds poison."""
+        old = tensors[0].untyped_storage()
+        size, band, byte = old.nbytes(), band_width(old.nbytes()), byte - len(self._blocks) % _BYTES_IN_TURN
+        memory = torch.full((size + 2 * band,), byte, dtype=torch.uint8, device=old.device)
+        memory[band:-band] = memory.new_empty(0).set_(old) if keep else self._poison
+        storage = memory.untyped_storage()[band : band + size]
+        for tensor in tensors:
+            tensor.set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
+        self._keep(_Block(name, memory, band, byte))
+
+    def _keep(self, block: _Block) -> None:
+        self._blocks.append(block)
+        self._bytes += len(block.memory)
+
+    def stray_write(self) -> str:
+        """Says where a band has changed, or nothing if none has."""
+        for block in self._blocks:
+            memory = block.memory
+            memory = torch.frombuffer(memory, dtype=torch.uint8) if isinstance(memory, bytearray) else memory
+            sides = {"before the start": memory[: block.band].flip(0), "past the end": memory[-block.band :]}
+            for side, band in sides.items():
+                if len(touched := (band != block.byte).nonzero()):
+                    return f"{STRAY_WRITE} {int(touched[-1]) + 1:,} bytes {side} of {block.name}"
+        return ""
