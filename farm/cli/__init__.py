@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import sys
+import traceback
 from typing import Annotated
 
 import typer
@@ -75,4 +76,7 @@ def main() -> None:
         sys.exit(ExitCode.BAD_INPUT if isinstance(error, UsageError) else ExitCode.INCOMPLETE)
     except Interrupted:
         print("Interrupted before any case ran.", file=sys.stderr)
+        sys.exit(ExitCode.INCOMPLETE)
+    except Exception:  # noqa: BLE001  (Python would exit with 1, which says that cases failed)
+        traceback.print_exc()
         sys.exit(ExitCode.INCOMPLETE)
