@@ -10,6 +10,9 @@ from pathlib import Path
 
 _MOST_ANCESTORS = 5000
 _CODE = (".py", ".c", ".cc", ".cpp", ".h", ".hpp", ".mm", ".cl", ".cu", ".cuh", ".metal")
+# This overrides `ignore` in .gitmodules. Untracked files in submodules are listed apart.
+_SEE_SUBMODULES = "--ignore-submodules=untracked"
+_SUBMODULE_MODE = b"160000"
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,7 @@ def commit_of(ref: str, folder: Path = Path()) -> str | None:
 
 def checkout(sources: Collection[Path] = ()) -> Checkout:
     """Code that git has yet to be told of makes it dirty if it lies in one of the `sources` folders."""
-    changes = _git("--no-optional-locks", "status", "--porcelain", "--untracked-files=no")
+    changes = _git("--no-optional-locks", "status", "--porcelain", "--untracked-files=no", _SEE_SUBMODULES)
     new = untracked(root) if sources and (root := top()) else []
     added = any(path.suffix in _CODE and any(map(path.is_relative_to, sources)) for path in new)
     return Checkout(commit_of("HEAD"), _git("symbolic-ref", "--short", "--quiet", "HEAD"), bool(changes) or added)
@@ -71,25 +74,80 @@ def tracked(root: Path) -> list[Path] | None:
 
 
 def changed_files(root: Path, since: str) -> list[Path] | None:
-    """Committed or not. A renamed file counts under both names."""
-    changed = _paths(root, "diff", "-z", "--name-only", "--no-renames", "--end-of-options", since, "--")
-    return None if changed is None else changed + untracked(root)
+    """Committed or not. A renamed file counts under both names, and a changed submodule as its folder."""
+    options = ("-z", "--name-only", "--no-renames", _SEE_SUBMODULES)
+    changed = _paths(root, "diff", *options, "--end-of-options", since, "--")
+    return None if changed is None else changed + _unwatched(root) + untracked(root)
+
+
+def code_changed_between(root: Path, older: str, newer: str) -> list[Path]:
+    changed = _paths(root, "diff", "-z", "--name-only", "--no-renames", "--end-of-options", older, newer, "--")
+    return [path for path in changed or () if path.suffix in _CODE]
+
+
+def _unwatched(root: Path) -> list[Path]:
+    """Those marked assume-unchanged or skip-worktree, whose edits git does not report."""
+    entries = (_output("-C", root, "ls-files", "-z", "-v") or b"").split(b"\0")
+    return [path for x in entries if x and x[:1] not in b"HM" and (path := root / os.fsdecode(x[2:])).exists()]
+
+
+def submodules(root: Path) -> dict[Path, str]:
+    """The commit of each, checked out or not. Nested ones are left out."""
+    entries = (_output("-C", root, "ls-files", "-z", "--stage") or b"").split(b"\0")
+    links = (entry.split(b"\t", 1) for entry in entries if entry.startswith(_SUBMODULE_MODE))
+    return {root / os.fsdecode(name): facts.split()[1].decode() for facts, name in links}
+
+
+def repositories(root: Path) -> list[Path]:
+    """This one, and its submodules that are checked out, at any depth."""
+    inner = filter(is_checked_out, submodules(root)) if (root / ".gitmodules").exists() else ()
+    return [root, *(each for folder in inner for each in repositories(folder))]
+
+
+def is_checked_out(folder: Path) -> bool:
+    return (folder / ".git").exists()
+
+
+def _others(root: Path, *options: str) -> list[Path]:
+    listings = (_paths(x, "ls-files", "-z", "--others", "--exclude-standard", *options) for x in repositories(root))
+    return [path for listing in listings for path in listing or ()]
 
 
 def untracked(root: Path) -> list[Path]:
     """Those that are not ignored."""
-    found = _paths(root, "ls-files", "-z", "--others", "--exclude-standard") or []
-    return [path for path in found if "__pycache__" not in path.parts]
+    return [path for path in _others(root) if "__pycache__" not in path.parts]
 
 
-def ignored(root: Path) -> list[Path]:
-    return _paths(root, "ls-files", "-z", "--others", "--ignored", "--exclude-standard") or []
+def ignored(root: Path, whole_folders: bool = False) -> list[Path]:
+    """With `whole_folders`, an ignored folder stands for all that is in it."""
+    return _others(root, "--ignored", *(["--directory"] if whole_folders else []))
+
+
+def is_ignored(path: Path) -> bool:
+    return _output("-C", path.parent, "check-ignore", "--quiet", "--", path.name) is not None
+
+
+def content(commit: str, path: Path) -> bytes | None:
+    """What a file of this repository held at a commit. For a folder it is a listing. None if it was not there."""
+    root = top()
+    if root is None or not path.is_relative_to(root):
+        return None
+    return _output("-C", root, "cat-file", "-p", f"{commit}:./{path.relative_to(root).as_posix()}")
 
 
 def clone(root: Path, commit: str, folder: Path) -> bool:
-    """Checks a commit out in a new folder. Unlike a worktree, that leaves no trace in the repository."""
+    """Checks a commit out in a new folder. Unlike a worktree, that leaves no trace in the repository.
+
+    Submodules are cloned from those that `root` has checked out, and never fetched. The others stay empty.
+    """
     steps: list[list[str | Path]] = [
         ["clone", "--quiet", "--shared", "--no-checkout", "--", root, folder],
         ["-C", folder, "checkout", "--quiet", "--detach", commit],
     ]
-    return all(_output(*step, timeout=1800) is not None for step in steps)
+    if not all(_output(*step, timeout=1800) is not None for step in steps):
+        return False
+    for inner, pinned in submodules(folder).items():
+        origin = root / inner.relative_to(folder)
+        if is_checked_out(origin) and commit_of(pinned, origin) and not clone(origin, pinned, inner):
+            return False
+    return True
