@@ -16,6 +16,7 @@ TEST, NO_DTYPE = "test", "none"
 #: What ends the id of a test without parameters, and of a file that pytest could not collect or skipped.
 PLAIN, COLLECTION = "test", "collection"
 
+_TEARDOWN = "teardown"
 _LONGEST_PART = 120
 _LONGEST_MESSAGE = 400
 _SIZED_DTYPE = re.compile(r"(?<![a-z0-9])(?:float8_e\w+|(?:b?float|u?int|complex|fp|bf)\d+|f16|f32|f64)(?![a-z0-9])")
@@ -44,6 +45,16 @@ class Namer:
         self._seen[name] += 1
         ordinal = f"@{self._seen[name]}" if self._seen[name] > 1 else ""
         return Case(name + ordinal, group.suite, op, group.dtype, variant=TEST)
+
+
+def teardown_case(suite: str) -> Case:
+    """Ends a suite's shared fixtures. It reports the errors in their teardown that fell on no test."""
+    group = Group(suite, _TEARDOWN, NO_DTYPE)
+    return Case(group.case_id("@fixtures"), suite, group.op, group.dtype, variant=TEST)
+
+
+def is_teardown(case: Case) -> bool:
+    return case.op == _TEARDOWN and case.id == teardown_case(case.suite).id
 
 
 def op_of(names: Sequence[str]) -> str:

@@ -7,7 +7,10 @@ from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from farm.query import Query
-from farm.words import Case, Depth, Group, Promise, Result, Verdict, Worker
+from farm.words import Case, Depth, Group, Promise, Reason, Result, Status, Verdict, Worker
+
+#: In the message of a case that killed its process once, and finished when it was tried again.
+SECOND_TRY = "this is its second try, alone"
 
 
 @dataclass(frozen=True)
@@ -96,6 +99,8 @@ class Catalogue:
     sources: Mapping[str, tuple[str, ...]] = field(default_factory=dict, compare=False)
     #: Identifies its ordinary tests, if it has any. They keep their order, since neighbours share fixtures.
     collected: str = ""
+    #: How the user's operators are judged: a text for each promise, reference and set of traits, by its title.
+    criteria: Mapping[str, str] = field(default_factory=dict, compare=False)
 
 
 @dataclass(frozen=True)
@@ -168,8 +173,14 @@ class Supervisor(Protocol):
     def run(self, cases: Sequence[Case]) -> Iterator[list[Result] | GaveUp]:
         """A result for each case, in order, in batches as they finish."""
 
-    def run_alone(self, case: Case) -> Result:
-        """In a fresh process that runs nothing else."""
+    def run_alone(self, case: Case, after: Sequence[Case] = ()) -> Result:
+        """In a fresh process that first runs the cases in `after`, and nothing else."""
+
+    def prerequisites(self, case: Case, status: Status, reason: Reason | None) -> list[Case]:
+        """For a case that failed in `run`: the last cases before it, enough that it fails in this way again.
+
+        Empty if it did so in no replay.
+        """
 
     def reproduce(self, case: Case, budget: float) -> Repro:
         """Shrinks a failing case for up to `budget` seconds, and writes it as a script."""

@@ -7,6 +7,7 @@ from pathlib import Path
 from types import ModuleType
 
 from farm import Kernel, Operator
+from farm.authoring.criteria import criteria_of
 from farm.authoring.discovery import kernel_files
 from farm.authoring.made_from import Surroundings, made_from
 from farm.errors import UsageError, unknown
@@ -46,6 +47,9 @@ class FileSuite(DeclaredSuite):
                 points = self.points(group)
             if not (points or (kernel.cases if isinstance(kernel, Operator) else kernel.implements)):
                 raise UsageError(f"{_place(kernel)}: no sizes of {kernel.name} satisfy where=. Add sizes=.")
+
+    def criteria(self) -> dict[str, str]:
+        return criteria_of(self._name, self._kernels.values())
 
     def sources(self) -> dict[str, tuple[str, ...]]:
         return made_from(self.files, self.raw_kernels, self.surroundings)

@@ -11,7 +11,7 @@ import torch
 
 from farm.errors import UsageError
 from farm.protocol import Assignment, Repro, Scope, Survey
-from farm.words import Case, Group, Result, Verdict
+from farm.words import Case, Group, Reason, Result, Status, Verdict
 
 from .backends.base import Absent
 from .bench import Bench
@@ -51,7 +51,10 @@ class InProcess:
             results = [self._runner.run_case(case) for case in cases]
         yield results
 
-    def run_alone(self, case: Case) -> Result:
+    def prerequisites(self, case: Case, status: Status, reason: Reason | None) -> list[Case]:
+        return []
+
+    def run_alone(self, case: Case, after: Sequence[Case] = ()) -> Result:
         return Result(case.id, Verdict("missing", "only a supervised case can have a process to itself"))
 
     def reproduce(self, case: Case, budget: float) -> Repro:

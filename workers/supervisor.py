@@ -17,11 +17,12 @@ from typing import cast
 
 import psutil
 
-from farm.ordinary_tests import without_pytests_frames
-from farm.protocol import Assignment, GaveUp, Repro, Scope, Survey
-from farm.words import FAILURES, Case, Group, Result, Status, Verdict, Worker
+from farm.ordinary_tests import is_teardown, without_pytests_frames
+from farm.protocol import SECOND_TRY, Assignment, GaveUp, Repro, Scope, Survey
+from farm.words import FAILURES, Case, Group, Reason, Result, Status, Verdict, Worker
 
 from .builds import Builder, BuildFailed
+from .history import History, tails
 from .process.handle import Death, Executor, Reply
 from .process.output import TAIL_BYTES
 from .process.pool import Closed, Pool
@@ -54,6 +55,11 @@ def _may_have_corrupted(case: Case, result: Result) -> bool:
     )
 
 
+def _killed(case: Case, death: Death, when: str = "") -> Result:
+    verdict = Verdict("timeout" if death.timed_out else "crash", f"the process {death.how}{when}")
+    return Result(case.id, verdict, death.seconds, log=without_pytests_frames(death.output))
+
+
 def _outcome(steps: Generator[None, None, Result]) -> Result:
     while True:
         try:
@@ -69,6 +75,7 @@ class Supervisor:
         self._assignment = replace(assignment, backend=replace(assignment.backend, memory=memory))
         self._pool = Pool(self._assignment, memory)
         self._builder = Builder(self._assignment.backend)
+        self._history = History()
         self._streak = 0
         self._gave_up: GaveUp | None = None
 
@@ -149,8 +156,15 @@ class Supervisor:
         self._gave_up = GaveUp(problem)
         return False
 
-    def run_alone(self, case: Case) -> Result:
-        return _outcome(self._try_alone(case, None))
+    def run_alone(self, case: Case, after: Sequence[Case] = ()) -> Result:
+        return _outcome(self._replay(case, after) if after else self._try_alone(case, None))
+
+    def prerequisites(self, case: Case, status: Status, reason: Reason | None) -> list[Case]:
+        for after in tails(self._history.before(case)):
+            verdict = self.run_alone(case, after).verdict
+            if (verdict.status, verdict.reason) == (status, reason):
+                return list(after)
+        return []
 
     def reproduce(self, case: Case, budget: float) -> Repro:
         def ask(method: str, args: tuple[object, ...], timeout: float) -> object:
@@ -172,6 +186,8 @@ class Supervisor:
 
     def _results(self, waiting: deque[Case]) -> Iterator[Result | None]:
         """The results in order, with a None whenever a moment passes without one."""
+        if waiting and is_teardown(waiting[0]):
+            yield (yield from self._tear_down(waiting.popleft()))
         while waiting and not self._gave_up:
             requests = [Request("run_case", (case,)) for case in islice(waiting, _MOST_SENT)]
             for event in (stream := self._stream(requests, self._assignment.timeout)):
@@ -185,9 +201,24 @@ class Supervisor:
                 elif event.stage == "start":
                     self._gave_up = GaveUp(self._failure_to_start(event))
                 else:
-                    yield (yield from self._try_alone(waiting.popleft(), event.death))
+                    yield (yield from self._after_death(waiting.popleft(), event.death))
                     if self._streak >= _SUSPICIOUS_STREAK:
                         self._check_for_life()
+
+    def _tear_down(self, case: Case) -> Generator[None, None, Result]:
+        """Each executor is a pytest session of its own. Gives the first failure among them, if there is one."""
+        result = Result(case.id, Verdict("pass"))
+        with contextlib.ExitStack() as held:
+            # While its stream is open, an executor is not handed out again.
+            for _ in range(self._pool.idle()):
+                stream = self._stream([Request("run_case", (case,))], max(self._assignment.timeout, _TRIVIAL_SECONDS))
+                held.callback(deque, stream, 0)
+                while (event := next(stream)) is None:
+                    yield None
+                result = self._completed(event) if isinstance(event, Reply) else _killed(case, event.death)
+                if result.verdict.status in FAILURES:
+                    break
+        return result
 
     def _completed(self, reply: Reply) -> Result:
         result: Result = reply.value
@@ -196,11 +227,45 @@ class Supervisor:
             self._streak = 0
         return replace(result, log=reply.output + result.log[-TAIL_BYTES:]) if reply.output or result.log else result
 
+    def _after_death(self, case: Case, death: Death) -> Generator[None, None, Result]:
+        """Tries the case alone. If it survives that, replays what its executor had run before it."""
+        before = self._history.before(case)
+        alone = yield from self._try_alone(case, death)
+        survived = alone.verdict.status == "pass" or SECOND_TRY in alone.verdict.message
+        slow = death.timed_out and alone.duration > self._assignment.timeout / 2
+        # Caches fill a long-lived process, and that is no fault of a case.
+        if not survived or slow or death.out_of_memory:
+            return alone
+        for after in tails(before):
+            again = yield from self._replay(case, after)
+            if again.verdict.status in FAILURES and again.verdict.status != alone.verdict.status:
+                self._history.narrow(case, after)
+                earlier = after[0].id if len(after) == 1 else f"the {len(after):,} cases from {after[0].id} on"
+                message = f"{again.verdict.message}; it needs earlier cases in its process: it ran after {earlier}"
+                return replace(again, verdict=replace(again.verdict, message=message))
+        return alone
+
+    def _replay(self, case: Case, after: Sequence[Case]) -> Generator[None, None, Result]:
+        """Runs these cases and then this one in a fresh process. A death at any point counts as this one's."""
+        requests = [*(Request("run_case", (each,)) for each in after), Request("run_case", (case,), staged=True)]
+        answered = 0
+        with contextlib.closing(self._stream(requests, self._assignment.timeout, fresh=True, noted=False)) as stream:
+            for event in stream:
+                answered += isinstance(event, Reply)
+                if isinstance(event, Reply) and answered == len(requests):
+                    return self._completed(event)
+                if isinstance(event, _Died):
+                    if event.stage == "start":
+                        break
+                    return _killed(case, event.death)
+                yield None
+        return Result(case.id, Verdict("missing", "no process could be started to replay it"))
+
     def _try_alone(self, case: Case, first: Death | None) -> Generator[None, None, Result]:
         """Runs a case in a fresh process, because a death or a failure may have been an earlier case's doing."""
         last = None
         request = Request("run_case", (case,), staged=True)
-        for event in (stream := self._stream([request], self._assignment.timeout, fresh=True)):
+        for event in (stream := self._stream([request], self._assignment.timeout, fresh=True, noted=bool(first))):
             last = event or last
             if isinstance(event, Reply) and first is None:
                 # Or each try would leave an executor idle.
@@ -212,7 +277,7 @@ class Supervisor:
             if first is None or (first.timed_out and result.verdict.status == "pass"):
                 # Alone, only the backend's part is timed. The rest may have been what was slow.
                 return result
-            note = f"this is its second try, alone; on its first the process {first.how}"
+            note = f"{SECOND_TRY}; on its first the process {first.how}"
             verdict = replace(result.verdict, message="; ".join(filter(None, [result.verdict.message, note])))
             return replace(result, verdict=verdict, log=first.output + result.log)
         death = last.death
@@ -222,9 +287,8 @@ class Supervisor:
             verdict = Verdict("unjudged", f"the process {death.how} while it computed the reference")
         else:
             self._streak += 1
-            after = ", after the operator had returned" if last.stage == "judge" else ""
-            verdict = Verdict("timeout" if death.timed_out else "crash", f"the process {death.how}{after}")
-        return Result(case.id, verdict, death.seconds, log=without_pytests_frames(death.output))
+            return _killed(case, death, ", after the operator had returned" if last.stage == "judge" else "")
+        return replace(_killed(case, death), verdict=verdict)
 
     def _check_for_life(self) -> None:
         streak, self._streak = self._streak, 0
@@ -240,9 +304,12 @@ class Supervisor:
         return answer
 
     def _stream(
-        self, requests: Sequence[Request], timeout: float, fresh: bool = False
+        self, requests: Sequence[Request], timeout: float, fresh: bool = False, noted: bool = True
     ) -> Generator[Reply | _Died | None, None, None]:
-        """A reply to each request, until the executor dies. None marks a moment in which nothing came."""
+        """A reply to each request, until the executor dies. None marks a moment in which nothing came.
+
+        Unless it is `noted`, the cases stay out of the history.
+        """
         executor = yield from self._started(fresh)
         if isinstance(executor, Death):
             # A launcher that has just been killed takes its newest child with it.
@@ -252,18 +319,23 @@ class Supervisor:
             return
         healthy = False
         try:
-            executor.send(requests)
             stage: Stage | None = None
-            remaining = len(requests)
-            while remaining:
+            answered = sent = 0
+            while answered < len(requests):
+                if answered == sent:
+                    executor.send(requests[sent : sent + _MOST_SENT])
+                    sent += _MOST_SENT
                 event = self._receive(executor, timeout if stage in (None, "backend") else max(timeout, _PATIENCE))
+                if noted and isinstance(event, (Reply, Death)) and requests[answered].method == "run_case":
+                    failed = isinstance(event, Death) or event.value.verdict.status in FAILURES
+                    self._history.add(executor, requests[answered].args[0], failed)
                 if isinstance(event, Death):
                     yield _Died(event, stage)
                     return
                 if isinstance(event, str):
                     stage = event
                 else:
-                    remaining -= event is not None
+                    answered += event is not None
                     yield event
             healthy = True
         finally:

@@ -52,7 +52,9 @@ def catalogue(runner: Runner, spec: BackendSpec) -> Survey:
 
 def _catalogue_of(name: str, suite: farm.Suite, build: str) -> Catalogue:
     sources: dict[str, tuple[str, ...]] = getattr(suite, "sources", dict)()
-    return Catalogue(name, build, suite.fingerprint(), tuple(suite.groups()), sources, getattr(suite, "collected", ""))
+    criteria: dict[str, str] = getattr(suite, "criteria", dict)()
+    collected = getattr(suite, "collected", "")
+    return Catalogue(name, build, suite.fingerprint(), tuple(suite.groups()), sources, collected, criteria)
 
 
 def _extensions(spec: BackendSpec) -> Iterator[str]:

@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any
 
 from farm.protocol import Assignment, GaveUp, Repro, Scope, Survey, WorkerLost
-from farm.words import FAILURES, Case, Group, Result
+from farm.words import FAILURES, Case, Group, Reason, Result, Status
 
 from . import access, agent, cargo, node
 
@@ -142,8 +142,12 @@ class RemoteSupervisor:
         for batch in self._link.stream("run", self._number, cases):
             yield batch if isinstance(batch, GaveUp) else list(map(self._brought_home, batch))
 
-    def run_alone(self, case: Case) -> Result:
-        return self._brought_home(self._link.call("call", self._number, "run_alone", case))
+    def run_alone(self, case: Case, after: Sequence[Case] = ()) -> Result:
+        return self._brought_home(self._link.call("call", self._number, "run_alone", case, after))
+
+    def prerequisites(self, case: Case, status: Status, reason: Reason | None) -> list[Case]:
+        needed: list[Case] = self._link.call("call", self._number, "prerequisites", case, status, reason)
+        return needed
 
     def reproduce(self, case: Case, budget: float) -> Repro:
         repro: Repro = self._link.call("call", self._number, "reproduce", case, budget)

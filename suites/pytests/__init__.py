@@ -16,7 +16,7 @@ from farm.authoring.discovery import kernel_files
 from farm.authoring.imports import Imports
 from farm.authoring.made_from import Surroundings, made_from
 from farm.errors import UsageError
-from farm.ordinary_tests import COLLECTION, TEST, Namer, op_of
+from farm.ordinary_tests import COLLECTION, TEST, Namer, is_teardown, op_of
 from farm.pytest_fixtures import Bench
 from farm.user_code import load_file
 from farm.words import Result, Verdict
@@ -90,7 +90,12 @@ class PytestSuite:
         known = {op: {*files, *plugins}.union(*map(above.__getitem__, files)) for op, files in python.items()}
         return made_from({op: known[op] for op in known if op not in unknown}, self.raw_kernels, self.surroundings)
 
+    def criteria(self) -> dict[str, str]:
+        return self._declared.criteria()
+
     def run_test(self, case: Case, bench: Bench, alone: bool) -> Result:
+        if is_teardown(case):
+            return self._session.tear_down(case.id)
         test = self._tests.get(case.id) or self._in_place_of(case)
         if test is None:
             why = "pytest does not collect it in this process. Its id may change from one collection to the next"

@@ -67,6 +67,8 @@ class Session:
         self._config: Any = None
         self._session: Any = None
         self._successors: dict[pytest.Item, pytest.Item] = {}
+        #: The message and the traceback of each error in a teardown that fell on no test.
+        self._stray_errors: list[tuple[str, str]] = []
         try:
             with _usual_warnings():
                 self._collect(path)
@@ -140,6 +142,16 @@ class Session:
         # Counting shared fixtures would make the next run's shards smaller, and so set them up more often.
         return Result(case, verdict, max(0.0, time.perf_counter() - start - listener.shared_seconds), log=log)
 
+    def tear_down(self, case: str) -> Result:
+        """Ends the fixtures that are left, and reports each error in a teardown that no test has reported."""
+        if self._session is not None:
+            with _usual_warnings():
+                self._tear_down_for(None)
+        errors, self._stray_errors = self._stray_errors, []
+        if not errors:
+            return Result(case, Verdict("pass"))
+        return Result(case, failed(errors[0][0], "teardown"), log="\n".join(log for _, log in errors))
+
     def close(self) -> None:
         if self._session is not None:
             self._tear_down_for(None)
@@ -150,8 +162,8 @@ class Session:
         """Ends what was kept for a test that went to another executor, or was not selected."""
         try:
             self._session._setupstate.teardown_exact(item)
-        except BaseException:  # noqa: BLE001  (it is another test's, so it goes only to this one's log)
-            traceback.print_exc()
+        except BaseException as error:  # noqa: BLE001  (it is not this test's, so `tear_down` reports it)
+            self._stray_errors.append((_described(error), traceback.format_exc(-4)))
 
 
 class _Listener(Fixtures):

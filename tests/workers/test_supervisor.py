@@ -62,6 +62,33 @@ def test_a_misbehaving_case_costs_only_itself(tmp_path, context, status, message
     assert len(result.log) < 10_000
 
 
+AFTER_OTHERS = """
+import ctypes
+calls = []
+def test_arms(): calls.append(1)
+{}
+def test_dies():
+    if calls: ctypes.string_at(8)
+def test_armed_again(): calls.append(1)
+def test_is_wrong(): assert not calls
+"""
+
+
+def test_a_failure_that_needs_an_earlier_case_is_replayed_and_stays_a_failure(tmp_path):
+    between = "".join(f"def test_{n}(): pass\n" for n in range(10))
+    (tmp_path / "test_state.py").write_text(AFTER_OTHERS.format(between))
+    with backend(tmp_path, suite=tmp_path / "test_state.py") as started:
+        found = {case.op: (case, result) for case, result in results(started)}
+        (_, died), (wrong, result) = found.pop("test_dies"), found.pop("test_is_wrong")
+        assert (died.verdict.status, result.verdict.status) == ("crash", "fail")
+        assert "it ran after the 11 cases from test_state/test_arms/" in died.verdict.message
+        assert "in test_dies" in died.log
+        assert {result.verdict.status for _, result in found.values()} == {"pass"}
+        after = started.prerequisites(wrong, "fail", "assertion")
+        assert [case.op for case in after] == ["test_armed_again"]
+        assert [started.run_alone(wrong, x).verdict.status for x in ((), after)] == ["pass", "fail"]
+
+
 def test_a_hang_says_where_and_takes_its_children_with_it(tmp_path):
     with backend(tmp_path, "hangs", timeout=2) as started:
         result = the_planted_result(started)

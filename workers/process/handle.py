@@ -11,7 +11,7 @@ import socket
 import time
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import psutil
@@ -42,6 +42,7 @@ class Death:
     output: str
     timed_out: bool
     seconds: float
+    out_of_memory: bool = False
 
 
 class Executor:
@@ -97,7 +98,8 @@ class Executor:
         if self._waited > timeout:
             return self._death(f"was killed by SIGKILL after {timeout:g} s, the limit", timed_out=True)
         if self._outgrew_memory():
-            return self._death(f"was killed by SIGKILL for taking over {self._memory >> 20:,} MiB of memory, the limit")
+            how = f"was killed by SIGKILL for taking over {self._memory >> 20:,} MiB of memory, the limit"
+            return replace(self._death(how), out_of_memory=True)
         return None
 
     def _next_message(self) -> Reply | wire.Stage:

@@ -39,6 +39,11 @@ class Pool:
             executor, self._spare = self._spare or self._start(), None
             return executor
 
+    def idle(self) -> int:
+        """How many executors have been used, and wait for more."""
+        with self._lock:
+            return len(self._used)
+
     def keep_spare(self) -> None:
         """Starts the next fresh executor ahead of need, where starting one takes seconds."""
         with self._lock:
