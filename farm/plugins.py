@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import pkgutil
 import re
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from functools import cache
 from importlib.metadata import entry_points
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 from farm.authoring.discovery import may_hold_tests
 from farm.errors import UsageError, choose
@@ -39,13 +41,43 @@ def backend_kinds() -> dict[str, BackendKind]:
 
 
 def find_suites(names: list[str]) -> tuple[SuiteSpec, ...]:
-    """The suites that the command line names: built-in ones, files and folders. No name means `ops`."""
+    """The suites that the command line names: built-in ones, files and folders, or NAME=PATH. None means `ops`.
+
+    Paths that would have one name, such as a/tests and b/tests, take as much of their folders as tells them apart.
+    """
     suites: dict[str, SuiteSpec] = {}
-    for name in names or ["ops"]:
-        suite = _find_suite(name)
-        if suites.setdefault(suite.name, suite) != suite:
-            raise UsageError(f"{name} and another suite would both be called {suite.name!r}. Rename one.")
-    return tuple(suites.values())
+    chosen: dict[str, str] = {}
+    for typed in names or ["ops"]:
+        name, path = split_suite(typed)
+        suite = _find_suite(path)
+        key = suite.path or suite.name
+        suites.setdefault(key, suite)
+        if name and not (suite.path and name == suite_label(name)):
+            raise UsageError(f"in {typed}, write a name of letters, digits, . - and _ that is free, and then a path.")
+        if name and chosen.setdefault(name, key) != key:
+            raise UsageError(f"{typed} and another suite would both be called {name!r}. Rename one.")
+    given = {key: name for name, key in chosen.items()}
+    found: dict[str, SuiteSpec] = {}
+    for key, suite in suites.items():
+        rivals = [x for x in suites if x != key and x not in given and suites[x].name == suite.name]
+        taken = {*chosen, *found, *(name for rival in rivals for name in _names_for(rival))}
+        name = given.get(key) or next((x for x in _names_for(key) if x not in taken), "")
+        if not name:
+            raise UsageError(f"{key} and another suite would both be called {suite.name!r}. Give one as NAME=PATH.")
+        found[name] = replace(suite, name=name)
+    return tuple(found.values())
+
+
+def split_suite(typed: str) -> tuple[str, str]:
+    """The name in NAME=PATH, or nothing, and the rest."""
+    name, equals, path = typed.partition("=")
+    return (name, path) if equals and "/" not in name and not Path(typed).exists() else ("", typed)
+
+
+def _names_for(stored: str) -> list[str]:
+    """The shortest first: tests, a.tests, project.a.tests."""
+    name, folders = suite_name(stored), Path(stored).parts[1:-1]
+    return [name, *(suite_label(".".join([*folders[-n:], name])) for n in range(1, len(folders) + 1))]
 
 
 def _find_suite(name: str) -> SuiteSpec:
@@ -66,8 +98,19 @@ def _find_suite(name: str) -> SuiteSpec:
     return SuiteSpec(suite_name(str(path.resolve())), implementation, str(path.resolve()))
 
 
+def stored_suites(selection: Mapping[str, Any]) -> dict[str, str]:
+    """A run's suites by name. Each is a built-in one's name, or a full path."""
+    stored = selection.get("suites", ())
+    return dict(zip(selection.get("suite_names") or map(suite_name, stored), stored, strict=False))
+
+
+def typed_suite(name: str, path: str) -> str:
+    """What gives the suite this name on the command line."""
+    return path if name == suite_name(str(Path(path).absolute()) if "/" in path else path) else f"{name}={path}"
+
+
 def suite_name(stored: str) -> str:
-    """The name of a suite that a run recorded: a built-in one's, or a full path."""
+    """The usual name of a suite: a built-in one, or one at a full path."""
     path = Path(stored)
     if not path.is_absolute():
         return stored

@@ -1,26 +1,30 @@
-"""Finds what a change is compared with: a stored run, and the commit that the change started from."""
+"""Finds what a change is compared with: stored runs, and the commit that the change started from."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
-from farm import git, plugins
+from farm import expectations, git, plugins, selection
 from farm.config import Config
 from farm.errors import UsageError
 from farm.exchange.importing import import_export
-from farm.query import Query, Term, parse
-from farm.run.order import Order
-from farm.run.request import RunRequest, project_root
+from farm.query import parse
+from farm.run.order import Order, case_query
+from farm.run.request import RunRequest, moved_here, project_root
+from farm.selection import Part
 from farm.store import runs, schema
 from farm.store.database import Database
 from farm.store.runs import Run
 from farm.words import DEPTHS
 
-_RUNS_SEARCHED, _RUNS_WEIGHED = 5000, 10
+from . import base_settings
+
+_RUNS_SEARCHED, _RUNS_WEIGHED, _RUNS_COMBINED = 5000, 10, 100
 _DEEPEN = "Fetch more history: `git fetch --unshallow`, or `fetch-depth: 0` for actions/checkout."
 
 
@@ -32,10 +36,12 @@ class Base:
     warnings: tuple[str, ...] = ()
     #: Why it gives no verdict. The check still runs, so that its results are not lost.
     problem: str = ""
+    #: More stored runs, each with cases that those before it lack.
+    others: tuple[Run, ...] = ()
 
     @property
-    def is_at_the_fork(self) -> bool:
-        return self.run is not None and self.run.commit == self.commit
+    def runs(self) -> list[Run]:
+        return [self.run, *self.others] if self.run else []
 
 
 def find(database: Database, reference: str, order: Order, settings: Config) -> Base:
@@ -47,19 +53,39 @@ def find(database: Database, reference: str, order: Order, settings: Config) -> 
 
 def _minding_losses(base: Base, order: Order, settings: Config) -> Base:
     """A suite or a backend that a change removes must not drop out of the check unseen."""
-    if base.run is None:
+    if order.suites:
         return base
-    lost = {f"the suite {Path(x).name}": Path(x) for x in order.like(base.run).suites if _is_gone(x)}
-    if not (order.suites or order.query or order.backends):
-        names = (name for name in base.run.selection["backends"] if name not in settings.backends())
-        lost |= {f"the backend {name}": settings.path or Path("farm.toml").resolve() for name in names}
+    removals = [entry.query.terms for entry in expectations.load(settings, order.expectations) if entry.removal]
+    lost: dict[str, Run] = {}
+    for run in base.runs:
+        for key, name, was_at_the_fork in _lost(run, base.commit, order, settings):
+            accepted = (all(x.key == key and x.names(name) != x.negated for x in terms) for terms in removals)
+            if was_at_the_fork and not any(accepted):
+                lost.setdefault(f"the {key} {name}", run)
+            elif run is base.run:
+                said = f"run {run.id} has the {key} {name}, which this checkout lacks"
+                base = replace(base, warnings=(*base.warnings, said))
     if not lost:
         return base
-    said = f"run {base.run.id} has {' and '.join(lost)}, which this checkout lacks"
-    changed = git.changed_files(project_root(), base.commit) if base.commit else None
-    if changed is None or any(file.is_relative_to(path) for file in changed for path in lost.values()):
-        return replace(base, problem=f"{said}. If that is meant, name the suites and backends to check.")
-    return replace(base, warnings=(*base.warnings, said))
+    said = f"run {next(iter(lost.values())).id} has {' and '.join(lost)}, which this checkout lacks"
+    advice = 'name the suites and backends to check, or add an expectation with status = "removed"'
+    return replace(base, problem=f"{said}. If that is meant, {advice}.")
+
+
+def _lost(run: Run, commit: str | None, order: Order, settings: Config) -> Iterator[tuple[str, str, bool]]:
+    """What the run has and this checkout lacks, each with whether the base's commit may still have had it."""
+    for name, path in _suites(run).items():
+        if _is_gone(path):
+            yield "suite", name, not commit or git.content(commit, Path(path)) is not None
+    for name in () if order.query or order.backends else run.selection["backends"]:
+        if name not in settings.backends():
+            then = base_settings.read(commit, settings, ()) if commit else None
+            yield "backend", name, then is None or name in then[0].backends()
+
+
+def _suites(run: Run) -> dict[str, str]:
+    """By name, with their paths in this checkout."""
+    return {name: moved_here(path, run) for name, path in plugins.stored_suites(run.selection).items()}
 
 
 def _is_gone(suite: str) -> bool:
@@ -119,7 +145,7 @@ def _of_commit(reference: str, commit: str, candidates: list[Run], order: Order,
         for run in clean:
             # It may have only suites that this checkout lacks.
             with contextlib.suppress(UsageError):
-                if fits(run, request := inheriting(replace(order, depth=depth), run, settings).request(settings)):
+                if fits(run, request := inheriting(replace(order, depth=depth), [run], settings).request(settings)):
                     yield run, request
 
     def nearest(fits: Callable[[Run, RunRequest], bool], depth: str | None) -> Run | None:
@@ -130,52 +156,110 @@ def _of_commit(reference: str, commit: str, candidates: list[Run], order: Order,
                 best = run, request
         return best[0] if best else None
 
+    def with_others(run: Run, *warnings: str) -> Base:
+        others = _complements(run, clean[:_RUNS_COMBINED], order, settings)
+        return Base(run, fork, () if others else warnings, others=others)
+
     # A quick run makes the check a quick one, which is for want of better.
     if run := nearest(covers, order.depth or "standard") or nearest(covers, order.depth):
-        return Base(run, fork)
+        return with_others(run)
     lacking = f"no complete run at {fork[:10]} or before it"
     if run := nearest(_overlaps, None):
-        return Base(run, fork, (f"{lacking} has the whole selection, so run {run.id} stands for what it has",))
-    if clean and not (order.suites or order.query) and all(map(_is_gone, order.like(clean[0]).suites)):
+        return with_others(run, f"{lacking} has the whole selection, so run {run.id} stands for what it has")
+    if clean and not (order.suites or order.query) and all(map(_is_gone, _suites(clean[0]).values())):
         # Or the check would turn to the default suite.
         return Base(clean[0], fork)
     shallow = f", as far as this shallow clone shows. {_DEEPEN.rstrip('.')}" * git.is_shallow()
-    return Base(None, fork, (f"{lacking} has these cases, so none can be seen to stop running{shallow}",))
+    return Base(
+        None, fork, (f"{lacking} has these cases, so only the base's own checkout can say what passed{shallow}",)
+    )
 
 
-def inheriting(order: Order, run: Run | None, settings: Config) -> Order:
+def _complements(first: Run, candidates: Sequence[Run], order: Order, settings: Config) -> tuple[Run, ...]:
+    """The base may have been run in parts. These are the nearest runs that each add selected cases."""
+    here = {"root": str(project_root())}
+    asked = [suite.path or suite.name for suite in plugins.find_suites(list(order.suites))] if order.suites else None
+    narrowed = order.suites or order.query or order.backends
+    backends = {backend.spec.name for backend in settings.select(order.backends)} if narrowed else None
+    queries = [case_query(order.query)] if order.query else []
+    chosen = [first]
+
+    def is_new(run: Run, suite: str, backend: str) -> bool:
+        if asked is not None and not any(selection.same_suite(suite, run.selection, x, here) for x in asked):
+            return False
+        having = [x for x in chosen if _name_in(x, suite, run.selection) and backend in selection.of_run(x).backends]
+        wanted = [*queries, parse(run.selection["query"])]
+        held = any(selection.implies(query, parse(x.selection["query"])) for x in having for query in wanted)
+        return (backends is None or backend in backends) and not held
+
+    for run in candidates:
+        if any(is_new(run, x, y) for x in run.selection["suites"] for y in selection.of_run(run).backends):
+            chosen.append(run)
+    return tuple(chosen[1:])
+
+
+def _name_in(run: Run, suite: str, its_selection: Mapping[str, Any]) -> str | None:
+    """What the run calls this suite of another selection, if it has it."""
+    stored = plugins.stored_suites(run.selection).items()
+    return next((name for name, x in stored if selection.same_suite(x, run.selection, suite, its_selection)), None)
+
+
+def inheriting(order: Order, stored: Sequence[Run], settings: Config) -> Order:
     """With no suite and no query, a check runs what its base ran, at the depth of a pull request at most."""
-    if run is None:
+    if not stored:
         return order
-    depth = order.depth or min(run.selection["depth"], "standard", key=DEPTHS.index)
-    inherited = order.like(run)
-    suites = [suite for suite in inherited.suites if not _is_gone(suite)] or inherited.suites
-    inherited = replace(inherited, depth=depth, suites=suites)
+    deepest = max((run.selection["depth"] for run in stored), key=DEPTHS.index)
+    depth = order.depth or min(deepest, "standard", key=DEPTHS.index)
+    paths = list(dict.fromkeys(path for run in stored for path in _suites(run).values()))
+    suites = _named_as_in(stored, order.suites or [path for path in paths if not _is_gone(path)] or paths)
+    inherited = replace(order.like(stored[0]), depth=depth, suites=suites)
     if order.suites or order.query:
         return replace(inherited, query=order.query)
-    known = [name for name in dict.fromkeys(x.partition(".")[0] for x in run.backends) if name in settings.backends()]
-    return replace(inherited, backends=order.backends or known)
+    asked = tuple(backend.spec.name for backend in settings.select(order.backends)) if order.backends else ()
+    parts = [selection.of_run(run) for run in stored]
+    known = [name for name in dict.fromkeys(x for part in parts for x in part.backends) if name in settings.backends()]
+    inherited = replace(inherited, backends=order.backends or known)
+    if len(stored) == 1:
+        return inherited
+    names = {suite.path or suite.name: suite.name for suite in plugins.find_suites(suites)}
+    parts = [
+        Part(tuple(names[x] for x in _suites(run).values() if x in names), asked or part.backends, part.query)
+        for run, part in zip(stored, parts, strict=True)
+    ]
+    used = [name for name in inherited.backends if asked or any(x.suites and name in x.backends for x in parts)]
+    shared = len({part.query.text for part in parts}) == 1
+    return replace(inherited, backends=used, query=inherited.query if shared else (), parts=tuple(parts))
 
 
-def _shared(run: Run, request: RunRequest) -> tuple[list[bool], list[bool]]:
-    """For each suite and each backend that is asked for, whether the run has it."""
-    suites = set(map(plugins.suite_name, run.selection["suites"]))
-    backends = {column.partition(".")[0] for column in run.backends}
-    needed = [x for x in request.backends if x.required or x.spec.name not in run.selection["backends"]]
-    return [x.name in suites for x in request.suites], [x.spec.name in backends for x in needed] or [True]
+def _named_as_in(stored: Sequence[Run], suites: Sequence[str]) -> list[str]:
+    """Case ids begin with their suite's name, so each suite takes the name that it has in the base."""
+    here = {"root": str(project_root())}
+    typed = dict(zip(suites, suites, strict=True))
+    taken = {plugins.split_suite(suite)[0] for suite in suites}
+    for run in stored:
+        for suite in [x for x in typed if typed[x] == x and not plugins.split_suite(x)[0] and not _is_gone(x)]:
+            path = plugins.find_suites([suite])[0].path
+            name = path and _name_in(run, path, here)
+            if name and name not in taken and name == plugins.suite_label(name):
+                typed[suite] = f"{name}={path}"
+                taken.add(name)
+    return list(typed.values())
+
+
+def _has_suites(run: Run, request: RunRequest) -> list[bool]:
+    here = {"root": str(project_root())}
+    return [_name_in(run, suite.path or suite.name, here) is not None for suite in request.suites]
 
 
 def _overlaps(run: Run, request: RunRequest) -> bool:
-    return all(map(any, _shared(run, request)))
+    backends = selection.of_run(run).backends
+    return any(_has_suites(run, request)) and any(x.spec.name in backends for x in request.backends)
 
 
 def covers(run: Run, request: RunRequest) -> bool:
+    part = selection.of_run(run)
+    # One that the run looked for and did not find is not expected of it.
+    needed = [x.spec.name for x in request.backends if x.required or x.spec.name not in run.selection["backends"]]
+    has_all = all(_has_suites(run, request)) and set(needed) <= set(part.backends)
     deep_enough = DEPTHS.index(run.selection["depth"]) >= DEPTHS.index(request.depth)
-    wide_enough = all(_implied(term, request.query) for term in parse(run.selection["query"]).terms)
-    return all(map(all, _shared(run, request))) and deep_enough and wide_enough and not run.left_out
-
-
-def _implied(term: Term, query: Query) -> bool:
-    """Whether every case that the query selects is sure to satisfy the term."""
-    lists = (x.values for x in query.terms if (x.key, x.comparison, x.negated) == (term.key, ":", False))
-    return term in query.terms or (not term.negated and any(all(map(term.names, values)) for values in lists))
+    return has_all and deep_enough and selection.implies(request.query, part.query) and not run.left_out

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 import threading
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 from farm import git
 from farm.config import Config
 from farm.diff import Diff
 from farm.run.coordinator import Progress, coordinate
+from farm.run.fleet import Fleet
 from farm.run.order import Order, head_starts, staffed
-from farm.run.request import Priority, project_root
+from farm.run.request import Priority, RunRequest, project_root
 from farm.store import runs
 from farm.store.database import Database
 
@@ -43,20 +44,39 @@ def check(
     stop: threading.Event,
     progress: Progress,
 ) -> Diff:
-    order = inheriting(order, base.run, settings)
-    with contextlib.ExitStack() as stack:
-        begun, request = stack.enter_context(head_starts(order, settings)), order.request(settings)
-        history = runs.failure_rates(database) if thrift.deadline < math.inf else {}
-        focus = ChangeFocus(_changed(base, thrift), thrift.only_changed, settings, request, history, thrift.deadline)
-        request, fleet = stack.enter_context(staffed(order, settings, Priority.CHECK, stop, begun))
-        request = replace(request, focus=focus, origin={**request.origin, "check": True})
-        found = inquire(database, base, coordinate(request, fleet, database, progress), request, settings, fleet)
+    order = inheriting(order, base.runs, settings)
+    with head_starts(order, settings) as begun, staffed(order, settings, Priority.CHECK, stop, begun) as staff:
+        return check_on(*staff, base, thrift, settings, database, progress)
+
+
+def check_on(
+    request: RunRequest,
+    fleet: Fleet,
+    base: Base,
+    thrift: Thrift,
+    settings: Config,
+    database: Database,
+    progress: Progress,
+) -> Diff:
+    # SQLite keeps two more files beside its own.
+    outputs = {Path(f"{path}{suffix}") for path in thrift.outputs for suffix in ("", "-wal", "-shm")}
+    changed = _changed(base, outputs)
+    history = runs.failure_rates(database) if thrift.deadline < math.inf else {}
+    focus = ChangeFocus(changed, thrift.only_changed, settings, request, history, thrift.deadline, _ignored(changed))
+    request = replace(request, focus=focus, origin={**request.origin, "check": True})
+    outcome = coordinate(request, fleet, database, progress)
+    found = inquire(database, base, outcome, request, settings, fleet, changed, outputs)
     return replace(found, warnings=[*found.warnings, *focus.notes])
 
 
-def _changed(base: Base, thrift: Thrift) -> list[Path] | None:
+def _changed(base: Base, outputs: Collection[Path]) -> list[Path] | None:
     if not base.commit or (files := git.changed_files(project_root(), base.commit)) is None:
         return None
-    # SQLite keeps two more files beside its own.
-    own = {f"{path}{suffix}" for path in thrift.outputs for suffix in ("", "-wal", "-shm")}
-    return [path for path in files if str(path) not in own]
+    return [path for path in files if path not in outputs]
+
+
+def _ignored(changed: Collection[Path] | None) -> Callable[[str], bool]:
+    """Tells whether a file is in the repository's folder, and unknown to git."""
+    root = project_root()
+    known = cache(lambda: {*(git.tracked(root) or ()), *(changed or ())})
+    return cache(lambda file: (path := Path(file)).is_relative_to(root) and path not in known() and path.exists())

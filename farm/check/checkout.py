@@ -3,61 +3,93 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 from farm import config, git, plugins
 from farm.cache import Shelf
 from farm.config import Backend, Config
 from farm.errors import UsageError
-from farm.protocol import Assignment, SuiteSpec, WorkerLost
+from farm.protocol import Assignment, SuiteSpec
 from farm.query import Query
 from farm.run.fleet import Fleet, Member
 from farm.run.listings import Lister
 from farm.run.request import RunRequest, project_root
-from farm.words import Case
+from farm.words import Case, Depth, Group
 
-_CHECKOUTS_KEPT = 4
+from .base_settings import is_outside_git
+from .ignored import Ignored
+
+_CHECKOUTS_KEPT = 6
 
 
 class Impossible(Exception):
     """The base cannot be run. The message says why."""
 
 
+def can_differ(request: RunRequest, backend: Backend, suite: str) -> bool:
+    """Otherwise the base would run the very code that the change runs, and excuse whatever that does."""
+    spec, root = backend.spec, project_root()
+    paths = [spec.context, spec.python, *spec.wheels, *(each.path for each in request.suites if each.name == suite)]
+    return bool(spec.setup or spec.imports) or any(path and Path(path).is_relative_to(root) for path in paths)
+
+
+def cases_of(member: Member | None, depth: Depth, wanted: Callable[[Group], bool]) -> list[Case]:
+    """Every case of these groups."""
+    lister = Lister(Query(), depth)
+    return [
+        case
+        for catalogue in (member.survey.catalogues if member else ())
+        if member
+        for case in lister.cases(member.supervisor, catalogue, list(filter(wanted, catalogue.groups)))
+    ]
+
+
 class Checkout:
-    def __init__(self, commit: str, request: RunRequest, settings: Config, fleet: Fleet) -> None:
+    """A commit with its submodules and a copy of some ignored files, in the cache."""
+
+    def __init__(self, commit: str, ignored: Ignored, request: RunRequest, settings: Config, fleet: Fleet) -> None:
         self._commit = commit
+        self._ignored = ignored
         self._request = request
         self._settings = settings
         self._fleet = fleet
-        self._root = project_root()
+        self._root = ignored.root
         self._shelf = Shelf("checkouts", _CHECKOUTS_KEPT)
-        self._folder: Path | None = None
 
     def close(self) -> None:
         self._shelf.close()
 
-    def tells_apart(self, backend: Backend, suite: str) -> bool:
-        """Otherwise the base would run the very code that the change runs, and excuse whatever that does."""
-        spec = backend.spec
-        paths = [spec.context, *spec.wheels, *(each.path for each in self._request.suites if each.name == suite)]
-        return bool(spec.setup or spec.imports) or any(path and self._is_ours(path) for path in paths)
+    @property
+    def lacks_files(self) -> bool:
+        """Whether a test may miss something here that it would find in the user's own checkout of the commit."""
+        pinned = (inner for each in git.repositories(self._folder) for inner in git.submodules(each))
+        empty = {self._root / inner.relative_to(self._folder) for inner in pinned if not git.is_checked_out(inner)}
+        unused = {x for each in git.repositories(self._root) for x in git.submodules(each) if not git.is_checked_out(x)}
+        return self._ignored.withheld or bool(empty - unused)
+
+    @cached_property
+    def _folder(self) -> Path:
+        facts = (self._root, self._commit, self._ignored.files, git.repositories(self._root))
+        try:
+            return self._shelf.make(hashlib.sha256(repr(facts).encode()).hexdigest()[:32], self._fill)
+        except OSError as error:
+            raise Impossible(f"{self._commit[:10]} could not be checked out: {error}") from None
+
+    def _fill(self, folder: Path) -> None:
+        if not git.clone(self._root, self._commit, folder):
+            raise Impossible(f"git could not check out {self._commit[:10]}")
+        self._ignored.copy_to(folder)
 
     def _is_ours(self, path: str | Path) -> bool:
         return Path(path).is_relative_to(self._root)
 
     def _moved(self, path: str | Path) -> Path:
-        if self._folder is None:
-            key = hashlib.sha256(repr((self._root, self._commit)).encode()).hexdigest()[:32]
-            self._folder = self._shelf.make(key, self._clone)
         return self._folder / Path(path).relative_to(self._root) if self._is_ours(path) else Path(path)
 
-    def _clone(self, folder: Path) -> None:
-        if not git.clone(self._root, self._commit, folder):
-            raise Impossible(f"git could not check out {self._commit[:10]}")
-
-    def _suites(self, names: set[str]) -> tuple[SuiteSpec, ...]:
+    def _suites(self, names: Collection[str]) -> tuple[SuiteSpec, ...]:
         """Those that the base has too."""
         found = []
         for suite in (each for each in self._request.suites if each.name in names):
@@ -65,48 +97,43 @@ class Checkout:
                 found.append(replace(plugins.find_suites([str(path)])[0], name=suite.name) if suite.path else suite)
         return tuple(found)
 
-    def _backend(self, head: Backend) -> Backend:
-        """As the base's own farm.toml has it."""
-        path = self._settings.path and self._moved(self._settings.path)
-        settings = config.load(path) if path and path.exists() else Config()
+    def _backend(self, head: Backend) -> Backend | None:
+        """As the base's own farm.toml has it. None if the change adds it."""
+        path = self._moved(self._settings.path or Path("farm.toml").resolve())
+        if self._settings.path and not path.exists() and is_outside_git(self._settings.path):
+            raise Impossible(f"git does not keep {self._settings.path.name}")
+        settings = config.load(path) if path.exists() else Config()
+        if head.spec.name not in settings.backends():
+            return None
         (backend,) = settings.select([head.spec.name])
         spec = backend.spec
         if any(x and self._is_ours(x) for x in (spec.context, spec.python, spec.folder, *spec.wheel_patterns)):
             raise Impossible(f"its backend {spec.name} would use the change's files")
         return replace(backend, spec=replace(spec, shunned=str(self._root)))
 
-    def worker(self, head: Member, cases: Sequence[Case]) -> tuple[Member | None, dict[str, Case]]:
-        """One on the same device, and those of the cases that the base has. With none of them, there is no worker."""
+    def worker(self, head: Member, names: Collection[str]) -> Member | None:
+        """One for these suites, on the same device. None if the base has none of them, or lacks the backend."""
         request = self._request
         try:
-            if not (suites := self._suites({case.suite for case in cases})):
-                return None, {}
-            backend, library = self._backend(head.backend), plugins.part("kernel-library")
-            assignment = Assignment(backend.spec, suites, library, head.number, request.seed, request.timeout)
-            assignment = replace(assignment, workdir=str(self._moved(Path.cwd())))
-            member = self._fleet.enlist(head.host, backend, assignment).result()
-            if member.problem:
-                raise Impossible(member.problem)
-            if backend.spec.imports and not self._differs(member, head, suites):
-                raise Impossible(f"{head.backend.spec.name} has no setup or wheels that would build it")
-            return member, self._listed(member, cases)
-        except (UsageError, WorkerLost) as error:
+            if not ((suites := self._suites(names)) and (backend := self._backend(head.backend))):
+                return None
+        except UsageError as error:
             raise Impossible(str(error)) from None
+        library = plugins.part("kernel-library")
+        assignment = Assignment(backend.spec, suites, library, head.number, request.seed, request.timeout)
+        assignment = replace(assignment, workdir=str(self._moved(Path.cwd())))
+        try:
+            member = self._fleet.enlist(head.host, backend, assignment).result()
+        except UsageError as error:
+            raise Impossible(str(error)) from None
+        if member.problem:
+            raise Impossible(member.problem)
+        if backend.spec.imports and not self._differs(member, head, suites):
+            raise Impossible(f"{head.backend.spec.name} has no setup or wheels that would build it")
+        return member
 
     def _differs(self, base: Member, head: Member, suites: Sequence[SuiteSpec]) -> bool:
         """Whether anything of the base's own is in use. What a backend imports may have been installed before."""
         spec = base.backend.spec
         own = spec.setup or spec.wheels or spec.context or any(suite.path for suite in suites)
         return bool(own) or base.survey.worker.build != head.survey.worker.build
-
-    def _listed(self, member: Member, cases: Sequence[Case]) -> dict[str, Case]:
-        groups, names = {case.group for case in cases}, {case.id for case in cases}
-        lister = Lister(Query(), self._request.depth)
-        listed = [
-            case
-            for catalogue in member.survey.catalogues
-            for case in lister.cases(member.supervisor, catalogue, [x for x in catalogue.groups if x in groups])
-        ]
-        if unlisted := [case for case in listed if case == case.group.placeholder() and case.id not in names]:
-            raise Impossible(f"it could not list the cases of {unlisted[0].op}")
-        return {case.id: case for case in listed if case.id in names}

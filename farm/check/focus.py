@@ -5,7 +5,7 @@ from __future__ import annotations
 import fnmatch
 import math
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import cached_property
 from pathlib import Path
 
@@ -28,6 +28,7 @@ class ChangeFocus(Focus):
         request: RunRequest,
         history: Mapping[Group, float],
         deadline: float = math.inf,
+        is_ignored: Callable[[str], bool] = lambda file: False,
     ) -> None:
         """`changed` is None where that is unknown. `history` has the share of recent runs in which a group failed."""
         self._changed = changed
@@ -36,6 +37,7 @@ class ChangeFocus(Focus):
         self._specs = [backend.spec for backend in request.backends]
         self._own_suites = {suite.name for suite in request.suites if suite.path}
         self._history = history
+        self._is_ignored = is_ignored
         self.deadline = deadline
         self.late = "the budget ran out"
         #: What the report should say about the choice.
@@ -57,7 +59,8 @@ class ChangeFocus(Focus):
 
     def _touched(self, catalogue: Catalogue, group: Group) -> bool:
         named = any(query.may_select(group) for queries in self._mapped.values() for query in queries)
-        return named or not self._files.isdisjoint(catalogue.sources.get(group.op, ()))
+        # Git does not say whether an ignored file has changed, and it may have been generated from one that has.
+        return named or any(x in self._files or self._is_ignored(x) for x in catalogue.sources.get(group.op, ()))
 
     def omitted(self, selected: Mapping[Catalogue, list[Group]]) -> dict[Group, str]:
         if not self._only_changed:
@@ -86,6 +89,9 @@ class ChangeFocus(Focus):
             return "the base is not a clean commit in this checkout's history, so what changed is unknown"
         claimed = {file for catalogue in catalogues for files in catalogue.sources.values() for file in files}
         claimed -= {spec.context.rpartition(":")[0] for spec in self._specs if spec.context}
+        if any(spec.setup for spec in self._specs):
+            # A setup may build anything from any file.
+            claimed = set()
         unknown = sorted(path.name for path in self._changed if path not in self._mapped and str(path) not in claimed)
         more = f" and {len(unknown) - _FILES_NAMED:,} more" * (len(unknown) > _FILES_NAMED)
         said = f"nothing says what {', '.join(unknown[:_FILES_NAMED])}{more} can affect. [changes] in farm.toml can"

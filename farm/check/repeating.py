@@ -1,4 +1,4 @@
-"""Runs cases again and again, each time alone in a fresh process, to see whether they flake."""
+"""Runs cases again and again, each time in a fresh process, to see whether they flake."""
 
 from __future__ import annotations
 
@@ -11,13 +11,15 @@ from itertools import chain, zip_longest
 from typing import TypeVar
 
 from farm.diff import Side
-from farm.diff.classes import flakes
+from farm.diff.classes import flakes, gravity
 from farm.protocol import WorkerLost
 from farm.run.fleet import Fleet, Member
 from farm.words import Case, Result
 
 T = TypeVar("T")
 
+#: How often a new failure is tried, and how often where there is reason to think that it flakes.
+TRIES, TRIES_OF_A_SUSPECT = 3, 24
 # One broken kernel fails hundreds of cases. Once this long has passed, and this many cases of a kind have each
 # behaved the same on every try, the rest of that kind are taken to be as steady.
 _SECONDS, _ENOUGH = 4.0, 3
@@ -32,6 +34,10 @@ class Trial:
     #: What it did before, on the same code.
     earlier: Sequence[Side] = ()
     tries: list[Side] = field(default_factory=list)
+    #: The cases that each try runs first.
+    after: Sequence[Case] = ()
+    #: Whether to look for such cases, if it does better alone than it did in its run.
+    replays: bool = False
 
     @property
     def flaked(self) -> bool:
@@ -39,7 +45,21 @@ class Trial:
 
 
 def side_of(result: Result) -> Side:
-    return Side(result.verdict.status, result.verdict.reason, result.digest)
+    verdict = result.verdict
+    return Side(
+        verdict.status, verdict.reason, result.digest, verdict.error, verdict.ulp, verdict.rule, verdict.message
+    )
+
+
+def _replayed(trial: Trial) -> Side | None:
+    """Its try after the cases that it needs, if there are any. It must fail twice, or it may only be a flake."""
+    first, supervisor = trial.earlier[0], trial.member.supervisor
+    if after := supervisor.prerequisites(trial.case, first.status, first.reason):
+        again = side_of(supervisor.run_alone(trial.case, after))
+        if again.status == first.status:
+            trial.after = after
+            return again
+    return None
 
 
 def repeat(trials: Sequence[Trial], most: int, fleet: Fleet) -> None:
@@ -47,6 +67,15 @@ def repeat(trials: Sequence[Trial], most: int, fleet: Fleet) -> None:
     start = time.monotonic()
     steady: Counter[Hashable] = Counter()
     unsteady = {trial.kind for trial in trials if trial.flaked}
+    replayed_in_vain: Counter[Hashable] = Counter()
+
+    def attempt(trial: Trial) -> Side:
+        side = side_of(trial.member.supervisor.run_alone(trial.case, trial.after))
+        if trial.replays and not trial.tries and gravity(side) < gravity(trial.earlier[0]):
+            if replayed_in_vain[trial.kind] < _ENOUGH and (again := _replayed(trial)):
+                return again
+            replayed_in_vain[trial.kind] += 1
+        return side
 
     def pursue(trial: Trial) -> None:
         hangs = any(side.status == "timeout" for side in (*trial.earlier, *trial.tries))
@@ -55,7 +84,7 @@ def repeat(trials: Sequence[Trial], most: int, fleet: Fleet) -> None:
             return
         while len(trial.tries) < most and not (trial.flaked or fleet.stop.is_set()):
             try:
-                trial.tries.append(side_of(trial.member.supervisor.run_alone(trial.case)))
+                trial.tries.append(attempt(trial))
             except WorkerLost:
                 trial.tries.append(Side("missing"))
             # A hang has had a second try already, and each costs the whole timeout.

@@ -45,6 +45,9 @@ class Side(NamedTuple):
     message: str = ""
     known: str | None = None
     finding: str | None = None
+    #: The query and the place of the expectation that gave `known`.
+    known_query: str | None = None
+    known_place: str | None = None
 
     @property
     def failed(self) -> bool:
@@ -63,12 +66,33 @@ class Pair(NamedTuple):
     base_tries: Sequence[Side] | None = None
     #: Whether it has both passed and failed on the same code, at the base or before it.
     flaked_before: bool = False
+    #: The stored run that stands for the base in this case.
+    base_run: Run | None = None
+    #: Whether that run was on another device.
+    other_device: bool = False
+    #: Why this outcome is accepted, if it is, and whether the base accepted it already.
+    excuse: str = ""
+    excuse_is_old: bool = True
 
 
 class Change(NamedTuple):
     kind: Kind
     why: str
     pair: Pair
+
+
+@dataclass(frozen=True)
+class Alteration:
+    """A change in how results are judged. A side is None where it has no such thing."""
+
+    what: str
+    base: str | None
+    head: str | None
+
+    def __str__(self) -> str:
+        if self.base is None or self.head is None:
+            return f"{self.what}, {'added' if self.base is None else 'removed'}: {self.head or self.base}"
+        return f"{self.what}: was {self.base}, is now {self.head}"
 
 
 @dataclass(frozen=True)
@@ -80,6 +104,12 @@ class Diff:
     warnings: Sequence[str] = field(default_factory=list)
     #: Whether the check was stopped before it had tried its failures again.
     interrupted: bool = False
+    #: The promises, references and expectations that are not the base's.
+    altered: Sequence[Alteration] = ()
+    #: What the check could not find out about the base, so that it cannot pass.
+    doubts: Sequence[str] = ()
+    #: More stored runs of the base, for what `base` lacks.
+    other_bases: Sequence[Run] = ()
 
     @property
     def counts(self) -> Counter[Kind]:

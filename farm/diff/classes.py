@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
-from itertools import islice
 
 from . import Change, Kind, Pair, Side
 
 #: An error has grown markedly at this many times the base's, if it also uses this share of what is allowed.
 GROWTH, NOTABLE_ERROR = 4, 0.05
-_WORDS_COMPARED = 8
+#: A failure is graver at this many times the base's error, if its tries agree to within the second factor. The error
+#: of a race or of unwritten memory varies by itself.
+_GRAVER, _STEADY = 10, 2
 
 
 def same_inputs(one: Side, other: Side) -> bool:
@@ -29,53 +29,45 @@ def base_results(pair: Pair) -> list[Side]:
     return [x for x in sides if x and x.status != "missing" and pair.head and same_inputs(x, pair.head)]
 
 
-def classify(pair: Pair, accept_accuracy: bool = False) -> Change | None:
+def classify(pair: Pair) -> Change | None:
     """None where there is nothing to say."""
-    found = _classify(pair, accept_accuracy)
+    found = _classify(pair)
+    if found and pair.excuse:
+        if not (pair.excuse_is_old and _is_worse_than_the_base(pair)):
+            return Change("expected", pair.excuse, pair)
+        found = found[0], f"{found[1]}. The base had this excuse already, so it does not count: {pair.excuse}"
     return found and Change(*found, pair)
 
 
-def _classify(pair: Pair, accept_accuracy: bool) -> tuple[Kind, str] | None:
+def _is_worse_than_the_base(pair: Pair) -> bool:
+    """Whether that has been shown. An excuse may be for some devices only, or for a failure that comes and goes."""
+    head = pair.head
+    if pair.other_device and pair.base_tries is None:
+        return False
+    if head is None or not head.failed:
+        return True
+    before = [x for x in base_results(pair) if x.status == "pass" or x.failed]
+    if pair.flaked_before or (flakes([head, *pair.tries]) and not pair.base_tries):
+        return False
+    mildest = min((x for x in (head, *pair.tries) if x.failed), key=gravity)
+    return bool(before) and all(_is_graver(mildest, [head, *pair.tries], x) for x in before)
+
+
+def _classify(pair: Pair) -> tuple[Kind, str] | None:
     base, head = pair.base, pair.head
-    if head is None:
-        return ("stopped", "it passed on the base, and is no longer listed") if _has_stopped(pair) else None
-    if head.status == "missing":
+    if head is not None and head.status == "missing":
         return "infrastructure", head.message
-    if head.failed:
-        if head.known or (accept_accuracy and head.reason == "accuracy"):
-            return "expected", head.known or "farm.toml accepts failures of accuracy"
+    if head is not None and head.failed:
         return _failure(pair, head)
-    if base is None:
-        return None
-    if head.status != "pass":
-        if not _has_stopped(pair):
-            return None
-        why = f"it passed on the base, and is now {head.status}: {head.message}"
-        return ("expected", head.known) if head.known else ("stopped", why)
-    if not same_inputs(base, head):
+    if head is None or head.status != "pass":
+        now = f"is now {head.status}: {head.message}" if head else "is no longer listed"
+        passed = any(x and x.status == "pass" for x in ([base] if pair.base_tries is None else pair.base_tries))
+        return ("stopped", f"it passed on the base, and {now}") if passed else None
+    if base is None or not same_inputs(base, head):
         return None
     if base.failed:
         return "fixed", f"on the base: {_how(base)}"
     return _growth(base, head) if base.status == "pass" else None
-
-
-def _has_stopped(pair: Pair) -> bool:
-    """Not if it had already, and in the same way, on the base's own checkout."""
-    now = pair.head and pair.head.status
-    already = pair.base_tries is not None and all(side.status == now for side in pair.base_tries)
-    return pair.base is not None and pair.base.status == "pass" and not already
-
-
-def may_be_the_clones_fault(base: Side, head: Side) -> bool:
-    """A clone lacks ignored files and submodules. If it gives no answer, that excuses only the very same failure."""
-    gave_no_answer = base.failed and (base.status != "fail" or base.reason in ("raised", "build"))
-    return gave_no_answer and head.failed and _gravity(base) >= _gravity(head) and _symptom(base) != _symptom(head)
-
-
-def _symptom(side: Side) -> tuple[object, ...]:
-    # Paths and numbers, such as of lines, differ between checkouts.
-    words = (word for word in side.message.partition("\n")[0].split() if not re.search(r"[/\d]", word))
-    return side.status, side.reason, *islice(words, _WORDS_COMPARED)
 
 
 def _failure(pair: Pair, head: Side) -> tuple[Kind, str]:
@@ -94,15 +86,37 @@ def _failure(pair: Pair, head: Side) -> tuple[Kind, str]:
         return "unclassified", "the base ran it on other inputs" if others else "the base has no result for it"
     # What only sometimes failed, and now fails each time, has been broken by the change.
     always = bool(pair.tries) and all(x.failed for x in pair.tries) and not all(x.failed for x in before)
-    if not always and any(x.failed and _gravity(x) >= _gravity(head) for x in before):
+    if not pair.excuse and pair.base and pair.base.known and all(_exceeds(head, x) for x in before):
+        return "new", f"it is worse than the known failure of the base, and no longer excused: {pair.base.known}"
+    if not always and not all(_is_graver(head, pair.tries, x) for x in before):
         return "broken", f"on the base: {_how(next(x for x in before if x.failed))}"
     if any(x.status == "missing" for x in pair.tries):
         return "infrastructure", "its worker went away before the failure could be confirmed"
     again = f", and here it failed {len(pair.tries) + 1} times" if pair.tries else ""
-    return "new", f"on the base: {_how(min(before, key=_gravity))}{again}"
+    mildest = min(before, key=gravity)
+    size = (
+        f", with an error of {mildest.error:.3g} that is now {head.error:.3g}" if _has_grown(head, (), mildest) else ""
+    )
+    return "new", f"on the base: {_how(mildest)}{size}{again}"
 
 
-def _gravity(side: Side) -> int:
+def _exceeds(head: Side, base: Side) -> bool:
+    """Whether it fails as gravely but in another way, or by more. An expectation's bounds may then leave it out."""
+    return gravity(head) == gravity(base) and (head.reason != base.reason or (head.error or 0) > (base.error or 0))
+
+
+def _is_graver(head: Side, tries: Sequence[Side], base: Side) -> bool:
+    return gravity(head) > gravity(base) or _has_grown(head, tries, base)
+
+
+def _has_grown(head: Side, tries: Sequence[Side], base: Side) -> bool:
+    """Whether a failure of the same gravity misses by far more than it did."""
+    errors = [x.error for x in (head, *tries) if x.failed and x.error]
+    comparable = gravity(head) == gravity(base) and head.error and (base.rule == head.rule or base.rule is None)
+    return bool(comparable and base.error and max(errors) / _STEADY <= min(errors) >= _GRAVER * max(base.error, 1))
+
+
+def gravity(side: Side) -> int:
     """A failure that has become graver is the change's doing."""
     return 0 if not side.failed else 1 if side.reason == "accuracy" else 2 if side.status == "fail" else 3
 

@@ -13,6 +13,7 @@ from typing import IO
 
 from pydantic import ValidationError
 
+from farm.diff.criteria import Criteria
 from farm.errors import UsageError
 from farm.query import parse
 
@@ -62,7 +63,14 @@ def _opening(path: Path, file: IO[bytes]) -> Opening:
         raise UsageError(f"{path} is damaged: its version is {version!r:.40}, and not the number {VERSION}.")
     with _blaming(path, 1):
         found = Opening.model_validate(document)
-    parse(found.selection.query).require_cases_only()
+    selection = found.selection
+    for query in (selection.query, *(part.query for part in selection.parts)):
+        parse(query).require_cases_only()
+    for criteria in filter(None, [selection.criteria, selection.base_criteria]):
+        try:
+            Criteria.of(criteria.model_dump())
+        except (UsageError, ValueError) as error:
+            raise UsageError(f"{path}:1: an expectation is damaged: {error}. Export the run again.") from None
     return found
 
 

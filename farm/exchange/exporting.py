@@ -9,11 +9,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, exists, func, select
 
 from farm.errors import UsageError
 from farm.report.files import replacing
-from farm.store import retrials
+from farm.store import retrials, schema
 from farm.store.database import Database
 from farm.store.filters import JOINED, same_result
 from farm.store.runs import Run
@@ -53,6 +53,8 @@ class _Book:
         for each in retried:
             tries = [(side.status, side.reason, side.digest) for side in each.tries]
             self._retried[each.column, each.case]["base_tries" if each.on_base else "tries"] = tries
+            if any(errors := [side.error for side in each.tries]):
+                self._retried[each.column, each.case]["base_try_errors" if each.on_base else "try_errors"] = errors
 
     def _rows(self, table: Any, condition: Any) -> dict[int, Any]:
         found = self._connection.execute(select(table).where(condition).order_by(table.c.id))
@@ -77,8 +79,18 @@ class _Book:
             left_out=[vars(each) for each in run.left_out],
             columns=list(map(column, self._columns.values())),
             expectations=[entry(format.ExpectationEntry, row) for row in self._expectations.values()],
+            absent=list(self._absent()),
             results=self._connection.scalar(count),
         )
+
+    def _absent(self) -> Iterator[dict[str, Any]]:
+        tried = schema.retrials
+        facts = [cases.c.name.label("case"), *(cases.c[name] for name in ("suite", "op", *AXES))]
+        found = select(*facts).join_from(tried, cases, cases.c.id == tried.c.case_id)
+        found = found.where(~exists().where(same_result(tried)).correlate(tried))
+        for position, (key, column) in enumerate(self._columns.items()):
+            for row in self._connection.execute(found.where(tried.c.backend_id == key)).mappings():
+                yield {**row, "column": position, **self._retried[column["name"], row["case"]]}
 
     def results(self) -> Iterator[dict[str, Any]]:
         message, promise, excuse = texts.alias(), texts.alias(), excuses.alias()

@@ -20,6 +20,25 @@ class _Line(BaseModel):
     model_config = ConfigDict(allow_inf_nan=False)
 
 
+class Excuse(_Line):
+    query: str
+    statuses: list[Status | Literal["removed"]]
+    reason: str
+    versions: dict[str, str]
+
+
+class Criteria(_Line):
+    texts: dict[str, str]
+    expectations: list[Excuse]
+    commit: str | None
+
+
+class Part(_Line):
+    suites: list[str]
+    backends: list[str]
+    query: str
+
+
 class Selection(_Line, extra="allow"):
     suites: list[str]
     backends: list[str]
@@ -30,6 +49,11 @@ class Selection(_Line, extra="allow"):
     root: str | None = None
     config: str | None = None
     expectations: list[str] = Field(default=[])
+    suite_names: list[_Word] = Field(default=[])
+    parts: list[Part] = Field(default=[])
+    #: What the run was judged by, and for a check what its base's commit had.
+    criteria: Criteria | None = None
+    base_criteria: Criteria | None = None
 
 
 class LeftOut(_Line):
@@ -61,6 +85,29 @@ class ExpectationEntry(_Line):
     place: str
 
 
+class CaseEntry(_Line):
+    """A case on a column."""
+
+    column: _Count
+    case: _Word
+    suite: _Word
+    op: _Word
+    dtype: _Word
+    variant: _Word
+    layout: _Word
+    values: _Word
+    shape: _Word
+    args: _Word
+    rank: int = Field(ge=0, lt=2**15)
+    size: _Int64
+    #: The status, reason and digest of each further try, on the run's code and on its base's.
+    tries: list[tuple[Status, Reason | None, _Int64 | None]] | None = None
+    base_tries: list[tuple[Status, Reason | None, _Int64 | None]] | None = None
+    #: The error of each of those.
+    try_errors: list[_Figure | None] = Field(default=[])
+    base_try_errors: list[_Figure | None] = Field(default=[])
+
+
 class Opening(_Line):
     """The first line."""
 
@@ -81,25 +128,15 @@ class Opening(_Line):
     farm_version: _Word
     columns: list[ColumnEntry]
     expectations: list[ExpectationEntry]
+    #: For a check: the cases that it lacks, and tried on its base.
+    absent: list[CaseEntry] = Field(default=[])
     #: How many lines follow, so that a file that was cut short is noticed.
     results: int
 
 
-class ResultLine(_Line):
+class ResultLine(CaseEntry):
     """Each later line. `column`, `worker` and `expectation` are positions in the first line's lists."""
 
-    column: _Count
-    case: _Word
-    suite: _Word
-    op: _Word
-    dtype: _Word
-    variant: _Word
-    layout: _Word
-    values: _Word
-    shape: _Word
-    args: _Word
-    rank: int = Field(ge=0, lt=2**15)
-    size: _Int64
     status: Status
     duration: _Figure
     reason: Reason | None = None
@@ -115,6 +152,3 @@ class ResultLine(_Line):
     detail: dict[str, Any] | None = None
     worker: _Count | None = None
     expectation: _Count | None = None
-    #: The status, reason and digest of each further try, on the run's code and on its base's.
-    tries: list[tuple[Status, Reason | None, _Int64 | None]] | None = None
-    base_tries: list[tuple[Status, Reason | None, _Int64 | None]] | None = None

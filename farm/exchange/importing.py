@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import socket
 from collections.abc import Iterator, Sequence
-from itertools import groupby, islice
+from itertools import chain, groupby, islice, repeat
 from operator import attrgetter
 from pathlib import Path
 
@@ -20,13 +20,14 @@ from farm.store.database import Database
 from farm.store.lifecycle import Header
 from farm.store.retrials import Retrial
 from farm.store.runs import Omission, Run
-from farm.store.writer import Heard, Joined, Listed, Opened, RunWriter
+from farm.store.writer import Heard, Joined, Listed, Opened, RunWriter, add_cases
 from farm.words import AXES, Case, Result, Verdict, Worker, Worst
 
 from . import export_file, junit
-from .format import ColumnEntry, Opening, ResultLine
+from .format import CaseEntry, ColumnEntry, Opening, ResultLine
 
 _RESULTS_PER_WRITE = 10_000
+_CASE_FIELDS = attrgetter("case", "suite", "op", *AXES)
 
 
 def import_export(database: Database, path: Path, name: str | None = None) -> tuple[Run, list[str]]:
@@ -69,6 +70,9 @@ def import_export(database: Database, path: Path, name: str | None = None) -> tu
         excuses.restore(database, run, excused)
         retrials.record(database, run, [x for line in batch for x in _retrials(columns[line.column].name, line)])
         lifecycle.beat(database, hold)
+    absent = [entry for entry in opening.absent if entry.column in columns]
+    add_cases(database, map(_case, absent))
+    retrials.record(database, run, [x for entry in absent for x in _retrials(columns[entry.column].name, entry)])
     writer.write([Listed(column.name) for column in columns.values() if column.listed])
     summarise(database, hold.run_id, own=())
     notes = dict.fromkeys([*(here.notes if here else ()), *opening.notes])
@@ -98,15 +102,20 @@ def _heard(column: str, worker: Joined | None, lines: Sequence[ResultLine]) -> H
         verdict = Verdict(x.status, x.message, x.reason, x.rule, x.error, x.ulp, worst, x.detail)
         return Result(x.case, verdict, x.duration, x.digest, x.aten, x.promise, x.log)
 
-    case_of = attrgetter("case", "suite", "op", *AXES)
-    return Heard(column, worker, [Case(*case_of(line)) for line in lines], list(map(result, lines)))
+    return Heard(column, worker, list(map(_case, lines)), list(map(result, lines)))
 
 
-def _retrials(column: str, line: ResultLine) -> Iterator[Retrial]:
-    for on_base, tries in ((False, line.tries), (True, line.base_tries)):
+def _case(entry: CaseEntry) -> Case:
+    return Case(*_CASE_FIELDS(entry))
+
+
+def _retrials(column: str, line: CaseEntry) -> Iterator[Retrial]:
+    for on_base, tries, errors in ((False, line.tries, line.try_errors), (True, line.base_tries, line.base_try_errors)):
         if tries is not None:
-            sides = [Side(*each) for each in tries]
-            first = [] if on_base else [Side(line.status, line.reason, line.digest)]
+            sides = [Side(*each, error) for each, error in zip(tries, chain(errors, repeat(None)), strict=False)]
+            first = (
+                [Side(line.status, line.reason, line.digest)] if isinstance(line, ResultLine) and not on_base else []
+            )
             yield Retrial(column, line.case, on_base, sides, flakes([*first, *sides]))
 
 

@@ -19,7 +19,9 @@ from farm.query import CASE_KEYS, KEYS, Query, Term, parse
 from farm.toml_file import Mistake, Table
 from farm.words import Case, Status, Verdict, Worker
 
-_EXCUSABLE: tuple[Status, ...] = ("fail", "crash", "timeout", "unsupported", "bypassed", "unjudged")
+EXCUSABLE: tuple[Status, ...] = ("fail", "crash", "timeout", "unsupported", "bypassed", "unjudged")
+#: In place of a status: the case is gone, or has another name, on purpose.
+REMOVED = "removed"
 _SHIPPED = Path(__file__).with_name("shipped")
 
 
@@ -44,17 +46,25 @@ class Expectation:
     versions: Mapping[str, SpecifierSet] = field(default_factory=dict)
     #: For one that comes with the farm: the kind of backend that it is about.
     kind: str | None = None
+    #: Whether it accepts that its cases are no longer listed.
+    removal: bool = False
 
     def holds_on(self, backend: Backend, worker: Worker) -> bool:
         # A context may replace any kernel, so what is known of torch's says nothing of it.
         if self.kind and (backend.kind != self.kind or backend.spec.context):
             return False
+        return self.fits_versions(worker)
+
+    def fits_versions(self, worker: Worker) -> bool:
         reported = {name.lower(): x for name, x in worker.versions.items()} | {"driver": worker.driver}
         numbers = {name: re.search(r"\d+(\.\d+)*", reported.get(name, "")) for name in self.versions}
         return all(found and found[0] in self.versions[name] for name, found in numbers.items())
 
-    def excuses(self, column: str, case: Case, verdict: Verdict) -> bool:
-        """For a result that is in no database. Terms about other backends or its duration cannot hold."""
+    def excuses(self, column: str, case: Case, verdict: Verdict | None) -> bool:
+        """For a result that is in no database, or with no verdict for a case that is no longer listed.
+
+        Terms about other backends or its duration cannot hold.
+        """
 
         def holds(term: Term) -> bool:
             if term.key in CASE_KEYS:
@@ -62,7 +72,7 @@ class Expectation:
             found = [column, column.partition(".")[0]] if term.key == "backend" else [getattr(verdict, term.key, None)]
             return term.key in KEYS and any(x is not None and term.names(x) for x in found) != term.negated
 
-        return verdict.status in self.statuses and all(map(holds, self.query.terms))
+        return (verdict.status in self.statuses if verdict else self.removal) and all(map(holds, self.query.terms))
 
 
 def load(config: Config, given: Sequence[Path] = ()) -> list[Expectation]:
@@ -106,9 +116,12 @@ def _expectation(position: int, entry: _Entry, place: str) -> Expectation:
         raise mistake("reason", "say why this is expected, for whoever meets it next.")
     typed = entry.status.split(",") if isinstance(entry.status, str) else entry.status
     try:
-        statuses = tuple(choose("status", name, _EXCUSABLE) for name in typed or [""])
+        named = [choose("status", name, (*EXCUSABLE, REMOVED)) for name in typed or [""]]
     except UsageError as error:
         raise mistake("status", error) from None
+    statuses = tuple(status for name in named for status in EXCUSABLE if status == name)
+    if REMOVED in named and query.about_cases("backend") != query:
+        raise mistake("query", "a removed case has no result, so this query may ask only about cases and backends.")
     versions = {}
     for name, wanted in entry.versions.items():
         try:
@@ -119,4 +132,4 @@ def _expectation(position: int, entry: _Entry, place: str) -> Expectation:
             raise mistake(
                 "versions", f'{wanted!r} is not a range of versions, such as "2.13" or ">=2.11,<2.14".'
             ) from None
-    return Expectation(query, statuses, " ".join(entry.reason.split()), place, versions)
+    return Expectation(query, statuses, " ".join(entry.reason.split()), place, versions, removal=REMOVED in named)

@@ -14,8 +14,10 @@ from dataclasses import dataclass
 from functools import partial
 
 from farm import git
+from farm.diff.criteria import Criteria, own
 from farm.errors import Incomplete
-from farm.protocol import Catalogue, GaveUp, WorkerLost
+from farm.ordinary_tests import teardown_case
+from farm.protocol import SECOND_TRY, Catalogue, GaveUp, WorkerLost
 from farm.store.database import Database
 from farm.store.lifecycle import Header
 from farm.words import FAILURES, Case, Result, Verdict
@@ -92,6 +94,14 @@ def _rare_collections() -> Iterator[None]:
         gc.set_threshold(*usual)
 
 
+def _only_result(member: Member, case: Case) -> Result:
+    try:
+        batches = [batch for batch in member.supervisor.run([case]) if not isinstance(batch, GaveUp)]
+    except WorkerLost:
+        batches = []
+    return batches[0][0] if batches else Result(case.id, Verdict("missing", "its worker went away"))
+
+
 class _Coordinator:
     def __init__(
         self, request: RunRequest, search: Search, database: Database, journal: Journal, reopened: Reopened | None
@@ -113,6 +123,7 @@ class _Coordinator:
         self._awaited: list[Column] = []
         self._next_roll_call = 0.0
         self._slots = 0
+        self._died_once: list[str] = []
         self._stopping = False
 
     def run(self, fleet: Fleet, threads: ThreadPoolExecutor, progress: Progress) -> Outcome:
@@ -133,9 +144,20 @@ class _Coordinator:
             progress(self._ledger.tallies, bool(self._unlisted or self._listing), self._troubles())
             with contextlib.suppress(queue.Empty):
                 self._events.get(timeout=0.1 if self._scheduler.running or self._awaited else 0)()
+        if not self._stopping:
+            self._tear_down_fixtures()
         workers = {column.name: member for column in self._roster.columns for member in column.able}
         run_id = self._finish(lambda: progress(self._ledger.tallies, False, self._troubles()))
         return Outcome(run_id, self._failures, workers)
+
+    def _tear_down_fixtures(self) -> None:
+        """Shared fixtures outlast shards. An error in their teardown becomes a result, and otherwise there is none."""
+        for column in self._roster.columns:
+            for case in (teardown_case(each.suite) for each in column.catalogues if each.collected):
+                heard = ((member, _only_result(member, case)) for member in column.able)
+                for member, result in [each for each in heard if each[1].verdict.status != "pass"][:1]:
+                    shard = _Shard(column, self._ledger.plan(column.name, [case]), [case], 0)
+                    self._on_results(member, shard, [result])
 
     def _troubles(self) -> list[str]:
         waiting = [f"Waiting for a worker for {column.name}." for column in self._awaited]
@@ -160,8 +182,18 @@ class _Coordinator:
                 ledger.listed(column.name)
         unserved = (x.why_incomplete() for x in columns if x.has_gaps or ledger.tallies[x.name].statuses["missing"])
         notes = [*self._search.losses, *self._roster.notes, *filter(None, unserved), *self._planner.notes()]
+        if self._died_once:
+            notes.append(
+                f"{len(self._died_once):,} of the passes came on a second try, after their process had died. "
+                f"The first is {self._died_once[0]}."
+            )
         earlier = self._reopened.notes if self._reopened else []
-        return ledger.finish(self._stopping, [*earlier, *notes], self._planner.omissions(), waiting)
+        return ledger.finish(self._stopping, [*earlier, *notes], self._planner.omissions(), self._criteria(), waiting)
+
+    def _criteria(self) -> Criteria:
+        catalogues = (catalogue for column in self._roster.columns for catalogue in column.catalogues)
+        texts = {title: text for catalogue in catalogues for title, text in catalogue.criteria.items()}
+        return Criteria({**self._request.settings, **texts}, own(self._request.expectations))
 
     def _call_the_roll(self) -> None:
         """Takes in the workers that have come, and plans the columns that can begin."""
@@ -285,6 +317,8 @@ class _Coordinator:
     def _on_results(self, member: Member | None, shard: _Shard, batch: list[Result]) -> None:
         cases, shard.cases = shard.cases[: len(batch)], shard.cases[len(batch) :]
         self._ledger.record(shard.column.name, member, cases, batch, None if shard.cases else shard.number)
+        passes = (result for result in batch if result.verdict.status == "pass")
+        self._died_once += (result.case for result in passes if SECOND_TRY in result.verdict.message)
         if member and self._request.origin.keys() & {"check", "schedule"}:
             failed = (case for case, result in zip(cases, batch, strict=True) if result.verdict.status in FAILURES)
             self._failures.update({(shard.column.name, case.id): (case, member) for case in failed})

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+from farm.diff.criteria import Criteria
 from farm.expectations import Expectation
 from farm.store import lifecycle
 from farm.store.database import Database
@@ -91,13 +92,19 @@ class Ledger:
         self._due = time.monotonic() + _SECONDS_BETWEEN_WRITES
 
     def finish(
-        self, stopped: bool, notes: Sequence[str], left_out: Sequence[Omission], waiting: Callable[[], None]
+        self,
+        stopped: bool,
+        notes: Sequence[str],
+        left_out: Sequence[Omission],
+        criteria: Criteria,
+        waiting: Callable[[], None],
     ) -> int:
         """Closes the run, and returns its id."""
 
         def close(hold: Hold) -> int:
             held = [(each, self._columns_under(each)) for each in self._expectations]
             summarise(self._database, hold.run_id, self.tallies, held)
+            lifecycle.annotate(self._database, hold.run_id, criteria=criteria.record())
             lifecycle.end(self._database, hold, list(dict.fromkeys(notes)), left_out, stopped)
             return hold.run_id
 

@@ -12,9 +12,11 @@ from typing import TYPE_CHECKING
 
 from farm import expectations, plugins
 from farm.config import Config
+from farm.diff.criteria import settings_texts
 from farm.errors import UsageError, choose
 from farm.protocol import Assignment
 from farm.query import Query, parse
+from farm.selection import Part
 from farm.words import DEPTHS
 
 from .fleet import Fleet
@@ -41,6 +43,7 @@ class Order:
     expectations: Sequence[Path] = ()
     address: str | None = None
     wait: float | None = None
+    parts: tuple[Part, ...] = ()
 
     def __post_init__(self) -> None:
         if self.timeout is not None and not 0 < self.timeout < math.inf:
@@ -52,9 +55,10 @@ class Order:
     def like(self, run: Run) -> Order:
         """With the run's cases and seed wherever nothing else was said."""
         stored = run.selection
+        suites = plugins.stored_suites(stored).items()
         return replace(
             self,
-            suites=self.suites or [moved_here(suite, run) for suite in stored["suites"]],
+            suites=self.suites or [plugins.typed_suite(name, moved_here(path, run)) for name, path in suites],
             query=self.query or [stored["query"]],
             depth=self.depth or stored["depth"],
             seed=run.seed if self.seed is None else self.seed,
@@ -78,6 +82,8 @@ class Order:
             tuple(expectations.load(settings, self.expectations)),
             _SECONDS_FOR_A_WORKER * bool(self.address) if self.wait is None else self.wait,
             origin={key: value for key, value in origin.items() if value},
+            parts=self.parts,
+            settings=settings_texts(settings),
         )
 
 

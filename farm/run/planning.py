@@ -52,6 +52,8 @@ class Planner:
             with contextlib.suppress(DatabaseAway):
                 self._recorded[column] = runs.recorded_seconds(self._database, column.name)
         selected = selected_groups(list(due), self._request.query)
+        if parts := self._request.parts:
+            selected = {x: [g for g in groups if any(p.may_select(g) for p in parts)] for x, groups in selected.items()}
         omitted = focus.omitted(selected)
         for group, why in omitted.items():
             self.omit([group], why)
@@ -76,6 +78,8 @@ class Planner:
     def shards(self, column: Column, cases: Sequence[Case]) -> Iterator[tuple[list[Case], float]]:
         """Each with its weight for the scheduler."""
         compiles = column.backend.compiles
+        if parts := self._request.parts:
+            cases = [case for case in cases if any(part.selects(column.name, case) for part in parts)]
         due = forms.affordable(cases, self._quotas.get(column)) if compiles else cases
         self._unaffordable[column] += len(cases) - len(due)
         if column.name in self._stored:

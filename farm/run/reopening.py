@@ -75,7 +75,7 @@ def _more_of(run: Run, given: Order, settings: Config) -> Order:
     begun = {*(column.partition(".")[0] for column in run.backends), *(x.spec.name for x in request.backends)}
     if run.finished is None and (skipped := [name for name in stored["backends"] if name not in begun]):
         raise UsageError(f"run {run.id} has not begun on {', '.join(skipped)}. Finish it with --resume and no -b.")
-    suites = [plugins.suite_name(moved_here(suite, run)) for suite in stored["suites"]]
+    suites = plugins.stored_suites(stored)
     for what, then, now in (
         ("seed", run.seed, request.seed),
         ("depth", stored["depth"], request.depth),

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from farm import plugins
 from farm.config import Config
 from farm.errors import UsageError
+from farm.ordinary_tests import teardown_case
 from farm.protocol import Repro
 from farm.query import Query, Term
 from farm.store import history, runs
@@ -39,6 +40,8 @@ def sighting(database: Database, typed: str, backend: str | None, run: str | Non
         raise UsageError(
             f"run {stored.id} was imported from {report}, so only the tool that wrote that can run {name}."
         )
+    if name == teardown_case(name.partition("/")[0]).id:
+        raise UsageError(f"{name} is the teardown of shared fixtures. Run their tests under pytest to see it fail.")
     failed_on = [x.backend for x in past if x.run_id == stored.id and x.status in FAILURES]
     if backend is None and not failed_on:
         raise UsageError(f"{name} failed on no backend in run {stored.id}. Name one to try with -b.")
@@ -49,9 +52,9 @@ def sighting(database: Database, typed: str, backend: str | None, run: str | Non
 def reproduce(seen: Sighting, config: Config, budget: float, address: str | None = None) -> tuple[Repro, Worker]:
     suite = seen.case.partition("/")[0]
     specs = [
-        plugins.find_suites([moved_here(given, seen.run)])[0]
-        for given in seen.run.selection["suites"]
-        if plugins.suite_name(given) == suite
+        plugins.find_suites([plugins.typed_suite(name, moved_here(given, seen.run))])[0]
+        for name, given in plugins.stored_suites(seen.run.selection).items()
+        if name == suite
     ]
     backends = config.select([seen.column.partition(".")[0]])
     with stop_requests() as stop, _fleet(address, stop) as fleet:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from farm import git
 from farm.protocol import Catalogue, SuiteSpec
 from farm.query import Query
+from farm.selection import Part
 from farm.words import Depth, Group
 
 if TYPE_CHECKING:
@@ -59,6 +60,10 @@ class RunRequest:
     focus: Focus = field(default_factory=Focus)
     #: More to store with the selection, as JSON values.
     origin: Mapping[str, Any] = field(default_factory=dict)
+    #: If there are any, only the cases that one of them selects are run.
+    parts: tuple[Part, ...] = ()
+    #: What farm.toml says about how results are judged, by title.
+    settings: Mapping[str, str] = field(default_factory=dict)
 
     def source_folders(self) -> list[Path]:
         """Those of the user's own suites and contexts."""
@@ -70,6 +75,8 @@ class RunRequest:
         """What is stored with the run, so that it can be repeated."""
         return {
             "suites": [suite.path or suite.name for suite in self.suites],
+            "suite_names": [suite.name for suite in self.suites],
+            "parts": [part.record() for part in self.parts],
             "backends": [backend.spec.name for backend in self.backends],
             "compiling": [backend.spec.name for backend in self.backends if backend.compiles],
             "query": self.query.text,

@@ -71,6 +71,15 @@ def restore(database: Database, run: Run, excused: Sequence[tuple[str, str, int]
         bulk.insert_new(connection, excuses, excuses.c.keys(), rows)
 
 
+def met_by(database: Database, run: Run) -> list[tuple[str, str]]:
+    """The query and the reason of each of the user's expectations that met one of the run's cases."""
+    found = select(expectations.c.query, expectations.c.reason).where(
+        expectations.c.run_id == run.id, expectations.c.place != "shipped"
+    )
+    with database.reading() as connection:
+        return [(query, reason) for query, reason in connection.execute(found.order_by(expectations.c.id))]
+
+
 def outgrown(database: Database, run: Run) -> list[Outgrown]:
     """Those that come with the farm are left out: the user cannot remove them, and many depend on the processor."""
     found = select(expectations.c.place, expectations.c.query, expectations.c.passed).where(

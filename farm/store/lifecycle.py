@@ -101,6 +101,13 @@ def beat(database: Database, hold: Hold) -> bool:
         return bool(connection.execute(update(runs).where(hold.where).values(heartbeat=_now())).rowcount)
 
 
+def annotate(database: Database, run_id: int, **facts: object) -> None:
+    """Adds JSON values to what is stored with the run's selection."""
+    with database.writing() as connection:
+        selection = connection.execute(select(runs.c.selection).where(runs.c.id == run_id)).scalar_one()
+        connection.execute(update(runs).where(runs.c.id == run_id).values(selection=selection | facts))
+
+
 def settle(database: Database, run: Run, own: Collection[str]) -> None:
     """Makes `missing` whatever is planned and has no result, and forgets what is about to be worked out anew.
 

@@ -16,9 +16,10 @@ from .database import Database
 from .filters import Condition
 from .schema import cases, excuses, expectations, failures, results, tallies, texts
 
-_MOST_OPS_NAMED = _CASES_KEPT = 5000
+_MOST_OPS_NAMED = _CASES_KEPT = _CASES_PER_QUERY = 5000
 _CASE = [cases.c[name] for name in ("name", "suite", "op", *AXES)]
 _FACTS = ("status", "reason", "digest", "error", "ulp", "rule")
+_DECLINED = ("unsupported", "bypassed", "unjudged")
 _BASE, _HEAD = bindparam("base", type_=results.c.backend_id.type), bindparam("head", type_=results.c.backend_id.type)
 
 
@@ -52,14 +53,33 @@ def pairs(
     return [_pair(column, row) for row in map(tuple, rows) if row[1:4] in groups]
 
 
+def declined(database: Database, column: str, ids: tuple[int | None, int]) -> list[Pair]:
+    """The cases that the head neither passed nor failed, though it was given them."""
+    theirs = select(results.c.case_id).where(results.c.backend_id == ids[1], results.c.status.in_(_DECLINED))
+    return _where(database, column, ids, [cases.c.id.in_(theirs.correlate(None))])
+
+
+def named(database: Database, column: str, ids: tuple[int | None, int], names: Sequence[str]) -> list[Pair]:
+    """These cases, whatever their results. One that no run has stored is left out."""
+    starts = range(0, len(names), _CASES_PER_QUERY)
+    return _where(database, column, ids, [cases.c.name.in_(names[n : n + _CASES_PER_QUERY]) for n in starts])
+
+
+def _where(database: Database, column: str, ids: tuple[int | None, int], any_of: Sequence[Condition]) -> list[Pair]:
+    columns = {"base": ids[0] or 0, "head": ids[1]}
+    queries = (_described(*_looked_up([condition], notable=False)) for condition in any_of)
+    with database.reading() as connection:
+        return [_pair(column, tuple(row)) for query in queries for row in connection.execute(query, columns)]
+
+
 # A case that has changed has often done so on each column.
 _case = lru_cache(maxsize=_CASES_KEPT)(Case)
 
 
 def _pair(column: str, row: Any) -> Pair:
     subject = _case(*row[:11])
-    base = row[11:17]
-    head: Any = (*row[17:23], row[23] or "", *row[24:])
+    base: Any = (*row[11:17], "", row[28])
+    head: Any = (*row[17:23], row[23] or "", *row[24:28])
     return Pair(column, subject, Side(*base) if base[0] else None, Side(*head) if head[0] else None)
 
 
@@ -87,19 +107,27 @@ def _suspect_groups(same_seed: bool, every_failure: bool) -> Any:
 @cache
 def _differing(is_sqlite: bool, narrowed: bool) -> Any:
     within = [cases.c.op.in_(bindparam("ops")), cases.c.dtype.in_(bindparam("dtypes"))] if narrowed else []
-    query, message_id = _looked_up(within) if is_sqlite else _merged(within)
+    return _described(*(_looked_up(within) if is_sqlite else _merged(within)))
+
+
+def _described(query: Any, message_id: Any) -> Any:
     query = query.outerjoin(texts, texts.c.id == message_id).outerjoin(failures, _of_case(failures, _HEAD))
     query = query.outerjoin(excuses, _of_case(excuses, _HEAD))
     query = query.outerjoin(expectations, expectations.c.id == excuses.c.expectation_id)
-    return query.add_columns(texts.c.text, expectations.c.reason, failures.c.finding_id)
+    excused, earlier, entry = excuses.alias(), expectations.alias(), expectations.c
+    query = query.outerjoin(excused, _of_case(excused, _BASE)).outerjoin(
+        earlier, earlier.c.id == excused.c.expectation_id
+    )
+    said = (texts.c.text, entry.reason, failures.c.finding_id, entry.query, entry.place)
+    return query.add_columns(*said, earlier.c.reason.label("base_known"))
 
 
-def _looked_up(within: Sequence[Condition]) -> tuple[Any, Any]:
+def _looked_up(within: Sequence[Condition], notable: bool = True) -> tuple[Any, Any]:
     """A query for the notable cases and both their results, and the id of the head's message."""
     base, head = results.alias(), results.alias()
     source = cases.outerjoin(base, _of_case(base, _BASE)).outerjoin(head, _of_case(head, _HEAD))
-    query = select(*_CASE, *_facts(base, head)).select_from(source).where(_notable(base, head), *within)
-    return query, head.c.message_id
+    query = select(*_CASE, *_facts(base, head)).select_from(source).where(*within)
+    return query.where(_notable(base, head)) if notable else query, head.c.message_id
 
 
 def _merged(within: Sequence[Condition]) -> tuple[Any, Any]:

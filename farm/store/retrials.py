@@ -35,7 +35,7 @@ def record(database: Database, run: Run, made: Sequence[Retrial]) -> None:
         ids = case_ids(connection, [each.case for each in made])
         rows = [
             {"backend_id": run.backends[x.column], "case_id": ids[x.case], "on_base": x.on_base, "flaky": x.flaky}
-            | {"tries": [(side.status, side.reason, side.digest) for side in x.tries]}
+            | {"tries": [(side.status, side.reason, side.digest, side.error) for side in x.tries]}
             for x in made
         ]
         connection.execute(database.insert_new(retrials), rows)

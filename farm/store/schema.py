@@ -289,7 +289,7 @@ retrials = Table(
     Column("case_id", Integer, primary_key=True),
     Column("on_base", Boolean, primary_key=True),
     Column("flaky", Boolean, nullable=False),
-    # The status, reason and digest of each try. A base that lacks the case has none.
+    # The status, reason, digest and error of each try. A base that lacks the case has none.
     Column("tries", JSON, nullable=False),
     Index("ix_retrials_case_id", "case_id"),
     sqlite_with_rowid=False,

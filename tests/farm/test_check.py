@@ -50,6 +50,7 @@ kernel void twice(global const REAL *x, global REAL *y, float offset) {{
 }}
 """
 HEADER = "#ifdef FARM_FLOAT64\n#define REAL double\n#else\n#define REAL float\n#endif\n"
+EXCUSE = '[[expect]]\nquery = "op:{}"\nstatus = "fail"\nreason = "a <b>known</b> bug @all"\n'
 SELECTION = ("kernels/", "-b", "opencl", "-q", "values:uniform", "--depth", "quick")
 
 
@@ -66,9 +67,9 @@ def project(tmp_path_factory):
     files = {
         "kernels/common.h": HEADER,
         "farm.toml": f'[backends.opencl]\noclgrind = false\nenv.FLAKE_COUNTS = "{counts}"\n[changes]\n"*.md" = []\n',
-        "expectations.toml": '[[expect]]\nquery = "op:excused"\nstatus = "fail"\nreason = "a <b>known</b> bug @all"\n',
+        "expectations.toml": EXCUSE.format("unexcused"),
     }
-    for name in ("steady", "breaks", "excused", "declines", "races", "drifts"):
+    for name in ("steady", "breaks", "excused", "unexcused", "declines", "races", "drifts"):
         files |= kernel(name)
     files |= kernel("broken", 1.0) | kernel("mended", 1.0) | kernel("shaky", flaky=True)
     repository.commit(files | kernel("shrinks", dtypes=("float32", "float64")))
@@ -103,11 +104,13 @@ def classes(report):
 def test_each_class(branch, tmp_path):
     change = kernel("breaks", 1.0) | kernel("excused", 1.0) | kernel("mended") | kernel("drifts", 0.005)
     change |= kernel("declines", first="raise farm.Unsupported('no more')") | kernel("shrinks")
-    branch.commit(change | kernel("races", flaky=True) | kernel("added", 1.0))
+    change["expectations.toml"] = EXCUSE.format("unexcused") + EXCUSE.format("excused")
+    branch.commit(change | kernel("races", flaky=True) | kernel("added", 1.0) | kernel("unexcused", 1.0))
     report, said = check(branch, "--base", "main", "--junit", "out/j.xml", "--markdown", "out/m.md", exits=1)
     assert classes(report) == {
         "breaks": "new",
         "added": "new",
+        "unexcused": "new",
         "races": "new-flake",
         "declines": "stopped",
         "shrinks": "stopped",
@@ -121,7 +124,7 @@ def test_each_class(branch, tmp_path):
     tries = {change["op"]: (change["tries"], set(change["base_tries"])) for change in report["changes"]}
     assert tries["breaks"] == (["fail"] * 3, set())
     assert (tries["races"], tries["shaky"]) == ((["pass"], {"pass"}), (["pass"], {"pass", "fail"}))
-    assert "Failed: this change broke 5 cases." in said
+    assert "Failed: this change broke 6 cases." in said
 
     tests = {
         x.get("classname"): [y.tag for y in x] for x in ElementTree.parse(branch.folder / "out/j.xml").iter("testcase")
@@ -155,7 +158,7 @@ def test_a_fresh_runner_checks_only_what_changed_against_an_export(project, bran
     (branch.folder / "kernels/mended.cl").write_text(SOURCE.format(miss=0.0))
     report, said = check(branch, "--base", "base.jsonl.gz", "--changed", exits=0)
     assert (classes(report), report["totals"]) == ({"mended": "fixed"}, {"opencl": {"pass": 1}})
-    assert "left out: cases of 9 operators, since no file that they are made from has changed" in said
+    assert "left out: cases of 10 operators, since no file that they are made from has changed" in said
 
 
 def test_without_a_stored_run_the_base_is_checked_out_at_the_fork(branch):

@@ -34,12 +34,12 @@ def by_file(report):
     return {op.split("test_")[1].rstrip(".:"): x for op, x in classes(report).items()}
 
 
-def test_a_clone_that_lacks_an_ignored_file_excuses_nothing(project):
+def test_the_base_gets_the_ignored_files_that_its_tests_read(project):
     files = {"tests/test_golden.py": GOLDEN.format(5), "tests/test_a.py": f"# A line more.\n{FAILING}"}
     change(project, files, on_main={"tests/test_a.py": FAILING})
     report, said = check(project, "--base", "main", "-b", "cpu", exits=1)
     assert by_file(report) == {"golden": "new", "a": "broken"}
-    assert "it lacks ignored files" in " ".join(said.split())
+    assert "on the base: pass" in " ".join(said.split())
 
 
 def test_only_what_stopped_after_the_fork_is_blamed(project):

@@ -1,6 +1,7 @@
 """Which run a check is compared with, and which cases it runs."""
 
 import contextlib
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -94,6 +95,18 @@ def test_selection_by_change(changed, runs, note):
     omitted = focus.omitted({each: list(each.groups) for each in (OPS, MINE)})
     assert EVERYTHING - {group.op for group in omitted} == runs
     assert [note in said for said in focus.notes] == [True] * bool(note)
+
+
+def test_what_may_have_been_generated_is_always_selected():
+    def omitted(settings, is_ignored):
+        focus = ChangeFocus([Path("/p/a.cl")], True, settings, ORDER.request(settings), {}, is_ignored=is_ignored)
+        return {group.op for group in focus.omitted({MINE: list(MINE.groups)})}
+
+    plain = config.Config()
+    cpu = plain.backends()["cpu"]
+    built = config.Config(configured={"cpu": replace(cpu, spec=replace(cpu.spec, setup="make"))})
+    assert omitted(plain, lambda file: False) == {"b"}
+    assert omitted(plain, "/p/b.cl".__eq__) == omitted(built, lambda file: False) == set()
 
 
 def test_the_likeliest_failures_are_the_most_urgent():

@@ -8,9 +8,12 @@ from hypothesis import strategies as st
 from farm import Case
 from farm.diff import BLAMED, Pair, Side
 from farm.diff.classes import classify
+from farm.diff.criteria import Criteria
 from farm.diff.stored import diff
 from farm.errors import UsageError
+from farm.expectations import Expectation
 from farm.git import Checkout
+from farm.query import parse
 from farm.store import lifecycle, retrials, runs
 from farm.store.lifecycle import Header
 from farm.store.runs import Omission
@@ -20,6 +23,11 @@ from tests.farm.synthetic import SELECTION, WRONG, whole_run
 CASE = Case("ops/add/float32/t1", "ops", "add", "float32")
 PASS, FAIL, CRASH = Side("pass", digest=1, error=0.01), Side("fail", "values", 1), Side("crash")
 INACCURATE = Side("fail", "accuracy", 1)
+OLD, ADDED = ({"excuse": "a reason", "excuse_is_old": is_old} for is_old in (True, False))
+
+
+def missing_by(error):
+    return FAIL._replace(error=error)
 
 
 @pytest.mark.parametrize(
@@ -49,15 +57,43 @@ INACCURATE = Side("fail", "accuracy", 1)
         ("unclassified", None, FAIL, {}),
         ("unclassified", Side("missing"), FAIL, {}),
         ("unclassified", FAIL._replace(digest=2), FAIL, {}),
-        ("expected", PASS, FAIL._replace(known="a reason"), {}),
-        ("expected", PASS, Side("unsupported", known="a reason"), {}),
+        ("expected", PASS, FAIL, ADDED),
+        ("expected", FAIL, CRASH, ADDED),
+        ("expected", PASS, Side("unsupported"), ADDED),
+        ("expected", PASS, None, ADDED),
+        ("new", PASS, FAIL, OLD),
+        ("new", PASS, INACCURATE, OLD),
+        ("new", INACCURATE, FAIL, OLD),
+        ("new", FAIL, CRASH, OLD | {"tries": [CRASH]}),
+        ("new", missing_by(2), missing_by(500), OLD | {"tries": [missing_by(500)]}),
+        ("new", missing_by(2), missing_by(500), {}),
+        ("new", PASS, FAIL, OLD | {"other_device": True, "base_tries": [PASS]}),
+        ("new-flake", PASS, FAIL, OLD | {"tries": [PASS], "base_tries": [PASS, PASS]}),
+        ("stopped", PASS, Side("unsupported"), OLD),
+        ("stopped", PASS, None, OLD),
+        ("new", missing_by(2)._replace(known="up to 8"), missing_by(9), {}),
+        ("new", FAIL._replace(known="wrong values"), Side("fail", "out-of-bounds", 1), {}),
+        ("broken", missing_by(2)._replace(known="dropped by the change"), missing_by(2), {}),
+        ("expected", FAIL, FAIL, OLD),
+        ("expected", missing_by(2), missing_by(9), OLD),
+        ("expected", missing_by(2), missing_by(500), OLD | {"tries": [missing_by(1e9)]}),
+        ("expected", FAIL, CRASH, OLD | {"tries": [FAIL]}),
+        ("expected", None, FAIL, OLD),
+        ("expected", None, FAIL, OLD | {"base_tries": []}),
+        ("expected", Side("unsupported"), FAIL, OLD),
+        ("expected", PASS._replace(digest=2), FAIL, OLD),
+        ("expected", PASS, FAIL, OLD | {"other_device": True}),
+        ("expected", PASS, FAIL, OLD | {"tries": [PASS]}),
+        ("expected", PASS, FAIL, OLD | {"base_tries": [PASS, FAIL]}),
         ("infrastructure", PASS, Side("missing"), {}),
         ("infrastructure", PASS, FAIL, {"tries": [Side("missing")]}),
         ("stopped", PASS, None, {}),
         (None, PASS, None, {"base_tries": []}),
         (None, PASS, Side("unsupported"), {"base_tries": [Side("unsupported")]}),
         ("stopped", PASS, Side("unsupported"), {"base_tries": [PASS]}),
-        ("stopped", PASS, None, {"base_tries": [Side("unsupported")]}),
+        (None, PASS, None, {"base_tries": [Side("unsupported")]}),
+        ("stopped", None, None, {"base_tries": [PASS]}),
+        ("stopped", FAIL, Side("unsupported"), {"base_tries": [PASS]}),
         ("stopped", PASS, Side("bypassed"), {}),
         ("stopped", PASS, Side("unjudged"), {}),
         ("fixed", CRASH, PASS, {}),
@@ -150,6 +186,39 @@ def test_history_flakes_only_on_one_commit(database, earlier, kind):
     )
     retrials.record(database, head, [retrials.Retrial("cpu", "ops/a/float32/1", False, [PASS], True)])
     assert kinds(diff(database, base, head)) == {"a/1": kind}
+
+
+@pytest.mark.parametrize(("before", "kind"), [("false", "expected"), ("true", "new"), (None, "new")])
+def test_accepting_accuracy_excuses_a_new_failure_only_in_the_change_that_begins_to(database, before, kind):
+    inaccurate = replace(WRONG, reason="accuracy")
+    criteria = {"criteria": Criteria({"accept_accuracy in farm.toml": before}).record()} if before else {}
+    base = run(database, {"a/1": GOOD, "a/2": inaccurate}, header=Header(SELECTION | criteria))
+    head = run(database, {"a/1": inaccurate, "a/2": inaccurate})
+    assert kinds(diff(database, base, head, accept_accuracy=True)) == {"a/1": kind, "a/2": "expected"}
+
+
+@pytest.mark.parametrize(
+    ("place", "on_base", "device", "kind"),
+    [
+        ("shipped", False, "device", "new"),
+        ("shipped", True, "another processor", "expected"),
+        ("mine.toml:1", True, "device", "new"),
+        ("mine.toml:1", False, "device", "expected"),
+    ],
+)
+def test_excuses_beside_a_base_that_stored_no_criteria(database, place, on_base, device, kind):
+    known = [Expectation(parse("op:a"), ("fail",), "known", place)]
+    base = run(database, {"a/1": GOOD}, expectations=known if on_base else [], device=device)
+    found = diff(database, base, run(database, {"a/1": WRONG}, expectations=known))
+    assert kinds(found) == {"a/1": kind}
+    assert len(found.altered) == (place != "shipped" and not on_base)
+
+
+def test_a_known_failure_that_outgrows_its_expectation_is_new(database):
+    known = [Expectation(parse("op:a -error>20"), ("fail",), "known", "shipped")]
+    base = run(database, {"a/1": WRONG, "a/2": WRONG}, expectations=known)
+    head = run(database, {"a/1": replace(WRONG, error=19.0), "a/2": replace(WRONG, error=21.0)}, expectations=known)
+    assert kinds(diff(database, base, head)) == {"a/1": "expected", "a/2": "new"}
 
 
 def test_a_run_that_has_not_ended_is_refused(database):

@@ -1,18 +1,23 @@
 """Whatever a test is called or a compiler prints, it stays text in a report."""
 
+import io
 import json
 from dataclasses import replace
 from xml.etree import ElementTree
 
 from markdown_it import MarkdownIt
+from rich.console import Console
 
+from farm.diff.criteria import Criteria
 from farm.diff.stored import diff
 from farm.query import Query
 from farm.report.review import data, review, text
+from farm.store.lifecycle import Header
 from farm.store.results import matching
 from farm.store.runs import Omission
+from farm.web.views.diff import differences
 from farm.words import Verdict
-from tests.farm.synthetic import WRONG, cases_of, stored
+from tests.farm.synthetic import SELECTION, WRONG, cases_of, stored
 
 HOSTILE = "@all `x` ``` <img src=x> [a](http://b) \x1b[2J\n# big \ufffe ]]> </details>"
 
@@ -33,6 +38,26 @@ def test_text_stays_text(database):
     assert suites.attrib == {"tests": "3", "failures": "2", "errors": "0", "skipped": "1"}
     assert all("]]> </details>" in test.get("name") for test in suites.iter("testcase"))
     assert json.loads(data.as_json(report))["changes"][0]["head"]["message"] == HOSTILE
+
+
+def test_altered_criteria_come_first_in_every_report(database):
+    def run(promise):
+        criteria = Criteria({"promise of mine/add": promise}).record()
+        header = Header(SELECTION | {"criteria": criteria})
+        return stored(database, cases_of("add")[:2], {"cpu": lambda case: None}, header=header)
+
+    report = review(database, diff(database, run("none"), run("absolute=0.5")))
+    said = "promise of mine/add: was none, is now absolute=0.5"
+    assert (report.exit_code(), report.verdict) == (0, "Passed, but this change alters how results are judged")
+    text.print_review(Console(file=(terminal := io.StringIO()), width=200), report)
+    assert terminal.getvalue().splitlines()[1].strip() == said
+    assert text.markdown(report).split("\n\n")[2] == f"- `{said}`"
+    assert json.loads(data.as_json(report))["altered"] == [
+        {"what": "promise of mine/add", "base": "none", "head": "absolute=0.5"}
+    ]
+    junit = ElementTree.fromstring(data.as_junit(report, matching(database, report.diff.head, Query())).encode())
+    assert junit[0][0].find("skipped").get("message").endswith(said)
+    assert list(map(str, differences(database, report.diff.base, report.diff.head).altered)) == [said]
 
 
 def test_a_run_that_judged_nothing_is_no_pass_in_any_report(database):

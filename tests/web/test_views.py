@@ -135,7 +135,7 @@ def test_nights_show_what_is_new_fixed_and_back(database, client):
     assert (gpu["pass_rate"], gpu["coverage"]) == ((320 - 16 - 40) / 320, 0.5)
     assert [x["run"]["id"] for x in overview["trend"]] == [1, 2, 3, 4]
     changed = [(x["kind"], x["op"], x["count"]) for x in overview["since"]["operators"]]
-    assert changed == [("new", "t", 16), ("expected", "t", 4), ("fixed", "add", 20)]
+    assert changed == [("new", "t", 20), ("fixed", "add", 20)]
     # The API's default is the command's. A person is shown the night, and not the check after it.
     assert get(client, "/api/overview")["run"]["id"] == check.id
     assert "<title>Overview · run 4 " in get(client, "/")

@@ -12,12 +12,15 @@ from farm import exit_code, plugins
 from farm.diff import BLAMED, KINDS, TITLES, Change, Diff, Kind
 from farm.exit_code import ExitCode
 from farm.findings import Finding
+from farm.ordinary_tests import is_teardown
 from farm.store import runs
 from farm.store.database import Database
 from farm.store.findings import findings_of
 from farm.words import JUDGED, Status
 
 _OPS_NAMED = 8
+_PASSED = "Passed: this change broke nothing"
+ALTERED = "This change alters how results are judged"
 
 
 @dataclass(frozen=True)
@@ -66,7 +69,9 @@ class Review:
         idle = [column for column, counts in self.totals.items() if not counts.total()]
         if idle and self.diff.head.left_out:
             return f"nothing ran on {', '.join(idle)}"
-        return "" if self.judged else "nothing was judged"
+        if not self.judged:
+            return "nothing was judged"
+        return "the base could not be compared in full" if self.diff.doubts and not self.diff.blamed else ""
 
     def exit_code(self, exit_zero: bool = False) -> ExitCode:
         if self.problem:
@@ -83,12 +88,15 @@ class Review:
             return "No verdict: the base could not be used"
         if self.gap:
             return ", and ".join([f"Incomplete: {self.gap}", *found])
-        return f"Failed: {', and '.join(found)}" if found else "Passed: this change broke nothing"
+        if found:
+            return f"Failed: {', and '.join(found)}"
+        return "Passed, but this change alters how results are judged" if self.diff.altered else _PASSED
 
     @property
     def subject(self) -> str:
-        base = self.diff.base
-        against = f"run {base.id}" + (f" at {base.commit[:10]}" if base.commit else "") if base else "no stored run"
+        bases = filter(None, [self.diff.base, *self.diff.other_bases])
+        named = (f"run {base.id} at {base.commit[:10]}" if base.commit else f"run {base.id}" for base in bases)
+        against = " and ".join(named) or "no stored run"
         passed = sum(counts["pass"] for counts in self.totals.values())
         results = sum(counts.total() for counts in self.totals.values())
         return f"Run {self.diff.head.id} against {against}: {passed:,} of {counted(results, 'result')} pass."
@@ -102,10 +110,10 @@ class Review:
         """Each with its label."""
         yield from (("error", self.problem),) * bool(self.problem)
         selection = self.diff.head.selection
-        suites = ", ".join(map(plugins.suite_name, selection["suites"]))
+        suites = ", ".join(plugins.stored_suites(selection))
         query = f", where {selection['query']}" * bool(selection["query"])
         yield "selection", f"{suites} on {', '.join(self.totals)} at depth {selection['depth']}{query}"
-        yield from (("warning", text) for text in self.diff.warnings)
+        yield from (("warning", text) for text in (*self.diff.doubts, *self.diff.warnings))
         yield from (("note", text) for text in self.diff.head.notes)
         for omission in self.diff.head.left_out:
             ops = omission.ops
@@ -140,7 +148,7 @@ def _commands(change: Change, diff: Diff, where: str) -> dict[str, str]:
     """`rerun` is for a reader who does not have the database, such as a pull request's author."""
     pair, run = change.pair, diff.head
     case, backend = shlex.quote(pair.case.id), shlex.quote(pair.column)
-    if not (pair.head and pair.head.failed) or run.selection.get("imported"):
+    if not (pair.head and pair.head.failed) or run.selection.get("imported") or is_teardown(pair.case):
         return {"look": f"farm show {case}{where}"}
     rerun = ["farm", "run", *_suite_of(run, pair.case.suite), "-b", pair.column.partition(".")[0], "-q", pair.case.id]
     rerun += ["--depth", run.selection["depth"], "--seed", str(run.seed)]
@@ -150,5 +158,5 @@ def _commands(change: Change, diff: Diff, where: str) -> dict[str, str]:
 def _suite_of(run: runs.Run, name: str) -> list[str]:
     """As it would be typed at the root of a checkout."""
     root = run.selection.get("root") or "/"
-    given = (each for each in run.selection["suites"] if plugins.suite_name(each) == name)
-    return [f"./{Path(each).relative_to(root)}" if Path(each).is_relative_to(root) else each for each in given]
+    given = (Path(path) for each, path in plugins.stored_suites(run.selection).items() if each == name)
+    return [plugins.typed_suite(name, f"./{x.relative_to(root)}" if x.is_relative_to(root) else str(x)) for x in given]

@@ -13,7 +13,7 @@ from farm.diff import BLAMED, KINDS, TITLES, Change
 from farm.report.records import case_record
 from farm.store.results import StoredResult
 
-from . import Review
+from . import ALTERED, Review
 
 _NOT_XML = re.compile("[^\t\n\r -\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 _OF_RUN = ("id", "name", "state", "commit", "dirty", "seed")
@@ -46,12 +46,14 @@ def as_json(review: Review) -> str:
     document = {
         "verdict": review.verdict,
         "exit_code": review.exit_code(),
+        "altered": [vars(each) for each in diff.altered],
         "base": facts_of(diff.base, *_OF_RUN),
+        "other_bases": [facts_of(run, *_OF_RUN) for run in diff.other_bases],
         "head": facts_of(diff.head, *_OF_RUN),
         "counts": {kind: counts[kind] for kind in KINDS},
         "totals": review.totals,
         "error": review.problem or None,
-        "warnings": [*diff.warnings, *diff.head.notes],
+        "warnings": [*diff.doubts, *diff.warnings, *diff.head.notes],
         "left_out": [vars(each) for each in diff.head.left_out],
         "findings": [
             vars(x.finding) | {"class": x.kind, "count": len(x.changes), **x.commands}
@@ -87,7 +89,10 @@ def _attributes(counts: Counter[str]) -> str:
 def as_junit(review: Review, results: Iterable[StoredResult]) -> str:
     """Only what fails the check is a failure, and only what ran and was right is a pass."""
     changes = {(x.pair.column, x.pair.case.id): x for x in review.diff.changes if x.kind not in ("fixed", "grew")}
-    suites = {name: _Suite(name) for name in review.totals}
+    suites = {"": _Suite("farm")} if review.diff.altered else {}
+    for each in review.diff.altered:
+        suites[""].add("altered", each.what, 0, "skipped", f"{ALTERED}: {each}")
+    suites |= {name: _Suite(name) for name in review.totals}
     for stored in results:
         case, result = stored.case, stored.result
         status, message = result.verdict.status, result.verdict.message
@@ -97,7 +102,8 @@ def as_junit(review: Review, results: Iterable[StoredResult]) -> str:
             said = f"{TITLES[change.kind]}: {said} ({change.why})"
         suites[stored.backend].add(case.op, case.id, result.duration, tag, said, result.log * (tag == "failure"))
     for (column, name), change in changes.items():
-        suites[column].add(change.pair.case.op, name, 0, "failure", f"{TITLES[change.kind]}: {change.why}")
+        tag = "failure" if change.kind in BLAMED else "skipped"
+        suites[column].add(change.pair.case.op, name, 0, tag, f"{TITLES[change.kind]}: {change.why}")
     if review.exit_code() > 1:
         # A viewer sees no exit code.
         remarks = "\n".join(f"{label}: {text}" for label, text in review.remarks())

@@ -53,7 +53,7 @@ class Outlets:
             from farm.report.github import publish
 
             # Each job of a matrix gets a comment of its own.
-            suites = map(plugins.suite_name, head.selection["suites"])
+            suites = plugins.stored_suites(head.selection)
             key = repr([os.environ.get("GITHUB_JOB"), *suites, *head.selection["backends"], head.selection["query"]])
             for message in publish(text.markdown(review), os.environ, key):
                 console(stderr=True).print(plain(message, "yellow"))

@@ -13,9 +13,10 @@ from farm.exit_code import ExitCode
 from farm.report.markdown import code, fenced
 from farm.report.terminal import plain, print_table
 
-from . import Item, Review, counted
+from . import ALTERED, Item, Review, counted
 
 _MOST_BLAMED, _MOST_OTHERS, _LONGEST_FACT = 10, 5, 400
+_MOST_ALTERED = 20
 _STYLES = {ExitCode.OK: "bold green", ExitCode.FAILURES: "bold red"}
 
 
@@ -33,7 +34,17 @@ def _short(text: object) -> str:
     return line if len(line) <= _LONGEST_FACT else f"{line[:_LONGEST_FACT]}..."
 
 
+def _altered(review: Review) -> list[str]:
+    shown, rest = review.diff.altered[:_MOST_ALTERED], len(review.diff.altered) - _MOST_ALTERED
+    return [*map(_short, shown), *([f"and {rest:,} more, which --json lists"] if rest > 0 else [])]
+
+
 def print_review(out: Console, review: Review) -> None:
+    if altered := _altered(review):
+        out.print(plain(f"{ALTERED}:", "bold yellow"))
+        for line in altered:
+            out.print(plain(f"  {line}"))
+        out.print()
     out.print(plain(review.subject))
     for kind, heading, items, rest in _sections(review):
         out.print()
@@ -64,7 +75,8 @@ def markdown(review: Review) -> str:
             lines = [f"- {code(_short(item.title))}: {code(_short(item.changes[0].why))}" for item in items]
             others += [f"<details><summary>{heading}</summary>", "\n".join(lines), rest, "</details>"]
     remarks = "\n".join(f"- **{label.capitalize()}:** {code(_short(text))}" for label, text in review.remarks())
-    parts = [f"## {review.verdict}", *blamed, review.subject, remarks, *others]
+    altered = "\n".join(f"- {code(line)}" for line in _altered(review))
+    parts = [f"## {review.verdict}", altered and f"### {ALTERED}", altered, *blamed, review.subject, remarks, *others]
     return "\n\n".join(filter(None, parts)) + "\n"
 
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Annotated
 
-from farm.diff import Change, Kind, Side, stored
+from farm.diff import Alteration, Change, Diff, Kind, Side, stored
 from farm.query import Query
 from farm.store import retrials, series
 from farm.store.database import Database
@@ -65,6 +65,7 @@ class Changes(Paged):
     counts: dict[Kind, int]
     operators: list[ChangedOp]
     changes: list[ChangedCase]
+    altered: list[Alteration]
 
 
 def diff(
@@ -80,8 +81,9 @@ def diff(
     """What changed from the base to this run. Cases that fail as they did on the base are left out."""
     earlier = find_run(database, base) if base else next(iter(series.alike(database, run, 1)), None)
     if earlier is None:
-        return Changes(0, None, facts(run), None, [], {}, [], [])
-    changes, warnings = differences(database, earlier, run)
+        return Changes(0, None, facts(run), None, [], {}, [], [], [])
+    found = differences(database, earlier, run)
+    changes, warnings, altered = found.changes, list(found.warnings), list(found.altered)
     if suite or op:
         changes = [x for x in changes if suite in ("", x.pair.case.suite) and op in ("", x.pair.case.op)]
     changes = _matching(database, run, query, changes) if query.terms else changes
@@ -89,7 +91,7 @@ def diff(
     changes = [change for change in changes if change.kind == kind] if kind else changes
     paged = window.paged(len(changes), run=run.id, base=earlier.id)
     shown = list(map(_described, window.of(changes)))
-    return Changes(*paged, facts(run), facts(earlier), warnings, dict(counts), by_operator(changes), shown)
+    return Changes(*paged, facts(run), facts(earlier), warnings, dict(counts), by_operator(changes), shown, altered)
 
 
 @dataclass(frozen=True)
@@ -102,22 +104,21 @@ class _Pairing:
     head: Run = field(compare=False)
 
 
-def differences(database: Database, base: Run, head: Run) -> tuple[Sequence[Change], list[str]]:
-    """The changes, and the warnings that go with them."""
+def differences(database: Database, base: Run, head: Run) -> Diff:
     state = ((x.id, x.key, x.heartbeat, x.finished, x.pruned, len(retrials.of_run(database, x))) for x in (base, head))
     return _differences(_Pairing((str(database), *state), database, base, head))
 
 
 # Their cost grows with the number of changes, and a reader goes from page to page of the same two runs.
 @lru_cache(maxsize=DIFFS_KEPT)
-def _differences(pairing: _Pairing) -> tuple[Sequence[Change], list[str]]:
+def _differences(pairing: _Pairing) -> Diff:
     found = stored.diff(pairing.database, pairing.base, pairing.head, every_failure=False)
 
     def is_as_it_was(change: Change) -> bool:
         before = change.pair.base
         return change.kind in ("broken", "expected", "flaky") and before is not None and before.failed
 
-    return [change for change in found.changes if not is_as_it_was(change)], list(found.warnings)
+    return replace(found, changes=[change for change in found.changes if not is_as_it_was(change)])
 
 
 def by_operator(changes: Sequence[Change]) -> list[ChangedOp]:

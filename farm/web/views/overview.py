@@ -69,9 +69,9 @@ def overview(database: Db, run: OneRun) -> Overview:
 
 def since(database: Database, base: Run, head: Run) -> Since:
     try:
-        changes, warnings = differences(database, base, head)
+        found = differences(database, base, head)
     except DatabaseError:
         raise
     except UsageError as error:
         return Since(facts(base), [], [], str(error))
-    return Since(facts(base), by_operator(changes), warnings)
+    return Since(facts(base), by_operator(found.changes), list(found.warnings))

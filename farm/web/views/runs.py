@@ -42,7 +42,7 @@ class RunFacts:
 
 def facts(run: Run) -> RunFacts:
     asked = {
-        "suites": [plugins.suite_name(suite) for suite in run.selection.get("suites", ())],
+        "suites": list(plugins.stored_suites(run.selection)),
         "backends": list(run.backends),
         **{key: run.selection.get(key, "") for key in ("depth", "query")},
     }

@@ -1,0 +1,71 @@
+"""Decides whether a result from the base's own checkout can be believed.
+
+A checkout may differ from the base in two ways, and either would make it fail as if the base were broken. It may lack
+files. Or it may have been given ignored files that were built from the change. So a result that would clear the change
+needs support: from the stored run, or from a control experiment in a second checkout.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from itertools import islice
+from typing import Literal
+
+from farm.diff import Pair, Side
+from farm.diff.classes import same_inputs
+
+#: `bare`: the same commit without the ignored files must give the same result.
+#: `stored`: the stored run's commit, checked out in the same way, must give the stored result.
+Control = Literal["bare", "stored"]
+
+_WORDS_COMPARED = 8
+
+
+def controls(
+    pair: Pair, answer: Sequence[Side], *, lacks_files: bool, has_copies: bool, has_stored_control: bool
+) -> Sequence[Control] | None:
+    """None if the answer can be believed as it is. Otherwise any one of these controls is enough, if there is any.
+
+    `answer` has the checkout's tries, and is empty if it has no such case.
+    """
+    stored = stored_result(pair)
+    found = telling(answer)
+    if found and found.status == "pass":
+        return None
+    if found is None and pair.head is not None and stored is None:
+        return None
+    as_the_head = symptom(found) == symptom(pair.head)
+    # The judge has compared numbers, so the code under test was there.
+    if lacks_files and not (as_the_head or (found and found.rule and found.error is not None)):
+        return []
+    if stored and found and same_outcome(found, stored):
+        return None
+    if not (stored and has_stored_control):
+        return ["bare"] if has_copies else None
+    if lacks_files or (found and found.failed and not as_the_head):
+        return ["stored"]
+    return ["bare", "stored"] if has_copies else None
+
+
+def stored_result(pair: Pair) -> Side | None:
+    base = pair.base
+    return base if base and base.status != "missing" and (not pair.head or same_inputs(base, pair.head)) else None
+
+
+def telling(tries: Sequence[Side]) -> Side | None:
+    """The first that did not pass, or else a pass."""
+    return min(tries, key=lambda side: side.status == "pass", default=None)
+
+
+def same_outcome(one: Side, other: Side) -> bool:
+    return (one.status, one.reason) == (other.status, other.reason)
+
+
+def symptom(side: Side | None) -> tuple[object, ...]:
+    if side is None:
+        return ()
+    # Paths and numbers, such as of lines, differ between checkouts.
+    line = side.message.partition("\n")[0].partition(";")[0]
+    words = (word for word in line.split() if not re.search(r"[/\d]", word))
+    return side.status, side.reason, *islice(words, _WORDS_COMPARED)
