@@ -98,6 +98,10 @@ class Runner:
     def probe(self, catalogued: Survey) -> Survey:
         return survey.probe(self, catalogued)
 
+    def drop_context(self) -> None:
+        """From now on, cases run on the built-in backend alone."""
+        self.context = contextlib.nullcontext
+
     def problem(self) -> str:
         """What the device gets wrong in its known-answer test, or nothing."""
         return problem_of(self.backend)

@@ -21,6 +21,7 @@ from farm.ordinary_tests import is_teardown, without_pytests_frames
 from farm.protocol import SECOND_TRY, Assignment, GaveUp, Repro, Scope, Survey
 from farm.words import FAILURES, Case, Group, Reason, Result, Status, Verdict, Worker
 
+from .attribution import attribute, may_be_torchs
 from .builds import Builder, BuildFailed
 from .history import History, tails
 from .process.handle import Death, Executor, Reply
@@ -122,7 +123,7 @@ class Supervisor:
 
     def run(self, cases: Sequence[Case]) -> Iterator[list[Result] | GaveUp]:
         batch: list[Result] = []
-        flushed, suspect = time.monotonic(), False
+        flushed, suspect, done = time.monotonic(), False, 0
         with contextlib.suppress(Closed):
             self._pool.keep_spare()
             for result in self._results(deque(cases)):
@@ -135,14 +136,34 @@ class Supervisor:
                 if suspect and status in ("crash", "timeout"):
                     batch, suspect = batch if self._is_sound() else [], False
                 if batch and not suspect:
-                    yield batch
-                    batch, flushed = [], time.monotonic()
-            if suspect and not self._is_sound():
-                batch = []
+                    yield self._attributed(cases[done : done + len(batch)], batch)
+                    batch, flushed, done = [], time.monotonic(), done + len(batch)
+            batch = [] if suspect and not self._is_sound() else self._attributed(cases[done:], batch)
         if batch:
             yield batch
         if self._gave_up:
             yield self._gave_up
+
+    def _attributed(self, cases: Sequence[Case], batch: list[Result]) -> list[Result]:
+        """Runs the failures again in executors that never load the backend's context."""
+        batch = list(batch)
+        waiting = deque(n for n, result in enumerate(batch) if may_be_torchs(self._assignment, cases[n], result))
+        while waiting:
+            requests = [Request("drop_context"), *(Request("run_case", (cases[n],)) for n in waiting)]
+            # Closing the stream ends the executor, which must not go back to the pool.
+            with contextlib.closing(
+                self._stream(requests, self._assignment.timeout, fresh=True, noted=False)
+            ) as stream:
+                events = filter(None, stream)
+                if isinstance(next(events), _Died):
+                    break
+                for event in events:
+                    n = waiting.popleft()
+                    plain = event.value if isinstance(event, Reply) else _killed(cases[n], event.death)
+                    batch[n] = attribute(batch[n], plain.verdict)
+                    if not waiting or _may_have_corrupted(cases[n], plain):
+                        break
+        return batch
 
     def _is_sound(self) -> bool:
         """Repeats the known-answer test. Only a failure in a fresh process too counts against the device."""

@@ -48,10 +48,12 @@ class Expectation:
     kind: str | None = None
     #: Whether it accepts that its cases are no longer listed.
     removal: bool = False
+    #: Whether it is limited to the failures that torch also gives without the backend's context.
+    only_in_torch: bool = False
 
     def holds_on(self, backend: Backend, worker: Worker) -> bool:
-        # A context may replace any kernel, so what is known of torch's says nothing of it.
-        if self.kind and (backend.kind != self.kind or backend.spec.context):
+        # A context may replace any kernel, so there the bugs of torch excuse only what has been shown to be torch's.
+        if self.kind and (backend.kind != self.kind or bool(backend.spec.context) != self.only_in_torch):
             return False
         return self.fits_versions(worker)
 
@@ -72,6 +74,8 @@ class Expectation:
             found = [column, column.partition(".")[0]] if term.key == "backend" else [getattr(verdict, term.key, None)]
             return term.key in KEYS and any(x is not None and term.names(x) for x in found) != term.negated
 
+        if self.only_in_torch and not (verdict and verdict.in_torch):
+            return False
         return (verdict.status in self.statuses if verdict else self.removal) and all(map(holds, self.query.terms))
 
 
@@ -81,7 +85,8 @@ def load(config: Config, given: Sequence[Path] = ()) -> list[Expectation]:
     for path in sorted(_SHIPPED.glob("*.toml")) if config.shipped_expectations else ():
         # A user's own operator may have the name of one of torch's.
         about_torch = (replace(each, query=parse(f"suite:ops,ops-huge {each.query.text}")) for each in read(path))
-        found += (replace(each, kind=path.stem, place="shipped") for each in about_torch)
+        shipped = [replace(each, kind=path.stem, place="shipped") for each in about_torch]
+        found += [*shipped, *(replace(each, only_in_torch=True) for each in shipped)]
     return found
 
 

@@ -10,7 +10,7 @@ from sqlalchemy import Select, and_, exists, func, insert, literal, select
 
 from . import bulk
 from .database import Database
-from .filters import JOINED, condition, same_result
+from .filters import JOINED, condition, in_torch, same_result
 from .runs import Run, ops_of
 from .schema import backends, cases, excuses, expectations, results, runs
 from .writer import case_ids
@@ -45,6 +45,8 @@ def record(database: Database, run: Run, held: Sequence[tuple[Expectation, Seque
                 within.append(results.c.case_id.in_(select(cases.c.id).where(cases.c.op.in_(named)).correlate(None)))
             source = select(results.c.backend_id, results.c.case_id).select_from(JOINED).where(*within)
             fitting = source.where(condition(query, run), results.c.status.in_(expectation.statuses))
+            if expectation.only_in_torch:
+                fitting = fitting.where(in_torch())
             passed = 0
             if connection.execute(fitting.limit(1)).first() is None:
                 passing = source.where(condition(query.about_cases("backend"), run), results.c.status == "pass")

@@ -25,7 +25,7 @@ inputs = dict(cases={{name: farm.seeded(3) for name in "abc"}})
 @farm.operator(reference=lambda x: x * 2, **inputs)
 def crashes(x):
     calls.append(1)
-    return ctypes.string_at(8) if {crashes} and len(calls) > 1 else x * 2
+    return ctypes.string_at(8) if {crashes} and len(calls) > 3 else x * 2
 
 @farm.operator(
     reference=lambda x: x * 2, promise=farm.Promise(absolute={absolute}), **inputs

@@ -111,7 +111,9 @@ def test_shipped_ones_are_about_torchs_own_kernels_only():
     assert {
         (x.holds_on(backends["cpu"], worker), x.holds_on(mine, worker), x.holds_on(backends["cuda"], worker))
         for x in shipped
+        if not x.only_in_torch
     } == {(True, False, False)}
+    assert all(x.holds_on(mine, worker) == x.only_in_torch for x in shipped)
     assert expectations.load(config.Config(shipped_expectations=False)) == []
 
 
