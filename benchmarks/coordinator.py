@@ -14,22 +14,22 @@ from pathlib import Path
 
 from sqlalchemy import text
 
-from farm import Case, Group, config
-from farm.protocol import Catalogue, Survey
-from farm.query import Query
+from farm import Case, Group
+from farm.model import Result, Verdict, Worker, WorstElement, config
+from farm.model.protocol import SuiteIndex, WorkerInfo
+from farm.model.query import Query
 from farm.run.coordinator import coordinate
 from farm.run.fleet import Fleet
 from farm.run.request import RunRequest
 from farm.store import runs
 from farm.store.database import Database
-from farm.words import Result, Verdict, Worker, Worst
 
 BACKENDS = ["cpu", "opencl", "cuda", "metal"]
 CASES_PER_GROUP = 50
 DTYPES = "float16 bfloat16 float32 float64 int8 int32 int64 uint8 bool complex64".split()
 VERDICTS = [
     Verdict("pass", rule="exact", error=0.0, ulp=0.0),
-    Verdict("pass", rule="budget", error=0.3, ulp=0.6, worst=Worst(0, (3, 1), repr(1 / 3), repr(1 / 7))),
+    Verdict("pass", rule="budget", error=0.3, ulp=0.6, worst=WorstElement(0, (3, 1), repr(1 / 3), repr(1 / 7))),
     Verdict("unsupported", "there is no kernel for this"),
 ]
 WRONG = Verdict("fail", "3 of 5 elements are wrong", "values", "budget", 9.0, 90.0)
@@ -40,8 +40,8 @@ class Instant:
         self.name, self.groups = assignment.backend.name, groups
 
     def survey(self):
-        catalogue = Catalogue("ops", "build", None, self.groups)
-        return Survey(Worker(self.name, "host", "device"), 1, cores=8, slots=2, catalogues=(catalogue,))
+        catalogue = SuiteIndex("ops", "build", None, self.groups)
+        return WorkerInfo(Worker(self.name, "host", "device"), 1, cores=8, slots=2, catalogues=(catalogue,))
 
     def list_cases(self, groups, scope):
         def cases(g):

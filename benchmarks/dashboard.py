@@ -18,15 +18,15 @@ from itertools import cycle, permutations, product
 import httpx
 
 from farm import Case
-from farm.expectations import Expectation
-from farm.git import Checkout
-from farm.query import parse
-from farm.run.closing import summarise
+from farm.analysis.expectations import Expectation
+from farm.model import Result, Verdict, Worker, WorstElement
+from farm.model.query import parse
+from farm.run.summary import summarize_run
 from farm.store import lifecycle, runs
 from farm.store.database import Database
-from farm.store.writer import Heard, Joined, Listed, Opened, Planned, RunWriter
+from farm.store.writer import ColumnAdded, ListingDone, ResultsReceived, RunWriter, ShardPlanned, WorkerJoined
+from farm.system.git import GitState
 from farm.web.views.diff import DIFFS_KEPT
-from farm.words import Result, Verdict, Worker, Worst
 
 REQUESTS, PAGE, QUERY = 40, 0.3, 1.0
 NIGHTS, OPS, STANDING_FAULTS, DRIFTING_OPS = 10, 625, 150, 3
@@ -37,7 +37,7 @@ AXES = {
     "values": ("uniform", "nan", "large_mean", "huge", "ties"),
 }
 SELECTION = {"suites": ["ops"], "backends": BACKENDS, "depth": "standard", "query": "", "timeout": 60.0}
-WORST = Worst(0, (3, 1), repr(1 / 3), repr(1 / 7))
+WORST = WorstElement(0, (3, 1), repr(1 / 3), repr(1 / 7))
 WRONG = Verdict("fail", "3 of 5 elements of output 0 are wrong", "values", "budget", 9.0, 4e6, WORST)
 UNSUPPORTED = Verdict("unsupported", "the device has no float64")
 RIGHT = [Verdict("pass", rule="budget", error=n / 100, ulp=n / 25, worst=WORST) for n in range(100)]
@@ -74,18 +74,20 @@ def results_of(cases, number, backend, night):
 
 def load_night(database, night, count):
     started = datetime.now(UTC) - timedelta(days=NIGHTS - night)
-    checkout = Checkout(f"{zlib.crc32(bytes([night])):08x}" * 5, "main")
-    hold = lifecycle.begin(database, lifecycle.Header(SELECTION, "nightly", 0, checkout, started, f"night-{night}"))
+    checkout = GitState(f"{zlib.crc32(bytes([night])):08x}" * 5, "main")
+    hold = lifecycle.begin(database, lifecycle.RunHeader(SELECTION, "nightly", 0, checkout, started, f"night-{night}"))
     writer = RunWriter(database, hold.run_id)
-    workers = {name: Joined(name, Worker(name, "host", f"{name} device", "1.0")) for name in BACKENDS}
-    writer.write([*(Opened(name, "cpu") for name in BACKENDS), *workers.values()])
+    workers = {name: WorkerJoined(name, Worker(name, "host", f"{name} device", "1.0")) for name in BACKENDS}
+    writer.write([*(ColumnAdded(name, "cpu") for name in BACKENDS), *workers.values()])
     for number in range(OPS):
         cases = cases_of(f"op{number}", count // OPS // len(BACKENDS))
-        heard = [Heard(x, workers[x], cases, list(results_of(cases, number, x, night)), number) for x in BACKENDS]
-        writer.write([*(Planned(name, number, cases) for name in BACKENDS), *heard])
-    writer.write([Listed(name) for name in BACKENDS])
+        heard = [
+            ResultsReceived(x, workers[x], cases, list(results_of(cases, number, x, night)), number) for x in BACKENDS
+        ]
+        writer.write([*(ShardPlanned(name, number, cases) for name in BACKENDS), *heard])
+    writer.write([ListingDone(name) for name in BACKENDS])
     known = [Expectation(parse(f"op:op{n}"), ("fail",), "reported", "expectations.toml") for n in range(40, 90)]
-    summarise(database, hold.run_id, BACKENDS, [(each, BACKENDS) for each in known])
+    summarize_run(database, hold.run_id, BACKENDS, [(each, BACKENDS) for each in known])
     lifecycle.end(database, hold, finished=started + timedelta(hours=1))
 
 

@@ -10,12 +10,12 @@ import time
 from pathlib import Path
 
 from farm import Case
-from farm.findings.recording import record_findings
+from farm.analysis.findings.stored_runs import record_findings
+from farm.model import Result, Verdict
 from farm.store import lifecycle, runs
 from farm.store.database import Database
 from farm.store.findings import findings_of
-from farm.store.writer import Heard, Opened, RunWriter
-from farm.words import Result, Verdict
+from farm.store.writer import ColumnAdded, ResultsReceived, RunWriter
 
 BACKENDS, FAULTS, CASES_PER_OP = 4, 40, 500
 AXES = {
@@ -31,9 +31,9 @@ def write(database, count):
     """Each operator dispatches one of the faulty ATen ops, which is wrong on one backend at one level of one axis."""
     rng = random.Random(0)
     faults = [(axis := rng.choice(list(AXES)), rng.choice(AXES[axis])) for _ in range(FAULTS)]
-    writer = RunWriter(database, lifecycle.begin(database, lifecycle.Header({})).run_id)
+    writer = RunWriter(database, lifecycle.begin(database, lifecycle.RunHeader({})).run_id)
     columns = [f"backend{n}" for n in range(BACKENDS)]
-    writer.write([Opened(column, "cpu") for column in columns])
+    writer.write([ColumnAdded(column, "cpu") for column in columns])
     for number in range(count // BACKENDS // CASES_PER_OP):
         op, fault = f"op{count}_{number}", number % FAULTS
         axes = ({axis: rng.choice(levels) for axis, levels in AXES.items()} for _ in range(CASES_PER_OP))
@@ -48,9 +48,9 @@ def write(database, count):
             batch = [
                 Result(x.id, WRONG if bad else Verdict("pass"), aten=aten) for x, bad in zip(cases, fails, strict=True)
             ]
-            writer.write([Heard(column, None, cases, batch)])
+            writer.write([ResultsReceived(column, None, cases, batch)])
     run = runs.find(database, str(writer.run_id))
-    lifecycle.settle(database, run, columns)
+    lifecycle.mark_missing(database, run, columns)
     return run
 
 

@@ -13,7 +13,7 @@ import time
 
 from farm import Case, Group
 from farm.run.scheduler import Capacity, Scheduler
-from farm.run.sharding import shards
+from farm.run.shards import make_shards
 
 HOSTS, WORKERS_PER_HOST, GROUPS, CASES_PER_GROUP = 250, 4, 20_000, 100
 SECONDS_TO_SEND = 0.002
@@ -27,7 +27,7 @@ def main(seed="0"):
     for worker in range(len(speeds)):
         scheduler.offer(worker, Capacity(["gpu"], 1, worker // WORKERS_PER_HOST, WORKERS_PER_HOST))
     for group in recorded:
-        for _, expected in shards([Case("", group.suite, group.op, group.dtype)] * CASES_PER_GROUP, recorded):
+        for _, expected in make_shards([Case("", group.suite, group.op, group.dtype)] * CASES_PER_GROUP, recorded):
             scheduler.submit("gpu", expected, actual := expected * 2 ** rng.uniform(-1, 1))
             work, jobs = work + actual, jobs + 1
     now, running, start = 0.0, [], time.perf_counter()

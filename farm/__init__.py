@@ -10,7 +10,7 @@ from farm.authoring.kernel import Kernel, kernel
 from farm.authoring.operator import Operator, operator
 from farm.authoring.recipe import seeded
 from farm.authoring.suite import Call, Suite, Traits, Unjudgeable, Unsupported, layout_of
-from farm.words import Case, Depth, Group, Promise
+from farm.model import Case, Depth, Group, Promise
 
 __version__ = "0.1.0"
 

@@ -2,17 +2,17 @@
 
 import contextlib
 
-from farm import config, plugins
-from farm.protocol import Assignment
-from farm.query import parse
+from farm.model import config, registry
+from farm.model.protocol import WorkerSpec
+from farm.model.query import parse
 from farm.run.listings import Lister
 
 
 @contextlib.contextmanager
 def supervisor(*suites, backend="cpu", config_file=None, seed=0, timeout=60.0):
     (chosen,) = config.load(config_file).select([backend])
-    specs = plugins.find_suites([str(suite) for suite in suites])
-    started = plugins.start_supervisor(Assignment(chosen.spec, specs, plugins.part("kernel-library"), 0, seed, timeout))
+    specs = registry.find_suites([str(suite) for suite in suites])
+    started = registry.start_supervisor(WorkerSpec(chosen.spec, specs, 0, seed, timeout))
     with contextlib.closing(started):
         yield started
 

@@ -10,9 +10,10 @@ from itertools import pairwise
 import pytest
 import typer
 
-from farm import config, expectations
+from farm.analysis import expectations
 from farm.cli import app
-from farm.query import parse
+from farm.model import config
+from farm.model.query import parse
 from tests import supervised
 from tests.command import ROOT, SOFTMAX_SUITE, farm, records
 

@@ -9,13 +9,13 @@ from collections.abc import Iterator, Sequence
 
 import torch
 
-from farm.errors import UsageError
-from farm.protocol import Assignment, Repro, Scope, Survey
-from farm.words import Case, Group, Reason, Result, Status, Verdict
+from farm.model import Case, Group, Reason, Result, Status, Verdict
+from farm.model.errors import UsageError
+from farm.model.protocol import ListingOptions, Repro, WorkerInfo, WorkerSpec
 
-from .backends.base import Absent
-from .bench import Bench
-from .repro import search
+from .backend_fixture import BackendFixture
+from .backends.base import DeviceAbsent
+from .repro import shrink
 from .runner import Runner
 from .torch_settings import native_and_ieee
 
@@ -24,7 +24,7 @@ _ONE_AT_A_TIME = threading.Lock()
 
 
 class InProcess:
-    def __init__(self, assignment: Assignment) -> None:
+    def __init__(self, assignment: WorkerSpec) -> None:
         self._assignment = assignment
         self._runner = Runner(assignment)
 
@@ -35,14 +35,14 @@ class InProcess:
             warnings.simplefilter("ignore")
             yield
 
-    def survey(self) -> Survey:
+    def survey(self) -> WorkerInfo:
         with self._as_an_executor():
             survey = self._runner.catalogue()
             if survey.bad_input or (survey := self._runner.probe(survey)).worker.problem:
                 return survey
             return survey.with_problem(self._runner.problem())
 
-    def list_cases(self, groups: Sequence[Group], scope: Scope) -> list[list[Case]]:
+    def list_cases(self, groups: Sequence[Group], scope: ListingOptions) -> list[list[Case]]:
         with self._as_an_executor():
             return [self._runner.list_cases(group, scope) for group in groups]
 
@@ -62,13 +62,13 @@ class InProcess:
             return self._runner.reproducing(method, args)
 
         with self._as_an_executor():
-            return search.reproduce(ask, self._assignment.backend, case, self._assignment.timeout, budget)
+            return shrink.reproduce(ask, self._assignment.backend, case, self._assignment.timeout, budget)
 
-    def bench(self) -> Bench:
+    def bench(self) -> BackendFixture:
         """For the caller's ordinary tests."""
         try:
             return self._runner.bench
-        except Absent as absent:
+        except DeviceAbsent as absent:
             raise UsageError(f"backend {self._assignment.backend.name} is absent: {absent}.") from None
 
     def close(self) -> None:

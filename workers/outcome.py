@@ -12,10 +12,10 @@ from torch import Tensor
 
 from farm import Call, Promise
 from farm.authoring.outputs import order_of, outputs_by_path
-from farm.authoring.suite import leaves, mapped
-from farm.words import Reason
+from farm.authoring.suite import leaves, map_leaves
+from farm.model import Reason
 
-from .tensors import as_tensors, differs
+from .tensors import as_tensors, bits_differ
 
 #: Makes what is entered around the call under test.
 Context = Callable[[], AbstractContextManager[Any]]
@@ -27,7 +27,7 @@ _REJECTIONS = (RuntimeError, ValueError, LookupError, TypeError, AssertionError,
 
 
 @dataclass(frozen=True)
-class Outcome:
+class CallOutputs:
     """A finished call, on the CPU: its outputs, and its tensor arguments as it left them."""
 
     outputs: list[Tensor | None]
@@ -41,7 +41,7 @@ class Outcome:
     #: The language of the kernel that did the work, if one did.
     language: str | None = None
     #: Repeats of the call that came out differently. Each must be right too.
-    repeats: tuple[Outcome, ...] = ()
+    repeats: tuple[CallOutputs, ...] = ()
     #: How it was run, where a backend has several ways.
     path: str = ""
     #: Why the backend did not do the work, if it did not. A wrong answer of its own making still fails.
@@ -78,33 +78,33 @@ class WrongStructure(Fault):
         super().__init__("shape", message)
 
 
-def perform(call: Call, prepare: Callable[[Any], Any], around: Context) -> Outcome:
+def invoke(call: Call, prepare: Callable[[Any], Any], around: Context) -> CallOutputs:
     """Makes the call on prepared arguments, inside the context `around()`. Numbers stay as they are."""
     inputs: list[Tensor] = []
     args = _prepared(call.args, prepare, inputs)
     kwargs = dict(zip(call.kwargs, _prepared(call.kwargs.values(), prepare, inputs), strict=True))
     if call.backward:
-        cotangents = mapped(prepare, call.backward.cotangents)
+        cotangents = map_leaves(prepare, call.backward.cotangents)
         wanted = [inputs[n].requires_grad_() for n in call.backward.inputs]
         with around():
             gradients = _gradients(call.function(*args, **kwargs), call.backward.paths, wanted, cotangents)
-        return Outcome(as_tensors(gradients), [x.detach() for x in inputs])
+        return CallOutputs(as_tensors(gradients), [x.detach() for x in inputs])
     if call.out is not None:
-        kwargs["out"] = mapped(prepare, call.out)
+        kwargs["out"] = map_leaves(prepare, call.out)
     with around():
         try:
             returned = call.function(*args, **kwargs)
         except Exception as error:
             if call.invalid and isinstance(error, _REJECTIONS) and not isinstance(error, NotImplementedError):
-                raise Rejected(describe(error)) from error
+                raise Rejected(describe_error(error)) from error
             raise
     if call.invalid and returned is NotImplemented:
         raise Rejected("it returned NotImplemented")
     if call.out is None and not call.in_place:
         outputs = {"": returned} if type(returned) is Tensor else outputs_by_path(returned)
-        return Outcome(as_tensors(list(outputs.values())), inputs, tuple(outputs))
+        return CallOutputs(as_tensors(list(outputs.values())), inputs, tuple(outputs))
     targets = as_tensors(args[0] if call.in_place else kwargs["out"])
-    return Outcome(targets, inputs, reused=frozenset(n for n, x in enumerate(inputs) if x is targets[0]))
+    return CallOutputs(targets, inputs, reused=frozenset(n for n, x in enumerate(inputs) if x is targets[0]))
 
 
 def _prepared(items: Iterable[Any], prepare: Callable[[Any], Any], tensors: list[Tensor]) -> list[Any]:
@@ -114,7 +114,7 @@ def _prepared(items: Iterable[Any], prepare: Callable[[Any], Any], tensors: list
         if (kind := type(item)) in (list, tuple):
             item = kind(_prepared(item, prepare, tensors))
         elif kind not in _NUMBERS:
-            item = mapped(prepare, item)
+            item = map_leaves(prepare, item)
             tensors += [item] if type(item) is Tensor else (x for x in leaves([item]) if isinstance(x, Tensor))
         made.append(item)
     return made
@@ -139,23 +139,23 @@ def in_order(outputs: list[Any], paths: Sequence[str], wanted: Sequence[str]) ->
     return [outputs[n] for n in order]
 
 
-def aligned(outcome: Outcome, model: Outcome) -> Outcome:
+def aligned(outcome: CallOutputs, model: CallOutputs) -> CallOutputs:
     """The outcome with its outputs in the model's order. Raises WrongStructure if they lie in another pytree."""
     if outcome.paths == model.paths:
         return outcome
     return replace(outcome, outputs=in_order(outcome.outputs, outcome.paths, model.paths), paths=model.paths)
 
 
-def differ(one: Outcome, other: Outcome) -> bool:
+def outputs_differ(one: CallOutputs, other: CallOutputs) -> bool:
     try:
         one = aligned(one, other)
     except WrongStructure:
         return True
     ours, theirs = ([x for x in (*each.outputs, *each.inputs) if x is not None] for each in (one, other))
-    return len(ours) != len(theirs) or any(map(differs, ours, theirs))
+    return len(ours) != len(theirs) or any(map(bits_differ, ours, theirs))
 
 
-def describe(error: BaseException) -> str:
+def describe_error(error: BaseException) -> str:
     """An exception in one line."""
     first_line = str(error).strip().partition("\n")[0][:400]
     return f"{type(error).__name__}: {first_line}" if first_line else type(error).__name__

@@ -19,26 +19,26 @@ from typing import Any, cast
 import torch
 
 from farm import Call, Case, Group, Suite, Unjudgeable, Unsupported
-from farm.authoring.made_from import Surroundings
-from farm.errors import unknown
-from farm.ordinary_tests import TEST
-from farm.protocol import Assignment, Scope, Survey
-from farm.user_code import blamed_on, load_file
-from farm.words import Result, Verdict
+from farm.authoring.dependencies import SharedSources
+from farm.model import Detail, Result, Verdict
+from farm.model.errors import unknown_name_error
+from farm.model.protocol import ListingOptions, WorkerInfo, WorkerSpec
+from farm.model.pytests import TEST
+from farm.system.user_code import load_file, user_errors
 
-from . import survey
-from .backends.base import Absent, Backend
-from .bench import Bench
+from . import worker_info
+from .backend_fixture import BackendFixture
+from .backends.base import Backend, DeviceAbsent
 from .judge import judge, judge_error, reference
-from .known_answers import known_answers, problem_of
-from .outcome import Bypassed, Context, Fault, Outcome, describe
+from .outcome import Bypassed, CallOutputs, Context, Fault, describe_error
 from .process.wire import Stage
 from .repro.reproducer import Reproducer
-from .tensors import described, digest
+from .self_test import known_answers, run_self_test
+from .tensors import describe_inputs, digest
 
 
 class Runner:
-    def __init__(self, assignment: Assignment) -> None:
+    def __init__(self, assignment: WorkerSpec) -> None:
         self._assignment = assignment
         self._spec = assignment.backend
         #: Told of each stage that a case enters.
@@ -56,7 +56,7 @@ class Runner:
             for spec in self._assignment.suites
         }
         users = [suite for suite in made.values() if hasattr(suite, "surroundings")]
-        around = Surroundings(self._spec, tuple(kernel for suite in users for kernel in suite.raw_kernels.values()))
+        around = SharedSources(self._spec, tuple(kernel for suite in users for kernel in suite.raw_kernels.values()))
         for suite in users:
             suite.surroundings = around
         return made
@@ -65,7 +65,7 @@ class Runner:
         if self._spec.folder and self._spec.folder not in sys.path:
             sys.path.append(self._spec.folder)
         for module in self._spec.imports:
-            with blamed_on(f"imports of backend {self._spec.name}"):
+            with user_errors(f"imports of backend {self._spec.name}"):
                 importlib.import_module(module)
 
     @cached_property
@@ -73,10 +73,10 @@ class Runner:
         if self._spec.context is None:
             return contextlib.nullcontext
         source, _, name = self._spec.context.rpartition(":")
-        with blamed_on(f"context of backend {self._spec.name}"):
+        with user_errors(f"context of backend {self._spec.name}"):
             module = load_file(Path(source)) if source.endswith(".py") else importlib.import_module(source)
             if not callable(function := getattr(module, name, None)):
-                raise unknown("function", name, (n for n, x in vars(module).items() if callable(x)))
+                raise unknown_name_error("function", name, (n for n, x in vars(module).items() if callable(x)))
         return cast(Context, function)
 
     @cached_property
@@ -85,18 +85,18 @@ class Runner:
         try:
             implementation = pkgutil.resolve_name(self._spec.implementation)
         except ImportError as error:
-            raise Absent(describe(error)) from error
+            raise DeviceAbsent(describe_error(error)) from error
         return cast(Backend, implementation(self._assignment))
 
     @cached_property
-    def bench(self) -> Bench:
-        return Bench(self.backend, self.context)
+    def bench(self) -> BackendFixture:
+        return BackendFixture(self.backend, self.context)
 
-    def catalogue(self) -> Survey:
-        return survey.catalogue(self, self._spec)
+    def catalogue(self) -> WorkerInfo:
+        return worker_info.describe_host(self, self._spec)
 
-    def probe(self, catalogued: Survey) -> Survey:
-        return survey.probe(self, catalogued)
+    def probe(self, catalogued: WorkerInfo) -> WorkerInfo:
+        return worker_info.describe_device(self, catalogued)
 
     def drop_context(self) -> None:
         """From now on, cases run on the built-in backend alone."""
@@ -104,7 +104,7 @@ class Runner:
 
     def problem(self) -> str:
         """What the device gets wrong in its known-answer test, or nothing."""
-        return problem_of(self.backend)
+        return run_self_test(self.backend)
 
     def survive(self, which: int) -> None:
         """Makes a trivial call as a case would be made. Only whether it returns matters."""
@@ -114,7 +114,7 @@ class Runner:
             self._enter("backend")
             backend.run(known_answers()[which][0], context)
 
-    def list_cases(self, group: Group, scope: Scope) -> list[Case]:
+    def list_cases(self, group: Group, scope: ListingOptions) -> list[Case]:
         suite = self.suites[group.suite]
         try:
             cases = list(suite.cases(group, scope.depth, partial(scope.variants.admits, "variant")))
@@ -185,7 +185,9 @@ class Runner:
         try:
             call = inflate(case)
         except Exception as error:  # noqa: BLE001
-            why = str(error) if isinstance(error, Unjudgeable) else f"its inputs cannot be made: {describe(error)}"
+            why = (
+                str(error) if isinstance(error, Unjudgeable) else f"its inputs cannot be made: {describe_error(error)}"
+            )
             return Result(case.id, Verdict("unjudged", why))
         seed = zlib.crc32(f"{case.id} {self._assignment.seed}".encode())
         torch.default_generator.manual_seed(seed)
@@ -193,7 +195,7 @@ class Runner:
         inputs, context = digest(call), self.context
 
         self._enter("backend")
-        observed: Outcome | BaseException
+        observed: CallOutputs | BaseException
         try:
             observed = self.backend.run(call, context)
         except (Unsupported, Bypassed) as declined:
@@ -207,27 +209,27 @@ class Runner:
         self._enter("judge")
         return replace(self._judged(case, call, observed), digest=inputs)
 
-    def _judged(self, case: Case, call: Call, observed: Outcome | BaseException) -> Result:
+    def _judged(self, case: Case, call: Call, observed: CallOutputs | BaseException) -> Result:
         try:
             return self._judge(case, call, observed)
         except Exception as error:  # noqa: BLE001
             # The answer may be wrong, and nobody has looked at it. That makes the run incomplete.
-            why = f"the judge itself failed: {describe(error)}"
+            why = f"the judge itself failed: {describe_error(error)}"
             return Result(case.id, Verdict("missing", why), log=traceback.format_exc())
 
-    def _draw_again(self, call: Call) -> Outcome:
+    def _draw_again(self, call: Call) -> CallOutputs:
         try:
             return self.backend.run(call, self.context)
         except Fault:
             raise
         except Exception as error:
-            raise Fault("raised", f"a later draw raised {describe(error)}", traceback.format_exc(-8)) from error
+            raise Fault("raised", f"a later draw raised {describe_error(error)}", traceback.format_exc(-8)) from error
 
-    def _judge(self, case: Case, call: Call, observed: Outcome | BaseException) -> Result:
+    def _judge(self, case: Case, call: Call, observed: CallOutputs | BaseException) -> Result:
         native = reference.native(call)
         promise, log = self._spec.promise | call.promise, ""
         try:
-            if isinstance(observed, Outcome):
+            if isinstance(observed, CallOutputs):
                 promise |= observed.promise
                 verdict = judge(call, observed, native, promise, partial(self._draw_again, call))
                 if observed.idle and (verdict.status != "fail" or native.equals(observed)):
@@ -241,8 +243,10 @@ class Runner:
             verdict, log = Verdict("fail", str(fault), fault.reason, "structure"), fault.log
         except Unjudgeable as why:
             verdict = Verdict("unjudged", str(why))
-        detail = {**(call.detail or {}), **({"inputs": described(call)} if verdict.status == "fail" else {})}
+        detail = cast(Detail, dict(call.detail or {}))
+        if verdict.status == "fail":
+            detail["inputs"] = describe_inputs(call)
         if detail:
             verdict = replace(verdict, detail=detail | (verdict.detail or {}))
-        aten = observed.aten if isinstance(observed, Outcome) and observed.aten else native.aten
+        aten = observed.aten if isinstance(observed, CallOutputs) and observed.aten else native.aten
         return Result(case.id, verdict, aten=aten, promise=str(promise), log=log)

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from farm import Call, layout_of
 from farm.authoring.suite import leaves
-from farm.dtypes import spelled
+from farm.model.dtypes import normalize_dtype
 
 #: What a repeat fills memory with in place of POISON, because as an integer the first could be the right answer.
 OTHER_POISON = 0xA5
@@ -63,7 +63,7 @@ def _pieces(tensor: Tensor) -> Iterator[bytes]:
         yield ctypes.string_at(address + start, min(_PIECE, size - start))
 
 
-def differs(one: Tensor, other: Tensor) -> bool:
+def bits_differ(one: Tensor, other: Tensor) -> bool:
     if one.shape != other.shape:
         return True
     if one.numel() <= _PIECE // 8:
@@ -87,14 +87,14 @@ def digest(call: Call) -> int:
     return int.from_bytes(state.digest()[:8], "big", signed=True)
 
 
-def described(call: Call) -> list[str]:
+def describe_inputs(call: Call) -> list[str]:
     """A line for each argument."""
 
     def spell(value: Any) -> str:
         if not isinstance(value, Tensor):
             several = isinstance(value, (list, tuple)) and any(isinstance(x, Tensor) for x in value)
             return f"[{'; '.join(map(spell, value[:4]))}{'; ...' * (len(value) > 4)}]" if several else repr(value)[:120]
-        text = f"{spelled(value.dtype)}{list(value.shape)}"
+        text = f"{normalize_dtype(value.dtype)}{list(value.shape)}"
         if value.layout == torch.strided and layout_of(value) != "contiguous":
             text += f" with strides {list(value.stride())} and offset {value.storage_offset()}"
         first = (f"{x:.7g}" if isinstance(x, (float, complex)) else str(x) for x in dense(value).flatten()[:6].tolist())
@@ -115,7 +115,7 @@ def storage_of(tensor: Tensor) -> Tensor:
     return tensor.as_strided((tensor.untyped_storage().nbytes() // tensor.element_size(),), (1,), 0)
 
 
-class Copies:
+class InputCopier:
     """Private copies of a call's arguments, with the same strides, offsets and sharing of storage.
 
     `convert` copies one contiguous tensor: to a device, to a wider dtype, or just to new memory.
@@ -151,17 +151,17 @@ class Copies:
     def wrote_between_elements(self) -> bool:
         """Whether storage that belongs to no argument's elements has changed."""
         for original, copy, views in self._storages.values():
-            if any(view is original for view in views) or not differs(original, now := copy.cpu()):
+            if any(view is original for view in views) or not bits_differ(original, now := copy.cpu()):
                 continue
             covered = torch.zeros(original.numel(), dtype=torch.bool)
             for view in views:
                 covered.as_strided(view.shape, view.stride(), view.storage_offset()).fill_(True)
-            if differs(original.flatten()[~covered], now.flatten()[~covered]):
+            if bits_differ(original.flatten()[~covered], now.flatten()[~covered]):
                 return True
         return False
 
 
-class Move(Copies):
+class DeviceMover(InputCopier):
     """Takes a call's arguments to a device, but for those that belong on the host."""
 
     def __init__(self, call: Call, device: torch.device, then: Callable[[Tensor], Tensor] = lambda x: x) -> None:

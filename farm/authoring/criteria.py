@@ -17,7 +17,7 @@ from pathlib import Path
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
-from .imports import Imports
+from .imports import ImportGraph
 from .kernel import Kernel
 from .operator import Operator
 from .suite import Traits
@@ -44,7 +44,7 @@ def criteria_of(suite: str, declared: Iterable[Kernel | Operator]) -> dict[str, 
 
 class _Describer:
     def __init__(self) -> None:
-        self._imports = Imports()
+        self._imports = ImportGraph()
         self._definitions: dict[str, dict[str, list[str]]] = {}
 
     def summary(self, value: object) -> str:

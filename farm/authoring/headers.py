@@ -18,12 +18,12 @@ _FILE_FLAGS = ("-include", "--pre-include", "-imacros", "--options-file", "-optf
 _MOST_BYTES = 16 << 20
 
 
-def without_comments(text: str) -> str:
+def strip_comments(text: str) -> str:
     """It keeps the number of lines."""
     return _STRING_OR_COMMENT.sub(lambda x: x[0] if x[0][0] == '"' else " " + "\n" * x[0].count("\n"), text)
 
 
-def values_of(options: Sequence[str], *flags: str) -> list[str]:
+def flag_values(options: Sequence[str], *flags: str) -> list[str]:
     """What these flags are given, whether as `-I x`, `-Ix` or `--include-path=x`."""
     return [
         option[len(flag) :].removeprefix("=") or following
@@ -33,7 +33,7 @@ def values_of(options: Sequence[str], *flags: str) -> list[str]:
     ]
 
 
-def files_of(kernel: Kernel) -> set[Path] | None:
+def kernel_sources(kernel: Kernel) -> set[Path] | None:
     """Its sources in all languages, and every file that they may include. None if reading cannot tell."""
     found: set[Path] = set()
     for target in kernel.targets.values():
@@ -48,9 +48,9 @@ def files_of(kernel: Kernel) -> set[Path] | None:
 
 
 def _followed(target: Target, include: Sequence[Path]) -> set[Path] | None:
-    if values_of(target.options, *_FILE_FLAGS):
+    if flag_values(target.options, *_FILE_FLAGS):
         return None
-    given = [Path(folder).absolute() for folder in values_of(target.options, *_FOLDER_FLAGS)]
+    given = [Path(folder).absolute() for folder in flag_values(target.options, *_FOLDER_FLAGS)]
     # Compilers differ in where they look first, and some look in the current folder, so each candidate counts.
     folders = [*(path.parent for path in target.sources), *include, *given, Path.cwd()]
     # A source that is missing for one language includes nothing, and matters once it appears.
@@ -65,7 +65,7 @@ def _followed(target: Target, include: Sequence[Path]) -> set[Path] | None:
         if path.stat().st_size > _MOST_BYTES:
             return None
         text = _spliced(path.read_bytes())
-        live = _READS_A_FILE.findall(without_comments(text))
+        live = _READS_A_FILE.findall(strip_comments(text))
         # What only looks like a comment, after a quotation mark in a character literal, must not hide a header.
         for operand in {*live, *_READS_A_FILE.findall(text)}:
             header = HEADER.match(operand)

@@ -24,7 +24,7 @@ _REACHING_NAMES = _REACHING_ATTRIBUTES - {"modules", "system"} | {"exec", "eval"
 _REACHING_MODULES = frozenset("ctypes cffi fileinput importlib linecache pkgutil runpy shutil subprocess".split())
 
 
-class Imports:
+class ImportGraph:
     """The user's files are those outside the interpreter's libraries and the farm. Each is read once."""
 
     def __init__(self) -> None:

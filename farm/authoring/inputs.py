@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from types import EllipsisType
 from typing import Any
 
-from farm.dtypes import dtype_name
-from farm.errors import UsageError
+from farm.model.dtypes import parse_dtype
+from farm.model.errors import UsageError
 
 #: A number, the name of a size, or a function whose parameters are names of sizes.
 Extent = int | str | Callable[..., int]
@@ -78,13 +78,13 @@ def tensor(
     if (pack is None) != (unpack is None):
         raise UsageError("farm.tensor needs both pack= and unpack=, or neither.")
     _require_order("farm.tensor", low, high)
-    return TensorInput(shape, None if dtype is None else dtype_name(dtype), low, high, generate, pack, unpack)
+    return TensorInput(shape, None if dtype is None else parse_dtype(dtype), low, high, generate, pack, unpack)
 
 
 def scalar(dtype: object, *, low: float | None = None, high: float | None = None) -> ScalarInput:
     """A number that the farm draws. The launcher gets a NumPy scalar, and the reference a Python one."""
     _require_order("farm.scalar", low, high)
-    return ScalarInput(dtype_name(dtype), low, high)
+    return ScalarInput(parse_dtype(dtype), low, high)
 
 
 def choice(*values: Any) -> Choice:

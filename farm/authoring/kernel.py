@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
-from farm.dtypes import dtype_name
-from farm.errors import UsageError, choose
-from farm.words import LAYOUTS, Promise
+from farm.model import LAYOUTS, Promise
+from farm.model.dtypes import parse_dtype
+from farm.model.errors import UsageError, match_name
 
 from .inputs import Choice, Input, Size
 from .suite import Traits
@@ -89,7 +89,7 @@ def kernel(
     """Declares a kernel, by decorating the function that launches it. Paths are relative to its file."""
 
     def declare(launcher: Callable[..., Any]) -> Kernel:
-        title = checked_name("kernel", name or launcher.__name__)
+        title = validate_name("kernel", name or launcher.__name__)
         if implements is None and reference is None:
             raise UsageError(f"kernel {title} needs a reference=, or the torch operator that it implements=.")
         if not isinstance(sources, Mapping) or not sources:
@@ -97,18 +97,18 @@ def kernel(
         folder = Path(launcher.__code__.co_filename).resolve().parent
 
         def target(language: str, files: Files) -> Target:
-            taken = [choose("layout", x, (*LAYOUTS, "any")) for x in _for(language, layouts, ["contiguous"])]
+            taken = [match_name("layout", x, (*LAYOUTS, "any")) for x in _for(language, layouts, ["contiguous"])]
             flags = _for(language, options, [])
             return Target(
-                tuple(folder / file for file in several(files)),
-                tuple(dict.fromkeys(map(dtype_name, _for(language, dtypes, ["float32"])))),
+                tuple(folder / file for file in as_tuple(files)),
+                tuple(dict.fromkeys(map(parse_dtype, _for(language, dtypes, ["float32"])))),
                 tuple(_for(language, ranks, [])) or None,
                 LAYOUTS if "any" in taken else tuple(taken),
                 tuple(_for(language, extensions, [])),
                 tuple(word for flag in flags for word in shlex.split(flag)),
             )
 
-        languages = {choose("language", language, LANGUAGES): files for language, files in sources.items()}
+        languages = {match_name("language", language, LANGUAGES): files for language, files in sources.items()}
         return Kernel(
             title,
             launcher,
@@ -120,7 +120,7 @@ def kernel(
             dict(sizes or {}),
             where,
             takes_empty,
-            tuple(folder / path for path in several(include)),
+            tuple(folder / path for path in as_tuple(include)),
             dict(defines or {}),
             type_macro,
             fast_math,
@@ -132,21 +132,21 @@ def kernel(
     return declare
 
 
-def checked_name(what: str, name: str) -> str:
+def validate_name(what: str, name: str) -> str:
     if not all(part.isidentifier() for part in name.replace("-", "_").split(".")):
         raise UsageError(f"{what} names have only letters, digits, dots, - and _, unlike {name!r}. Give it a name=.")
     return name
 
 
-def several(setting: Any) -> list[Any]:
+def as_tuple(setting: Any) -> list[Any]:
     """One item is as good as a list of one."""
     return list(setting) if isinstance(setting, Iterable) and not isinstance(setting, str) else [setting]
 
 
 def _for(language: str, setting: Any, default: list[Any]) -> list[Any]:
     if isinstance(setting, Mapping):
-        setting = {choose("language", key, LANGUAGES): value for key, value in setting.items()}.get(language)
-    return default if setting is None else several(setting)
+        setting = {match_name("language", key, LANGUAGES): value for key, value in setting.items()}.get(language)
+    return default if setting is None else as_tuple(setting)
 
 
 def as_input(given: Any) -> Input:

@@ -7,14 +7,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from farm.dtypes import dtype_name
-from farm.errors import UsageError, choose
-from farm.words import LAYOUTS, Promise
+from farm.model import LAYOUTS, Promise
+from farm.model.dtypes import parse_dtype
+from farm.model.errors import UsageError, match_name
 
 from .inputs import Input, Size
-from .kernel import as_input, checked_name, several
+from .kernel import as_input, as_tuple, validate_name
 from .recipe import as_recipe
-from .suite import Traits, mapped
+from .suite import Traits, map_leaves
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +71,7 @@ def operator(
     """Declares a function of torch tensors, such as a custom op, a Triton kernel's wrapper or an extension."""
 
     def declare(function: Callable[..., Any]) -> Operator:
-        title = checked_name("operator", name or getattr(function, "__name__", repr(function)))
+        title = validate_name("operator", name or getattr(function, "__name__", repr(function)))
         if not inputs and not cases:
             raise UsageError(f"operator {title} needs inputs= to sweep, or cases= of your own.")
         if not callable(reference):
@@ -79,7 +79,7 @@ def operator(
         for label in cases or ():
             if not isinstance(label, str) or not re.fullmatch(r"[A-Za-z0-9_.-]{1,100}", label):
                 raise UsageError(f"a case's name has up to 100 letters, digits, dots, - and _, unlike {label!r}.")
-        taken = [choose("layout", x, (*LAYOUTS, "any")) for x in several(layouts)]
+        taken = [match_name("layout", x, (*LAYOUTS, "any")) for x in as_tuple(layouts)]
         return Operator(
             title,
             function,
@@ -88,15 +88,15 @@ def operator(
             {key: as_input(value) for key, value in (keywords or {}).items()},
             dict(sizes or {}),
             where,
-            tuple(dict.fromkeys(map(dtype_name, several(dtypes)))),
-            tuple(several(ranks)),
+            tuple(dict.fromkeys(map(parse_dtype, as_tuple(dtypes)))),
+            tuple(as_tuple(ranks)),
             LAYOUTS if "any" in taken else tuple(taken),
             takes_empty,
-            None if devices is None else tuple(several(devices)),
+            None if devices is None else tuple(as_tuple(devices)),
             gradient,
             out,
             in_place,
-            {label: mapped(as_recipe, x if type(x) is tuple else (x,)) for label, x in (cases or {}).items()},
+            {label: map_leaves(as_recipe, x if type(x) is tuple else (x,)) for label, x in (cases or {}).items()},
             promise or Promise(),
             traits,
         )

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from farm.dtypes import dtype_name, spelled
-from farm.errors import UsageError
+from farm.model.dtypes import normalize_dtype, parse_dtype
+from farm.model.errors import UsageError
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ def seeded(*shape: int | Sequence[int], dtype: object = "float32", seed: int = 0
 
     if not isinstance(seed, int) or seed < 0:
         raise UsageError(f"farm.seeded needs a seed of 0 or more, not {seed!r}.")
-    name = dtype_name(dtype)
+    name = parse_dtype(dtype)
     empty: Any = torch.empty
     model = empty(*shape, device="meta", memory_format=memory_format or torch.contiguous_format)
     return Recipe(tuple(model.shape), model.stride(), name, seed=seed)
@@ -45,4 +45,4 @@ def as_recipe(value: Any) -> Any:
     whole = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}.get(tensor.element_size())
     if whole is None or tensor.is_conj() or tensor.view(whole).min() != tensor.view(whole).max():
         return tensor
-    return Recipe(tuple(tensor.shape), tensor.stride(), spelled(tensor.dtype), fill=bytes(first.tolist()).hex())
+    return Recipe(tuple(tensor.shape), tensor.stride(), normalize_dtype(tensor.dtype), fill=bytes(first.tolist()).hex())

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
-from farm.words import Case, Depth, Group, Promise
+from farm.model import Case, Depth, Group, Promise
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -172,17 +172,17 @@ def tensor_keys(args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[int | st
     return [key for key, value in arguments for leaf in leaves([value]) if isinstance(leaf, torch.Tensor)]
 
 
-def mapped(change: Callable[[Any], Any], tree: Any) -> Any:
+def map_leaves(change: Callable[[Any], Any], tree: Any) -> Any:
     """`tree` with `change` applied to what is inside its lists, tuples and dicts."""
     if type(tree) in (list, tuple):
-        return type(tree)([mapped(change, item) for item in tree])
+        return type(tree)([map_leaves(change, item) for item in tree])
     if type(tree) is dict:
-        return {key: mapped(change, item) for key, item in tree.items()}
+        return {key: map_leaves(change, item) for key, item in tree.items()}
     return change(tree)
 
 
 @lru_cache(maxsize=16)
-def program_of(source: str) -> Callable[..., Any]:
+def compile_program(source: str) -> Callable[..., Any]:
     """The function `program` that the source defines. A script can quote it, and its lines can be shrunk."""
     import torch
 
@@ -195,7 +195,7 @@ def program_of(source: str) -> Callable[..., Any]:
     return function
 
 
-def reach(shape: Sequence[int], strides: Sequence[int]) -> int:
+def storage_span(shape: Sequence[int], strides: Sequence[int]) -> int:
     """How many elements of its storage a tensor spans, if it has any."""
     return 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
 

@@ -9,18 +9,19 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from farm import expectations, git, plugins, selection
-from farm.config import Config
-from farm.errors import UsageError
-from farm.exchange.importing import import_export
-from farm.query import parse
-from farm.run.order import Order, case_query
-from farm.run.request import RunRequest, moved_here, project_root
-from farm.selection import Part
+from farm.analysis import expectations
+from farm.exchange.importer import import_export
+from farm.model import DEPTHS, registry, selection
+from farm.model.config import Config
+from farm.model.errors import UsageError
+from farm.model.query import parse
+from farm.model.selection import Part
+from farm.run.options import RunOptions, case_query
+from farm.run.request import RunRequest, local_path, project_root
 from farm.store import runs, schema
 from farm.store.database import Database
 from farm.store.runs import Run
-from farm.words import DEPTHS
+from farm.system import git
 
 from . import base_settings
 
@@ -29,7 +30,7 @@ _DEEPEN = "Fetch more history: `git fetch --unshallow`, or `fetch-depth: 0` for 
 
 
 @dataclass(frozen=True)
-class Base:
+class Baseline:
     run: Run | None = None
     #: Where the change left the base's history. None if that is unknown, or is not what the run had.
     commit: str | None = None
@@ -44,14 +45,14 @@ class Base:
         return [self.run, *self.others] if self.run else []
 
 
-def find(database: Database, reference: str, order: Order, settings: Config) -> Base:
+def find(database: Database, reference: str, order: RunOptions, settings: Config) -> Baseline:
     try:
         return _minding_losses(_find(database, reference, order, settings), order, settings)
     except UsageError as error:
-        return Base(problem=str(error))
+        return Baseline(problem=str(error))
 
 
-def _minding_losses(base: Base, order: Order, settings: Config) -> Base:
+def _minding_losses(base: Baseline, order: RunOptions, settings: Config) -> Baseline:
     """A suite or a backend that a change removes must not drop out of the check unseen."""
     if order.suites:
         return base
@@ -72,7 +73,7 @@ def _minding_losses(base: Base, order: Order, settings: Config) -> Base:
     return replace(base, problem=f"{said}. If that is meant, {advice}.")
 
 
-def _lost(run: Run, commit: str | None, order: Order, settings: Config) -> Iterator[tuple[str, str, bool]]:
+def _lost(run: Run, commit: str | None, order: RunOptions, settings: Config) -> Iterator[tuple[str, str, bool]]:
     """What the run has and this checkout lacks, each with whether the base's commit may still have had it."""
     for name, path in _suites(run).items():
         if _is_gone(path):
@@ -85,14 +86,14 @@ def _lost(run: Run, commit: str | None, order: Order, settings: Config) -> Itera
 
 def _suites(run: Run) -> dict[str, str]:
     """By name, with their paths in this checkout."""
-    return {name: moved_here(path, run) for name, path in plugins.stored_suites(run.selection).items()}
+    return {name: local_path(path, run) for name, path in registry.stored_suites(run.selection).items()}
 
 
 def _is_gone(suite: str) -> bool:
     return Path(suite).is_absolute() and not Path(suite).exists()
 
 
-def _find(database: Database, reference: str, order: Order, settings: Config) -> Base:
+def _find(database: Database, reference: str, order: RunOptions, settings: Config) -> Baseline:
     if reference.endswith((".gz", ".jsonl")) or Path(reference).is_file():
         return _of_run(import_export(database, Path(reference))[0])
     usable = runs.where(database, schema.runs.c.finished.is_not(None) & ~schema.runs.c.pruned, _RUNS_SEARCHED)
@@ -114,26 +115,26 @@ def _find(database: Database, reference: str, order: Order, settings: Config) ->
     try:
         return _of_run(runs.find(database, reference))
     except UsageError:
-        in_git = "this folder is not in a git repository" if git.top() is None else "git has no such ref"
+        in_git = "this folder is not in a git repository" if git.repository_root() is None else "git has no such ref"
         advice = f"This clone is shallow. {_DEEPEN}" if git.is_shallow() else "`farm runs` lists the runs."
         raise UsageError(f"the base {reference[:80]!r} is no stored run or file, and {in_git}. {advice}") from None
 
 
-def _of_run(run: Run) -> Base:
+def _of_run(run: Run) -> Baseline:
     if run.finished is None or run.pruned:
         why = "was pruned, so its passes are gone" if run.pruned else f"is {run.state}, and has not ended"
         raise UsageError(f"the base, run {run.id}, {why}. Choose another from `farm runs`.")
     if not run.commit or run.dirty:
-        return Base(run, None, (f"run {run.id} had uncommitted changes, which may be these",) * run.dirty)
+        return Baseline(run, None, (f"run {run.id} had uncommitted changes, which may be these",) * run.dirty)
     fork = git.merge_base(run.commit)
     if git.changed_files(project_root(), run.commit) == []:
-        return Base(run, fork, (f"run {run.id} is of this very code, so it excuses whatever this breaks",))
+        return Baseline(run, fork, (f"run {run.id} is of this very code, so it excuses whatever this breaks",))
     if fork and fork != run.commit:
-        return Base(run, fork, (f"run {run.id} is of commit {run.commit[:10]}, which this change is not based on",))
-    return Base(run, fork)
+        return Baseline(run, fork, (f"run {run.id} is of commit {run.commit[:10]}, which this change is not based on",))
+    return Baseline(run, fork)
 
 
-def _of_commit(reference: str, commit: str, candidates: list[Run], order: Order, settings: Config) -> Base:
+def _of_commit(reference: str, commit: str, candidates: list[Run], order: RunOptions, settings: Config) -> Baseline:
     if not (fork := git.merge_base(commit)):
         shallow = f"this clone is too shallow to show where HEAD left {reference}. {_DEEPEN}"
         raise UsageError(shallow if git.is_shallow() else f"HEAD and {reference} have no history in common.")
@@ -145,7 +146,9 @@ def _of_commit(reference: str, commit: str, candidates: list[Run], order: Order,
         for run in clean:
             # It may have only suites that this checkout lacks.
             with contextlib.suppress(UsageError):
-                if fits(run, request := inheriting(replace(order, depth=depth), [run], settings).request(settings)):
+                if fits(
+                    run, request := inherit_options(replace(order, depth=depth), [run], settings).request(settings)
+                ):
                     yield run, request
 
     def nearest(fits: Callable[[Run, RunRequest], bool], depth: str | None) -> Run | None:
@@ -156,9 +159,9 @@ def _of_commit(reference: str, commit: str, candidates: list[Run], order: Order,
                 best = run, request
         return best[0] if best else None
 
-    def with_others(run: Run, *warnings: str) -> Base:
+    def with_others(run: Run, *warnings: str) -> Baseline:
         others = _complements(run, clean[:_RUNS_COMBINED], order, settings)
-        return Base(run, fork, () if others else warnings, others=others)
+        return Baseline(run, fork, () if others else warnings, others=others)
 
     # A quick run makes the check a quick one, which is for want of better.
     if run := nearest(covers, order.depth or "standard") or nearest(covers, order.depth):
@@ -168,17 +171,17 @@ def _of_commit(reference: str, commit: str, candidates: list[Run], order: Order,
         return with_others(run, f"{lacking} has the whole selection, so run {run.id} stands for what it has")
     if clean and not (order.suites or order.query) and all(map(_is_gone, _suites(clean[0]).values())):
         # Or the check would turn to the default suite.
-        return Base(clean[0], fork)
+        return Baseline(clean[0], fork)
     shallow = f", as far as this shallow clone shows. {_DEEPEN.rstrip('.')}" * git.is_shallow()
-    return Base(
+    return Baseline(
         None, fork, (f"{lacking} has these cases, so only the base's own checkout can say what passed{shallow}",)
     )
 
 
-def _complements(first: Run, candidates: Sequence[Run], order: Order, settings: Config) -> tuple[Run, ...]:
+def _complements(first: Run, candidates: Sequence[Run], order: RunOptions, settings: Config) -> tuple[Run, ...]:
     """The base may have been run in parts. These are the nearest runs that each add selected cases."""
     here = {"root": str(project_root())}
-    asked = [suite.path or suite.name for suite in plugins.find_suites(list(order.suites))] if order.suites else None
+    asked = [suite.path or suite.name for suite in registry.find_suites(list(order.suites))] if order.suites else None
     narrowed = order.suites or order.query or order.backends
     backends = {backend.spec.name for backend in settings.select(order.backends)} if narrowed else None
     queries = [case_query(order.query)] if order.query else []
@@ -200,11 +203,11 @@ def _complements(first: Run, candidates: Sequence[Run], order: Order, settings: 
 
 def _name_in(run: Run, suite: str, its_selection: Mapping[str, Any]) -> str | None:
     """What the run calls this suite of another selection, if it has it."""
-    stored = plugins.stored_suites(run.selection).items()
+    stored = registry.stored_suites(run.selection).items()
     return next((name for name, x in stored if selection.same_suite(x, run.selection, suite, its_selection)), None)
 
 
-def inheriting(order: Order, stored: Sequence[Run], settings: Config) -> Order:
+def inherit_options(order: RunOptions, stored: Sequence[Run], settings: Config) -> RunOptions:
     """With no suite and no query, a check runs what its base ran, at the depth of a pull request at most."""
     if not stored:
         return order
@@ -221,7 +224,7 @@ def inheriting(order: Order, stored: Sequence[Run], settings: Config) -> Order:
     inherited = replace(inherited, backends=order.backends or known)
     if len(stored) == 1:
         return inherited
-    names = {suite.path or suite.name: suite.name for suite in plugins.find_suites(suites)}
+    names = {suite.path or suite.name: suite.name for suite in registry.find_suites(suites)}
     parts = [
         Part(tuple(names[x] for x in _suites(run).values() if x in names), asked or part.backends, part.query)
         for run, part in zip(stored, parts, strict=True)
@@ -235,12 +238,12 @@ def _named_as_in(stored: Sequence[Run], suites: Sequence[str]) -> list[str]:
     """Case ids begin with their suite's name, so each suite takes the name that it has in the base."""
     here = {"root": str(project_root())}
     typed = dict(zip(suites, suites, strict=True))
-    taken = {plugins.split_suite(suite)[0] for suite in suites}
+    taken = {registry.split_suite(suite)[0] for suite in suites}
     for run in stored:
-        for suite in [x for x in typed if typed[x] == x and not plugins.split_suite(x)[0] and not _is_gone(x)]:
-            path = plugins.find_suites([suite])[0].path
+        for suite in [x for x in typed if typed[x] == x and not registry.split_suite(x)[0] and not _is_gone(x)]:
+            path = registry.find_suites([suite])[0].path
             name = path and _name_in(run, path, here)
-            if name and name not in taken and name == plugins.suite_label(name):
+            if name and name not in taken and name == registry.suite_label(name):
                 typed[suite] = f"{name}={path}"
                 taken.add(name)
     return list(typed.values())

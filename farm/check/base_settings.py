@@ -6,12 +6,14 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from farm import config, expectations, git
-from farm.config import Config
-from farm.diff.criteria import Criteria, own, settings_texts
-from farm.errors import UsageError
-from farm.expectations import Expectation
+from farm.analysis import expectations
+from farm.analysis.diff.criteria import Criteria, settings_texts, user_expectations
+from farm.analysis.expectations import Expectation
+from farm.model import config
+from farm.model.config import Config
+from farm.model.errors import UsageError
 from farm.run.request import project_root
+from farm.system import git
 
 
 def read(commit: str, settings: Config, given: Sequence[Path]) -> tuple[Config, list[Expectation]] | None:
@@ -50,8 +52,11 @@ def criteria(
     if (found := read(commit, settings, given)) is None:
         return None
     then, entries = found
-    files = {file: is_outside_git(Path(file).resolve()) for file in {x.place.rpartition(":")[0] for x in own(now)}}
+    files = {
+        file: is_outside_git(Path(file).resolve())
+        for file in {x.place.rpartition(":")[0] for x in user_expectations(now)}
+    }
     before = {(x.query.text, x.statuses, x.removal) for x in stored.expectations} if stored else set()
-    outside = (x for x in own(now) if files[x.place.rpartition(":")[0]])
+    outside = (x for x in user_expectations(now) if files[x.place.rpartition(":")[0]])
     entries += (x for x in outside if (x.query.text, x.statuses, x.removal) in before)
     return Criteria({} if then is settings else settings_texts(then), entries, commit)

@@ -7,25 +7,25 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from farm.config import Config
-from farm.diff import Pair, Side
-from farm.diff.classes import flakes
-from farm.diff.stored import Comparison
-from farm.ordinary_tests import COLLECTION, is_teardown, teardown_case
-from farm.protocol import GaveUp, WorkerLost
-from farm.run.fleet import Fleet, Member
+from farm.analysis.diff import ResultPair, ResultSummary
+from farm.analysis.diff.classify import is_flaky
+from farm.analysis.diff.stored_runs import Comparison
+from farm.model import Case, Group
+from farm.model.config import Config
+from farm.model.protocol import WorkerFailed, WorkerLost
+from farm.model.pytests import COLLECTION, is_teardown, teardown_case
+from farm.run.fleet import Fleet, WorkerHandle
 from farm.run.request import RunRequest
 from farm.store.database import Database
 from farm.store.writer import add_cases
-from farm.words import Case, Group
 
 from . import trust
-from .checkout import Checkout, Impossible, cases_of
+from .checkout import BaseCheckout, BaseUnavailable, cases_of
 from .ignored import Ignored
-from .repeating import TRIES_OF_A_SUSPECT, Trial, repeat, side_of
+from .retries import TRIES_OF_A_SUSPECT, RetriedCase, retry, summarize_result
 
 #: The tries of each case, by its id. There are none where the base has no such case.
-Answers = dict[str, list[Side]]
+Answers = dict[str, list[ResultSummary]]
 
 
 @dataclass(frozen=True)
@@ -33,9 +33,9 @@ class Questions:
     """What a check needs to know about the base of one column."""
 
     column: str
-    head: Member
+    head: WorkerHandle
     #: The cases to run there.
-    pairs: Sequence[Pair]
+    pairs: Sequence[ResultPair]
     #: For those that fail only after other cases: these.
     after: Mapping[str, Sequence[Case]]
     #: The suites to list there, to find the cases that the change has removed.
@@ -57,7 +57,7 @@ class BaseTries:
     settings: Config
     fleet: Fleet
     #: By column and case.
-    answers: dict[tuple[str, str], list[Side]] = field(default_factory=dict)
+    answers: dict[tuple[str, str], list[ResultSummary]] = field(default_factory=dict)
     #: The promises and references of the base's operators.
     criteria: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
@@ -74,7 +74,7 @@ class BaseTries:
                 pairs = [*questions.pairs, *self._removed(member, questions)]
                 answers = self._run(member, pairs, questions.after, thorough=True)
                 lacks_files = checkout.lacks_files
-        except (Impossible, WorkerLost) as why:
+        except (BaseUnavailable, WorkerLost) as why:
             self._give_up(questions, f"{column} could not run the base's own checkout: {str(why).rstrip('.')}")
             return
         for catalogue in member.survey.catalogues if member else ():
@@ -86,15 +86,15 @@ class BaseTries:
             if (pair.head and pair.head.failed) or any(x and x.status == "pass" for x in (pair.base, *answer)):
                 self.answers[column, pair.case.id] = answer
 
-    def _checkout(self, commit: str, ignored: Ignored) -> Checkout:
-        return Checkout(commit, ignored, self.request, self.settings, self.fleet)
+    def _checkout(self, commit: str, ignored: Ignored) -> BaseCheckout:
+        return BaseCheckout(commit, ignored, self.request, self.settings, self.fleet)
 
     def _is_stored(self, column: str, suite: str) -> bool:
         """Whether the stored runs can stand for the base's checkout in this suite."""
         stored = self.comparison.covering(column, suite)
         return bool(stored) and not any(run.id in self.outdated for run in stored)
 
-    def _is_unknown(self, pair: Pair) -> bool:
+    def _is_unknown(self, pair: ResultPair) -> bool:
         """Whether the change may have broken it unseen, if the checkout gives no answer."""
         stored = trust.stored_result(pair)
         if stored is None:
@@ -110,7 +110,7 @@ class BaseTries:
         else:
             self.warnings.append(why)
 
-    def _removed(self, member: Member | None, questions: Questions) -> list[Pair]:
+    def _removed(self, member: WorkerHandle | None, questions: Questions) -> list[ResultPair]:
         """The selected cases that the base lists and the head does not."""
         query, parts = self.request.query, self.request.parts
 
@@ -129,7 +129,11 @@ class BaseTries:
         return self.comparison.named(questions.column, [case.id for case in removed])
 
     def _run(
-        self, member: Member | None, pairs: Sequence[Pair], after: Mapping[str, Sequence[Case]], thorough: bool
+        self,
+        member: WorkerHandle | None,
+        pairs: Sequence[ResultPair],
+        after: Mapping[str, Sequence[Case]],
+        thorough: bool,
     ) -> Answers:
         """Each once, and more often where one try settles nothing."""
         answers: Answers = {pair.case.id: [] for pair in pairs}
@@ -140,35 +144,37 @@ class BaseTries:
         listed = {case.id: case for case in cases_of(member, self.request.depth, groups.__contains__)}
         listed |= {x.id: x for x in (teardown_case(each.suite) for each in member.survey.catalogues if each.collected)}
         if unlisted := [x for x in listed.values() if x == x.group.placeholder() and x.id not in answers]:
-            raise Impossible(f"it could not list the cases of {unlisted[0].op}")
+            raise BaseUnavailable(f"it could not list the cases of {unlisted[0].op}")
         trials = {
-            name: Trial(member, case, case.op, after=[listed[x.id] for x in after.get(name, ()) if x.id in listed])
+            name: RetriedCase(
+                member, case, case.op, after=[listed[x.id] for x in after.get(name, ()) if x.id in listed]
+            )
             for name, case in listed.items()
             if name in answers
         }
         together = [x.case for x in trials.values() if not (x.after or is_teardown(x.case))]
         for batch in member.supervisor.run(together) if together else ():
-            if isinstance(batch, GaveUp):
-                raise Impossible(batch.why)
+            if isinstance(batch, WorkerFailed):
+                raise BaseUnavailable(batch.why)
             for result in batch:
-                trials[result.case].tries.append(side_of(result))
+                trials[result.case].tries.append(summarize_result(result))
         for trial in (trial for trial in trials.values() if not trial.tries):
-            trial.tries.append(side_of(member.supervisor.run_alone(trial.case, trial.after)))
+            trial.tries.append(summarize_result(member.supervisor.run_alone(trial.case, trial.after)))
         doubtful = [
             trials[x.case.id] for x in pairs if x.case.id in trials and _may_flake(x, trials[x.case.id], thorough)
         ]
-        repeat(doubtful, TRIES_OF_A_SUSPECT, self.fleet)
+        retry(doubtful, TRIES_OF_A_SUSPECT, self.fleet)
         return answers | {name: trial.tries for name, trial in trials.items()}
 
     def _doubted(
-        self, questions: Questions, pairs: Sequence[Pair], answers: Answers, ignored: Ignored, lacks_files: bool
-    ) -> dict[str, Pair]:
+        self, questions: Questions, pairs: Sequence[ResultPair], answers: Answers, ignored: Ignored, lacks_files: bool
+    ) -> dict[str, ResultPair]:
         """Those whose answers cannot be believed, even after the control experiments."""
         needs = {}
         for pair in pairs:
             answer, run = answers[pair.case.id], pair.base_run
             # A stored run says nothing of another order of cases, and one try says little of a flake.
-            steady = pair.case.id not in questions.after and not flakes(answer)
+            steady = pair.case.id not in questions.after and not is_flaky(answer)
             usable = bool(steady and run and run.commit and not run.dirty and run.commit != self.commit)
             found = trust.controls(
                 pair, answer, lacks_files=lacks_files, has_copies=bool(ignored.files), has_stored_control=usable
@@ -180,7 +186,7 @@ class BaseTries:
         for name, tries in self._control(self.commit, ignored.none(), questions, bare).items():
             if trust.symptom(trust.telling(tries)) == trust.symptom(trust.telling(answers[name])):
                 del doubted[name]
-        by_commit: defaultdict[str, list[Pair]] = defaultdict(list)
+        by_commit: defaultdict[str, list[ResultPair]] = defaultdict(list)
         for name, pair in doubted.items():
             if "stored" in needs[name] and pair.base_run and pair.base_run.commit:
                 by_commit[pair.base_run.commit].append(pair)
@@ -190,16 +196,19 @@ class BaseTries:
                     del doubted[name]
         return doubted
 
-    def _control(self, commit: str, ignored: Ignored, questions: Questions, pairs: Sequence[Pair]) -> Answers:
+    def _control(self, commit: str, ignored: Ignored, questions: Questions, pairs: Sequence[ResultPair]) -> Answers:
         """Empty if it cannot be run."""
         if pairs:
-            with contextlib.suppress(Impossible, WorkerLost), contextlib.closing(self._checkout(commit, ignored)) as at:
+            with (
+                contextlib.suppress(BaseUnavailable, WorkerLost),
+                contextlib.closing(self._checkout(commit, ignored)) as at,
+            ):
                 member = at.worker(questions.head, {pair.case.suite for pair in pairs})
                 return self._run(member, pairs, questions.after, thorough=False)
         return {}
 
-    def _report(self, column: str, doubted: Mapping[str, Pair], answers: Answers) -> None:
-        def stands_for_stored_tests(pair: Pair) -> bool:
+    def _report(self, column: str, doubted: Mapping[str, ResultPair], answers: Answers) -> None:
+        def stands_for_stored_tests(pair: ResultPair) -> bool:
             """A file that the checkout could not collect. The stored run knows its tests."""
             is_file = pair.head is None and pair.case.id.endswith(f"/{COLLECTION}")
             return is_file and self._is_stored(column, pair.case.suite)
@@ -214,10 +223,10 @@ class BaseTries:
             )
 
 
-def _may_flake(pair: Pair, trial: Trial, thorough: bool) -> bool:
+def _may_flake(pair: ResultPair, trial: RetriedCase, thorough: bool) -> bool:
     """Whether it flakes on the head, or, to be `thorough`, its first try here contradicts the stored run."""
     if not (pair.head and pair.head.failed):
         return False
     stored = trust.stored_result(pair)
     contradicted = stored is not None and stored.failed != trial.tries[0].failed and (pair.excuse or not stored.failed)
-    return flakes([pair.head, *pair.tries]) or bool(thorough and contradicted)
+    return is_flaky([pair.head, *pair.tries]) or bool(thorough and contradicted)

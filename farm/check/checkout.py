@@ -8,16 +8,16 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from farm import config, git, plugins
-from farm.cache import Shelf
-from farm.config import Backend, Config
-from farm.errors import UsageError
-from farm.protocol import Assignment, SuiteSpec
-from farm.query import Query
-from farm.run.fleet import Fleet, Member
+from farm.model import Case, Depth, Group, config, registry
+from farm.model.config import BackendConfig, Config
+from farm.model.errors import UsageError
+from farm.model.protocol import SuiteSpec, WorkerSpec
+from farm.model.query import Query
+from farm.run.fleet import Fleet, WorkerHandle
 from farm.run.listings import Lister
 from farm.run.request import RunRequest, project_root
-from farm.words import Case, Depth, Group
+from farm.system import git
+from farm.system.cache import DiskCache
 
 from .base_settings import is_outside_git
 from .ignored import Ignored
@@ -25,18 +25,18 @@ from .ignored import Ignored
 _CHECKOUTS_KEPT = 6
 
 
-class Impossible(Exception):
+class BaseUnavailable(Exception):
     """The base cannot be run. The message says why."""
 
 
-def can_differ(request: RunRequest, backend: Backend, suite: str) -> bool:
+def can_differ(request: RunRequest, backend: BackendConfig, suite: str) -> bool:
     """Otherwise the base would run the very code that the change runs, and excuse whatever that does."""
     spec, root = backend.spec, project_root()
     paths = [spec.context, spec.python, *spec.wheels, *(each.path for each in request.suites if each.name == suite)]
     return bool(spec.setup or spec.imports) or any(path and Path(path).is_relative_to(root) for path in paths)
 
 
-def cases_of(member: Member | None, depth: Depth, wanted: Callable[[Group], bool]) -> list[Case]:
+def cases_of(member: WorkerHandle | None, depth: Depth, wanted: Callable[[Group], bool]) -> list[Case]:
     """Every case of these groups."""
     lister = Lister(Query(), depth)
     return [
@@ -47,7 +47,7 @@ def cases_of(member: Member | None, depth: Depth, wanted: Callable[[Group], bool
     ]
 
 
-class Checkout:
+class BaseCheckout:
     """A commit with its submodules and a copy of some ignored files, in the cache."""
 
     def __init__(self, commit: str, ignored: Ignored, request: RunRequest, settings: Config, fleet: Fleet) -> None:
@@ -57,7 +57,7 @@ class Checkout:
         self._settings = settings
         self._fleet = fleet
         self._root = ignored.root
-        self._shelf = Shelf("checkouts", _CHECKOUTS_KEPT)
+        self._shelf = DiskCache("checkouts", _CHECKOUTS_KEPT)
 
     def close(self) -> None:
         self._shelf.close()
@@ -76,11 +76,11 @@ class Checkout:
         try:
             return self._shelf.make(hashlib.sha256(repr(facts).encode()).hexdigest()[:32], self._fill)
         except OSError as error:
-            raise Impossible(f"{self._commit[:10]} could not be checked out: {error}") from None
+            raise BaseUnavailable(f"{self._commit[:10]} could not be checked out: {error}") from None
 
     def _fill(self, folder: Path) -> None:
         if not git.clone(self._root, self._commit, folder):
-            raise Impossible(f"git could not check out {self._commit[:10]}")
+            raise BaseUnavailable(f"git could not check out {self._commit[:10]}")
         self._ignored.copy_to(folder)
 
     def _is_ours(self, path: str | Path) -> bool:
@@ -94,45 +94,44 @@ class Checkout:
         found = []
         for suite in (each for each in self._request.suites if each.name in names):
             if suite.path is None or (path := self._moved(suite.path)).exists():
-                found.append(replace(plugins.find_suites([str(path)])[0], name=suite.name) if suite.path else suite)
+                found.append(replace(registry.find_suites([str(path)])[0], name=suite.name) if suite.path else suite)
         return tuple(found)
 
-    def _backend(self, head: Backend) -> Backend | None:
+    def _backend(self, head: BackendConfig) -> BackendConfig | None:
         """As the base's own farm.toml has it. None if the change adds it."""
         path = self._moved(self._settings.path or Path("farm.toml").resolve())
         if self._settings.path and not path.exists() and is_outside_git(self._settings.path):
-            raise Impossible(f"git does not keep {self._settings.path.name}")
+            raise BaseUnavailable(f"git does not keep {self._settings.path.name}")
         settings = config.load(path) if path.exists() else Config()
         if head.spec.name not in settings.backends():
             return None
         (backend,) = settings.select([head.spec.name])
         spec = backend.spec
         if any(x and self._is_ours(x) for x in (spec.context, spec.python, spec.folder, *spec.wheel_patterns)):
-            raise Impossible(f"its backend {spec.name} would use the change's files")
+            raise BaseUnavailable(f"its backend {spec.name} would use the change's files")
         return replace(backend, spec=replace(spec, shunned=str(self._root)))
 
-    def worker(self, head: Member, names: Collection[str]) -> Member | None:
+    def worker(self, head: WorkerHandle, names: Collection[str]) -> WorkerHandle | None:
         """One for these suites, on the same device. None if the base has none of them, or lacks the backend."""
         request = self._request
         try:
             if not ((suites := self._suites(names)) and (backend := self._backend(head.backend))):
                 return None
         except UsageError as error:
-            raise Impossible(str(error)) from None
-        library = plugins.part("kernel-library")
-        assignment = Assignment(backend.spec, suites, library, head.number, request.seed, request.timeout)
+            raise BaseUnavailable(str(error)) from None
+        assignment = WorkerSpec(backend.spec, suites, head.number, request.seed, request.timeout)
         assignment = replace(assignment, workdir=str(self._moved(Path.cwd())))
         try:
             member = self._fleet.enlist(head.host, backend, assignment).result()
         except UsageError as error:
-            raise Impossible(str(error)) from None
+            raise BaseUnavailable(str(error)) from None
         if member.problem:
-            raise Impossible(member.problem)
+            raise BaseUnavailable(member.problem)
         if backend.spec.imports and not self._differs(member, head, suites):
-            raise Impossible(f"{head.backend.spec.name} has no setup or wheels that would build it")
+            raise BaseUnavailable(f"{head.backend.spec.name} has no setup or wheels that would build it")
         return member
 
-    def _differs(self, base: Member, head: Member, suites: Sequence[SuiteSpec]) -> bool:
+    def _differs(self, base: WorkerHandle, head: WorkerHandle, suites: Sequence[SuiteSpec]) -> bool:
         """Whether anything of the base's own is in use. What a backend imports may have been installed before."""
         spec = base.backend.spec
         own = spec.setup or spec.wheels or spec.context or any(suite.path for suite in suites)

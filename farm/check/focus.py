@@ -9,11 +9,11 @@ from collections.abc import Callable, Collection, Mapping
 from functools import cached_property
 from pathlib import Path
 
-from farm.config import Config
-from farm.protocol import Catalogue
-from farm.query import Query
+from farm.model import Group
+from farm.model.config import Config
+from farm.model.protocol import SuiteIndex
+from farm.model.query import Query
 from farm.run.request import Focus, RunRequest
-from farm.words import Group
 
 _UNAFFECTED = "no file that they are made from has changed"
 _FILES_NAMED = 3
@@ -57,12 +57,12 @@ class ChangeFocus(Focus):
     def _files(self) -> frozenset[str]:
         return frozenset(map(str, self._changed or ()))
 
-    def _touched(self, catalogue: Catalogue, group: Group) -> bool:
+    def _touched(self, catalogue: SuiteIndex, group: Group) -> bool:
         named = any(query.may_select(group) for queries in self._mapped.values() for query in queries)
         # Git does not say whether an ignored file has changed, and it may have been generated from one that has.
         return named or any(x in self._files or self._is_ignored(x) for x in catalogue.sources.get(group.op, ()))
 
-    def omitted(self, selected: Mapping[Catalogue, list[Group]]) -> dict[Group, str]:
+    def omitted(self, selected: Mapping[SuiteIndex, list[Group]]) -> dict[Group, str]:
         if not self._only_changed:
             return {}
         if doubt := self._doubt(selected):
@@ -84,7 +84,7 @@ class ChangeFocus(Focus):
             return {group: why for group, why in left.items() if (group.suite, group.op) != (first.suite, first.op)}
         return left
 
-    def _doubt(self, catalogues: Collection[Catalogue]) -> str:
+    def _doubt(self, catalogues: Collection[SuiteIndex]) -> str:
         if self._changed is None:
             return "the base is not a clean commit in this checkout's history, so what changed is unknown"
         claimed = {file for catalogue in catalogues for files in catalogue.sources.values() for file in files}
@@ -101,7 +101,7 @@ class ChangeFocus(Focus):
     def _words(self) -> str:
         return " ".join(_letters(path.stem) for path in self._changed or ())
 
-    def urgency(self, catalogue: Catalogue, group: Group) -> float:
+    def urgency(self, catalogue: SuiteIndex, group: Group) -> float:
         name = _letters(group.op.rpartition(".")[2])
         namesake = len(name) > 2 and name in self._words
         # What has no history is new, and what fails now and then is fragile.

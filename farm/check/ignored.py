@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from farm import git
+from farm.system import git
 
 _MOST_BYTES, _MOST_FILES = 256 << 20, 10_000
 # No test depends on these.

@@ -12,8 +12,8 @@ from collections.abc import Sequence
 from itertools import islice
 from typing import Literal
 
-from farm.diff import Pair, Side
-from farm.diff.classes import same_inputs
+from farm.analysis.diff import ResultPair, ResultSummary
+from farm.analysis.diff.classify import same_inputs
 
 #: `bare`: the same commit without the ignored files must give the same result.
 #: `stored`: the stored run's commit, checked out in the same way, must give the stored result.
@@ -23,7 +23,7 @@ _WORDS_COMPARED = 8
 
 
 def controls(
-    pair: Pair, answer: Sequence[Side], *, lacks_files: bool, has_copies: bool, has_stored_control: bool
+    pair: ResultPair, answer: Sequence[ResultSummary], *, lacks_files: bool, has_copies: bool, has_stored_control: bool
 ) -> Sequence[Control] | None:
     """None if the answer can be believed as it is. Otherwise any one of these controls is enough, if there is any.
 
@@ -48,21 +48,21 @@ def controls(
     return ["bare", "stored"] if has_copies else None
 
 
-def stored_result(pair: Pair) -> Side | None:
+def stored_result(pair: ResultPair) -> ResultSummary | None:
     base = pair.base
     return base if base and base.status != "missing" and (not pair.head or same_inputs(base, pair.head)) else None
 
 
-def telling(tries: Sequence[Side]) -> Side | None:
+def telling(tries: Sequence[ResultSummary]) -> ResultSummary | None:
     """The first that did not pass, or else a pass."""
     return min(tries, key=lambda side: side.status == "pass", default=None)
 
 
-def same_outcome(one: Side, other: Side) -> bool:
+def same_outcome(one: ResultSummary, other: ResultSummary) -> bool:
     return (one.status, one.reason) == (other.status, other.reason)
 
 
-def symptom(side: Side | None) -> tuple[object, ...]:
+def symptom(side: ResultSummary | None) -> tuple[object, ...]:
     if side is None:
         return ()
     # Paths and numbers, such as of lines, differ between checkouts.

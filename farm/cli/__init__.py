@@ -10,10 +10,10 @@ from typing import Annotated
 import typer
 
 import farm
-from farm.errors import Incomplete, UsageError
-from farm.exit_code import ExitCode
+from farm.model.errors import IncompleteError, UsageError
+from farm.model.exit_code import ExitCode
 
-from . import checking, cluster, inferring, keeping, reading, reproducing, running, scheduling, serving, setup, triage
+from . import archive, check, cluster, findings, infer, repro, results, run, schedule, serve, setup
 
 app = typer.Typer(
     help="Finds where a PyTorch backend, a GPU driver or a kernel library computes the wrong numbers.",
@@ -23,27 +23,27 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command("run")(running.run)
-app.command("check")(checking.check)
-app.command("diff")(checking.diff)
-app.command("findings")(triage.findings)
-app.command("show")(triage.show)
-app.command("repro")(reproducing.repro)
-app.command("expect")(triage.expect)
-app.command("compare")(reading.compare)
-app.command("results")(reading.results)
-app.command("runs")(reading.runs)
-app.command("serve")(serving.serve)
-app.command("report")(serving.report)
-app.command("coverage")(triage.coverage)
-app.command("infer", context_settings={"ignore_unknown_options": True})(inferring.infer)
-app.command("list")(running.list_cases)
+app.command("run")(run.run)
+app.command("check")(check.check)
+app.command("diff")(check.diff)
+app.command("findings")(findings.findings)
+app.command("show")(findings.show)
+app.command("repro")(repro.repro)
+app.command("expect")(findings.expect)
+app.command("compare")(results.compare)
+app.command("results")(results.results)
+app.command("runs")(results.runs)
+app.command("serve")(serve.serve)
+app.command("report")(serve.report)
+app.command("coverage")(findings.coverage)
+app.command("infer", context_settings={"ignore_unknown_options": True})(infer.infer)
+app.command("list")(run.list_cases)
 app.command("setup")(setup.setup)
 app.command("doctor")(setup.doctor)
-app.command("export")(keeping.export)
-app.command("import")(keeping.import_)
-app.command("prune")(keeping.prune)
-app.command("schedule")(scheduling.schedule)
+app.command("export")(archive.export)
+app.command("import")(archive.import_)
+app.command("prune")(archive.prune)
+app.command("schedule")(schedule.schedule)
 app.add_typer(cluster.app, name="cluster")
 
 
@@ -61,7 +61,7 @@ def _options(
 
 
 def main() -> None:
-    from farm.protocol import WorkerLost
+    from farm.model.protocol import WorkerLost
     from farm.run.interrupt import Interrupted
 
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -69,7 +69,7 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="farm")
-    except (UsageError, Incomplete, WorkerLost) as error:
+    except (UsageError, IncompleteError, WorkerLost) as error:
         from farm.report.terminal import console, plain
 
         console(stderr=True).print(plain("error:", "bold red"), plain(error))

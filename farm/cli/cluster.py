@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from farm.errors import choose
+from farm.model.errors import match_name
 
 from .options import ConfigFile, Db
 
@@ -33,7 +33,7 @@ def start(
     from farm.run.interrupt import stop_requests
 
     with stop_requests() as stop:
-        membership.lead(host, port, ready_file, stop, say)
+        membership.run_head(host, port, ready_file, stop, say)
 
 
 @app.command()
@@ -48,15 +48,15 @@ def join(
     config_file: ConfigFile = None,
 ) -> None:
     """Offer this host's devices to a cluster until it is stopped."""
-    from farm import config
     from farm.cluster import detection, membership
+    from farm.model import config
     from farm.report.terminal import say
     from farm.run.interrupt import stop_requests
 
     settings = config.load(config_file)
     with stop_requests() as stop:
-        membership.follow(
-            address, lambda: detection.devices(settings, backends or [], stop, say), ready_file, stop, say
+        membership.run_worker(
+            address, lambda: detection.working_devices(settings, backends or [], stop, say), ready_file, stop, say
         )
 
 
@@ -68,12 +68,12 @@ def status(
     config_file: ConfigFile = None,
 ) -> None:
     """List a cluster's workers, and what they run."""
-    from farm.cluster import census
+    from farm.cluster import status
     from farm.report import records
     from farm.report.terminal import console, print_table
 
-    format = choose("format", format, ("table", "jsonl"))
-    hosts = census.take(address)
+    format = match_name("format", format, ("table", "jsonl"))
+    hosts = status.host_statuses(address)
     if format == "jsonl":
         records.write_jsonl(map(vars, hosts), sys.stdout)
     elif hosts:

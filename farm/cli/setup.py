@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Exit, Option
 
-from farm.errors import Incomplete
-from farm.exit_code import ExitCode
+from farm.model.errors import IncompleteError
+from farm.model.exit_code import ExitCode
 
 from .options import Backends, ConfigFile, Db
 
 if TYPE_CHECKING:
-    from farm.config import Backend
-    from farm.drivers import Driver
-    from farm.run.fleet import Member
+    from farm.model.config import BackendConfig
+    from farm.run.fleet import WorkerHandle
+    from farm.system.drivers import Driver
 
 
 def setup(
@@ -27,7 +27,8 @@ def setup(
     config_file: ConfigFile = None,
 ) -> None:
     """Install an OpenCL driver for the CPU, if this machine needs one. No other command downloads anything."""
-    from farm import cache, config, drivers
+    from farm.model import config
+    from farm.system import cache, drivers
 
     config.load(config_file)
     if sys.platform != "linux":
@@ -40,33 +41,33 @@ def setup(
                 _provide(drivers.INTEL, channel, own_copy=False)
     except OSError as error:
         advice = "Set XDG_DATA_HOME to a folder that you can write to."
-        raise Incomplete(f"cannot write to {drivers.folder()}: {error.strerror}. {advice}") from None
+        raise IncompleteError(f"cannot write to {drivers.folder()}: {error.strerror}. {advice}") from None
 
 
 def _provide(driver: "Driver", channel: str, own_copy: bool) -> None:
     """Leaves the driver working. Unless `own_copy` is set, one that is on this machine already will do."""
-    from farm.drivers.install import install, uninstall
+    from farm.system.drivers.install import install, uninstall
 
     if (driver.libraries() or not own_copy) and (worker := _working(driver)[0]):
         print(f"{driver.title} works here: {worker}. There is nothing to install.")
         return
     try:
         install(driver, channel, lambda line: print(line, flush=True))
-    except Incomplete as error:
-        raise Incomplete(
+    except IncompleteError as error:
+        raise IncompleteError(
             f"{error} Run `farm setup` again with a network, give it a mirror with --channel, "
             "or install your system's driver (Debian: pocl-opencl-icd)."
         ) from None
     worker, problem = _working(driver)
     if not worker:
         uninstall(driver)
-        raise Incomplete(f"{driver.title} does not work on this machine, so it was removed again: {problem}.")
+        raise IncompleteError(f"{driver.title} does not work on this machine, so it was removed again: {problem}.")
     print(f"{driver.title} works here: {worker}.")
 
 
 def _working(driver: "Driver") -> tuple[str, str]:
     """A device of the driver that passes the known-answer test, or else why there is none."""
-    from farm.config import Config
+    from farm.model.config import Config
 
     members = _surveyed(Config().select(["opencl"]))
     own = [x for x in members if x.survey.label == driver.name and not (x.survey.bundled and driver.libraries())]
@@ -77,20 +78,20 @@ def _working(driver: "Driver") -> tuple[str, str]:
     return "", next(problems, "it has no device").rstrip(".")
 
 
-def _surveyed(backends: Sequence["Backend"]) -> list["Member"]:
-    from farm import plugins
+def _surveyed(backends: Sequence["BackendConfig"]) -> list["WorkerHandle"]:
+    from farm.model import registry
     from farm.run.fleet import Fleet
     from farm.run.interrupt import stop_requests
 
-    with stop_requests() as stop, Fleet(plugins.start_supervisor, stop) as fleet:
+    with stop_requests() as stop, Fleet(registry.start_supervisor, stop) as fleet:
         return fleet.gather(backends, suites=())
 
 
 def doctor(backends: Backends = None, db: Db = None, config_file: ConfigFile = None) -> None:
     """Test each device on known answers, and say how to get each missing backend."""
-    from farm import config
+    from farm.model import config
     from farm.report.terminal import console, plain, print_table
-    from farm.run.fleet import columns, without_broken_bundled
+    from farm.run.fleet import assign_columns, without_broken_bundled
     from farm.store.database import Database
 
     settings = config.load(config_file)
@@ -99,7 +100,7 @@ def doctor(backends: Backends = None, db: Db = None, config_file: ConfigFile = N
         Database(db, create=True).close()
     members, notes = without_broken_bundled(_surveyed(chosen))
     rows = []
-    for column, group in columns(members).items():
+    for column, group in assign_columns(members).items():
         for member in group:
             worker = member.survey.worker
             if not member.problem:

@@ -16,7 +16,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import farm
-from farm.errors import UsageError
+from farm.model.errors import UsageError
 
 from . import node
 
@@ -91,7 +91,7 @@ def labels() -> dict[str, str]:
     return {f"farm-{name}": version for name, version in versions().items()}
 
 
-def mismatch(theirs: dict[str, str], who: str) -> str:
+def version_mismatch(theirs: dict[str, str], who: str) -> str:
     """What is wrong with another host's `labels`, or nothing."""
     unlike = [name for name, version in versions().items() if theirs.get(f"farm-{name}", version) != version]
     if not unlike:
@@ -100,7 +100,7 @@ def mismatch(theirs: dict[str, str], who: str) -> str:
     return f"{who} has {said}. Install the same on both"
 
 
-def split(address: str) -> tuple[str, int]:
+def split_address(address: str) -> tuple[str, int]:
     try:
         parts = urlsplit(f"//{address.strip()}")
         if parts.hostname and not (parts.path or parts.username):
@@ -110,12 +110,12 @@ def split(address: str) -> tuple[str, int]:
     raise UsageError(f"a cluster's address is HOST or HOST:PORT, not {address[:80]!r}.")
 
 
-def reach(address: str) -> Head:
+def connect(address: str) -> Head:
     """Asks the head whether this host may come in. Ray's own ways retry for minutes, and say less."""
     import ray
 
     try:
-        with socket.create_connection(split(address), _SECONDS_TO_ANSWER) as probe:
+        with socket.create_connection(split_address(address), _SECONDS_TO_ANSWER) as probe:
             (host, port, *_), own = probe.getpeername(), probe.getsockname()[0]
         numeric = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
         with _quiet():
@@ -131,7 +131,7 @@ def reach(address: str) -> Head:
     heads = [each for each in nodes if each.is_head_node]
     if not heads:
         raise Unreachable(f"the head at {address} is still starting. Try again.")
-    if wrong := mismatch(dict(heads[0].labels), f"the head at {address}"):
+    if wrong := version_mismatch(dict(heads[0].labels), f"the head at {address}"):
         raise UsageError(f"{wrong}.")
     return head
 

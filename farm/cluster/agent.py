@@ -11,22 +11,21 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
-from farm import plugins
-from farm.cache import Shelf
-from farm.protocol import Assignment, GaveUp, Supervisor, Survey
+from farm.model import Case, Result, registry
+from farm.model.protocol import Supervisor, WorkerFailed, WorkerInfo, WorkerSpec
 from farm.run.request import Priority
-from farm.words import Case, Result
+from farm.system.cache import DiskCache
 
-from . import access, cargo, leases
+from . import access, bundle, leases
 
 _CARGOES_KEPT = 12
 
 
 @dataclass
 class _Seat:
-    assignment: Assignment
+    assignment: WorkerSpec
     supervisor: Supervisor
-    gates: Sequence[leases.Gate] = ()
+    gates: Sequence[leases.PrioritySemaphore] = ()
     closed: bool = False
 
 
@@ -38,7 +37,7 @@ class Agent:
         self._priority = priority
         self._seats: dict[int, _Seat] = {}
         self._numbers = itertools.count()
-        self._shelf = Shelf("cargo", _CARGOES_KEPT)
+        self._shelf = DiskCache("cargo", _CARGOES_KEPT)
         self._arriving: dict[str, IO[bytes]] = {}
 
     def labels(self) -> dict[str, str]:
@@ -56,17 +55,20 @@ class Agent:
     def unpack(self, digest: str) -> str:
         with self._arriving.pop(digest) as archive:
             archive.flush()
-            return str(self._shelf.make(digest, partial(cargo.unpack, Path(archive.name))))
+            return str(self._shelf.make(digest, partial(bundle.unpack, Path(archive.name))))
 
-    def start(self, assignment: Assignment) -> int:
-        self._seats[number := next(self._numbers)] = _Seat(assignment, plugins.start_supervisor(assignment))
+    def start(self, assignment: WorkerSpec) -> int:
+        self._seats[number := next(self._numbers)] = _Seat(assignment, registry.start_supervisor(assignment))
         return number
 
-    def survey(self, number: int, hardware: str) -> Survey:
+    def survey(self, number: int, hardware: str) -> WorkerInfo:
         seat = self._seats[number]
         survey = seat.supervisor.survey()
-        device = [leases.Gate(self._folder / f"{hardware}-{seat.assignment.device_index}", survey.slots)]
-        seat.gates = [*device * (survey.slots < survey.cores), leases.Gate(self._folder / "cores", survey.cores)]
+        device = [leases.PrioritySemaphore(self._folder / f"{hardware}-{seat.assignment.device_index}", survey.slots)]
+        seat.gates = [
+            *device * (survey.slots < survey.cores),
+            leases.PrioritySemaphore(self._folder / "cores", survey.cores),
+        ]
         return survey
 
     @contextlib.contextmanager
@@ -82,7 +84,7 @@ class Agent:
         with self._leased(number, method.replace("_", " ")) as supervisor:
             return getattr(supervisor, method)(*args)
 
-    def run(self, number: int, cases: Sequence[Case]) -> Iterator[list[Result] | GaveUp]:
+    def run(self, number: int, cases: Sequence[Case]) -> Iterator[list[Result] | WorkerFailed]:
         with self._leased(number, f"{len(cases):,} cases from {cases[0].op}") as supervisor:
             yield from supervisor.run(cases)
 

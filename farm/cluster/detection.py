@@ -6,19 +6,21 @@ import re
 import threading
 from collections.abc import Callable, Sequence
 
-from farm import plugins
-from farm.config import Config
-from farm.errors import UsageError
+from farm.model import registry
+from farm.model.config import Config
+from farm.model.errors import UsageError
 from farm.run.fleet import Fleet, without_broken_bundled
 
 from .offers import Device
 
 
-def devices(settings: Config, names: Sequence[str], stop: threading.Event, say: Callable[[str], None]) -> list[Device]:
+def working_devices(
+    settings: Config, names: Sequence[str], stop: threading.Event, say: Callable[[str], None]
+) -> list[Device]:
     """Those that pass their known-answer tests. Each that is named, as `cuda` or `cuda:1`, must."""
     asked = [_parse(name) for name in " ".join(names).replace(",", " ").split()]
     backends = settings.select([name for name, _ in asked])
-    with Fleet(plugins.start_supervisor, stop) as fleet:
+    with Fleet(registry.start_supervisor, stop) as fleet:
         usable, notes = without_broken_bundled(fleet.gather(backends, suites=()))
     for note in notes:
         say(note)

@@ -12,15 +12,15 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from farm import plugins
-from farm.config import Backend
-from farm.protocol import Assignment, Supervisor
-from farm.run.fleet import Fleet, Host, Member
+from farm.model import registry
+from farm.model.config import BackendConfig
+from farm.model.protocol import Supervisor, WorkerSpec
+from farm.run.fleet import Fleet, Host, WorkerHandle
 from farm.run.request import Priority
 
 from . import access, node, offers
-from .cargo import Packer
-from .remote import Link, RemoteSupervisor
+from .bundle import Packer
+from .remote import AgentConnection, RemoteSupervisor
 
 _SECONDS_BETWEEN_LOOKS = 1.0
 _SECONDS_WITHOUT_HEAD = 60.0
@@ -29,21 +29,23 @@ _MOST_AGENTS_PER_NODE = 3
 
 @contextlib.contextmanager
 def ray_fleet(
-    address: str | None, title: str, priority: Priority, stop: threading.Event, begun: Sequence[Assignment] = ()
+    address: str | None, title: str, priority: Priority, stop: threading.Event, begun: Sequence[WorkerSpec] = ()
 ) -> Iterator[RayFleet]:
     """On the cluster at the address, or else on a private one. `title` is what `farm cluster status` shows."""
     with contextlib.ExitStack() as stack:
         # A token of its own keeps other users of this host out of a private one, and leaves nothing in ~/.ray.
-        stack.enter_context(node.confined(access.token() if address else node.new_token()))
+        stack.enter_context(node.private_environment(access.token() if address else node.new_token()))
         if address:
-            head = access.reach(address)
+            head = access.connect(address)
             # Ray can be driven only from one of its nodes, and this one offers nothing.
-            own = stack.enter_context(node.started(head.own_address, head.address, resources=offers.resources(())))
+            own = stack.enter_context(
+                node.start_node(head.own_address, head.address, resources=offers.ray_resources(()))
+            )
             packer = stack.enter_context(contextlib.closing(Packer()))
         else:
-            own, packer = stack.enter_context(node.started(node.LOOPBACK)), None
+            own, packer = stack.enter_context(node.start_node(node.LOOPBACK)), None
             head = access.Head(own.gcs_address, node.LOOPBACK, own.get_gcs_client())
-        stack.enter_context(node.driving(own))
+        stack.enter_context(node.connect_driver(own))
         yield stack.enter_context(RayFleet(head, packer, (title, priority), stop, begun))
 
 
@@ -54,9 +56,9 @@ class RayFleet(Fleet):
         packer: Packer | None,
         run: tuple[str, Priority],
         stop: threading.Event,
-        begun: Sequence[Assignment],
+        begun: Sequence[WorkerSpec],
     ):
-        super().__init__(plugins.start_supervisor, stop)
+        super().__init__(registry.start_supervisor, stop)
         self._head = head
         self._packer = packer
         self._run = run
@@ -90,10 +92,10 @@ class RayFleet(Fleet):
             is_vacant = key not in self._hosts or self._hosts[key] in self._outlived
             if is_vacant and self._agents[key] < _MOST_AGENTS_PER_NODE:
                 self._agents[key] += 1
-                self._hosts[key] = _Node(found, partial(Link, found, self._packer, *self._run))
+                self._hosts[key] = _Node(found, partial(AgentConnection, found, self._packer, *self._run))
         return [host for key, host in self._hosts.items() if key in nodes]
 
-    def enlist(self, host: Host, backend: Backend, assignment: Assignment) -> Future[Member]:
+    def enlist(self, host: Host, backend: BackendConfig, assignment: WorkerSpec) -> Future[WorkerHandle]:
         for early in self._begun:
             if (early.backend, early.suites) == (assignment.backend, assignment.suites):
                 self._begun.remove(early)
@@ -115,11 +117,11 @@ class RayFleet(Fleet):
 class _Node:
     """Its agent starts only when a backend needs it."""
 
-    def __init__(self, found: Any, connect: partial[Link]) -> None:
+    def __init__(self, found: Any, connect: partial[AgentConnection]) -> None:
         self.name: str = found.node_manager_hostname
         self._offers = offers.of_node(found.resources_total)
         self._connect = connect
-        self._link: Link | None = None
+        self._link: AgentConnection | None = None
 
     @property
     def lost(self) -> str:
@@ -129,9 +131,9 @@ class _Node:
         if self._link:
             self._link.lost = self._link.lost or why
 
-    def devices(self, backend: Backend) -> Sequence[int] | None:
-        return offers.devices(self._offers, backend)
+    def devices(self, backend: BackendConfig) -> Sequence[int] | None:
+        return offers.devices_for(self._offers, backend)
 
-    def start(self, backend: Backend, assignment: Assignment) -> Supervisor:
+    def start(self, backend: BackendConfig, assignment: WorkerSpec) -> Supervisor:
         self._link = self._link or self._connect()
         return RemoteSupervisor(self._link, backend.hardware, assignment)

@@ -22,7 +22,7 @@ _SECONDS_RESERVED = 0.2
 _SECONDS_OF_PATIENCE = 10.0
 
 
-class Gate:
+class PrioritySemaphore:
     """Lets so many in at once: the most urgent first, and among equals in turn."""
 
     def __init__(self, folder: Path, capacity: int) -> None:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from farm.errors import Incomplete, UsageError
+from farm.model.errors import IncompleteError, UsageError
 
 from . import access, node, offers
 
@@ -35,18 +35,20 @@ def _showing(ready: Path | None) -> Iterator[None]:
             ready.unlink(missing_ok=True)
 
 
-def lead(host: str, port: int, ready: Path | None, stop: threading.Event, say: Say) -> None:
+def run_head(host: str, port: int, ready: Path | None, stop: threading.Event, say: Say) -> None:
     """Runs a head until it is told to stop."""
     own = _own_address(host, port)
     with (
-        node.confined(access.token(create=True)),
-        node.started(own, port=port, resources=offers.resources(()), labels=access.labels()) as running,
+        node.private_environment(access.token(create=True)),
+        node.start_node(own, port=port, resources=offers.ray_resources(()), labels=access.labels()) as running,
         _showing(ready),
     ):
         say(f"The head is up. On each host, with the same token: farm cluster join {running.gcs_address}")
         while not stop.wait(_SECONDS_BETWEEN_LOOKS):
             if dead := running.dead_processes():
-                raise Incomplete(f"the head's {dead[0][0]} has died. Start it again, and its hosts will come back.")
+                raise IncompleteError(
+                    f"the head's {dead[0][0]} has died. Start it again, and its hosts will come back."
+                )
 
 
 def _own_address(host: str, port: int) -> str:
@@ -61,23 +63,23 @@ def _own_address(host: str, port: int) -> str:
     return str(place[0])
 
 
-def follow(
+def run_worker(
     address: str, detect: Callable[[], Sequence[offers.Device]], ready: Path | None, stop: threading.Event, say: Say
 ) -> None:
     """Offers devices until it is told to stop. If it is cut off, it comes back."""
-    access.split(address)
+    access.split_address(address)
     token, devices, waiting = access.token(), detect(), False
-    resources, labels = offers.resources(devices), access.labels() | offers.labels(devices)
-    with node.confined(token):
+    resources, labels = offers.ray_resources(devices), access.labels() | offers.labels(devices)
+    with node.private_environment(token):
         while not stop.is_set():
             try:
-                head = access.reach(address)
-                with node.started(head.own_address, head.address, resources=resources, labels=labels) as own:
+                head = access.connect(address)
+                with node.start_node(head.own_address, head.address, resources=resources, labels=labels) as own:
                     say(f"Joined {address} as {head.own_address}.")
                     waiting = False
                     with _showing(ready):
                         _stay(own, head, stop)
-            except (access.Unreachable, node.DidNotStart) as error:
+            except (access.Unreachable, node.RayStartError) as error:
                 if not waiting:
                     say(f"Waiting: {error}")
                 waiting = True

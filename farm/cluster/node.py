@@ -17,7 +17,7 @@ from functools import partial
 from typing import Any
 from unittest import mock
 
-from farm.errors import Incomplete
+from farm.model.errors import IncompleteError
 
 LOOPBACK = "127.0.0.1"
 
@@ -54,12 +54,12 @@ _LONGEST_FOLDER = 20
 _IDLE_AGENT = """/bin/sh -c "trap '' INT; exec cat" agent"""
 
 
-class DidNotStart(Incomplete):
+class RayStartError(IncompleteError):
     pass
 
 
 @contextlib.contextmanager
-def confined(token: str) -> Iterator[None]:
+def private_environment(token: str) -> Iterator[None]:
     """Everything that uses Ray happens inside this."""
     if "ray" in sys.modules and sys.modules["ray"]._private.ray_constants.ENABLE_RAY_CLUSTER:
         raise RuntimeError("Ray was imported before the farm could confine it")
@@ -74,7 +74,7 @@ def confined(token: str) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def started(
+def start_node(
     own_address: str,
     head: str | None = None,
     port: int = 0,
@@ -115,7 +115,7 @@ def started(
                 node.Node.__init__(running, settings, head=head is None, shutdown_at_exit=False)
             except Exception as error:  # noqa: BLE001  (Ray raises a bare one when a node is slow to start)
                 _end(running)
-                raise DidNotStart(f"Ray did not start on this host: {str(error).partition(chr(10))[0]}") from None
+                raise RayStartError(f"Ray did not start on this host: {str(error).partition(chr(10))[0]}") from None
         try:
             yield running
         finally:
@@ -157,7 +157,7 @@ def _end(running: Any) -> None:
 
 
 @contextlib.contextmanager
-def driving(running: Any) -> Iterator[None]:
+def connect_driver(running: Any) -> Iterator[None]:
     """Lets this process start actors, through a node of its own."""
     import ray
 
@@ -172,7 +172,7 @@ def driving(running: Any) -> Iterator[None]:
         ray.shutdown()
 
 
-def on(node: Any, target: Any, **options: object) -> Any:
+def pinned_to(node: Any, target: Any, **options: object) -> Any:
     """A function or a class, made remote and bound to a node."""
     import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from farm.config import Backend
+from farm.model.config import BackendConfig
 
 #: Each backend's devices, by number.
 Offers = Mapping[str, tuple[int, ...]]
@@ -21,7 +21,7 @@ class Device(NamedTuple):
     name: str
 
 
-def resources(devices: Iterable[Device]) -> dict[str, float]:
+def ray_resources(devices: Iterable[Device]) -> dict[str, float]:
     return {_MARK: 1, **{f"{_MARK}/{each.backend}/{each.number}": 1 for each in devices}}
 
 
@@ -30,7 +30,7 @@ def labels(devices: Iterable[Device]) -> dict[str, str]:
     return {f"{_MARK}-{x.backend}-{x.number}": "_".join(re.findall(r"[\w.-]+", x.name, re.ASCII)) for x in devices}
 
 
-def named(node: Any) -> dict[str, str] | None:
+def device_names(node: Any) -> dict[str, str] | None:
     """The name of each device of a node, by `backend:number`."""
     if (offered := of_node(node.resources_total)) is None:
         return None
@@ -52,7 +52,7 @@ def of_node(found: Iterable[str]) -> Offers | None:
     return dict(offered) if _MARK in names else None
 
 
-def devices(offers: Offers | None, backend: Backend) -> tuple[int, ...] | None:
+def devices_for(offers: Offers | None, backend: BackendConfig) -> tuple[int, ...] | None:
     """Those that may run a backend: offered under its name, or else under that of its hardware."""
     if offers is None:
         return None

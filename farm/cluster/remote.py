@@ -11,10 +11,10 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from farm.protocol import Assignment, GaveUp, Repro, Scope, Survey, WorkerLost
-from farm.words import FAILURES, Case, Group, Reason, Result, Status
+from farm.model import FAILURES, Case, Group, Reason, Result, Status
+from farm.model.protocol import ListingOptions, Repro, WorkerFailed, WorkerInfo, WorkerLost, WorkerSpec
 
-from . import access, agent, cargo, node
+from . import access, agent, bundle, node
 
 # An upper bound on the calls that one host attends to at once. Ray makes its threads only as needed.
 _MOST_CALLS = 1024
@@ -22,10 +22,10 @@ _SECONDS_TO_CLOSE = 20
 _PIECE_BYTES = 4 << 20
 
 
-class Link:
+class AgentConnection:
     """The way to a run's agent on one node. Once the link is cut, no call waits any longer."""
 
-    def __init__(self, to: Any, packer: cargo.Packer | None, *arguments: object) -> None:
+    def __init__(self, to: Any, packer: bundle.Packer | None, *arguments: object) -> None:
         import ray
 
         self._ray: Any = ray
@@ -40,7 +40,7 @@ class Link:
 
     def _start_agent(self, to: Any, arguments: Sequence[object]) -> None:
         try:
-            remote = node.on(to, agent.Agent, max_concurrency=_MOST_CALLS)
+            remote = node.pinned_to(to, agent.Agent, max_concurrency=_MOST_CALLS)
             self._actor.set_result(remote.remote(agent.folder_of(to), *arguments))
         except Exception as error:  # noqa: BLE001  (each call reports it)
             self.lost = f"its agent did not start ({error!r})"
@@ -83,17 +83,17 @@ class Link:
             self.lost = f"its agent or its host went away ({type(error).__name__})"
             raise WorkerLost(self.lost) from error
 
-    def delivered(self, assignment: Assignment) -> tuple[Assignment, dict[str, str]]:
+    def delivered(self, assignment: WorkerSpec) -> tuple[WorkerSpec, dict[str, str]]:
         """Sends the user's files. Gives the assignment as it reads there, and where each folder is there."""
         if self._packer is None:
             return assignment, {}
-        if wrong := access.mismatch(self.call("labels"), f"the host {self._address}"):
+        if wrong := access.version_mismatch(self.call("labels"), f"the host {self._address}"):
             raise WorkerLost(wrong)
         needed = self._packer.needed_by(assignment)
         places = {str(each.origin): f"{self._sent(each)}/{each.origin.name}" for each in needed}
-        return cargo.relocated(assignment, places, " ".join(each.digest for each in needed)), places
+        return bundle.relocate(assignment, places, " ".join(each.digest for each in needed)), places
 
-    def _sent(self, packed: cargo.Cargo) -> str:
+    def _sent(self, packed: bundle.SourceBundle) -> str:
         with self._sending:
             if place := self.call("place_of", packed.digest):
                 return str(place)
@@ -104,18 +104,18 @@ class Link:
 
 
 class RemoteSupervisor:
-    def __init__(self, link: Link, hardware: str, assignment: Assignment) -> None:
+    def __init__(self, link: AgentConnection, hardware: str, assignment: WorkerSpec) -> None:
         self._link = link
         self._hardware = hardware
         self._assignment = assignment
         self._number: int | None = None
         self._homes: dict[str, str] = {}
 
-    def survey(self) -> Survey:
+    def survey(self) -> WorkerInfo:
         assignment, places = self._link.delivered(self._assignment)
         self._homes = {there: here for here, there in places.items()}
         self._number = self._link.call("start", assignment)
-        survey: Survey = self._link.call("survey", self._number, self._hardware)
+        survey: WorkerInfo = self._link.call("survey", self._number, self._hardware)
         catalogues = (
             replace(each, sources={op: tuple(map(self._at_home, files)) for op, files in each.sources.items()})
             for each in survey.catalogues
@@ -134,13 +134,13 @@ class RemoteSupervisor:
         verdict = replace(result.verdict, message=self._at_home(result.verdict.message))
         return replace(result, verdict=verdict, log=self._at_home(result.log))
 
-    def list_cases(self, groups: Sequence[Group], scope: Scope) -> list[list[Case]]:
+    def list_cases(self, groups: Sequence[Group], scope: ListingOptions) -> list[list[Case]]:
         listed: list[list[Case]] = self._link.call("call", self._number, "list_cases", groups, scope)
         return listed
 
-    def run(self, cases: Sequence[Case]) -> Iterator[list[Result] | GaveUp]:
+    def run(self, cases: Sequence[Case]) -> Iterator[list[Result] | WorkerFailed]:
         for batch in self._link.stream("run", self._number, cases):
-            yield batch if isinstance(batch, GaveUp) else list(map(self._brought_home, batch))
+            yield batch if isinstance(batch, WorkerFailed) else list(map(self._brought_home, batch))
 
     def run_alone(self, case: Case, after: Sequence[Case] = ()) -> Result:
         return self._brought_home(self._link.call("call", self._number, "run_alone", case, after))

@@ -7,12 +7,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from farm import plugins
-from farm.errors import UsageError
-from farm.ordinary_tests import COLLECTION, Namer, dtype_in, error_in, failed, not_run, one_line
-from farm.words import FAILURES, Case, Result, Status, Verdict
+from farm.model import FAILURES, Case, Result, Status, Verdict, registry
+from farm.model.errors import UsageError
+from farm.model.pytests import COLLECTION, CaseNamer, dtype_in, failure_verdict, last_error, one_line, skip_verdict
 
-from .junit_xml import TEXT_KEPT, Entry, Remark, parse
+from .junit_xml import TEXT_KEPT, CaseElement, ChildElement, parse
 
 _WORST_FIRST: tuple[Status, ...] = ("crash", "timeout", "fail", "missing", "unjudged", "unsupported", "pass")
 _RETRIES = ("flakyFailure", "flakyError", "rerunFailure", "rerunError", "rerun")
@@ -28,23 +27,23 @@ _LONGEST_SECONDS = 1e9
 
 def read(path: Path, suite: str | None = None) -> list[tuple[Case, Result]]:
     """A case and its result for each test. The suite is named after the file, unless a name is given."""
-    name = plugins.suite_label(path.stem if suite is None else suite)
+    name = registry.suite_label(path.stem if suite is None else suite)
     report = parse(path)
     # Reruns, subtests and an error in teardown can each repeat a test within its suite.
-    tries: dict[tuple[object, ...], list[Entry]] = {}
+    tries: dict[tuple[object, ...], list[CaseElement]] = {}
     for entry in report.entries:
         tries.setdefault((entry.suite_number, *map(entry.attributes.get, ("classname", "name"))), []).append(entry)
-    namer = Namer(name)
+    namer = CaseNamer(name)
     pairs = [(case := _case(namer, name, entries[0]), _result(case, entries)) for entries in tries.values()]
     if report.counts_failures and not any(result.verdict.status in FAILURES for _, result in pairs):
         case = namer.case([], "unlisted")
-        pairs.append((case, Result(case.id, failed("the report counts failures, but lists none", "setup"))))
+        pairs.append((case, Result(case.id, failure_verdict("the report counts failures, but lists none", "setup"))))
     if not pairs:
         raise UsageError(f"{path} has no tests. Check that the run which wrote it selected some.")
     return pairs
 
 
-def _case(namer: Namer, suite: str, entry: Entry) -> Case:
+def _case(namer: CaseNamer, suite: str, entry: CaseElement) -> Case:
     name, owner = (entry.attributes.get(key, "").strip() for key in ("name", "classname"))
     if any(remark.message in ("collection failure", "collection skipped") for remark in entry.remarks):
         return namer.case(_below(suite, [*owner.split("."), *name.split(".")]), COLLECTION)
@@ -68,7 +67,7 @@ def _below(suite: str, names: list[str]) -> list[str]:
     return names[names.index(suite) + 1 :] if suite in names else names
 
 
-def _result(case: Case, entries: Sequence[Entry]) -> Result:
+def _result(case: Case, entries: Sequence[CaseElement]) -> Result:
     verdicts = list(map(_verdict, entries))
     verdict = min(verdicts, key=lambda verdict: _WORST_FIRST.index(verdict.status))
     remarks = [remark for entry in entries for remark in entry.remarks]
@@ -81,20 +80,20 @@ def _result(case: Case, entries: Sequence[Entry]) -> Result:
     return Result(case.id, verdict, sum(_seconds(entry.attributes.get("time", "")) for entry in entries), log=log)
 
 
-def _verdict(entry: Entry) -> Verdict:
+def _verdict(entry: CaseElement) -> Verdict:
     states = [entry.attributes.get(key, "").strip().lower() for key in ("result", "status")]
     if failure := next((x for x in entry.remarks if x.tag in ("failure", "error")), None):
         return _failure(failure, entry)
     if any(state in _FAILED for state in states):
-        return _failure(Remark("failure"), entry)
+        return _failure(ChildElement("failure"), entry)
     if skip := next((x for x in entry.remarks if x.tag in ("skipped", "skip")), None):
         if skip.message.startswith(_NEVER_STARTED):
             return Verdict("missing", one_line(skip.message))
         why = skip.text if skip.message in ("", "collection skipped") else skip.message
-        return not_run("expected to fail" if skip.type == "pytest.xfail" else "skipped", why)
+        return skip_verdict("expected to fail" if skip.type == "pytest.xfail" else "skipped", why)
     for state in states:
         if state in _NOT_RUN:
-            return not_run(_NOT_RUN[state], "")
+            return skip_verdict(_NOT_RUN[state], "")
         if state not in _PASSED:
             return Verdict("unjudged", one_line(f"the report gives it the unknown status {state!r}"))
     if not entry.attributes.get("name"):
@@ -103,26 +102,28 @@ def _verdict(entry: Entry) -> Verdict:
     return Verdict("pass")
 
 
-def _failure(remark: Remark, entry: Entry) -> Verdict:
+def _failure(remark: ChildElement, entry: CaseElement) -> Verdict:
     message = remark.message.strip()
     if message == "Timeout" or message.startswith("Failed: Timeout"):
         return Verdict("timeout", one_line(message))
     if _CRASHED.fullmatch(message) or re.search(r"worker '\w+' crashed while running", message):
         return Verdict("crash", one_line(message))
     if message == "collection failure":
-        return failed(error_in(remark.text), "collection")
+        return failure_verdict(last_error(remark.text), "collection")
     if fixture := _FIXTURE_ERROR.fullmatch(message):
         # For an unknown fixture it quotes the test's source first.
-        why = error_in(remark.text) if fixture[2].startswith("file ") else fixture[2]
-        return failed(why, "setup" if fixture[1] == "setup" else "teardown")
+        why = last_error(remark.text) if fixture[2].startswith("file ") else fixture[2]
+        return failure_verdict(why, "setup" if fixture[1] == "setup" else "teardown")
     if message in ("", "Failed"):
         # CTest says no more than that, and keeps the test's output.
         output = "".join(x.text for x in entry.remarks if x.tag.startswith("system-")).strip()
-        return failed(remark.text.strip() or output.rpartition("\n")[2], "assertion")
+        return failure_verdict(remark.text.strip() or output.rpartition("\n")[2], "assertion")
     if remark.tag == "error" or "thrown in the test body" in message:
-        return failed(message, "raised")
+        return failure_verdict(message, "raised")
     # GoogleTest begins with the file and the line, which is no exception's name.
-    return failed(message, "assertion" if re.match(r".*:\d+\n", message) and "result" in entry.attributes else None)
+    return failure_verdict(
+        message, "assertion" if re.match(r".*:\d+\n", message) and "result" in entry.attributes else None
+    )
 
 
 def _seconds(text: str) -> float:

@@ -10,7 +10,7 @@ from xml.sax.xmlreader import AttributesImpl
 
 from defusedxml import DefusedXmlException, expatreader
 
-from farm.errors import UsageError
+from farm.model.errors import UsageError
 
 MOST_BYTES = 128 << 20
 MOST_DEPTH = 64
@@ -22,7 +22,7 @@ _SUITES = ("testsuites", "testsuite")
 
 
 @dataclass
-class Remark:
+class ChildElement:
     """A child of a test: its failure, its reason to skip, its output."""
 
     tag: str
@@ -32,17 +32,17 @@ class Remark:
 
 
 @dataclass
-class Entry:
+class CaseElement:
     attributes: dict[str, str]
     #: The names of the suites around it, and the ordinal of the innermost in the report.
     suites: tuple[str, ...]
     suite_number: int
-    remarks: list[Remark] = field(default_factory=list)
+    remarks: list[ChildElement] = field(default_factory=list)
 
 
 @dataclass
 class Report:
-    entries: list[Entry] = field(default_factory=list)
+    entries: list[CaseElement] = field(default_factory=list)
     #: Whether any suite's own counts tell of a failure.
     counts_failures: bool = False
 
@@ -83,7 +83,7 @@ class _Handler(ContentHandler):
     def __init__(self) -> None:
         super().__init__()
         self.report = Report()
-        self._open: list[Entry | Remark | str] = []
+        self._open: list[CaseElement | ChildElement | str] = []
         self._suites: list[tuple[str, int]] = []
         self._elements = 0
 
@@ -97,19 +97,19 @@ class _Handler(ContentHandler):
         if self._elements > MOST_ELEMENTS:
             raise UsageError(f"it has more than {MOST_ELEMENTS:,} elements, the limit. Split it.")
         parent = self._open[-1] if self._open else None
-        opened: Entry | Remark | str = tag
+        opened: CaseElement | ChildElement | str = tag
         if tag in _SUITES:
             self._suites.append((attrs.get("name", "") if tag == "testsuite" else "", self._elements))
             self.report.counts_failures |= any(attrs.get(key, "").strip("0 ") for key in ("failures", "errors"))
         elif tag == "testcase":
             opened = self._entry(dict(attrs.items()))
-        elif isinstance(parent, Entry) or (parent in _SUITES and tag in ("error", "failure")):
-            opened = Remark(tag, attrs.get("message", ""), attrs.get("type", ""))
-            (parent if isinstance(parent, Entry) else self._entry({})).remarks.append(opened)
+        elif isinstance(parent, CaseElement) or (parent in _SUITES and tag in ("error", "failure")):
+            opened = ChildElement(tag, attrs.get("message", ""), attrs.get("type", ""))
+            (parent if isinstance(parent, CaseElement) else self._entry({})).remarks.append(opened)
         self._open.append(opened)
 
-    def _entry(self, attributes: dict[str, str]) -> Entry:
-        self.report.entries.append(Entry(attributes, tuple(x for x, _ in self._suites if x), self._suites[-1][1]))
+    def _entry(self, attributes: dict[str, str]) -> CaseElement:
+        self.report.entries.append(CaseElement(attributes, tuple(x for x, _ in self._suites if x), self._suites[-1][1]))
         return self.report.entries[-1]
 
     def endElement(self, name: str) -> None:
@@ -117,5 +117,5 @@ class _Handler(ContentHandler):
             self._suites.pop()
 
     def characters(self, content: str) -> None:
-        if isinstance(remark := self._open[-1], Remark):
+        if isinstance(remark := self._open[-1], ChildElement):
             remark.text = (remark.text + content)[-TEXT_KEPT:]

@@ -7,8 +7,8 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
 
-from farm import cron
-from farm.config import Schedule
+from farm.model import cron
+from farm.model.config import Schedule
 
 _POLL_SECONDS = 0.2
 

@@ -8,9 +8,9 @@ import time
 
 import httpx
 
-from farm.config import Schedule
-from farm.diff import BLAMED
-from farm.errors import UsageError
+from farm.analysis.diff import BLAMED
+from farm.model.config import Schedule
+from farm.model.errors import UsageError
 from farm.report.review import Item, Review, counted
 from farm.report.terminal import plain
 from farm.store.database import Database
@@ -32,7 +32,7 @@ def url_of(schedule: Schedule) -> str | None:
     return url
 
 
-def about(name: str, review: Review, database: Database) -> Message | None:
+def run_message(name: str, review: Review, database: Database) -> Message | None:
     """None after a quiet night."""
     base, head = review.diff.base, review.diff.head
     old = {finding.id for finding in findings_of(database, base)} if base else set()
@@ -60,7 +60,7 @@ def about(name: str, review: Review, database: Database) -> Message | None:
     }
 
 
-def about_failure(name: str, why: str) -> Message:
+def failure_message(name: str, why: str) -> Message:
     text = _text("it did not run", name, [why])
     return {"text": text, "schedule": name, "run": None, "commit": None, "state": "failed", "findings": []}
 

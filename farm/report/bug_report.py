@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from farm.protocol import Repro
-from farm.words import Worker
+from farm.model import Worker
+from farm.model.protocol import Repro
 
 from .markdown import code, fenced
 

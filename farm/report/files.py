@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-from farm.errors import UsageError
+from farm.model.errors import UsageError
 
 
 def require_writable(path: Path) -> None:
@@ -22,7 +22,7 @@ def require_writable(path: Path) -> None:
 
 
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
+def atomic_write(path: Path) -> Iterator[IO[bytes]]:
     require_writable(path)
     # Such as /dev/stdout.
     in_place = path.is_symlink() or (path.exists() and not path.is_file())

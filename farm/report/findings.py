@@ -10,11 +10,11 @@ from operator import attrgetter
 from rich.console import Console
 from rich.text import Text
 
-from farm.findings import Finding
-from farm.ordinary_tests import TEST
-from farm.store.history import Appearance
+from farm.analysis.findings import Finding
+from farm.model import AXES, STACK_TITLE, Detail
+from farm.model.pytests import TEST
+from farm.store.history import PastResult
 from farm.store.results import StoredResult
-from farm.words import AXES, STACK_TITLE
 
 from .terminal import plain, print_table, status_text
 
@@ -48,13 +48,13 @@ def print_findings(
         print_table(out, (), ([plain(f"  {label}", "dim"), text] for label, text in lines.items() if text))
 
 
-def print_case(out: Console, results: Sequence[StoredResult], run_id: int, history: Sequence[Appearance]) -> None:
+def print_case(out: Console, results: Sequence[StoredResult], run_id: int, history: Sequence[PastResult]) -> None:
     case = results[0].case
     out.print(plain(case.id, "bold"))
     # An ordinary test has no other axis, and no inputs but its parameters.
     axes = ["dtype"] if case.variant == TEST else AXES
     out.print(plain(f"Run {run_id}: " + ", ".join(f"{axis} {getattr(case, axis)}" for axis in axes)))
-    details = [stored.result.verdict.detail or {} for stored in results]
+    details = [stored.result.verdict.detail or Detail() for stored in results]
     # Only a failure keeps a description of its inputs. The id spells out the rest.
     spelled = [] if case.variant == TEST else case.id.split("/")[3].split("+")
     if inputs := next((detail["inputs"] for detail in details if "inputs" in detail), spelled):
@@ -80,7 +80,7 @@ def _figures(reason: str | None, error: float | None) -> str:
     return (f" {reason}" if reason else "") + ("" if error is None else f", error {error:.3g}")
 
 
-def _print_result(out: Console, stored: StoredResult, detail: dict) -> None:  # type: ignore[type-arg]
+def _print_result(out: Console, stored: StoredResult, detail: Detail) -> None:
     verdict = stored.result.verdict
     out.print()
     figures = _figures(verdict.reason, verdict.error) + (f", {verdict.ulp:.3g} ULP" if verdict.ulp else "")

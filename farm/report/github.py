@@ -11,7 +11,7 @@ from pathlib import Path
 
 import httpx
 
-from .github_api import TRIES, Api, GitHubError, Refused, Unconfirmed, json_of
+from .github_api import TRIES, GitHubApi, GitHubError, Refused, Unconfirmed, json_of
 
 COMMENT_LIMIT = 65_536
 SUMMARY_LIMIT = 1 << 20
@@ -96,7 +96,7 @@ def _comment(markdown: str, environment: Mapping[str, str], key: str, token: str
     notice = "*The rest is cut off, at GitHub's limit for a comment. See the job's summary.*"
     body = f"{marker}\n\n{truncated(markdown, COMMENT_LIMIT - len(marker) - 2, notice)}"
     try:
-        with contextlib.closing(Api(environment.get("GITHUB_API_URL") or "https://api.github.com", token)) as api:
+        with contextlib.closing(GitHubApi(environment.get("GITHUB_API_URL") or "https://api.github.com", token)) as api:
             login = environment.get("FARM_GITHUB_LOGIN") or _login(api)
             _keep(api, f"repos/{repository}/issues", number, marker, body, login)
     except (httpx.InvalidURL, OSError, ValueError, ImportError) as error:
@@ -111,7 +111,7 @@ def _pull_request(environment: Mapping[str, str]) -> int | None:
     return int(found[1]) if found else None
 
 
-def _keep(api: Api, issues: str, number: int, marker: str, body: str, login: str) -> None:
+def _keep(api: GitHubApi, issues: str, number: int, marker: str, body: str, login: str) -> None:
     comments = f"{issues}/{number}/comments"
     for comment in _own(api, comments, marker, login):
         try:
@@ -131,7 +131,7 @@ def _keep(api: Api, issues: str, number: int, marker: str, body: str, login: str
         raise GitHubError(f"{doubt}. It was not sent again, in case it still appears") from None
 
 
-def _login(api: Api) -> str:
+def _login(api: GitHubApi) -> str:
     """Whose comments the token writes. GitHub tells that only of a person's token, and not of an app's."""
     with contextlib.suppress(Refused):
         if login := _author({"user": json_of(api.request("GET", "user"))}):
@@ -139,7 +139,7 @@ def _login(api: Api) -> str:
     return _ACTIONS_BOT
 
 
-def _own(api: Api, comments: str, marker: str, login: str) -> list[int]:
+def _own(api: GitHubApi, comments: str, marker: str, login: str) -> list[int]:
     """Anyone can write the marker, or quote it in a reply."""
     return [
         comment["id"]

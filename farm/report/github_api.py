@@ -34,7 +34,7 @@ class Unconfirmed(GitHubError):
     """No clear answer came, so the request may or may not have taken effect."""
 
 
-class Api:
+class GitHubApi:
     def __init__(self, url: str, token: str) -> None:
         self._base = httpx.URL(url.rstrip("/") + "/")
         local = self._base.host in ("localhost", "127.0.0.1", "::1")

@@ -10,7 +10,7 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 
-from farm.run.ledger import Tally
+from farm.run.recorder import ColumnProgress
 
 from .terminal import counts_text, plain
 
@@ -37,7 +37,7 @@ class ProgressDisplay:
         if self._live:
             self._live.stop()
 
-    def __call__(self, tallies: Mapping[str, Tally], listing: bool, troubles: Sequence[str]) -> None:
+    def __call__(self, tallies: Mapping[str, ColumnProgress], listing: bool, troubles: Sequence[str]) -> None:
         for trouble in troubles:
             if trouble not in self._troubles:
                 self._out.print(plain(trouble, "yellow"))

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any, TextIO
 
+from farm.model import AXES, Case, Status, Worker
 from farm.store.results import StoredResult
 from farm.store.runs import Run
-from farm.words import AXES, Case, Status, Worker
 
 _CSV_FIELDS = (
     "case",

@@ -9,11 +9,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from rich.console import Console
 from rich.text import Text
 
-from farm.compare import Row
-from farm.findings import Finding
+from farm.analysis.compare import Row
+from farm.analysis.findings import Finding
+from farm.model import FAILURES, Status, Worker
 from farm.store.results import StoredResult
 from farm.store.runs import Run
-from farm.words import FAILURES, Status, Worker
 
 from .terminal import counts_text, plain, print_table, status_text
 

@@ -9,7 +9,7 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from farm.words import FAILURES, STATUSES, Status
+from farm.model import FAILURES, STATUSES, Status
 
 _STYLES: dict[Status, str] = {"pass": "green", "missing": "yellow", **dict.fromkeys(FAILURES, "bold red")}
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")

@@ -13,24 +13,24 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 
-from farm import git
-from farm.diff.criteria import Criteria, own
-from farm.errors import Incomplete
-from farm.ordinary_tests import teardown_case
-from farm.protocol import SECOND_TRY, Catalogue, GaveUp, WorkerLost
+from farm.analysis.diff.criteria import Criteria, user_expectations
+from farm.model import FAILURES, Case, Result, Verdict
+from farm.model.errors import IncompleteError
+from farm.model.protocol import SECOND_TRY, SuiteIndex, WorkerFailed, WorkerLost
+from farm.model.pytests import teardown_case
 from farm.store.database import Database
-from farm.store.lifecycle import Header
-from farm.words import FAILURES, Case, Result, Verdict
+from farm.store.lifecycle import RunHeader
+from farm.system import git
 
-from .fleet import Fleet, Member, Search
+from .columns import Column, ColumnTable
+from .fleet import Fleet, WorkerDiscovery, WorkerHandle
 from .interrupt import Interrupted
 from .journal import Journal
-from .ledger import Ledger, Tally
-from .listings import Lister, nothing_matches
-from .planning import Listing, Planner
-from .reopening import Reopened
+from .listings import Lister, no_match_error
+from .planner import Listing, ShardPlanner
+from .recorder import ColumnProgress, RunRecorder
 from .request import RunRequest
-from .roster import Column, Roster
+from .resumption import ReopenedRun
 from .scheduler import Capacity, Scheduler
 
 # Listing pauses at this many planned cases without a result, which bounds the coordinator's memory. Under a
@@ -42,16 +42,16 @@ _SECONDS_BETWEEN_ROLL_CALLS = 0.25
 _MOST_LOSSES = 3
 
 #: Told each column's tally, whether cases are still being listed, and what the run is waiting for.
-Progress = Callable[[Mapping[str, Tally], bool, Sequence[str]], None]
+Progress = Callable[[Mapping[str, ColumnProgress], bool, Sequence[str]], None]
 
 
 @dataclass(frozen=True)
-class Outcome:
+class FinishedRun:
     run_id: int
     #: By column and case: each failing case, and the worker on which it failed.
-    failures: Mapping[tuple[str, str], tuple[Case, Member]]
+    failures: Mapping[tuple[str, str], tuple[Case, WorkerHandle]]
     #: A worker of each column that still has one.
-    workers: Mapping[str, Member]
+    workers: Mapping[str, WorkerHandle]
 
 
 @dataclass
@@ -65,11 +65,11 @@ class _Shard:
 
 
 def coordinate(
-    request: RunRequest, fleet: Fleet, database: Database, progress: Progress, reopened: Reopened | None = None
-) -> Outcome:
+    request: RunRequest, fleet: Fleet, database: Database, progress: Progress, reopened: ReopenedRun | None = None
+) -> FinishedRun:
     """Runs what was asked on the fleet's workers, as a new run or as more of a reopened one."""
-    search = Search(fleet, request.backends, request.suites, request.seed, request.timeout)
-    header = Header(request.selection(), request.name, request.seed, git.checkout(request.source_folders()))
+    search = WorkerDiscovery(fleet, request.backends, request.suites, request.seed, request.timeout)
+    header = RunHeader(request.selection(), request.name, request.seed, git.current_state(request.source_folders()))
     with (
         contextlib.closing(reopened.journal if reopened else Journal(database, header, None, fleet.stop)) as journal,
         ThreadPoolExecutor(_MOST_JOBS) as threads,
@@ -94,9 +94,9 @@ def _rare_collections() -> Iterator[None]:
         gc.set_threshold(*usual)
 
 
-def _only_result(member: Member, case: Case) -> Result:
+def _only_result(member: WorkerHandle, case: Case) -> Result:
     try:
-        batches = [batch for batch in member.supervisor.run([case]) if not isinstance(batch, GaveUp)]
+        batches = [batch for batch in member.supervisor.run([case]) if not isinstance(batch, WorkerFailed)]
     except WorkerLost:
         batches = []
     return batches[0][0] if batches else Result(case.id, Verdict("missing", "its worker went away"))
@@ -104,18 +104,23 @@ def _only_result(member: Member, case: Case) -> Result:
 
 class _Coordinator:
     def __init__(
-        self, request: RunRequest, search: Search, database: Database, journal: Journal, reopened: Reopened | None
+        self,
+        request: RunRequest,
+        search: WorkerDiscovery,
+        database: Database,
+        journal: Journal,
+        reopened: ReopenedRun | None,
     ) -> None:
         self._request = request
         self._search = search
         self._journal = journal
         self._reopened = reopened
-        self._roster = Roster(request.backends, request.wait, reopened.workers if reopened else {})
-        self._planner = Planner(request, database, reopened.run if reopened else None)
-        self._ledger = Ledger(database, journal, request.expectations)
-        self._scheduler: Scheduler[Member, Listing | _Shard] = Scheduler()
+        self._roster = ColumnTable(request.backends, request.wait, reopened.workers if reopened else {})
+        self._planner = ShardPlanner(request, database, reopened.run if reopened else None)
+        self._ledger = RunRecorder(database, journal, request.expectations)
+        self._scheduler: Scheduler[WorkerHandle, Listing | _Shard] = Scheduler()
         self._events: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
-        self._failures: dict[tuple[str, str], tuple[Case, Member]] = {}
+        self._failures: dict[tuple[str, str], tuple[Case, WorkerHandle]] = {}
         self._unlisted: deque[Listing] = deque()
         self._listing = 0
         #: For each column that has been planned: how many of its listings are still to come.
@@ -126,7 +131,7 @@ class _Coordinator:
         self._died_once: list[str] = []
         self._stopping = False
 
-    def run(self, fleet: Fleet, threads: ThreadPoolExecutor, progress: Progress) -> Outcome:
+    def run(self, fleet: Fleet, threads: ThreadPoolExecutor, progress: Progress) -> FinishedRun:
         for member in self._roster.begin(self._search.first()):
             self._enlist(member)
         while True:
@@ -148,7 +153,7 @@ class _Coordinator:
             self._tear_down_fixtures()
         workers = {column.name: member for column in self._roster.columns for member in column.able}
         run_id = self._finish(lambda: progress(self._ledger.tallies, False, self._troubles()))
-        return Outcome(run_id, self._failures, workers)
+        return FinishedRun(run_id, self._failures, workers)
 
     def _tear_down_fixtures(self) -> None:
         """Shared fixtures outlast shards. An error in their teardown becomes a result, and otherwise there is none."""
@@ -173,9 +178,9 @@ class _Coordinator:
             if self._stopping:
                 raise Interrupted
             if not columns:
-                raise Incomplete(" ".join([*self._search.losses, "no backend has a worker. See `farm doctor`."]))
+                raise IncompleteError(" ".join([*self._search.losses, "no backend has a worker. See `farm doctor`."]))
             if not any(column.has_gaps for column in columns):
-                raise nothing_matches(self._request.query, self._request.depth)
+                raise no_match_error(self._request.query, self._request.depth)
         for column in columns:
             ledger.open(column.name, column.backend.kind)
             if column in self._listings_due and not (self._listings_due[column] or column.has_gaps):
@@ -193,7 +198,7 @@ class _Coordinator:
     def _criteria(self) -> Criteria:
         catalogues = (catalogue for column in self._roster.columns for catalogue in column.catalogues)
         texts = {title: text for catalogue in catalogues for title, text in catalogue.criteria.items()}
-        return Criteria({**self._request.settings, **texts}, own(self._request.expectations))
+        return Criteria({**self._request.settings, **texts}, user_expectations(self._request.expectations))
 
     def _call_the_roll(self) -> None:
         """Takes in the workers that have come, and plans the columns that can begin."""
@@ -209,7 +214,7 @@ class _Coordinator:
         if now >= self._request.focus.deadline:
             self._awaited = []
         self._slots = sum(member.survey.slots for column in columns for member in column.able)
-        due: dict[Catalogue, list[Column]] = {}
+        due: dict[SuiteIndex, list[Column]] = {}
         # Each column runs what its own torch lists. One that cannot list is due what the first can.
         first = next((column.catalogues for column in columns if column.catalogues), ())
         for column in [x for x in columns if x not in self._listings_due and x not in self._awaited]:
@@ -223,19 +228,19 @@ class _Coordinator:
             self._unlisted.append(listing)
             self._listings_due.update(listing.columns)
 
-    def _enlist(self, member: Member) -> None:
+    def _enlist(self, member: WorkerHandle) -> None:
         if column := self._roster.enlist(member):
             self._ledger.open(column.name, column.backend.kind)
             self._ledger.join(column.name, member)
             self._offer(member, can_list=bool(member.survey.catalogues))
 
-    def _retire(self, member: Member, what_happened: str, can_list: bool) -> None:
+    def _retire(self, member: WorkerHandle, what_happened: str, can_list: bool) -> None:
         if not self._stopping:
             self._roster.retire(member, what_happened)
             self._offer(member, can_list)
             self._next_roll_call = 0
 
-    def _offer(self, member: Member, can_list: bool) -> None:
+    def _offer(self, member: WorkerHandle, can_list: bool) -> None:
         column, survey = self._roster.column_of[member], member.survey
         queues: list[Hashable] = [*[column] * (member in column.able), *column.catalogues * can_list]
         self._scheduler.offer(member, Capacity(queues, survey.slots, member.host, survey.cores))
@@ -284,7 +289,7 @@ class _Coordinator:
     def _give_up(self, shard: _Shard, why: str) -> None:
         self._on_results(None, shard, [Result(case.id, Verdict("missing", why)) for case in shard.cases])
 
-    def _attend(self, member: Member, job: Listing | _Shard) -> None:
+    def _attend(self, member: WorkerHandle, job: Listing | _Shard) -> None:
         """Waits for one job, in a thread of its own, and turns all that it hears into events."""
         post = self._events.put
         unfinished: Listing | _Shard | None = job
@@ -295,7 +300,7 @@ class _Coordinator:
                 unfinished = None
             else:
                 for batch in member.supervisor.run(list(job.cases)):
-                    if isinstance(batch, GaveUp):
+                    if isinstance(batch, WorkerFailed):
                         post(partial(self._retire, member, f"was set aside: {batch.why}.", can_list=True))
                     else:
                         post(partial(self._on_results, member, job, batch))
@@ -314,7 +319,7 @@ class _Coordinator:
                 number = self._ledger.plan(column.name, shard)
                 self._scheduler.submit(column, weight, _Shard(column, number, shard, weight))
 
-    def _on_results(self, member: Member | None, shard: _Shard, batch: list[Result]) -> None:
+    def _on_results(self, member: WorkerHandle | None, shard: _Shard, batch: list[Result]) -> None:
         cases, shard.cases = shard.cases[: len(batch)], shard.cases[len(batch) :]
         self._ledger.record(shard.column.name, member, cases, batch, None if shard.cases else shard.number)
         passes = (result for result in batch if result.verdict.status == "pass")
@@ -323,7 +328,7 @@ class _Coordinator:
             failed = (case for case, result in zip(cases, batch, strict=True) if result.verdict.status in FAILURES)
             self._failures.update({(shard.column.name, case.id): (case, member) for case in failed})
 
-    def _on_ended(self, member: Member, job: Listing | _Shard | None) -> None:
+    def _on_ended(self, member: WorkerHandle, job: Listing | _Shard | None) -> None:
         self._scheduler.finished(member)
         if isinstance(job, Listing):
             self._scheduler.submit(job.catalogue, math.inf, job)

@@ -12,10 +12,10 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field, replace
 from typing import Protocol, Self
 
-from farm import plugins
-from farm.config import Backend
-from farm.errors import UsageError
-from farm.protocol import Assignment, SuiteSpec, Supervisor, Survey, WorkerLost
+from farm.model import registry
+from farm.model.config import BackendConfig
+from farm.model.errors import UsageError
+from farm.model.protocol import SuiteSpec, Supervisor, WorkerInfo, WorkerLost, WorkerSpec
 
 from .interrupt import Interrupted
 
@@ -31,32 +31,32 @@ class Host(Hashable, Protocol):
     def lost(self) -> str:
         """Why it can no longer be reached, or nothing."""
 
-    def devices(self, backend: Backend) -> Sequence[int] | None:
+    def devices(self, backend: BackendConfig) -> Sequence[int] | None:
         """The numbers of those that it offers for a backend. None means whatever it has."""
 
-    def start(self, backend: Backend, assignment: Assignment) -> Supervisor: ...
+    def start(self, backend: BackendConfig, assignment: WorkerSpec) -> Supervisor: ...
 
 
 @dataclass(eq=False)
 class _ThisHost:
-    starter: Callable[[Assignment], Supervisor]
+    starter: Callable[[WorkerSpec], Supervisor]
     name: str = field(default_factory=socket.gethostname)
     lost: str = ""
 
-    def devices(self, backend: Backend) -> None:
+    def devices(self, backend: BackendConfig) -> None:
         return None
 
-    def start(self, backend: Backend, assignment: Assignment) -> Supervisor:
+    def start(self, backend: BackendConfig, assignment: WorkerSpec) -> Supervisor:
         return self.starter(assignment)
 
 
 @dataclass(frozen=True, eq=False)
-class Member:
+class WorkerHandle:
     """A worker, and the way to reach it."""
 
-    backend: Backend
+    backend: BackendConfig
     supervisor: Supervisor
-    survey: Survey
+    survey: WorkerInfo
     host: Host
     #: Which of its host's devices it is.
     number: int = 0
@@ -73,13 +73,13 @@ class Member:
     @property
     def advice(self) -> str:
         lacks_driver = self.is_absent or self.survey.bundled
-        return plugins.backend_kinds()[self.backend.kind].how_to_get if lacks_driver else ""
+        return registry.backend_kinds()[self.backend.kind].how_to_get if lacks_driver else ""
 
 
 class Fleet:
     """Owns the supervisors that it starts. Leaving it as a context ends them all. This one has only this host."""
 
-    def __init__(self, start: Callable[[Assignment], Supervisor], stop: threading.Event) -> None:
+    def __init__(self, start: Callable[[WorkerSpec], Supervisor], stop: threading.Event) -> None:
         self._here = _ThisHost(start)
         self.stop = stop
         self._supervisors: list[Supervisor] = []
@@ -100,35 +100,34 @@ class Fleet:
         with ThreadPoolExecutor(_MOST_AT_ONCE) as threads:
             list(threads.map(lambda supervisor: supervisor.close(), supervisors))
 
-    def enlist(self, host: Host, backend: Backend, assignment: Assignment) -> Future[Member]:
+    def enlist(self, host: Host, backend: BackendConfig, assignment: WorkerSpec) -> Future[WorkerHandle]:
         self._supervisors.append(supervisor := host.start(backend, assignment))
         number = assignment.device_index
-        return self._threads.submit(lambda: Member(backend, supervisor, supervisor.survey(), host, number))
+        return self._threads.submit(lambda: WorkerHandle(backend, supervisor, supervisor.survey(), host, number))
 
     def gather(
-        self, backends: Sequence[Backend], suites: tuple[SuiteSpec, ...], seed: int = 0, timeout: float = 60.0
-    ) -> list[Member]:
-        return Search(self, backends, suites, seed, timeout).first()
+        self, backends: Sequence[BackendConfig], suites: tuple[SuiteSpec, ...], seed: int = 0, timeout: float = 60.0
+    ) -> list[WorkerHandle]:
+        return WorkerDiscovery(self, backends, suites, seed, timeout).first()
 
 
-class Search:
+class WorkerDiscovery:
     """Surveys the devices of each host that the fleet has or gains, all in parallel."""
 
     def __init__(
-        self, fleet: Fleet, backends: Sequence[Backend], suites: tuple[SuiteSpec, ...], seed: int, timeout: float
+        self, fleet: Fleet, backends: Sequence[BackendConfig], suites: tuple[SuiteSpec, ...], seed: int, timeout: float
     ) -> None:
         self._fleet = fleet
-        library = plugins.part("kernel-library")
-        self._assignments = [(x, Assignment(x.spec, suites, library, 0, seed, timeout)) for x in backends]
+        self._assignments = [(x, WorkerSpec(x.spec, suites, 0, seed, timeout)) for x in backends]
         self._asked: set[Host] = set()
-        self._pending: dict[Future[Member], tuple[Host, Backend]] = {}
+        self._pending: dict[Future[WorkerHandle], tuple[Host, BackendConfig]] = {}
         #: What became of the surveys that did not end.
         self.losses: list[str] = []
 
-    def is_pending(self, backend: Backend) -> bool:
+    def is_pending(self, backend: BackendConfig) -> bool:
         return any(each is backend for _, each in self._pending.values())
 
-    def first(self) -> list[Member]:
+    def first(self) -> list[WorkerHandle]:
         """Those that a run starts with, in the order of the backends."""
         found, deadline = self.arrivals(), float("inf")
         while self._pending and time.monotonic() < deadline:
@@ -141,7 +140,7 @@ class Search:
         order = [backend.spec.name for backend, _ in self._assignments]
         return sorted(found, key=lambda x: (order.index(x.backend.spec.name), x.host.name, x.number))
 
-    def arrivals(self) -> list[Member]:
+    def arrivals(self) -> list[WorkerHandle]:
         """Those that have answered since it was last asked. It does not wait."""
         for host in self._fleet.hosts():
             if host not in self._asked:
@@ -162,20 +161,20 @@ class Search:
                 self._enlist(host, backend, range(1, member.survey.devices))
         return arrived
 
-    def _enlist(self, host: Host, backend: Backend, numbers: Sequence[int]) -> None:
+    def _enlist(self, host: Host, backend: BackendConfig, numbers: Sequence[int]) -> None:
         assignment = next(x for each, x in self._assignments if each is backend)
         for number in numbers:
             self._pending[self._fleet.enlist(host, backend, replace(assignment, device_index=number))] = host, backend
 
 
-def without_broken_bundled(members: Sequence[Member]) -> tuple[list[Member], list[str]]:
+def without_broken_bundled(members: Sequence[WorkerHandle]) -> tuple[list[WorkerHandle], list[str]]:
     """The workers to use, and the notes on their drivers.
 
     A broken driver that came with the farm is not the user's concern. It stays only to fail a backend that was asked
     for and has no other device.
     """
 
-    def is_left_out(member: Member) -> bool:
+    def is_left_out(member: WorkerHandle) -> bool:
         has_other = any(x.backend is member.backend and not (x.problem and x.survey.bundled) for x in members)
         return bool(member.problem and member.survey.bundled) and (has_other or not member.backend.required)
 
@@ -184,16 +183,16 @@ def without_broken_bundled(members: Sequence[Member]) -> tuple[list[Member], lis
     return [member for member in members if not is_left_out(member)], list(dict.fromkeys(notes))
 
 
-def broken_bundled_note(member: Member) -> str:
+def broken_bundled_note(member: WorkerHandle) -> str:
     worker = member.survey.worker
     what = f"the driver that came with the farm, {worker.driver}, is left out on {worker.host}"
     return f"{member.backend.spec.name}: {what}: {member.problem.rstrip('.')}. {member.advice}"
 
 
-def wanted(members: Sequence[Member]) -> list[Member]:
+def usable_workers(members: Sequence[WorkerHandle]) -> list[WorkerHandle]:
     """Refuses broken files. Leaves out the absent backends that nobody asked for, or that another host has."""
 
-    def able_elsewhere(member: Member) -> bool:
+    def able_elsewhere(member: WorkerHandle) -> bool:
         return any(x.backend is member.backend and x.host is not member.host and not x.problem for x in members)
 
     for member in members:
@@ -203,15 +202,15 @@ def wanted(members: Sequence[Member]) -> list[Member]:
     return [member for member in asked if member.survey.worker.device or not able_elsewhere(member)]
 
 
-def columns(members: Sequence[Member], taken: Collection[str] = ()) -> dict[str, list[Member]]:
+def assign_columns(members: Sequence[WorkerHandle], taken: Collection[str] = ()) -> dict[str, list[WorkerHandle]]:
     """Like devices share their backend's name. Unlike ones get one each, such as `opencl.pocl`."""
-    alike: dict[tuple[str, str, str], list[Member]] = {}
+    alike: dict[tuple[str, str, str], list[WorkerHandle]] = {}
     for member in members:
         worker = member.survey.worker
         alike.setdefault((worker.backend, worker.device, worker.driver), []).append(member)
     kinds = Counter([*(backend for backend, _, _ in alike), *(name.partition(".")[0] for name in taken)])
     labels = Counter((backend, group[0].survey.label) for (backend, _, _), group in alike.items())
-    named: dict[str, list[Member]] = {}
+    named: dict[str, list[WorkerHandle]] = {}
     for (backend, device, _), group in alike.items():
         label = group[0].survey.label
         # Two devices of one driver have the same label.

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Sequence
 from itertools import chain, groupby, islice, zip_longest
 from operator import attrgetter
 
-from farm.query import Query
-from farm.words import Case, Depth, Group
+from farm.model import Case, Depth, Group
+from farm.model.query import Query
 
 #: How many forms of each operator a depth compiles.
 FORMS: dict[Depth, int] = {"quick": 4, "standard": 32, "deep": 100}
@@ -44,7 +44,7 @@ def _weight(group: Group) -> float:
     return _WEIGHTS.get(group.dtype, _COMPLEX_WEIGHT if "complex" in group.dtype else _USUAL_WEIGHT)
 
 
-def affordable(cases: Sequence[Case], quota: dict[Group, int] | None) -> list[Case]:
+def within_quota(cases: Sequence[Case], quota: dict[Group, int] | None) -> list[Case]:
     """The cases of each group's chosen forms, a form's together. With no quota, of all forms."""
     chosen: list[Case] = []
     for group, members in groupby(cases, attrgetter("group")):

@@ -11,10 +11,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from farm.errors import Incomplete
+from farm.model.errors import IncompleteError
 from farm.store import lifecycle
-from farm.store.database import Database, DatabaseAway, state_folder
-from farm.store.lifecycle import Header, Hold
+from farm.store.database import Database, DatabaseUnavailable, state_folder
+from farm.store.lifecycle import RunHeader, RunLease
 from farm.store.writer import Entry, RunWriter
 
 T = TypeVar("T")
@@ -27,7 +27,7 @@ _PATIENCE = 30 * 60
 class Journal:
     """A thread of its own keeps up the run's heartbeat, and so notices when the database is back."""
 
-    def __init__(self, database: Database, header: Header, hold: Hold | None, stop: threading.Event) -> None:
+    def __init__(self, database: Database, header: RunHeader, hold: RunLease | None, stop: threading.Event) -> None:
         """With no `hold`, the run is begun by the first write."""
         self._database = database
         self._header = header
@@ -49,8 +49,8 @@ class Journal:
 
     def _beat(self) -> None:
         while not self._closed.wait(_SECONDS_BETWEEN_TRIES if self.outage else SECONDS_BETWEEN_BEATS):
-            with contextlib.suppress(DatabaseAway):
-                if self._hold and not lifecycle.beat(self._database, self._hold):
+            with contextlib.suppress(DatabaseUnavailable):
+                if self._hold and not lifecycle.heartbeat(self._database, self._hold):
                     self._taken_over = True
                 self.outage = ""
 
@@ -59,7 +59,7 @@ class Journal:
             try:
                 self._catch_up().write(entries)
                 return
-            except DatabaseAway as error:
+            except DatabaseUnavailable as error:
                 self.outage = str(error)
         try:
             state_folder()
@@ -68,13 +68,13 @@ class Journal:
                 file.flush()
                 os.fsync(file.fileno())
         except OSError as error:
-            raise Incomplete(f"{self.outage} Nor can results wait in {self._path}: {error.strerror}.") from None
+            raise IncompleteError(f"{self.outage} Nor can results wait in {self._path}: {error.strerror}.") from None
 
     def _catch_up(self) -> RunWriter:
         """Writes what waits in the file. An earlier coordinator of the run may have left it."""
         self._hold = self._hold or lifecycle.begin(self._database, self._header)
         if self._taken_over:
-            raise Incomplete(f"another coordinator has taken over run {self._hold.run_id}, so this one stops.")
+            raise IncompleteError(f"another coordinator has taken over run {self._hold.run_id}, so this one stops.")
         self._writer = self._writer or RunWriter(self._database, self._hold.run_id)
         if self._path.exists():
             with self._path.open("rb") as file:
@@ -88,7 +88,7 @@ class Journal:
             self._replayed = 0
         return self._writer
 
-    def once_written(self, work: Callable[[Hold], T], waiting: Callable[[], None] = lambda: None) -> T:
+    def once_written(self, work: Callable[[RunLease], T], waiting: Callable[[], None] = lambda: None) -> T:
         """Does `work` when all is in the database, again and again if that goes away in the middle."""
         deadline = time.monotonic() + _PATIENCE
         while True:
@@ -96,9 +96,9 @@ class Journal:
                 self._catch_up()
                 assert self._hold is not None
                 return work(self._hold)
-            except DatabaseAway as error:
+            except DatabaseUnavailable as error:
                 self.outage = str(error)
             waiting()
             if self._stop.wait(_SECONDS_BETWEEN_TRIES) or time.monotonic() > deadline:
                 rest = f" `farm run --resume {self._hold.run_id}` in this folder stores the rest." if self._hold else ""
-                raise Incomplete(f"{self.outage}{rest}")
+                raise IncompleteError(f"{self.outage}{rest}")

@@ -14,23 +14,23 @@ from itertools import groupby
 from operator import attrgetter
 from pathlib import Path
 
-from farm import cache
-from farm.errors import UsageError
-from farm.protocol import Catalogue, Scope, Supervisor
-from farm.query import Query
-from farm.words import Case, Depth, Group
+from farm.model import Case, Depth, Group
+from farm.model.errors import UsageError
+from farm.model.protocol import ListingOptions, SuiteIndex, Supervisor
+from farm.model.query import Query
+from farm.system import cache
 
 _GROUPS_PER_BATCH = 40
 _BUILDS_KEPT = 8
 
 
-def selected_groups(catalogues: Sequence[Catalogue], query: Query) -> dict[Catalogue, list[Group]]:
+def selected_groups(catalogues: Sequence[SuiteIndex], query: Query) -> dict[SuiteIndex, list[Group]]:
     """The groups that may hold selected cases. Refuses a query that names what no suite has."""
     for key in ("suite", "op"):
         query.require_known(key, {getattr(group, key) for catalogue in catalogues for group in catalogue.groups})
     selected = {catalogue: list(filter(query.may_select, catalogue.groups)) for catalogue in catalogues}
     if not any(selected.values()):
-        raise nothing_matches(query)
+        raise no_match_error(query)
     return selected
 
 
@@ -46,7 +46,7 @@ def batches(groups: Sequence[Group]) -> Iterator[Sequence[Group]]:
         yield batch
 
 
-def nothing_matches(query: Query, depth: Depth | None = None) -> UsageError:
+def no_match_error(query: Query, depth: Depth | None = None) -> UsageError:
     deeper = " or a greater --depth" if depth == "quick" else ""
     return UsageError(f"no case matches {query.text!r}. Try fewer terms{deeper}; `farm list` shows what there is.")
 
@@ -56,9 +56,9 @@ class Lister:
     query: Query
     depth: Depth
 
-    def cases(self, supervisor: Supervisor, catalogue: Catalogue, groups: Sequence[Group]) -> list[Case]:
+    def cases(self, supervisor: Supervisor, catalogue: SuiteIndex, groups: Sequence[Group]) -> list[Case]:
         """The selected cases of these groups. The supervisor is asked only for what is not cached."""
-        scope = Scope(self.depth, self.query.only("variant"), trace=self.query.uses("aten"))
+        scope = ListingOptions(self.depth, self.query.only("variant"), trace=self.query.uses("aten"))
         cached = _Cache(catalogue.fingerprint, repr(scope))
         listed = {group: cached.read(group) for group in groups}
         if unknown := [group for group in groups if listed[group] is None]:
@@ -73,7 +73,7 @@ class Lister:
             if case == group.placeholder() or self.query.selects(case)
         ]
 
-    def all_cases(self, supervisor: Supervisor, catalogues: Sequence[Catalogue]) -> Iterator[Case]:
+    def all_cases(self, supervisor: Supervisor, catalogues: Sequence[SuiteIndex]) -> Iterator[Case]:
         """Every selected case, from one supervisor."""
         found = False
         for catalogue, groups in selected_groups(catalogues, self.query).items():
@@ -82,7 +82,7 @@ class Lister:
                 found |= bool(cases)
                 yield from cases
         if not found:
-            raise nothing_matches(self.query, self.depth)
+            raise no_match_error(self.query, self.depth)
 
 
 class _Cache:

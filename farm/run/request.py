@@ -9,15 +9,15 @@ from enum import IntEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from farm import git
-from farm.protocol import Catalogue, SuiteSpec
-from farm.query import Query
-from farm.selection import Part
-from farm.words import Depth, Group
+from farm.model import Depth, Group
+from farm.model.protocol import SuiteIndex, SuiteSpec
+from farm.model.query import Query
+from farm.model.selection import Part
+from farm.system import git
 
 if TYPE_CHECKING:
-    from farm.config import Backend
-    from farm.expectations import Expectation
+    from farm.analysis.expectations import Expectation
+    from farm.model.config import BackendConfig
     from farm.store.runs import Run
 
 
@@ -36,11 +36,11 @@ class Focus:
     deadline = math.inf
     late = ""
 
-    def omitted(self, selected: Mapping[Catalogue, list[Group]]) -> dict[Group, str]:
+    def omitted(self, selected: Mapping[SuiteIndex, list[Group]]) -> dict[Group, str]:
         """Those to leave out, each with why."""
         return {}
 
-    def urgency(self, catalogue: Catalogue, group: Group) -> float:
+    def urgency(self, catalogue: SuiteIndex, group: Group) -> float:
         """With a deadline, the highest go first."""
         return 0
 
@@ -48,7 +48,7 @@ class Focus:
 @dataclass(frozen=True)
 class RunRequest:
     suites: tuple[SuiteSpec, ...]
-    backends: tuple[Backend, ...]
+    backends: tuple[BackendConfig, ...]
     query: Query
     depth: Depth = "standard"
     seed: int = 0
@@ -88,10 +88,10 @@ class RunRequest:
 
 
 def project_root() -> Path:
-    return git.top() or Path.cwd().resolve()
+    return git.repository_root() or Path.cwd().resolve()
 
 
-def moved_here(path: str, run: Run) -> str:
+def local_path(path: str, run: Run) -> str:
     """A path that a run stored, as it is in this checkout. A built-in suite's name stays as it is."""
     root = run.selection.get("root")
     if root and Path(path).is_relative_to(root):

@@ -14,7 +14,7 @@ from sqlalchemy import URL, Connection, Table, create_engine, event, inspect, ma
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
-from farm.errors import UsageError
+from farm.model.errors import UsageError
 
 from .schema import REVISION
 
@@ -29,7 +29,7 @@ class DatabaseError(UsageError):
     """The database cannot be reached or used."""
 
 
-class DatabaseAway(DatabaseError):
+class DatabaseUnavailable(DatabaseError):
     """The same may work later: the server is down, or the database is locked or full."""
 
 
@@ -71,7 +71,7 @@ class Database:
             passing = isinstance(original, (self._driver.OperationalError, self._driver.InterfaceError))
             cause = str(original).strip().partition("\n")[0]
             message = f"cannot use the database {self}: {cause}. Check --db or FARM_DB."
-            raise (DatabaseAway if passing else DatabaseError)(message) from None
+            raise (DatabaseUnavailable if passing else DatabaseError)(message) from None
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[Connection]:

@@ -16,11 +16,11 @@ from .schema import backends, cases, excuses, expectations, results, runs
 from .writer import case_ids
 
 if TYPE_CHECKING:
-    from farm.expectations import Expectation
+    from farm.analysis.expectations import Expectation
 
 
 @dataclass(frozen=True)
-class Outgrown:
+class StaleExpectation:
     """An expectation whose cases pass: all of them, or some that it excused before."""
 
     place: str
@@ -82,14 +82,14 @@ def met_by(database: Database, run: Run) -> list[tuple[str, str]]:
         return [(query, reason) for query, reason in connection.execute(found.order_by(expectations.c.id))]
 
 
-def outgrown(database: Database, run: Run) -> list[Outgrown]:
+def stale_expectations(database: Database, run: Run) -> list[StaleExpectation]:
     """Those that come with the farm are left out: the user cannot remove them, and many depend on the processor."""
     found = select(expectations.c.place, expectations.c.query, expectations.c.passed).where(
         expectations.c.run_id == run.id, expectations.c.passed > 0, expectations.c.place != "shipped"
     )
     with database.reading() as connection:
-        whole = [Outgrown(*row, entirely=True) for row in connection.execute(found.order_by(expectations.c.id))]
-        some = [Outgrown(*row, entirely=False) for row in connection.execute(_passing_since_last_run(run))]
+        whole = [StaleExpectation(*row, entirely=True) for row in connection.execute(found.order_by(expectations.c.id))]
+        some = [StaleExpectation(*row, entirely=False) for row in connection.execute(_passing_since_last_run(run))]
     return whole + [each for each in some if all(each.query != other.query for other in whole)]
 
 

@@ -7,9 +7,9 @@ from typing import Any
 
 from sqlalchemy import REAL, ColumnElement, FromClause, Table, and_, cast, exists, false, func, not_, or_, select, true
 
-from farm.errors import unknown
-from farm.query import CASE_KEYS, COMPARISONS, GROUP_KEYS, KEYS, NUMERIC_KEYS, Query, Term
-from farm.words import ERROR_CAP, IN_TORCH
+from farm.model import ERROR_CAP
+from farm.model.errors import unknown_name_error
+from farm.model.query import CASE_KEYS, COMPARISONS, GROUP_KEYS, KEYS, NUMERIC_KEYS, Query, Term
 
 from .runs import Run
 from .schema import aten_sets, cases, excuses, failures, results
@@ -53,7 +53,7 @@ def require_backends(query: Query, run: Run) -> None:
     for term in query.terms:
         for pattern in term.values if term.key == "backend" else [term.key] if term.key not in KEYS else []:
             if not columns_named(run, pattern):
-                raise unknown("backend", pattern, run.backends, f"run {run.id}")
+                raise unknown_name_error("backend", pattern, run.backends, f"run {run.id}")
 
 
 def _term(term: Term, run: Run) -> Condition:
@@ -97,7 +97,7 @@ def _has_row(table: Table, *conditions: Condition) -> Condition:
 
 def in_torch() -> Condition:
     """`Verdict.in_torch`, in SQL. Inside a JSON string the quotes would be escaped, so no text can pass for the key."""
-    return results.c.detail.contains(f'"{IN_TORCH}":', autoescape=True)
+    return results.c.detail.contains('"in_torch":', autoescape=True)
 
 
 def same_result(table: FromClause) -> Condition:

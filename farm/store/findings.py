@@ -7,8 +7,8 @@ from collections.abc import Collection
 
 from sqlalchemy import select
 
-from farm.findings import Finding
-from farm.query import Query
+from farm.analysis.findings import Finding
+from farm.model.query import Query
 
 from .database import Database
 from .filters import JOINED, condition, require_backends, same_result
@@ -24,9 +24,9 @@ def findings_of(database: Database, run: Run) -> list[Finding]:
         found = [Finding(**facts) for facts in connection.scalars(stored)]
     if found or run.finished:
         return found
-    from farm.findings.recording import find
+    from farm.analysis.findings.stored_runs import compute_findings
 
-    return [finding for finding, _ in find(database, run)]
+    return [finding for finding, _ in compute_findings(database, run)]
 
 
 def with_a_match(database: Database, run: Run, query: Query) -> set[str]:

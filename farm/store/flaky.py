@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import select
 
-from farm.words import AXES, Case, Status
+from farm.model import AXES, Case, Status
 
 from .database import Database
 from .schema import backends, cases, retrials

@@ -7,19 +7,19 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection, func, select
 
-from farm.errors import UsageError, unknown
-from farm.words import Reason, Status
+from farm.model import Reason, Status
+from farm.model.errors import UsageError, unknown_name_error
 
 from .database import Database
 from .runs import Run, find
-from .schema import backends, cases, findings, results, storable
+from .schema import backends, cases, findings, results, sanitize_text
 
 _RUNS_SEARCHED = 2000
 _LONGEST_NAME = 1000
 
 
 @dataclass(frozen=True)
-class Appearance:
+class PastResult:
     run_id: int
     backend: str
     status: Status
@@ -33,8 +33,8 @@ def case_named(database: Database, typed: str) -> str:
     """The id of the case that this means: itself in any letter case, or the example of a finding."""
     with database.reading() as connection:
         # The name of an imported test may be any text.
-        if connection.scalar(select(cases.c.id).where(cases.c.name == storable(typed))):
-            return storable(typed)
+        if connection.scalar(select(cases.c.id).where(cases.c.name == sanitize_text(typed))):
+            return sanitize_text(typed)
         typed = "".join(x if x.isprintable() else "?" for x in typed.strip()[:_LONGEST_NAME])
         latest = select(findings.c.facts).where(findings.c.id == typed.lower()).order_by(findings.c.run_id.desc())
         if facts := connection.scalar(latest.limit(1)):
@@ -43,7 +43,7 @@ def case_named(database: Database, typed: str) -> str:
             if name := connection.scalar(select(cases.c.name).where(spelled).limit(1)):
                 return str(name)
         if "/" not in typed:
-            error = unknown("case or finding", typed, connection.scalars(select(findings.c.id).distinct()))
+            error = unknown_name_error("case or finding", typed, connection.scalars(select(findings.c.id).distinct()))
             raise UsageError(f"{error} `farm findings` and `farm results` list them.")
         near = _near(connection, typed)
     hint = f" Did you mean {' or '.join(near)}?" if near else " `farm results` lists them."
@@ -63,7 +63,7 @@ def _near(connection: Connection, typed: str) -> list[str]:
     return difflib.get_close_matches(typed, likely, n=3, cutoff=0.4)
 
 
-def run_with(database: Database, case: str, past: list[Appearance], reference: str | None) -> Run:
+def run_with(database: Database, case: str, past: list[PastResult], reference: str | None) -> Run:
     """The run that was asked for, or else the newest that has the case."""
     run = find(database, reference or str(past[0].run_id if past else "latest"))
     if not any(appearance.run_id == run.id for appearance in past):
@@ -72,7 +72,7 @@ def run_with(database: Database, case: str, past: list[Appearance], reference: s
     return run
 
 
-def history(database: Database, case: str) -> list[Appearance]:
+def case_history(database: Database, case: str) -> list[PastResult]:
     """Newest first."""
     recent = select(backends.c.id).order_by(backends.c.id.desc()).limit(_RUNS_SEARCHED)
     facts = (results.c[name] for name in ("status", "reason", "error", "ulp", "digest"))
@@ -84,4 +84,4 @@ def history(database: Database, case: str) -> list[Appearance]:
         .order_by(backends.c.run_id.desc(), backends.c.id)
     )
     with database.reading() as connection:
-        return [Appearance(*row) for row in connection.execute(found)]
+        return [PastResult(*row) for row in connection.execute(found)]

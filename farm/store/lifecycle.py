@@ -12,8 +12,8 @@ from typing import Any
 from sqlalchemy import BigInteger, ColumnElement, Connection, case, cast, delete, func, insert, select, update
 
 import farm
-from farm.git import Checkout
-from farm.words import STATUSES
+from farm.model import STATUSES
+from farm.system.git import GitState
 
 from . import bulk
 from .database import Database
@@ -34,13 +34,13 @@ def _new_key() -> str:
 
 
 @dataclass(frozen=True)
-class Header:
+class RunHeader:
     """What is known of a run when it begins."""
 
     selection: dict[str, Any]
     name: str | None = None
     seed: int = 0
-    checkout: Checkout = field(default_factory=Checkout)
+    checkout: GitState = field(default_factory=GitState)
     started: datetime = field(default_factory=_now)
     #: The same in every database to which the run is copied.
     key: str = field(default_factory=_new_key)
@@ -48,7 +48,7 @@ class Header:
 
 
 @dataclass(frozen=True)
-class Hold:
+class RunLease:
     """A coordinator's claim on a run. It lapses when another takes the run over."""
 
     run_id: int
@@ -59,17 +59,19 @@ class Hold:
         return (runs.c.id == self.run_id) & (runs.c.coordinator == self.token)
 
 
-def begin(database: Database, header: Header) -> Hold:
+def begin(database: Database, header: RunHeader) -> RunLease:
     facts = {name: value for name, value in vars(header).items() if name in runs.c} | vars(header.checkout)
     fresh = {"state": "running", "notes": [], "left_out": [], "pruned": False, "heartbeat": _now()}
     with database.writing() as connection:
         connection.execute(database.insert_new(runs), {**facts, **fresh, "coordinator": _new_key()})
-        return Hold(*connection.execute(select(runs.c.id, runs.c.coordinator).where(runs.c.key == header.key)).one())
+        return RunLease(
+            *connection.execute(select(runs.c.id, runs.c.coordinator).where(runs.c.key == header.key)).one()
+        )
 
 
-def take_over(database: Database, run: Run) -> Hold | None:
+def take_over(database: Database, run: Run) -> RunLease | None:
     """Reopens a run, unless its coordinator has shown life since `run` was read."""
-    hold = Hold(run.id)
+    hold = RunLease(run.id)
     unchanged = update(runs).where(runs.c.id == run.id, runs.c.heartbeat == run.heartbeat)
     reopened = unchanged.values(coordinator=hold.token, heartbeat=_now(), state="running", finished=None)
     with database.writing() as connection:
@@ -95,7 +97,7 @@ def replan(database: Database, columns: Collection[int]) -> None:
         connection.execute(update(backends).where(backends.c.id.in_(columns)).values(listed=False))
 
 
-def beat(database: Database, hold: Hold) -> bool:
+def heartbeat(database: Database, hold: RunLease) -> bool:
     """Whether the hold still stands."""
     with database.writing() as connection:
         return bool(connection.execute(update(runs).where(hold.where).values(heartbeat=_now())).rowcount)
@@ -108,7 +110,7 @@ def annotate(database: Database, run_id: int, **facts: object) -> None:
         connection.execute(update(runs).where(runs.c.id == run_id).values(selection=selection | facts))
 
 
-def settle(database: Database, run: Run, own: Collection[str]) -> None:
+def mark_missing(database: Database, run: Run, own: Collection[str]) -> None:
     """Makes `missing` whatever is planned and has no result, and forgets what is about to be worked out anew.
 
     Columns other than its `own` keep their excuses.
@@ -155,7 +157,7 @@ def _checksum(fact: ColumnElement[Any]) -> ColumnElement[Any]:
 
 def end(
     database: Database,
-    hold: Hold,
+    hold: RunLease,
     notes: Sequence[str] = (),
     left_out: Sequence[Omission] = (),
     stopped: bool = False,

@@ -11,9 +11,9 @@ from typing import Any
 
 from sqlalchemy import Connection, FromClause, func, select
 
-from farm.compare import Row, disagree, unlike
-from farm.query import GROUP_KEYS, Query
-from farm.words import FAILURES
+from farm.analysis.compare import Row, disagree, inputs_differ
+from farm.model import FAILURES
+from farm.model.query import GROUP_KEYS, Query
 
 from .database import Database
 from .filters import Condition, chosen_cases, counted_condition
@@ -83,7 +83,7 @@ def rows(database: Database, run: Run, query: Query, part: Part, by_dtype: bool)
     @cache
     def verdicts(pattern: str) -> tuple[bool, bool]:
         outcomes = [(status, digest) for column, status, digest in json.loads(pattern) if column in names]
-        return disagree(outcomes), unlike(outcomes)
+        return disagree(outcomes), inputs_differ(outcomes)
 
     for *group, pattern, count in parted:
         if row := found.get(tuple(group[: len(keys)])):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection, and_, func, or_, select
 
-from farm.query import CASE_KEYS, Query
+from farm.model.query import CASE_KEYS, Query
 
 from .database import Database
 from .filters import JOINED, condition, counted_condition

@@ -8,9 +8,9 @@ from typing import Any
 
 from sqlalchemy import BigInteger, FromClause, and_, bindparam, case, func, or_, select, true, type_coerce
 
-from farm.diff import Pair, Side
-from farm.diff.classes import GROWTH, NOTABLE_ERROR
-from farm.words import AXES, FAILURES, Case, Group
+from farm.analysis.diff import ResultPair, ResultSummary
+from farm.analysis.diff.classify import GROWTH, NOTABLE_ERROR
+from farm.model import AXES, FAILURES, Case, Group
 
 from .database import Database
 from .filters import Condition
@@ -30,7 +30,7 @@ def pairs(
     same_seed: bool,
     due: Callable[[Group], bool],
     every_failure: bool,
-) -> list[Pair]:
+) -> list[ResultPair]:
     """`ids` are those of the base's column and the head's. A group that only the base has counts if it is `due`.
 
     Without `every_failure`, groups that fail exactly as they did are passed over.
@@ -53,19 +53,21 @@ def pairs(
     return [_pair(column, row) for row in map(tuple, rows) if row[1:4] in groups]
 
 
-def declined(database: Database, column: str, ids: tuple[int | None, int]) -> list[Pair]:
+def declined(database: Database, column: str, ids: tuple[int | None, int]) -> list[ResultPair]:
     """The cases that the head neither passed nor failed, though it was given them."""
     theirs = select(results.c.case_id).where(results.c.backend_id == ids[1], results.c.status.in_(_DECLINED))
     return _where(database, column, ids, [cases.c.id.in_(theirs.correlate(None))])
 
 
-def named(database: Database, column: str, ids: tuple[int | None, int], names: Sequence[str]) -> list[Pair]:
+def named(database: Database, column: str, ids: tuple[int | None, int], names: Sequence[str]) -> list[ResultPair]:
     """These cases, whatever their results. One that no run has stored is left out."""
     starts = range(0, len(names), _CASES_PER_QUERY)
     return _where(database, column, ids, [cases.c.name.in_(names[n : n + _CASES_PER_QUERY]) for n in starts])
 
 
-def _where(database: Database, column: str, ids: tuple[int | None, int], any_of: Sequence[Condition]) -> list[Pair]:
+def _where(
+    database: Database, column: str, ids: tuple[int | None, int], any_of: Sequence[Condition]
+) -> list[ResultPair]:
     columns = {"base": ids[0] or 0, "head": ids[1]}
     queries = (_described(*_looked_up([condition], notable=False)) for condition in any_of)
     with database.reading() as connection:
@@ -76,11 +78,13 @@ def _where(database: Database, column: str, ids: tuple[int | None, int], any_of:
 _case = lru_cache(maxsize=_CASES_KEPT)(Case)
 
 
-def _pair(column: str, row: Any) -> Pair:
+def _pair(column: str, row: Any) -> ResultPair:
     subject = _case(*row[:11])
     base: Any = (*row[11:17], "", row[28])
     head: Any = (*row[17:23], row[23] or "", *row[24:28])
-    return Pair(column, subject, Side(*base) if base[0] else None, Side(*head) if head[0] else None)
+    return ResultPair(
+        column, subject, ResultSummary(*base) if base[0] else None, ResultSummary(*head) if head[0] else None
+    )
 
 
 @cache

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 from sqlalchemy import delete, exists, update
 
-from farm.words import FAILURES
+from farm.model import FAILURES
 
 from . import runs, schema
 from .database import Database

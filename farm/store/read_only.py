@@ -12,7 +12,7 @@ from typing import Any
 from sqlalchemy import Connection, event, text
 from sqlalchemy.exc import DBAPIError
 
-from farm.errors import UsageError
+from farm.model.errors import UsageError
 
 from .database import Database, DatabaseError, _revision
 from .schema import REVISION
@@ -30,7 +30,7 @@ class NoRuns(DatabaseError):
     """The database is empty, or is yet to be made."""
 
 
-class TooSlow(UsageError):
+class QueryTimeout(UsageError):
     """A query was stopped at its deadline."""
 
 
@@ -68,7 +68,7 @@ class ReadOnlyDatabase(Database):
                 cause = getattr(error.orig, "sqlite_errorname", None) or getattr(error.orig, "sqlstate", None)
                 if cause not in ("SQLITE_INTERRUPT", "57014"):
                     raise
-                raise TooSlow(
+                raise QueryTimeout(
                     f"the query took more than the limit of {self._seconds:g} seconds. "
                     "Narrow it with op:, dtype: or backend:, or use `farm results`, which has no limit."
                 ) from None

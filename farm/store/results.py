@@ -9,9 +9,9 @@ from typing import Any, TypeAlias
 
 from sqlalchemy import Connection, Executable, select
 
-from farm.errors import UsageError
-from farm.query import Query
-from farm.words import AXES, Case, Result, Status, Verdict, Worst
+from farm.model import AXES, Case, Result, Status, Verdict, WorstElement
+from farm.model.errors import UsageError
+from farm.model.query import Query
 
 from .database import Database
 from .filters import JOINED, Condition, chosen_cases, columns_named, condition, require_backends, same_result
@@ -34,7 +34,7 @@ class StoredResult:
 
 
 @dataclass(frozen=True)
-class Sighting:
+class ResultStatus:
     """As much of a result as a comparison of backends needs."""
 
     case_id: int
@@ -99,7 +99,7 @@ def compared_backends(run: Run, query: Query) -> dict[str, int]:
     return kept
 
 
-def sightings(database: Database, run: Run, query: Query, *also: Condition) -> Iterator[Sighting]:
+def statuses_by_case(database: Database, run: Run, query: Query, *also: Condition) -> Iterator[ResultStatus]:
     """Every backend's result, case by case, for the cases where any result matches."""
     names = {column: name for name, column in compared_backends(run, query).items()}
     facts = (results.c.case_id, cases.c.suite, cases.c.op, results.c.backend_id, results.c.status, results.c.digest)
@@ -109,7 +109,7 @@ def sightings(database: Database, run: Run, query: Query, *also: Condition) -> I
     for case_id, suite, op, column, status, digest in _rows(
         database, run, query, statement.order_by(results.c.case_id)
     ):
-        yield Sighting(case_id, suite, op, names[column], status, digest)
+        yield ResultStatus(case_id, suite, op, names[column], status, digest)
 
 
 def _rows(database: Database, run: Run, query: Query, statement: Executable) -> Iterator[_Row]:
@@ -144,7 +144,7 @@ def _result(row: _Row, aten: tuple[str, ...]) -> Result:
     worst = None
     if row.worst:
         output, index, expected, observed, inputs = json.loads(row.worst)
-        worst = Worst(output, tuple(index), expected, observed, tuple(inputs))
+        worst = WorstElement(output, tuple(index), expected, observed, tuple(inputs))
     detail = json.loads(row.detail) if row.detail else None
     verdict = Verdict(row.status, row.message or "", row.reason, row.rule, row.error, row.ulp, worst, detail)
     return Result(row.name, verdict, row.duration, row.digest, aten, row.promise or "", row.log or "")

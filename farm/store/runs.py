@@ -9,9 +9,9 @@ from typing import Any, Literal
 
 from sqlalchemy import ColumnElement, Connection, case, func, select
 
-from farm import git
-from farm.errors import UsageError, unknown
-from farm.words import FAILURES, Group, Status, Worker
+from farm.model import FAILURES, Group, Status, Worker
+from farm.model.errors import UsageError, unknown_name_error
+from farm.system import git
 
 from .database import Database
 from .schema import backends, results, runs, tallies, workers
@@ -100,7 +100,9 @@ def find(database: Database, reference: str) -> Run:
         known = connection.execute(select(runs.c.name, runs.c.branch).distinct()).all()
     if not known:
         raise UsageError(f"there are no runs in {database}. Make one with `farm run`.")
-    raise UsageError(f"{unknown('run', reference, (x for row in known for x in row if x))} `farm runs` lists them.")
+    raise UsageError(
+        f"{unknown_name_error('run', reference, (x for row in known for x in row if x))} `farm runs` lists them."
+    )
 
 
 def workers_of(database: Database, run: Run) -> list[Worker]:

@@ -27,7 +27,7 @@ from sqlalchemy import (
     UniqueConstraint,
 )
 
-from farm.words import REASONS, RULES, STATUSES
+from farm.model import REASONS, RULES, STATUSES
 
 #: The newest migration. Comparing with it spares most commands the import of Alembic.
 REVISION = "0001"
@@ -35,7 +35,7 @@ REVISION = "0001"
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 
-def storable(text: str) -> str:
+def sanitize_text(text: str) -> str:
     """Neither database takes a lone surrogate, and PostgreSQL takes no NUL."""
     return _UNSTORABLE.sub("\ufffd", text)
 
@@ -47,10 +47,10 @@ class AnyText(TypeDecorator[str]):
     cache_ok = True
 
     def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
-        return value and storable(value)
+        return value and sanitize_text(value)
 
 
-class Code(TypeDecorator[str]):
+class EnumIndex(TypeDecorator[str]):
     """One of a list of words, stored as its position."""
 
     impl = SmallInteger
@@ -69,7 +69,7 @@ class Code(TypeDecorator[str]):
         return words.__getitem__
 
 
-class Moment(TypeDecorator[datetime]):
+class UtcDateTime(TypeDecorator[datetime]):
     """A time in UTC. SQLite drops time zones, so neither database is given one."""
 
     impl = DateTime
@@ -99,8 +99,8 @@ runs = Table(
     Column("id", Integer, primary_key=True),
     Column("name", AnyText),
     Column("state", Text, nullable=False),
-    Column("started", Moment, nullable=False),
-    Column("finished", Moment),
+    Column("started", UtcDateTime, nullable=False),
+    Column("finished", UtcDateTime),
     Column("commit", Text),
     Column("branch", AnyText),
     Column("dirty", Boolean, nullable=False),
@@ -113,7 +113,7 @@ runs = Table(
     Column("pruned", Boolean, nullable=False),
     # Who holds the run, and when it last showed life.
     Column("coordinator", Text, nullable=False),
-    Column("heartbeat", Moment, nullable=False),
+    Column("heartbeat", UtcDateTime, nullable=False),
     # An id in someone's report must never come to mean another run.
     sqlite_autoincrement=True,
 )
@@ -208,9 +208,9 @@ results = Table(
     Column("error", REAL),
     Column("ulp", REAL),
     Column("duration", REAL, nullable=False),
-    Column("status", Code(STATUSES), nullable=False),
-    Column("reason", Code(REASONS)),
-    Column("rule", Code(RULES)),
+    Column("status", EnumIndex(STATUSES), nullable=False),
+    Column("reason", EnumIndex(REASONS)),
+    Column("rule", EnumIndex(RULES)),
     Column("worst", Text),
     Column("detail", Text),
     Column("log", AnyText),
@@ -225,7 +225,7 @@ tallies = Table(
     Column("suite", Text, primary_key=True),
     Column("op", Text, primary_key=True),
     Column("dtype", Text, primary_key=True),
-    Column("status", Code(STATUSES), primary_key=True),
+    Column("status", EnumIndex(STATUSES), primary_key=True),
     Column("count", Integer, nullable=False),
     Column("seconds", REAL, nullable=False),
     # Checksums of the cases with their reasons, and with their errors. Where two runs agree on them, a
@@ -306,7 +306,7 @@ cells = Table(
     Column("suite", Text, primary_key=True),
     Column("op", Text, primary_key=True),
     Column("dtype", Text, primary_key=True),
-    Column("status", Code(STATUSES), primary_key=True),
+    Column("status", EnumIndex(STATUSES), primary_key=True),
     Column("count", Integer, nullable=False),
     Column("known", Integer, nullable=False),
     Column("error", REAL),
@@ -319,7 +319,7 @@ sums = Table(
     "sums",
     metadata,
     Column("backend_id", ForeignKey("backends.id", ondelete="CASCADE"), primary_key=True),
-    Column("status", Code(STATUSES), primary_key=True),
+    Column("status", EnumIndex(STATUSES), primary_key=True),
     Column("count", Integer, nullable=False),
     Column("known", Integer, nullable=False),
     sqlite_with_rowid=False,

@@ -10,7 +10,7 @@ from typing import Any
 
 from sqlalchemy import and_, func, select
 
-from farm.words import FAILURES, Status
+from farm.model import FAILURES, Status
 
 from .database import Database
 from .filters import Condition
@@ -23,7 +23,7 @@ _ENDED = runs.c.state.in_(("complete", "incomplete"))
 
 
 @dataclass
-class Sum:
+class ColumnTotals:
     statuses: Counter[Status] = field(default_factory=Counter)
     #: The failures that an expectation excuses.
     known: int = 0
@@ -36,13 +36,13 @@ def has_runs(database: Database) -> bool:
         return connection.scalar(select(runs.c.id).limit(1)) is not None
 
 
-def foremost(database: Database) -> Run | None:
+def default_run(database: Database) -> Run | None:
     """The run to show first: the newest that ran to its end and is no check, or else the newest."""
     found = _newest(database, _ENDED, lambda selection: not selection.get("check"), 1) or recent(database, 1)
     return found[0] if found else None
 
 
-def alike(database: Database, run: Run, limit: int) -> list[Run]:
+def similar_runs(database: Database, run: Run, limit: int) -> list[Run]:
     """The earlier runs that asked for the same on the same branch, and ran to their end. Newest first.
 
     They share a backend with this one. A check is like no other run: each selects its own cases.
@@ -64,10 +64,10 @@ def _newest(database: Database, condition: Condition, fits: Callable[[Any], bool
     searched = select(runs.c.id, runs.c.selection).where(condition).order_by(runs.c.id.desc()).limit(_RUNS_SEARCHED)
     with database.reading() as connection, connection.execute(searched) as rows:
         ids = list(islice((id for id, selection in rows if fits(selection)), limit))
-    return numbered(database, ids)
+    return by_ids(database, ids)
 
 
-def numbered(database: Database, ids: Sequence[int]) -> list[Run]:
+def by_ids(database: Database, ids: Sequence[int]) -> list[Run]:
     return where(database, runs.c.id.in_(ids), len(ids)) if ids else []
 
 
@@ -76,15 +76,15 @@ def unfinished(database: Database, limit: int) -> list[Run]:
     return where(database, runs.c.finished.is_(None), limit)
 
 
-def listed(database: Database, offset: int, limit: int) -> tuple[int, list[Run]]:
+def page_of_runs(database: Database, offset: int, limit: int) -> tuple[int, list[Run]]:
     """How many runs there are, and a page of them."""
     with database.reading() as connection:
         total = connection.scalar(select(func.count()).select_from(runs)) or 0
         ids = connection.scalars(select(runs.c.id).order_by(runs.c.id.desc()).offset(offset).limit(limit)).all()
-    return total, numbered(database, ids)
+    return total, by_ids(database, ids)
 
 
-def elsewhere(database: Database, run: Run) -> dict[str, int]:
+def other_backends(database: Database, run: Run) -> dict[str, int]:
     """The backends that this run lacks, each with the newest run that has it. The most recent come first."""
     newest = func.max(backends.c.run_id)
     others = select(backends.c.name, newest).where(backends.c.name.not_in(run.backends)).group_by(backends.c.name)
@@ -92,16 +92,16 @@ def elsewhere(database: Database, run: Run) -> dict[str, int]:
         return dict(connection.execute(others.order_by(newest.desc(), backends.c.name).limit(_MOST_ELSEWHERE)).all())
 
 
-def sums_of(database: Database, several: Sequence[Run]) -> dict[int, Sum]:
+def sums_of(database: Database, several: Sequence[Run]) -> dict[int, ColumnTotals]:
     """By the id of each of their columns."""
-    found: defaultdict[int, Sum] = defaultdict(Sum)
+    found: defaultdict[int, ColumnTotals] = defaultdict(ColumnTotals)
     ended = [column for run in several if run.finished for column in run.backends.values()]
     with database.reading() as connection:
         for column, status, count, known in connection.execute(select(sums).where(sums.c.backend_id.in_(ended))):
             found[column].statuses[status] = count
             found[column].known += known if status in FAILURES else 0
     for run in (run for run in several if not run.finished):
-        found.update((run.backends[name], Sum(counts)) for name, counts in totals(database, run).items())
+        found.update((run.backends[name], ColumnTotals(counts)) for name, counts in totals(database, run).items())
         size = func.sum(func.length(shards.c.case_ids))
         planned = select(shards.c.backend_id, size).where(shards.c.backend_id.in_(run.backends.values()))
         with database.reading() as connection:

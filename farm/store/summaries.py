@@ -11,7 +11,7 @@ from typing import Any
 
 from sqlalchemy import Connection, and_, case, delete, func, insert, or_, select
 
-from farm.words import FAILURES
+from farm.model import FAILURES
 
 from . import bulk
 from .database import Database

@@ -14,11 +14,11 @@ from typing import Any
 
 from sqlalchemy import Connection, delete, insert, select, tuple_, update
 
-from farm.words import AXES, REASONS, RULES, STATUSES, Case, Result, Worker
+from farm.model import AXES, REASONS, RULES, STATUSES, Case, Result, Worker
 
 from . import bulk
 from .database import Database
-from .schema import aten_sets, backends, cases, results, shards, storable, texts, workers
+from .schema import aten_sets, backends, cases, results, sanitize_text, shards, texts, workers
 
 _NAMES_PER_LOOKUP = 5000
 _MOST_REMEMBERED = 300_000
@@ -31,7 +31,7 @@ _compact = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 @dataclass(frozen=True)
-class Opened:
+class ColumnAdded:
     """The run has this column."""
 
     column: str
@@ -39,7 +39,7 @@ class Opened:
 
 
 @dataclass(frozen=True)
-class Joined:
+class WorkerJoined:
     """A worker of a column. `number` tells like devices of one host apart."""
 
     column: str
@@ -48,7 +48,7 @@ class Joined:
 
 
 @dataclass(frozen=True)
-class Planned:
+class ShardPlanned:
     """These cases are due on a column."""
 
     column: str
@@ -57,25 +57,25 @@ class Planned:
 
 
 @dataclass(frozen=True)
-class Heard:
+class ResultsReceived:
     """A result for each of these cases. With them, the shard that it `ends` leaves the plan."""
 
     column: str
-    worker: Joined | None
+    worker: WorkerJoined | None
     cases: Sequence[Case]
     results: Sequence[Result]
     ends: int | None = None
 
 
 @dataclass(frozen=True)
-class Listed:
+class ListingDone:
     """All of a column's cases have been planned."""
 
     column: str
 
 
 #: No entry holds an id of the database's, so entries can wait in a file while it is away.
-Entry = Opened | Joined | Planned | Heard | Listed
+Entry = ColumnAdded | WorkerJoined | ShardPlanned | ResultsReceived | ListingDone
 
 
 class RunWriter:
@@ -101,12 +101,12 @@ class RunWriter:
 
     def _write(self, connection: Connection, entries: Sequence[Entry]) -> None:
         # Every run fills the shared tables in one order, each sorted, so that two cannot deadlock.
-        planned = [entry for entry in entries if isinstance(entry, Planned)]
-        heard = [entry for entry in entries if isinstance(entry, Heard)]
-        joined = [x for x in entries if isinstance(x, Joined)] + [x.worker for x in heard if x.worker]
+        planned = [entry for entry in entries if isinstance(entry, ShardPlanned)]
+        heard = [entry for entry in entries if isinstance(entry, ResultsReceived)]
+        joined = [x for x in entries if isinstance(x, WorkerJoined)] + [x.worker for x in heard if x.worker]
         ids = self._ids(connection, [case for each in (planned, heard) for entry in each for case in entry.cases])
         self._add_shared(connection, [result for entry in heard for result in entry.results], joined)
-        self._add_columns(connection, [entry for entry in entries if isinstance(entry, Opened)])
+        self._add_columns(connection, [entry for entry in entries if isinstance(entry, ColumnAdded)])
         for entry in joined:
             self._worker_id(connection, entry)
         plan = [
@@ -123,7 +123,7 @@ class RunWriter:
         if ended := [(self._columns[entry.column], entry.ends) for entry in heard if entry.ends is not None]:
             ours = shards.c.backend_id.in_(self._columns.values())
             connection.execute(delete(shards).where(ours, tuple_(shards.c.backend_id, shards.c.number).in_(ended)))
-        if listed := [self._columns[entry.column] for entry in entries if isinstance(entry, Listed)]:
+        if listed := [self._columns[entry.column] for entry in entries if isinstance(entry, ListingDone)]:
             connection.execute(update(backends).where(backends.c.id.in_(listed)).values(listed=True))
 
     def _ids(self, connection: Connection, wanted: Sequence[Case]) -> Mapping[str, int]:
@@ -139,13 +139,13 @@ class RunWriter:
         recent.update(case_ids(connection, new))
         return recent
 
-    def _add_shared(self, connection: Connection, batch: Sequence[Result], joined: Sequence[Joined]) -> None:
+    def _add_shared(self, connection: Connection, batch: Sequence[Result], joined: Sequence[WorkerJoined]) -> None:
         said = {result.verdict.message for result in batch} | {result.promise for result in batch}
         sets = {result.aten for result in batch} | {entry.worker.registered for entry in joined}
         new_texts = {key: text for text in said if text and (key := content_id(text)) not in self._hashes}
         new_sets = {key: ops for ops in sets if ops and (key := content_id(ops)) not in self._hashes}
         for table, rows in (
-            (texts, [(key, storable(text)) for key, text in new_texts.items()]),
+            (texts, [(key, sanitize_text(text)) for key, text in new_texts.items()]),
             (aten_sets, [(key, op) for key, ops in new_sets.items() for op in set(ops)]),
         ):
             # Earlier runs have stored most of them, which makes COPY no use.
@@ -156,7 +156,7 @@ class RunWriter:
             self._hashes.clear()
         self._hashes.update(new_texts, new_sets)
 
-    def _add_columns(self, connection: Connection, opened: Sequence[Opened]) -> None:
+    def _add_columns(self, connection: Connection, opened: Sequence[ColumnAdded]) -> None:
         for entry in opened:
             row = {"run_id": self.run_id, "name": entry.column, "kind": entry.kind, "listed": False}
             connection.execute(self._database.insert_new(backends), row)
@@ -164,7 +164,7 @@ class RunWriter:
             ours = select(backends.c.name, backends.c.id).where(backends.c.run_id == self.run_id)
             self._columns = dict(connection.execute(ours).all())
 
-    def _worker_id(self, connection: Connection, entry: Joined) -> int:
+    def _worker_id(self, connection: Connection, entry: WorkerJoined) -> int:
         facts = {name: getattr(entry.worker, name) for name in ("host", "device", "driver", "build", "problem")}
         facts |= {"backend_id": self._columns[entry.column], "number": entry.number}
         if (key := tuple(facts.values())) not in self._workers:
@@ -241,5 +241,5 @@ def _row(column: int, case: int, worker: int | None, result: Result) -> tuple[An
         verdict.rule and _RULE[verdict.rule],
         worst and _compact((worst.output, worst.index, worst.expected, worst.observed, worst.inputs)),
         _compact(verdict.detail) if verdict.detail else None,
-        storable(result.log) if result.log else None,
+        sanitize_text(result.log) if result.log else None,
     )

@@ -13,7 +13,7 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from farm.errors import UsageError
+from farm.model.errors import UsageError
 
 TOKEN_VARIABLE = "FARM_DASHBOARD_TOKEN"
 HEALTH_PATH = "/healthz"

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, get_type_hints
 
 from fastapi import APIRouter, Depends, Query, Request, Response
 
-from farm.errors import unknown
+from farm.model.errors import unknown_name_error
 
 from .download import Download
 from .pages import VIEWS
@@ -37,7 +37,7 @@ async def _refuse_unknown_parameters(request: Request) -> None:
     known = [parameter["name"] for parameter in described["parameters"]]
     for name in request.query_params:
         if name not in known:
-            raise unknown("parameter", name, known)
+            raise unknown_name_error("parameter", name, known)
 
 
 router = APIRouter(

@@ -12,19 +12,19 @@ from starlette.exceptions import HTTPException
 from starlette.middleware.gzip import GZipMiddleware
 
 import farm
-from farm.errors import UsageError
+from farm.model.errors import UsageError
 from farm.store.database import DatabaseError
 from farm.store.read_only import NoRuns
 
 from . import api, assets, pages
 from .access import HEALTH_PATH, Access, Guard
-from .source import Source
+from .source import DatabaseSource
 from .views.parameters import NotFound, is_api
 
 _log = logging.getLogger(__name__)
 
 
-def make_app(source: Source, access: Access) -> FastAPI:
+def make_app(source: DatabaseSource, access: Access) -> FastAPI:
     app = FastAPI(
         title="Conformance farm",
         version=farm.__version__,

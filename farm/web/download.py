@@ -12,12 +12,12 @@ from fastapi import HTTPException
 from fastapi.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from farm.query import Query
+from farm.model.query import Query
 from farm.report import records
 from farm.store.results import matching
 from farm.store.runs import Run
 
-from .source import Source
+from .source import DatabaseSource
 
 SECONDS, MOST_AT_ONCE = 600, 4
 _RESULTS_PER_CHUNK = 1000
@@ -30,7 +30,7 @@ _slots = threading.BoundedSemaphore(MOST_AT_ONCE)
 class Download(StreamingResponse):
     """If it fails midway the connection is broken off, so that a part is never taken for the whole."""
 
-    def __init__(self, source: Source, run: Run, query: Query, format: str) -> None:
+    def __init__(self, source: DatabaseSource, run: Run, query: Query, format: str) -> None:
         self._chunks = _chunks(source, run, query, format)
         # A mistake in the query shows with the first result, and must come before the status line.
         first = next(self._chunks)
@@ -45,7 +45,7 @@ class Download(StreamingResponse):
             self._chunks.close()
 
 
-def _chunks(source: Source, run: Run, query: Query, format: str) -> Generator[bytes]:
+def _chunks(source: DatabaseSource, run: Run, query: Query, format: str) -> Generator[bytes]:
     if not _slots.acquire(blocking=False):
         raise HTTPException(429, f"{MOST_AT_ONCE} downloads are under way. Try again soon.", {"retry-after": "10"})
     try:

@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 
 from markupsafe import Markup, escape
 
-from farm.words import ERROR_CAP
+from farm.model import ERROR_CAP
 
 
 def count(number: int, noun: str = "") -> str:

@@ -9,7 +9,7 @@ from fastapi.responses import HTMLResponse, Response
 
 from farm.store.runs import recent
 
-from .templating import rendered
+from .jinja import render_template
 from .views.case import case
 from .views.compare import compare
 from .views.diff import diff
@@ -58,7 +58,7 @@ def render(request: Request, template: str, status: int = 200, **data: object) -
 
     is_view = any(view.__name__ == page for view in VIEWS)
     context = {"page": page if is_view else "", "given": given, "run": run and facts(run), "link": link, "here": here}
-    return HTMLResponse(rendered(template, **context, **data), status)
+    return HTMLResponse(render_template(template, **context, **data), status)
 
 
 def _add(view: Callable[..., object]) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from farm.words import FAILURES
+from farm.model import FAILURES
 
 from . import formats
 from .views.case import Past

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from farm.query import Query
+from farm.model.query import Query
 from farm.store.database import Database
 from farm.store.runs import Run
 
 from . import assets
-from .templating import rendered
+from .jinja import render_template
 from .views.findings import findings
 from .views.matrix import matrix
 from .views.overview import overview, since
@@ -20,7 +20,7 @@ MOST_FINDINGS, MOST_OPERATORS = 500, 2000
 def html_report(database: Database, run: Run, base: Run | None) -> bytes:
     """Without a `base`, changes are those since the last run like this one."""
     summary = overview(database, run)
-    return rendered(
+    return render_template(
         "report",
         run=summary.run,
         overview=summary,

@@ -9,18 +9,18 @@ from collections.abc import Sequence
 
 import uvicorn
 
-from farm.errors import UsageError
+from farm.model.errors import UsageError
 from farm.store.read_only import NoRuns
 
 from .access import access_at, is_loopback
 from .app import make_app
-from .source import Source
+from .source import DatabaseSource
 
 _SECONDS_TO_FINISH = 3
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
-def serve(source: Source, host: str, port: int, token: str, public: bool, names: Sequence[str]) -> None:
+def serve(source: DatabaseSource, host: str, port: int, token: str, public: bool, names: Sequence[str]) -> None:
     try:
         found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
     except (OSError, UnicodeError):

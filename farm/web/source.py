@@ -7,7 +7,7 @@ import threading
 from farm.store.read_only import ReadOnlyDatabase
 
 
-class Source:
+class DatabaseSource:
     def __init__(self, address: str | None, seconds: float) -> None:
         self._address, self._seconds = address, seconds
         self._database: ReadOnlyDatabase | None = None

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from farm import Call, Case, Depth, Group
-from farm.authoring.suite import program_of
+from farm.authoring.suite import compile_program
 
 from .programs import programs
 from .steps import STEPS
@@ -60,7 +60,7 @@ class GraphsSuite:
         # Distinct, so that a misplaced element shows. Eighths, so that most steps are exact.
         numbers = torch.from_numpy(np.argsort(rng.random(2 * case.size), kind="stable") - case.size)
         both = (numbers / 8 if dtype.is_floating_point else numbers).to(dtype).view(2, *map(int, shape))
-        return Call(case.op, case.dtype, program_of(str(source)), tuple(x.clone() for x in both))
+        return Call(case.op, case.dtype, compile_program(str(source)), tuple(x.clone() for x in both))
 
 
 def _has_programs(op: str, dtype: str) -> bool:

@@ -16,13 +16,13 @@ import torch
 from farm import Call, Case, Depth, Group, Unjudgeable, layout_of
 
 from . import opinfo
-from .caching import bounded_cache
-from .hard.plan import Planner, quick_twists
+from .bounded_cache import bounded_cache
+from .case_names import form_of, hard_name, structures
+from .hard.mutation import Mutation, tensors_of
+from .hard.operator import Prober, SampledOperator
+from .hard.plan import HardCasePlanner, quick_mutations
 from .hard.sandbox import Attempts, sandboxed
-from .hard.subject import Prober, Subject
-from .hard.twist import Twist, tensors_of
 from .invalid import is_accepted, why_invalid
-from .naming import form_of, hard_name, structures
 from .opinfo import Sample
 from .precise import precise_function
 from .traits import traits_of
@@ -40,7 +40,7 @@ class OpsSuite:
     def fingerprint(self) -> str:
         state = hashlib.sha256(f"{torch.__version__} {torch.version.git_version} {self.groups()}".encode())
         here = Path(__file__).parent
-        for source in (*sorted([*here.rglob("*.py"), *here.parent.glob("*.py")]), *opinfo.source_files()):
+        for source in (*sorted([*here.rglob("*.py"), *here.parent.glob("generate/*.py")]), *opinfo.source_files()):
             state.update(source.read_bytes())
         return state.hexdigest()
 
@@ -66,7 +66,7 @@ class OpsSuite:
                     raise Unjudgeable("OpInfo calls it invalid, and also notes that torch does not reject it")
                 return replace(call, invalid=why_invalid(call))
             case ("twist", int(limit), str(text)):
-                twist = Twist.loads(text)
+                twist = Mutation.loads(text)
                 subject = subject_of(group.op, twist.source, seed, limit or None)
                 if twist.sample not in subject.samples:
                     subject = subject_of(group.op, twist.source, 0, limit or None)
@@ -109,9 +109,9 @@ def call_of(op: str, dtype: str, sample: Sample | None = None) -> Call:
     return replace(_model(op, dtype), args=sample.args, kwargs=sample.kwargs) if sample else _model(op, dtype)
 
 
-def subject_of(op: str, source: str, seed: int = 0, limit: int | None = None) -> Subject:
+def subject_of(op: str, source: str, seed: int = 0, limit: int | None = None) -> SampledOperator:
     samples = _samples(Group("ops", op, source), seed, limit)
-    return Subject(partial(_model, op), opinfo.in_place_function(op), samples, source)
+    return SampledOperator(partial(_model, op), opinfo.in_place_function(op), samples, source)
 
 
 @cache
@@ -169,7 +169,7 @@ def _hard_cases(group: Group, depth: Depth) -> list[Case]:
     if source in _SOURCES and not (traits.reads_storage or traits.kind == "uninitialised"):
         if group.dtype == source_of(op) and not traits.views:
             first = subject_of(op, source, limit=_QUICK_AMONG)
-            cases += (_twisted(group, first, twist, _QUICK_AMONG) for twist in quick_twists(first, op))
+            cases += (_twisted(group, first, twist, _QUICK_AMONG) for twist in quick_mutations(first, op))
         for stage in {"quick": (), "standard": ("standard",), "deep": ("standard", "deep")}[depth]:
             cases += _planned(op, source, stage)[group.dtype]
     if depth != "quick" and group.dtype == source_of(op):
@@ -189,7 +189,7 @@ def _planned(op: str, source: str, depth: Depth) -> dict[str, list[Case]]:
     subject = subject_of(op, source)
 
     def plan(attempts: Attempts) -> dict[str, list[Case]]:
-        planner = Planner(Prober(subject, attempts), op, depth)
+        planner = HardCasePlanner(Prober(subject, attempts), op, depth)
         twists = planner.twists([dtype for dtype in _dtypes(op) if source_of(op, dtype) == source])
         twists[source] += planner.errors()
         return {dtype: [_twisted(Group("ops", op, dtype), subject, x, 0) for x in xs] for dtype, xs in twists.items()}
@@ -197,7 +197,7 @@ def _planned(op: str, source: str, depth: Depth) -> dict[str, list[Case]]:
     return sandboxed(plan)
 
 
-def _twisted(group: Group, subject: Subject, twist: Twist, limit: int) -> Case:
+def _twisted(group: Group, subject: SampledOperator, twist: Mutation, limit: int) -> Case:
     dtype = getattr(torch, group.dtype)
     outline = twist.outline(subject.samples[twist.sample], dtype)
     return _case(

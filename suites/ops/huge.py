@@ -21,13 +21,13 @@ import torch
 from torch import Tensor
 
 from farm import Call, Case, Depth, Group
-from farm.authoring.suite import leaves, mapped
+from farm.authoring.suite import leaves, map_leaves
 
 from . import OpsSuite, source_of, subject_of
-from .hard.bases import Base, Reshaper, base_of, plain_twists
+from .hard.mutation import Mutation
+from .hard.operator import Prober
 from .hard.sandbox import Attempts, sandboxed
-from .hard.subject import Prober
-from .hard.twist import Twist
+from .hard.seeds import Reshaper, SeedSample, identity_mutations, seed_sample
 from .traits import traits_of
 
 ELEMENTS = 2**31 + 2**16
@@ -59,7 +59,7 @@ class Stretched:
             is_long = isinstance(leaf, Tensor) and leaf.shape[:1] == (self.length,)
             return torch.cat([leaf[:half], leaf[-half:]]) if is_long else leaf
 
-        args, kwargs = mapped(stretch, (args, kwargs))
+        args, kwargs = map_leaves(stretch, (args, kwargs))
         return [ends(leaf) for leaf in leaves([self.function(*args, **kwargs)])]
 
 
@@ -77,7 +77,7 @@ class HugeSuite:
     def inflate(self, case: Case, seed: int) -> Call:
         assert case.recipe is not None
         text, tensors, length = case.recipe
-        twist = Twist.loads(str(text))
+        twist = Mutation.loads(str(text))
         rng = np.random.default_rng(zlib.crc32(f"{case.id} {seed}".encode()))
         call = subject_of(case.op, twist.source).call(twist, case.dtype, rng)
         stretched = partial(Stretched, call.function, tuple(json.loads(str(tensors))))
@@ -100,7 +100,7 @@ def _has_one_answer(op: str) -> bool:
 def _planned(group: Group, attempts: Attempts) -> list[Case]:
     """One case, if some sample's ends do not depend on the length of its middle."""
     probe = Prober(subject_of(group.op, source_of(group.op)), attempts)
-    for base in filter(None, map(partial(base_of, probe), islice(plain_twists(probe.subject), 4))):
+    for base in filter(None, map(partial(seed_sample, probe), islice(identity_mutations(probe.subject), 4))):
         for dimension in Reshaper(probe, base).with_dimensions().dimensions[:1]:
             if (
                 dimension.members[0] != (0, 0)
@@ -116,7 +116,7 @@ def _planned(group: Group, attempts: Attempts) -> list[Case]:
     return []
 
 
-def _bytes_per_row(probe: Prober, twist: Twist, tensors: tuple[int, ...], dtype: str) -> int | None:
+def _bytes_per_row(probe: Prober, twist: Mutation, tensors: tuple[int, ...], dtype: str) -> int | None:
     call = probe.subject.call(twist, dtype, np.random.default_rng(0))
     short, longer = (Stretched(call.function, tensors, n)(*call.args, **call.kwargs) for n in _SHORT)
     torch.testing.assert_close(short, longer, rtol=0, atol=0, equal_nan=True)
@@ -127,7 +127,7 @@ def _bytes_per_row(probe: Prober, twist: Twist, tensors: tuple[int, ...], dtype:
     return (sum(x.nbytes for x in inputs) + outputs + inputs[0].numel() * widest) // _ROWS
 
 
-def _case(group: Group, base: Base, twist: Twist, tensors: tuple[int, ...], row_bytes: int) -> Case:
+def _case(group: Group, base: SeedSample, twist: Mutation, tensors: tuple[int, ...], row_bytes: int) -> Case:
     row = base.shapes[0][1:]
     length = -(-ELEMENTS // math.prod(row))
     return Case(

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from farm import Call
-from farm.authoring.suite import mapped
+from farm.authoring.suite import map_leaves
 
 
 def why_invalid(call: Call) -> Literal["structure", "contents"]:
@@ -20,7 +20,7 @@ def why_invalid(call: Call) -> Literal["structure", "contents"]:
 
 def is_accepted(call: Call, fill: Callable[[Tensor], Tensor] = torch.clone) -> bool:
     try:
-        args, kwargs = mapped(lambda x: fill(x) if isinstance(x, Tensor) else x, (call.args, dict(call.kwargs)))
+        args, kwargs = map_leaves(lambda x: fill(x) if isinstance(x, Tensor) else x, (call.args, dict(call.kwargs)))
         call.function(*args, **kwargs)
     except Exception:  # noqa: BLE001
         return False

@@ -14,9 +14,9 @@ from unittest import mock
 import numpy as np
 import torch
 
-from farm.authoring.suite import mapped
+from farm.authoring.suite import map_leaves
 
-from .portable import Portable
+from .portable_rng import PortableRandom
 
 # The import forbids setting the switches of torch.backends, which a user's test in the same process may do.
 with torch.backends.__allow_nonbracketed_mutation():
@@ -108,6 +108,8 @@ def _generated(generate: Callable[[], Iterable[Any]], seed: int) -> list[Sample]
     np.random.seed(0)
     torch.default_generator.manual_seed(seed)
     # Some generators add samples where they see a GPU, and the cases must be the same everywhere.
-    with mock.patch.object(torch.cuda, "is_available", bool), Portable():
+    with mock.patch.object(torch.cuda, "is_available", bool), PortableRandom():
         made = [((sample.input, *sample.args), dict(sample.kwargs)) for sample in generate()]
-    return [Sample(*mapped(lambda x: x.detach() if getattr(x, "requires_grad", False) else x, each)) for each in made]
+    return [
+        Sample(*map_leaves(lambda x: x.detach() if getattr(x, "requires_grad", False) else x, each)) for each in made
+    ]

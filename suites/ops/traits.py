@@ -16,7 +16,7 @@ import torch
 
 from farm import Call, Traits
 
-from . import invariants, opinfo, supports
+from . import invariants, opinfo, random_ranges
 
 _MOVES = """
     *_copy *squeeze* T H mT mH __getitem__ _chunk_cat _unsafe_masked_index as_strided* atleast_* bfloat16
@@ -137,7 +137,7 @@ _NAMED += [
     # NumPy's default is another, and OpInfo's wrapper leaves it so.
     ("std var", {"defaults": lambda c: {} if "unbiased" in c.kwargs else _unless_given(c, correction=(2, 1))}),
     *((names, {"invariants": function}) for names, function in invariants.BY_OPERATOR.items()),
-    *((names, {"support": function}) for names, function in supports.BY_OPERATOR.items()),
+    *((names, {"support": function}) for names, function in random_ranges.BY_OPERATOR.items()),
 ]
 
 

@@ -12,18 +12,18 @@ from pathlib import Path
 import pytest
 
 from farm import Call, Case, Depth, Group, Unjudgeable
+from farm.authoring.dependencies import SharedSources, source_files
 from farm.authoring.discovery import kernel_files
-from farm.authoring.imports import Imports
-from farm.authoring.made_from import Surroundings, made_from
-from farm.errors import UsageError
-from farm.ordinary_tests import COLLECTION, TEST, Namer, is_teardown, op_of
-from farm.pytest_fixtures import Bench
-from farm.user_code import load_file
-from farm.words import Result, Verdict
+from farm.authoring.imports import ImportGraph
+from farm.model import Detail, Result, Verdict
+from farm.model.errors import UsageError
+from farm.model.pytests import COLLECTION, TEST, CaseNamer, is_teardown, op_of
+from farm.pytest.fixtures import BackendFixture
+from farm.system.user_code import load_file
 
-from ..files import FileSuite
-from .naming import case_of, names_of
-from .rerunning import rerun_script
+from ..declared.files import FileSuite
+from .case_names import case_of, names_of
+from .repro import rerun_script
 from .session import Session, Uncollected
 
 _SHORT = reprlib.Repr()
@@ -36,7 +36,7 @@ class PytestSuite:
         self._session = Session(path)
         self._tests: dict[str, pytest.Item | Uncollected] = {}
         self._cases: dict[Group, list[Case]] = {}
-        namer = Namer(name)
+        namer = CaseNamer(name)
         tests: list[pytest.Item | Uncollected] = [*self._session.uncollected, *self._session.items]
         for test in tests:
             if isinstance(test, Uncollected):
@@ -54,7 +54,7 @@ class PytestSuite:
         self._declared = FileSuite(name, path, modules)
         self._declared_groups = self._declared.groups()
         self.raw_kernels = self._declared.raw_kernels
-        self.surroundings = Surroundings()
+        self.surroundings = SharedSources()
         if not self.groups():
             raise UsageError(
                 f"{path} has no kernels, and pytest collects no tests there. "
@@ -85,15 +85,15 @@ class PytestSuite:
                 # What a doctest or a file in another language imports cannot be read from it.
                 if not isinstance(test, pytest.Function) or group.op in self._declared.files:
                     unknown.add(group.op)
-        plugins = list(filter(Imports().is_users, self._session.plugin_files()))
+        plugins = list(filter(ImportGraph().is_users, self._session.plugin_files()))
         above = {file: _conftests_above(file) for files in python.values() for file in files}
         known = {op: {*files, *plugins}.union(*map(above.__getitem__, files)) for op, files in python.items()}
-        return made_from({op: known[op] for op in known if op not in unknown}, self.raw_kernels, self.surroundings)
+        return source_files({op: known[op] for op in known if op not in unknown}, self.raw_kernels, self.surroundings)
 
     def criteria(self) -> dict[str, str]:
         return self._declared.criteria()
 
-    def run_test(self, case: Case, bench: Bench, alone: bool) -> Result:
+    def run_test(self, case: Case, bench: BackendFixture, alone: bool) -> Result:
         if is_teardown(case):
             return self._session.tear_down(case.id)
         test = self._tests.get(case.id) or self._in_place_of(case)
@@ -128,7 +128,7 @@ class PytestSuite:
         return rerun_script(case, selection, self.surroundings.backend, verdict, timeout, seed)
 
 
-def _particulars(item: pytest.Item) -> dict[str, object]:
+def _particulars(item: pytest.Item) -> Detail:
     """For `farm show`: what pytest calls the test, and the values behind parameter ids such as `shape3`."""
     parameters = item.callspec.params if hasattr(item, "callspec") else {}
     return {"where": item.nodeid, "inputs": [f"{name} = {_SHORT.repr(value)}" for name, value in parameters.items()]}

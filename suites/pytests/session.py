@@ -24,11 +24,12 @@ from typing import Any
 import pytest
 from _pytest.config import ConftestImportFailure, _prepareconfig
 
-from farm import Kernel, Operator, pytest_plugin
-from farm.errors import UsageError
-from farm.ordinary_tests import error_in, failed, not_run, one_line
-from farm.pytest_fixtures import Bench, Fixtures
-from farm.words import Result, Verdict
+from farm import Kernel, Operator
+from farm.model import Result, Verdict
+from farm.model.errors import UsageError
+from farm.model.pytests import failure_verdict, last_error, one_line, skip_verdict
+from farm.pytest import plugin
+from farm.pytest.fixtures import BackendFixture, FixturesPlugin
 
 from .verdicts import Phase, verdict_of
 
@@ -75,7 +76,7 @@ class Session:
         except ConftestImportFailure as error:
             log = "".join(traceback.format_exception(error.__cause__ or error, limit=-4))
             # Nothing below it can be collected.
-            self.uncollected.append(Uncollected(path, None, failed(str(error), "collection"), log))
+            self.uncollected.append(Uncollected(path, None, failure_verdict(str(error), "collection"), log))
         except pytest.UsageError as error:
             said = "\n".join(map(str, error.args))
             raise UsageError(f"pytest refuses {path}: {one_line(said.rpartition('error: ')[2])}") from None
@@ -84,7 +85,7 @@ class Session:
 
     def _collect(self, path: Path) -> None:
         options = ModuleType("farm_options")
-        vars(options)["pytest_addoption"] = pytest_plugin.pytest_addoption
+        vars(options)["pytest_addoption"] = plugin.pytest_addoption
         os.environ["PYTEST_VERSION"] = pytest.__version__
         config: Any = _prepareconfig([*_OPTIONS, str(path)], [options, self._listener])
         self.asks_for_xdist = bool(vars(config.option).get("numprocesses"))
@@ -119,7 +120,7 @@ class Session:
             or any(name.startswith("pytest_") for name in vars(plugin))
         ]
 
-    def run(self, case: str, item: pytest.Item, bench: Bench, alone: bool) -> Result:
+    def run(self, case: str, item: pytest.Item, bench: BackendFixture, alone: bool) -> Result:
         """Unless it runs `alone`, this keeps the fixtures that pytest would keep for the next test that it collected.
 
         So a session's fixtures outlast a shard, and an error in a teardown falls on the same test as under pytest.
@@ -134,7 +135,7 @@ class Session:
                 )
             verdict, log = verdict_of(listener.phases), "\n".join(filter(None, (x.log for x in listener.phases)))
         except BaseException as error:  # noqa: BLE001  (such as pytest.exit, which may cost only its own test)
-            verdict, log = failed(_described(error), "raised"), traceback.format_exc(-4)
+            verdict, log = failure_verdict(_described(error), "raised"), traceback.format_exc(-4)
             self._tear_down_for(None)
         if verdict.status == "fail":
             # If this raises, the process ends, and the test is reported as its cause.
@@ -150,7 +151,7 @@ class Session:
         errors, self._stray_errors = self._stray_errors, []
         if not errors:
             return Result(case, Verdict("pass"))
-        return Result(case, failed(errors[0][0], "teardown"), log="\n".join(log for _, log in errors))
+        return Result(case, failure_verdict(errors[0][0], "teardown"), log="\n".join(log for _, log in errors))
 
     def close(self) -> None:
         if self._session is not None:
@@ -166,17 +167,17 @@ class Session:
             self._stray_errors.append((_described(error), traceback.format_exc(-4)))
 
 
-class _Listener(Fixtures):
+class _Listener(FixturesPlugin):
     def __init__(self) -> None:
-        self.bench: Bench | None = None
+        self.bench: BackendFixture | None = None
         self.phases: list[Phase] = []
         self.shared_seconds = 0.0
         self.uncollected: list[Uncollected] = []
 
-    def bench_of(self, item: pytest.Item) -> Bench | None:
+    def bench_of(self, item: pytest.Item) -> BackendFixture | None:
         return self.bench
 
-    def bench_named(self, name: str | None) -> Bench | None:
+    def bench_named(self, name: str | None) -> BackendFixture | None:
         return self.bench
 
     @pytest.hookimpl(tryfirst=True)
@@ -190,7 +191,11 @@ class _Listener(Fixtures):
         report = yield
         if not report.passed and all(x.node is not collector for x in self.uncollected):
             phase = Phase.of(report)
-            verdict = not_run("skipped", phase.message) if report.skipped else failed(error_in(phase.log), "collection")
+            verdict = (
+                skip_verdict("skipped", phase.message)
+                if report.skipped
+                else failure_verdict(last_error(phase.log), "collection")
+            )
             self.uncollected.append(Uncollected(collector.path, collector, verdict, phase.log))
         return report
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 
 import pytest
 
-from farm.ordinary_tests import error_in, failed, not_run, one_line
-from farm.words import Verdict
+from farm.model import Verdict
+from farm.model.pytests import failure_verdict, last_error, one_line, skip_verdict
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Phase:
         if isinstance(report.longrepr, tuple):
             message = report.longrepr[2]
         else:
-            message = crash.message if crash else error_in(log)
+            message = crash.message if crash else last_error(log)
         subtest = getattr(report, "context", None)
         if subtest is not None:
             given = (f"{key}={value}" for key, value in subtest.kwargs.items())
@@ -50,15 +50,15 @@ def _last_try(phases: Sequence[Phase]) -> Verdict:
     for phase in phases:
         if phase.outcome == "failed":
             if phase.when == "call":
-                return failed(phase.message)
-            return failed(phase.message, "setup" if phase.when == "setup" else "teardown")
+                return failure_verdict(phase.message)
+            return failure_verdict(phase.message, "setup" if phase.when == "setup" else "teardown")
     for phase in phases:
         if phase.outcome == "skipped" and phase.xfail is not None:
-            return not_run("expected to fail", phase.xfail)
+            return skip_verdict("expected to fail", phase.xfail)
     subtests = [phase for phase in phases if phase.is_subtest]
     for phase in phases:
         if phase.outcome == "skipped" and not (phase.is_subtest and any(x.outcome == "passed" for x in subtests)):
-            return not_run("skipped", phase.message)
+            return skip_verdict("skipped", phase.message)
     for phase in phases:
         if phase.xfail is not None:
             # It is allowed to fail, so a comparison must not take its next failure for a regression.

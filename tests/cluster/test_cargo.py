@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from farm import config, plugins
-from farm.cluster import cargo
-from farm.errors import UsageError
-from farm.protocol import Assignment
-from farm.workers.builds import Builder
+from farm.cluster import bundle
+from farm.model import config, registry
+from farm.model.errors import UsageError
+from farm.model.protocol import WorkerSpec
+from farm.workers.process.builds import Builder
 from tests import supervised
 from tests.repository import Repository
 
@@ -44,17 +44,17 @@ def assignment(tmp_path):
     (project.folder / ".env").write_text("a secret")
     build_wheel(project.folder / "dist", 2)
     (backend,) = config.load(project.folder / "farm.toml").select(["cpu"])
-    suites = plugins.find_suites([str(project.folder / "suite.py")])
-    return Assignment(backend.spec, suites, plugins.part("kernel-library"))
+    suites = registry.find_suites([str(project.folder / "suite.py")])
+    return WorkerSpec(backend.spec, suites)
 
 
 def delivered(assignment, host):
-    with contextlib.closing(cargo.Packer()) as packer:
+    with contextlib.closing(bundle.Packer()) as packer:
         needed = packer.needed_by(assignment)
         for each in needed:
-            cargo.unpack(each.archive, host / each.digest)
+            bundle.unpack(each.archive, host / each.digest)
     places = {str(each.origin): str(host / each.digest / each.origin.name) for each in needed}
-    return cargo.relocated(assignment, places, "revision")
+    return bundle.relocate(assignment, places, "revision")
 
 
 def test_what_git_ignores_stays_behind_but_for_wheels(assignment, tmp_path):
@@ -83,7 +83,7 @@ def test_a_wheel_that_is_rebuilt_under_the_same_name_is_installed_again(assignme
     statuses = []
     for factor in (2, 3):
         build_wheel(tmp_path / "project/dist", factor)
-        with contextlib.closing(plugins.start_supervisor(delivered(assignment, tmp_path / "host"))) as started:
+        with contextlib.closing(registry.start_supervisor(delivered(assignment, tmp_path / "host"))) as started:
             found = supervised.results(started, "variant:sweep values:uniform", "quick")
         statuses.append({result.verdict.status for _, result in found})
     assert statuses == [{"pass"}, {"fail"}]
@@ -104,6 +104,6 @@ def test_the_wheel_that_a_setup_builds_goes_before_an_older_one(assignment, tmp_
 
 
 def test_too_many_files_are_refused(assignment, tmp_path, monkeypatch):
-    monkeypatch.setattr(cargo, "MOST_FILES", 2)
+    monkeypatch.setattr(bundle, "MOST_FILES", 2)
     with pytest.raises(UsageError, match="too large to travel"):
         delivered(assignment, tmp_path / "host")

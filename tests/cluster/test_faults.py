@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from farm.query import Query
+from farm.model.query import Query
 from farm.store import results, runs
 from farm.store.database import Database
 from tests.cluster.network import Network

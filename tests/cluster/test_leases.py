@@ -8,7 +8,7 @@ from tests.waiting import wait_until
 
 
 def test_a_check_goes_before_runs_that_have_waited_longer(tmp_path):
-    gate, order, waiters = leases.Gate(tmp_path, 1), [], []
+    gate, order, waiters = leases.PrioritySemaphore(tmp_path, 1), [], []
 
     def take(priority, name):
         with gate.lease(priority, name):
@@ -28,7 +28,7 @@ def test_a_check_goes_before_runs_that_have_waited_longer(tmp_path):
 
 def test_a_check_does_not_wait_out_a_long_shard(tmp_path, monkeypatch):
     monkeypatch.setattr(leases, "_SECONDS_OF_PATIENCE", 0.05)
-    gate = leases.Gate(tmp_path, 1)
+    gate = leases.PrioritySemaphore(tmp_path, 1)
     with gate.lease(Priority.SCHEDULED, "night"), gate.lease(Priority.CHECK, "check"):
         assert leases.purposes(tmp_path) == ["night", "check"]
 
@@ -39,5 +39,5 @@ def test_a_lease_ends_with_its_holder(tmp_path):
     with subprocess.Popen([sys.executable, "-c", script, tmp_path], stdin=subprocess.PIPE) as holder:
         wait_until(lambda: leases.purposes(tmp_path) == ["doomed"])
         holder.kill()
-    with leases.Gate(tmp_path, 1).lease(Priority.SCHEDULED, "next"):
+    with leases.PrioritySemaphore(tmp_path, 1).lease(Priority.SCHEDULED, "next"):
         assert leases.purposes(tmp_path) == ["next"]

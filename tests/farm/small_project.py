@@ -8,17 +8,16 @@ import contextlib
 import threading
 from pathlib import Path
 
-from farm import config
-from farm.check import base, checking
-from farm.ordinary_tests import COLLECTION, Namer, failed, is_teardown, not_run
-from farm.protocol import Catalogue, Survey
-from farm.report.review import review
+from farm.check import base, job
+from farm.model import Result, Verdict, Worker, config
+from farm.model.protocol import SuiteIndex, WorkerInfo
+from farm.model.pytests import COLLECTION, CaseNamer, failure_verdict, is_teardown, skip_verdict
+from farm.report.review import build_review
 from farm.run.coordinator import coordinate
 from farm.run.fleet import Fleet
-from farm.run.order import Order
+from farm.run.options import RunOptions
 from farm.store import runs
 from farm.store.database import Database
-from farm.words import Result, Verdict, Worker
 from tests.repository import Repository
 
 PASSES, FAILS = "def test(): pass\n", "def test(): assert False\n"
@@ -36,7 +35,7 @@ def _verdict(function):
     except _Ended as ended:
         return ended.args[0]
     except Exception as error:  # noqa: BLE001
-        return failed(f"{type(error).__name__}: {error}")
+        return failure_verdict(f"{type(error).__name__}: {error}")
     return Verdict("pass")
 
 
@@ -50,14 +49,14 @@ def collected(root, folder, name):
         return end
 
     def collect(file):
-        scope = {"skip": ending(not_run("skipped", "later")), "crash": ending(Verdict("crash", "it died"))}
+        scope = {"skip": ending(skip_verdict("skipped", "later")), "crash": ending(Verdict("crash", "it died"))}
         scope["read"] = lambda path: (root / path).read_text()
         verdict = _verdict(lambda: exec(file.read_text(), scope))
         if verdict.status != "pass":
             return namer.case([file.stem], COLLECTION), (file, lambda: verdict)
         return namer.case([file.stem, "test"]), (file, lambda: _verdict(scope["test"]))
 
-    namer = Namer(name)
+    namer = CaseNamer(name)
     return dict(map(collect, sorted(folder.glob("test_*.py"))))
 
 
@@ -73,9 +72,9 @@ class InThisProcess:
         def catalogue(suite):
             own = {case: file for case, (file, _) in self.tests.items() if case.suite == suite}
             sources = {case.op: (str(file),) for case, file in own.items() if "read(" not in file.read_text()}
-            return Catalogue(suite, "", None, tuple(case.group for case in own), sources, repr(own))
+            return SuiteIndex(suite, "", None, tuple(case.group for case in own), sources, repr(own))
 
-        return Survey(Worker(self.name, "host", "device"), 1, catalogues=tuple(map(catalogue, self.suites)))
+        return WorkerInfo(Worker(self.name, "host", "device"), 1, catalogues=tuple(map(catalogue, self.suites)))
 
     def list_cases(self, groups, scope):
         return [[case for case in self.tests if case.group == group] for group in groups]
@@ -115,18 +114,18 @@ class Project(Repository):
         self.commit(files)
 
     def run(self, *suites, backends=("cpu",), query=()):
-        request = Order(suites, backends, query).request(config.load(None))
+        request = RunOptions(suites, backends, query).request(config.load(None))
         with Fleet(InThisProcess, threading.Event()) as fleet:
             return runs.find(self.database, str(coordinate(request, fleet, self.database, lambda *_: None).run_id))
 
     def check(self, *suites, backends=(), reference="main", changed=False, start=InThisProcess, **more):
-        settings, order = config.load(None), Order(suites, backends, **more)
+        settings, order = config.load(None), RunOptions(suites, backends, **more)
         found = base.find(self.database, reference, order, settings)
-        request = base.inheriting(order, found.runs, settings).request(settings)
-        thrift = checking.Thrift(changed)
+        request = base.inherit_options(order, found.runs, settings).request(settings)
+        thrift = job.CheckLimits(changed)
         with Fleet(start, threading.Event()) as fleet:
-            compared = checking.check_on(request, fleet, found, thrift, settings, self.database, lambda *_: None)
-        return review(self.database, compared, problem=found.problem)
+            compared = job.check_on(request, fleet, found, thrift, settings, self.database, lambda *_: None)
+        return build_review(self.database, compared, problem=found.problem)
 
 
 @contextlib.contextmanager

@@ -3,11 +3,11 @@
 from itertools import product
 
 from farm import Case
-from farm.run.closing import summarise
+from farm.model import Result, Verdict, Worker
+from farm.run.summary import summarize_run
 from farm.store import lifecycle, runs
-from farm.store.lifecycle import Header
-from farm.store.writer import Heard, Joined, Listed, Opened, Planned, RunWriter
-from farm.words import Result, Verdict, Worker
+from farm.store.lifecycle import RunHeader
+from farm.store.writer import ColumnAdded, ListingDone, ResultsReceived, RunWriter, ShardPlanned, WorkerJoined
 
 SELECTION = {"suites": ["ops"], "backends": ["cpu"], "depth": "standard", "query": "", "timeout": 60.0}
 WRONG = Verdict("fail", "3 of 5 elements are wrong", "values", error=9.0)
@@ -35,16 +35,18 @@ def cases_of(*ops):
 
 def whole_run(database, columns, expectations=(), header=None, notes=(), left_out=(), device="device"):
     """Stores a run from {column: {case: result, or None if it never ran}}, and reads it back."""
-    hold = lifecycle.begin(database, header or Header(SELECTION))
+    hold = lifecycle.begin(database, header or RunHeader(SELECTION))
     writer = RunWriter(database, hold.run_id)
     for name, outcomes in columns.items():
-        worker = Joined(name, Worker(name, "host", device, "driver", "build", {"torch": "2.13.0+cpu"}))
+        worker = WorkerJoined(name, Worker(name, "host", device, "driver", "build", {"torch": "2.13.0+cpu"}))
         ran = {case: result for case, result in outcomes.items() if result}
-        heard = Heard(name, worker, list(ran), list(ran.values()), 0 if len(ran) == len(outcomes) else None)
+        heard = ResultsReceived(name, worker, list(ran), list(ran.values()), 0 if len(ran) == len(outcomes) else None)
         # Twice, as after a commit whose answer was lost.
         for _ in range(2):
-            writer.write([Opened(name, "cpu"), worker, Planned(name, 0, list(outcomes)), heard, Listed(name)])
-    summarise(database, hold.run_id, columns, [(each, list(columns)) for each in expectations])
+            writer.write(
+                [ColumnAdded(name, "cpu"), worker, ShardPlanned(name, 0, list(outcomes)), heard, ListingDone(name)]
+            )
+    summarize_run(database, hold.run_id, columns, [(each, list(columns)) for each in expectations])
     lifecycle.end(database, hold, notes, left_out)
     return runs.find(database, str(hold.run_id))
 

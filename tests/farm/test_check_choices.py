@@ -6,18 +6,20 @@ from pathlib import Path
 
 import pytest
 
-from farm import Group, config, durations, git
+from farm import Group
 from farm.check import base
 from farm.check.focus import ChangeFocus
-from farm.errors import UsageError
-from farm.protocol import Catalogue
-from farm.run.order import Order
+from farm.model import config, durations
+from farm.model.errors import UsageError
+from farm.model.protocol import SuiteIndex
+from farm.run.options import RunOptions
 from farm.store.database import Database
-from farm.store.lifecycle import Header
+from farm.store.lifecycle import RunHeader
+from farm.system import git
 from tests.farm.synthetic import SELECTION, cases_of, stored
 from tests.repository import Repository
 
-ORDER = Order(["ops"], ["cpu"], ["op:add dtype:float32"])
+ORDER = RunOptions(["ops"], ["cpu"], ["op:add dtype:float32"])
 
 
 @pytest.fixture
@@ -31,7 +33,7 @@ def history(tmp_path, monkeypatch):
     with contextlib.closing(Database(None, create=True)) as database:
 
         def run_at(commit, dirty=False, column="cpu", **selection):
-            header = Header(SELECTION | selection, checkout=git.Checkout(commit, "main", dirty))
+            header = RunHeader(SELECTION | selection, checkout=git.GitState(commit, "main", dirty))
             return stored(database, cases_of("add")[:1], {column: lambda case: None}, header=header)
 
         yield repository, commits, run_at, lambda ref: base.find(database, ref, ORDER, config.Config())
@@ -49,11 +51,11 @@ def test_a_ref_means_the_nearest_run_that_covers_the_selection(history):
     run_at(fork, check=True)
     run_at(fork, suites=["math"])
     run_at(fork, column="opencl", backends=["opencl"])
-    assert find("main") == base.Base(older, fork)
+    assert find("main") == base.Baseline(older, fork)
     run_at(fork)
     newest = run_at(fork)
     run_at(first)
-    assert find("main") == base.Base(newest, fork)
+    assert find("main") == base.Baseline(newest, fork)
 
 
 def test_a_shallow_clone_and_an_unknown_base_are_explained(history, tmp_path, monkeypatch):
@@ -66,14 +68,14 @@ def test_a_shallow_clone_and_an_unknown_base_are_explained(history, tmp_path, mo
     assert "fetch-depth: 0" in find("HEAD~1").problem
 
 
-OPS = Catalogue("ops", "", "", tuple(Group("ops", op, "float32") for op in ("add", "nn.functional.conv2d", "softmax")))
+OPS = SuiteIndex("ops", "", "", tuple(Group("ops", op, "float32") for op in ("add", "nn.functional.conv2d", "softmax")))
 SOURCES = {"a": ("/p/a.cl", "/p/both.h"), "b": ("/p/b.cl", "/p/both.h")}
-MINE = Catalogue("mine", "", None, tuple(Group("mine", op, "float32") for op in "ab"), SOURCES)
+MINE = SuiteIndex("mine", "", None, tuple(Group("mine", op, "float32") for op in "ab"), SOURCES)
 EVERYTHING = {group.op for group in OPS.groups + MINE.groups}
 
 
 def focus_on(changed, history=None):
-    changes = {"src/conv": [Order(query=["op:*conv*"]).request(config.Config()).query], "**/*.md": []}
+    changes = {"src/conv": [RunOptions(query=["op:*conv*"]).request(config.Config()).query], "**/*.md": []}
     settings = config.Config(path=Path("/p/farm.toml"), changes=changes)
     paths = None if changed is None else [Path("/p", name) for name in changed]
     return ChangeFocus(paths, True, settings, ORDER.request(settings), history or {})
@@ -118,7 +120,7 @@ def test_the_likeliest_failures_are_the_most_urgent():
 
 def test_lengths_of_time():
     typed = ("5m", "90", " 1h 30min", "2 Days", "0.5s")
-    assert [durations.seconds(text, "--budget", "s") for text in typed] == [300, 90, 5400, 172_800, 0.5]
+    assert [durations.parse_seconds(text, "--budget", "s") for text in typed] == [300, 90, 5400, 172_800, 0.5]
     for text in ("", "-1m", "5 parsecs", "nan", "1e9", "5ms"):
         with pytest.raises(UsageError, match="--budget takes a length of time"):
-            durations.seconds(text, "--budget", "s")
+            durations.parse_seconds(text, "--budget", "s")

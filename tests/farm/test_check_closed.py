@@ -5,15 +5,17 @@ from xml.etree import ElementTree
 
 import pytest
 
-from farm import cli, git, plugins
-from farm.diff.stored import diff
-from farm.errors import UsageError
-from farm.exchange.exporting import export
-from farm.exchange.importing import import_export
-from farm.query import Query
-from farm.report.review import data, review
+from farm import cli
+from farm.analysis.diff.stored_runs import diff_runs
+from farm.exchange.export_writer import export
+from farm.exchange.importer import import_export
+from farm.model import registry
+from farm.model.errors import UsageError
+from farm.model.query import Query
+from farm.report.review import build_review, data
 from farm.store.database import Database
 from farm.store.results import matching
+from farm.system import git
 from tests.farm.small_project import CRASHES, FAILS, PASSES, SETTINGS, SKIPS, InThisProcess, classes, project_in
 
 READS = "value = read({!r})\ndef test(): assert value == {!r}\n".format
@@ -83,7 +85,7 @@ def test_a_test_that_came_after_the_stored_run_cannot_stop_unseen(project, tmp_p
     assert outcome(report) == (1, {"t/d": "stopped", "t/e": "stopped"})
     export(project.database, report.diff.head, tmp_path / "check.gz")
     elsewhere = Database(str(tmp_path / "other.db"), create=True)
-    again = diff(elsewhere, None, import_export(elsewhere, tmp_path / "check.gz")[0])
+    again = diff_runs(elsewhere, None, import_export(elsewhere, tmp_path / "check.gz")[0])
     assert [(x.kind, x.pair.case.id) for x in again.changes] == [(x.kind, x.pair.case.id) for x in report.diff.changes]
     elsewhere.close()
 
@@ -139,11 +141,11 @@ def test_a_base_that_was_run_in_parts_is_checked_in_those_parts(project, changed
 def test_a_submodule_that_git_is_told_to_ignore_counts_as_changed(project, ignore):
     library = project.add_submodule("library", {"value": "1"}, ignore)
     fork = project.commit({})
-    assert (git.changed_files(project.folder, fork), git.checkout().dirty) == ([], False)
+    assert (git.changed_files(project.folder, fork), git.current_state().dirty) == ([], False)
     (library.folder / "new.py").write_text("")
     assert git.changed_files(project.folder, fork) == [library.folder / "new.py"]
     (library.folder / "value").write_text("2")
-    assert library.folder in git.changed_files(project.folder, fork) and git.checkout().dirty
+    assert library.folder in git.changed_files(project.folder, fork) and git.current_state().dirty
     library.commit({})
     assert git.changed_files(project.folder, fork) == [library.folder]
 
@@ -155,13 +157,13 @@ def test_a_file_that_git_assumes_unchanged_counts_as_changed(project):
 
 def test_suites_with_one_name_run_together_and_are_never_each_others_base(project):
     project.commit({"a/tests/test_x.py": FAILS, "b/tests/test_x.py": PASSES})
-    assert [x.name for x in plugins.find_suites(["a/tests", "b/tests", "t"])] == ["a.tests", "b.tests", "t"]
+    assert [x.name for x in registry.find_suites(["a/tests", "b/tests", "t"])] == ["a.tests", "b.tests", "t"]
     other = project.run("a/tests")
     project.branch({"b/tests/test_x.py": FAILS})
     for reference in ("main", "latest"):
         assert outcome(project.check("b/tests", backends=["cpu"], reference=reference)) == (1, {"tests/x": "new"})
     project.write({"b/tests/test_x.py": PASSES})
-    assert review(project.database, diff(project.database, other, project.run("b/tests"))).exit_code() == 3
+    assert build_review(project.database, diff_runs(project.database, other, project.run("b/tests"))).exit_code() == 3
     project.write({"b/tests/test_x.py": FAILS})
     # The one that is stored keeps its name, and with it its case ids.
     report = project.check("b/tests", "a/tests", backends=["cpu"])
@@ -179,7 +181,7 @@ def test_a_suite_that_the_change_moves_keeps_its_base(project):
 @pytest.mark.parametrize("typed", [["x=t", "x=."], ["a b=t"], ["ops=t"], ["x=ops"]])
 def test_a_name_that_cannot_be_given_is_refused(project, typed):
     with pytest.raises(UsageError, match=r"both be called|write a name"):
-        plugins.find_suites(typed)
+        registry.find_suites(typed)
 
 
 def test_a_removal_can_be_accepted_but_only_by_the_change_that_makes_it(project):

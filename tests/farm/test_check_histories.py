@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from farm import plugins
+from farm.model import registry
 from tests.farm.small_project import CRASHES, FAILS, PASSES, SETTINGS, SKIPS, collected, project_in
 
 SUITES = ("a/tests", "b/tests", "more")
@@ -117,7 +117,7 @@ def test_the_exit_code_is_that_of_running_everything_on_both_checkouts(tmp_path,
             *() if inherits else SUITES, backends=[] if inherits else ["cpu"], changed=chance() < 0.5
         )
 
-    paths = plugins.stored_suites(report.diff.head.selection)
+    paths = registry.stored_suites(report.diff.head.selection)
 
     def key(case):
         return f"{Path(paths[case.suite]).relative_to(project.folder)}/{case.op.partition('.')[0]}.py", case.op

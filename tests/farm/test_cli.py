@@ -9,7 +9,7 @@ from collections import Counter
 
 import pytest
 
-from farm.exit_code import of_run
+from farm.model.exit_code import of_run
 from tests.command import PLANTED, SOFTMAX_SUITE, TINY_SUITE, farm, records
 
 CONFIG = f"""\

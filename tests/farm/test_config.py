@@ -1,7 +1,8 @@
 import pytest
 
-from farm import Promise, config, toml_file
-from farm.errors import UsageError
+from farm import Promise
+from farm.model import config, toml_file
+from farm.model.errors import UsageError
 
 CONTRACT = """\
 [backends.mine]

@@ -5,15 +5,15 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from farm import Case, Group, config
-from farm.errors import UsageError
-from farm.protocol import Catalogue, GaveUp, Survey, WorkerLost
-from farm.query import parse
+from farm import Case, Group
+from farm.model import Result, Verdict, Worker, config
+from farm.model.errors import UsageError
+from farm.model.protocol import SuiteIndex, WorkerFailed, WorkerInfo, WorkerLost
+from farm.model.query import parse
 from farm.run.coordinator import coordinate
 from farm.run.fleet import Fleet
 from farm.run.request import Focus, RunRequest
 from farm.store import results, runs
-from farm.words import Result, Verdict, Worker
 
 GROUPS = tuple(Group("ops", f"op{n}", "float32") for n in range(100))
 CASES_PER_GROUP = 12
@@ -34,8 +34,8 @@ class Scripted:
 
     def survey(self):
         worker = Worker("cuda", "host", self.device, build=self.build, problem=self.problem)
-        catalogue = Catalogue("ops", "build", self.fingerprint, GROUPS)
-        return Survey(worker, self.devices, self.device, cores=4, catalogues=(catalogue,))
+        catalogue = SuiteIndex("ops", "build", self.fingerprint, GROUPS)
+        return WorkerInfo(worker, self.devices, self.device, cores=4, catalogues=(catalogue,))
 
     def list_cases(self, groups, scope):
         self.listed += len(groups)
@@ -86,7 +86,7 @@ def test_losing_the_only_worker_leaves_the_run_incomplete(database):
 
 
 def test_the_cases_of_a_backend_that_is_given_up_on_are_missing_with_why(database):
-    run, totals = run_on(database, [Scripted(then=lambda worker: [GaveUp("it always dies")])])
+    run, totals = run_on(database, [Scripted(then=lambda worker: [WorkerFailed("it always dies")])])
     assert (run.state, totals) == ("incomplete", {"cuda": {"pass": 5, "missing": ALL - 5}})
     messages = {stored.result.verdict.message for stored in results.matching(database, run, parse("status:missing"))}
     assert messages == {"cuda on host was set aside: it always dies."}

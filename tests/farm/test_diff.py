@@ -6,23 +6,27 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from farm import Case
-from farm.diff import BLAMED, Pair, Side
-from farm.diff.classes import classify
-from farm.diff.criteria import Criteria
-from farm.diff.stored import diff
-from farm.errors import UsageError
-from farm.expectations import Expectation
-from farm.git import Checkout
-from farm.query import parse
-from farm.store import lifecycle, retrials, runs
-from farm.store.lifecycle import Header
+from farm.analysis.diff import BLAMED, ResultPair, ResultSummary
+from farm.analysis.diff.classify import classify
+from farm.analysis.diff.criteria import Criteria
+from farm.analysis.diff.stored_runs import diff_runs
+from farm.analysis.expectations import Expectation
+from farm.model import STATUSES, Result, Verdict
+from farm.model.errors import UsageError
+from farm.model.query import parse
+from farm.store import lifecycle, retries, runs
+from farm.store.lifecycle import RunHeader
 from farm.store.runs import Omission
-from farm.words import STATUSES, Result, Verdict
+from farm.system.git import GitState
 from tests.farm.synthetic import SELECTION, WRONG, whole_run
 
 CASE = Case("ops/add/float32/t1", "ops", "add", "float32")
-PASS, FAIL, CRASH = Side("pass", digest=1, error=0.01), Side("fail", "values", 1), Side("crash")
-INACCURATE = Side("fail", "accuracy", 1)
+PASS, FAIL, CRASH = (
+    ResultSummary("pass", digest=1, error=0.01),
+    ResultSummary("fail", "values", 1),
+    ResultSummary("crash"),
+)
+INACCURATE = ResultSummary("fail", "accuracy", 1)
 OLD, ADDED = ({"excuse": "a reason", "excuse_is_old": is_old} for is_old in (True, False))
 
 
@@ -35,14 +39,14 @@ def missing_by(error):
     [
         (None, PASS, PASS, {}),
         (None, None, PASS, {}),
-        (None, FAIL, Side("unsupported"), {}),
+        (None, FAIL, ResultSummary("unsupported"), {}),
         (None, FAIL, PASS._replace(digest=2), {}),
         ("new", PASS, FAIL, {}),
         ("new", PASS, FAIL, {"tries": [CRASH, FAIL]}),
         ("new", PASS, FAIL, {"tries": [FAIL], "flaked_before": True}),
         ("new", PASS, FAIL, {"tries": [FAIL], "base_tries": [PASS, FAIL]}),
         ("new", PASS, FAIL, {"tries": [PASS._replace(digest=2)], "flaked_before": True}),
-        ("new", Side("unsupported"), FAIL, {}),
+        ("new", ResultSummary("unsupported"), FAIL, {}),
         ("new", INACCURATE, FAIL, {}),
         ("new", FAIL, CRASH, {}),
         ("new", None, FAIL, {"base_tries": []}),
@@ -55,11 +59,11 @@ def missing_by(error):
         ("broken", CRASH, INACCURATE, {}),
         ("broken", PASS, FAIL, {"tries": [FAIL], "base_tries": [FAIL]}),
         ("unclassified", None, FAIL, {}),
-        ("unclassified", Side("missing"), FAIL, {}),
+        ("unclassified", ResultSummary("missing"), FAIL, {}),
         ("unclassified", FAIL._replace(digest=2), FAIL, {}),
         ("expected", PASS, FAIL, ADDED),
         ("expected", FAIL, CRASH, ADDED),
-        ("expected", PASS, Side("unsupported"), ADDED),
+        ("expected", PASS, ResultSummary("unsupported"), ADDED),
         ("expected", PASS, None, ADDED),
         ("new", PASS, FAIL, OLD),
         ("new", PASS, INACCURATE, OLD),
@@ -69,10 +73,10 @@ def missing_by(error):
         ("new", missing_by(2), missing_by(500), {}),
         ("new", PASS, FAIL, OLD | {"other_device": True, "base_tries": [PASS]}),
         ("new-flake", PASS, FAIL, OLD | {"tries": [PASS], "base_tries": [PASS, PASS]}),
-        ("stopped", PASS, Side("unsupported"), OLD),
+        ("stopped", PASS, ResultSummary("unsupported"), OLD),
         ("stopped", PASS, None, OLD),
         ("new", missing_by(2)._replace(known="up to 8"), missing_by(9), {}),
-        ("new", FAIL._replace(known="wrong values"), Side("fail", "out-of-bounds", 1), {}),
+        ("new", FAIL._replace(known="wrong values"), ResultSummary("fail", "out-of-bounds", 1), {}),
         ("broken", missing_by(2)._replace(known="dropped by the change"), missing_by(2), {}),
         ("expected", FAIL, FAIL, OLD),
         ("expected", missing_by(2), missing_by(9), OLD),
@@ -80,22 +84,22 @@ def missing_by(error):
         ("expected", FAIL, CRASH, OLD | {"tries": [FAIL]}),
         ("expected", None, FAIL, OLD),
         ("expected", None, FAIL, OLD | {"base_tries": []}),
-        ("expected", Side("unsupported"), FAIL, OLD),
+        ("expected", ResultSummary("unsupported"), FAIL, OLD),
         ("expected", PASS._replace(digest=2), FAIL, OLD),
         ("expected", PASS, FAIL, OLD | {"other_device": True}),
         ("expected", PASS, FAIL, OLD | {"tries": [PASS]}),
         ("expected", PASS, FAIL, OLD | {"base_tries": [PASS, FAIL]}),
-        ("infrastructure", PASS, Side("missing"), {}),
-        ("infrastructure", PASS, FAIL, {"tries": [Side("missing")]}),
+        ("infrastructure", PASS, ResultSummary("missing"), {}),
+        ("infrastructure", PASS, FAIL, {"tries": [ResultSummary("missing")]}),
         ("stopped", PASS, None, {}),
         (None, PASS, None, {"base_tries": []}),
-        (None, PASS, Side("unsupported"), {"base_tries": [Side("unsupported")]}),
-        ("stopped", PASS, Side("unsupported"), {"base_tries": [PASS]}),
-        (None, PASS, None, {"base_tries": [Side("unsupported")]}),
+        (None, PASS, ResultSummary("unsupported"), {"base_tries": [ResultSummary("unsupported")]}),
+        ("stopped", PASS, ResultSummary("unsupported"), {"base_tries": [PASS]}),
+        (None, PASS, None, {"base_tries": [ResultSummary("unsupported")]}),
         ("stopped", None, None, {"base_tries": [PASS]}),
-        ("stopped", FAIL, Side("unsupported"), {"base_tries": [PASS]}),
-        ("stopped", PASS, Side("bypassed"), {}),
-        ("stopped", PASS, Side("unjudged"), {}),
+        ("stopped", FAIL, ResultSummary("unsupported"), {"base_tries": [PASS]}),
+        ("stopped", PASS, ResultSummary("bypassed"), {}),
+        ("stopped", PASS, ResultSummary("unjudged"), {}),
         ("fixed", CRASH, PASS, {}),
         ("grew", PASS, PASS._replace(error=0.5), {}),
         (None, PASS, PASS._replace(error=0.045), {}),
@@ -103,16 +107,16 @@ def missing_by(error):
     ],
 )
 def test_classes(kind, base, head, more):
-    change = classify(Pair("cpu", CASE, base, head, **more))
+    change = classify(ResultPair("cpu", CASE, base, head, **more))
     assert (change and change.kind) == kind
 
 
-SIDES = st.sampled_from([Side(*each) for each in product(STATUSES, [None, "accuracy"], [None, 1, 2])])
+SIDES = st.sampled_from([ResultSummary(*each) for each in product(STATUSES, [None, "accuracy"], [None, 1, 2])])
 
 
 @given(st.none() | SIDES, SIDES, st.lists(SIDES, max_size=3), st.none() | st.lists(SIDES, max_size=3))
 def test_a_failure_is_excused_only_by_a_failure_of_the_base(base, head, tries, base_tries):
-    change = classify(Pair("cpu", CASE, base, head, tries, base_tries))
+    change = classify(ResultPair("cpu", CASE, base, head, tries, base_tries))
     if head.failed and not any(side and side.failed for side in [base, *(base_tries or ())]):
         assert change.kind in (*BLAMED, "infrastructure")
 
@@ -140,9 +144,9 @@ def test_stored_runs_are_compared_case_by_case(database):
     now = {"a/1": WRONG, "a/2": GOOD, "b/1": WRONG, "c/1": GOOD, "e/1": replace(GOOD, error=0.9), "f/1": WRONG}
     base, head = run(database, before), run(database, now)
     changed = {"a/1": "new", "a/2": "fixed", "c/2": "stopped", "d/1": "stopped", "e/1": "grew", "f/1": "unclassified"}
-    assert kinds(diff(database, base, head)) == changed | {"b/1": "broken"}
-    assert kinds(diff(database, base, head, every_failure=False)) == changed
-    assert diff(database, base, head).warnings == []
+    assert kinds(diff_runs(database, base, head)) == changed | {"b/1": "broken"}
+    assert kinds(diff_runs(database, base, head, every_failure=False)) == changed
+    assert diff_runs(database, base, head).warnings == []
 
 
 @pytest.mark.parametrize("most_ops_named", [0, 10])
@@ -153,17 +157,17 @@ def test_cases_that_were_stored_far_apart_are_each_compared_once(database, monke
     steady = {f"steady/{n}": GOOD for n in range(6)}
     base = run(database, steady | {"a/0": GOOD, "a/1": GOOD, "a/3": WRONG, "a/4": GOOD})
     head = run(database, steady | {"a/1": WRONG, "a/3": GOOD, "a/4": GOOD, "a/5": WRONG})
-    found = diff(database, base, head)
+    found = diff_runs(database, base, head)
     assert kinds(found) == {"a/0": "stopped", "a/1": "new", "a/3": "fixed", "a/5": "unclassified"}
     assert len(found.changes) == 4
 
 
 def test_what_the_head_did_not_ask_for_has_not_stopped(database):
     base = run(database, {"a/1": GOOD, "a/2": GOOD, "b/1": GOOD})
-    narrower = run(database, {"a/1": GOOD, "a/2": GOOD}, header=Header(SELECTION | {"query": "op:a"}))
+    narrower = run(database, {"a/1": GOOD, "a/2": GOOD}, header=RunHeader(SELECTION | {"query": "op:a"}))
     partial = run(database, {"a/1": GOOD}, left_out=[Omission("no time", ["ops/a", "ops/b"])])
-    shallower = run(database, {"a/1": GOOD}, header=Header(SELECTION | {"depth": "quick"}))
-    assert [kinds(diff(database, base, head)) for head in (narrower, partial, shallower)] == [
+    shallower = run(database, {"a/1": GOOD}, header=RunHeader(SELECTION | {"depth": "quick"}))
+    assert [kinds(diff_runs(database, base, head)) for head in (narrower, partial, shallower)] == [
         {},
         {},
         {"b/1": "stopped"},
@@ -172,29 +176,29 @@ def test_what_the_head_did_not_ask_for_has_not_stopped(database):
 
 def test_another_device_is_compared_with_a_warning(database):
     base, head = run(database, {"a/1": GOOD}, "cuda.a10", device="A10"), run(database, {"a/1": WRONG}, "cuda")
-    found = diff(database, base, head)
+    found = diff_runs(database, base, head)
     assert kinds(found) == {"a/1": "new"}
     assert found.warnings == ["cuda is not what the base ran on: device was A10 and is device"]
 
 
 @pytest.mark.parametrize(("earlier", "kind"), [("1" * 40, "flaky"), ("2" * 40, "new-flake")])
 def test_history_flakes_only_on_one_commit(database, earlier, kind):
-    run(database, {"a/1": WRONG}, header=Header(SELECTION, checkout=Checkout(earlier)))
+    run(database, {"a/1": WRONG}, header=RunHeader(SELECTION, checkout=GitState(earlier)))
     base, head = (
-        run(database, {"a/1": verdict}, header=Header(SELECTION, checkout=Checkout(commit * 40)))
+        run(database, {"a/1": verdict}, header=RunHeader(SELECTION, checkout=GitState(commit * 40)))
         for verdict, commit in ((GOOD, "1"), (WRONG, "3"))
     )
-    retrials.record(database, head, [retrials.Retrial("cpu", "ops/a/float32/1", False, [PASS], True)])
-    assert kinds(diff(database, base, head)) == {"a/1": kind}
+    retries.record(database, head, [retries.Retry("cpu", "ops/a/float32/1", False, [PASS], True)])
+    assert kinds(diff_runs(database, base, head)) == {"a/1": kind}
 
 
 @pytest.mark.parametrize(("before", "kind"), [("false", "expected"), ("true", "new"), (None, "new")])
 def test_accepting_accuracy_excuses_a_new_failure_only_in_the_change_that_begins_to(database, before, kind):
     inaccurate = replace(WRONG, reason="accuracy")
     criteria = {"criteria": Criteria({"accept_accuracy in farm.toml": before}).record()} if before else {}
-    base = run(database, {"a/1": GOOD, "a/2": inaccurate}, header=Header(SELECTION | criteria))
+    base = run(database, {"a/1": GOOD, "a/2": inaccurate}, header=RunHeader(SELECTION | criteria))
     head = run(database, {"a/1": inaccurate, "a/2": inaccurate})
-    assert kinds(diff(database, base, head, accept_accuracy=True)) == {"a/1": kind, "a/2": "expected"}
+    assert kinds(diff_runs(database, base, head, accept_accuracy=True)) == {"a/1": kind, "a/2": "expected"}
 
 
 @pytest.mark.parametrize(
@@ -209,7 +213,7 @@ def test_accepting_accuracy_excuses_a_new_failure_only_in_the_change_that_begins
 def test_excuses_beside_a_base_that_stored_no_criteria(database, place, on_base, device, kind):
     known = [Expectation(parse("op:a"), ("fail",), "known", place)]
     base = run(database, {"a/1": GOOD}, expectations=known if on_base else [], device=device)
-    found = diff(database, base, run(database, {"a/1": WRONG}, expectations=known))
+    found = diff_runs(database, base, run(database, {"a/1": WRONG}, expectations=known))
     assert kinds(found) == {"a/1": kind}
     assert len(found.altered) == (place != "shipped" and not on_base)
 
@@ -218,11 +222,11 @@ def test_a_known_failure_that_outgrows_its_expectation_is_new(database):
     known = [Expectation(parse("op:a -error>20"), ("fail",), "known", "shipped")]
     base = run(database, {"a/1": WRONG, "a/2": WRONG}, expectations=known)
     head = run(database, {"a/1": replace(WRONG, error=19.0), "a/2": replace(WRONG, error=21.0)}, expectations=known)
-    assert kinds(diff(database, base, head)) == {"a/1": "expected", "a/2": "new"}
+    assert kinds(diff_runs(database, base, head)) == {"a/1": "expected", "a/2": "new"}
 
 
 def test_a_run_that_has_not_ended_is_refused(database):
     base = run(database, {"a/1": GOOD})
-    lifecycle.begin(database, Header(SELECTION))
+    lifecycle.begin(database, RunHeader(SELECTION))
     with pytest.raises(UsageError, match="run 2 is running"):
-        diff(database, base, runs.find(database, "latest"))
+        diff_runs(database, base, runs.find(database, "latest"))

@@ -7,17 +7,17 @@ from dataclasses import replace
 
 import pytest
 
-from farm import expectations
-from farm.errors import UsageError
-from farm.exchange import export_file
-from farm.exchange.exporting import export
-from farm.exchange.importing import import_export
-from farm.query import Query, parse
+from farm.analysis import expectations
+from farm.exchange import export_reader
+from farm.exchange.export_writer import export
+from farm.exchange.importer import import_export
+from farm.model import Result, Verdict, WorstElement
+from farm.model.errors import UsageError
+from farm.model.query import Query, parse
 from farm.store import pruning, results, runs
 from farm.store.database import Database
 from farm.store.findings import findings_of
-from farm.store.lifecycle import Header
-from farm.words import Result, Verdict, Worst
+from farm.store.lifecycle import RunHeader
 from tests.command import ROOT, farm, records
 from tests.farm.synthetic import SELECTION, WRONG, cases_of, stored, whole_run
 
@@ -28,7 +28,7 @@ KNOWN = expectations.Expectation(parse("op:mul"), ("fail",), "it is known", "exp
 def result_of(case):
     if case.values != "nan":
         return None if case.rank == 5 else Result(case.id, Verdict("pass", error=0.25, ulp=0.5), 0.5, -(2**63))
-    worst = Worst(0, (1, 2), "nan", "-0.0", ("1",))
+    worst = WorstElement(0, (1, 2), "nan", "-0.0", ("1",))
     verdict = replace(WRONG, message="caf\u00e9 \u2028\n", worst=worst, detail={"where": ["tail"]}, rule="ulp")
     return Result(case.id, verdict, 0.25, 2**63 - 1, ("add.Tensor",), "ulp=2", "a log")
 
@@ -42,7 +42,7 @@ def source(tmp_path):
 @pytest.fixture
 def exported(source, tmp_path):
     columns = {name: {case: result_of(case) for case in CASES} for name in ("cpu", "cuda")}
-    run = whole_run(source, columns, [KNOWN], Header(SELECTION | {"address": "elsewhere"}, "night", 5), ["a note"])
+    run = whole_run(source, columns, [KNOWN], RunHeader(SELECTION | {"address": "elsewhere"}, "night", 5), ["a note"])
     export(source, run, tmp_path / "run.gz")
     return tmp_path / "run.gz"
 
@@ -69,7 +69,7 @@ def test_a_run_arrives_whole_and_only_once(source, exported, database):
 
 
 def test_a_column_that_was_added_elsewhere_joins_its_run(source, database, tmp_path):
-    header = Header(SELECTION)
+    header = RunHeader(SELECTION)
     stored(database, CASES, {"cpu": lambda case: None}, header=header)
     run = stored(source, CASES, {"cpu": lambda case: WRONG, "metal": lambda case: WRONG}, header=header)
     export(source, run, tmp_path / "run.gz")
@@ -94,7 +94,7 @@ def edited(line, **changes):
         (lambda data: b"\n".join(gzip.decompress(data).splitlines()[:-1]), "has 639 of its 640 results"),
         (lambda data: b"", "not a run"),
         (lambda data: b"[" * 100_000, "not a run"),
-        (lambda data: gzip.compress(b"x" * (export_file.LONGEST_LINE + 1)), "over 16 MiB"),
+        (lambda data: gzip.compress(b"x" * (export_reader.LONGEST_LINE + 1)), "over 16 MiB"),
         (edited(0, version=2), "newer farm"),
         (edited(0, commit="--upload-pack=x"), ":1: commit"),
         (edited(-1, status="great"), ":641: status"),
@@ -119,7 +119,7 @@ def test_the_first_format_still_opens(database):
 
 def test_pruning_keeps_counts_findings_and_failures(database, tmp_path):
     verdicts = {"cpu": lambda case: case.values == "nan" and WRONG}
-    nightly = Header(SELECTION | {"schedule": "nightly"})
+    nightly = RunHeader(SELECTION | {"schedule": "nightly"})
     old, last_night, newest = (stored(database, CASES, verdicts, header=x) for x in (None, nightly, None))
     before = runs.totals(database, old), findings_of(database, old)
     assert pruning.due(database, 3600, 0) == []

@@ -3,15 +3,16 @@ from dataclasses import replace
 
 import pytest
 
-from farm import Case, config, expectations
-from farm.errors import UsageError
-from farm.expectations.drafts import drafted
-from farm.query import parse
+from farm import Case
+from farm.analysis import expectations
+from farm.analysis.expectations.drafts import draft_expectations
+from farm.model import ERROR_CAP, Verdict, Worker, config
+from farm.model.errors import UsageError
+from farm.model.query import parse
 from farm.store.database import Database
-from farm.store.excuses import outgrown
+from farm.store.excuses import stale_expectations
 from farm.store.findings import findings_of
 from farm.store.results import matching
-from farm.words import ERROR_CAP, Verdict, Worker
 from tests.farm.synthetic import WRONG, cases_of, stored
 
 ENTRY = '[[expect]]\nquery = "op:add values:nan"\nstatus = "fail"\nreason = "It drops NaN."\n'
@@ -45,18 +46,20 @@ def test_it_excuses_its_status_on_its_cases_and_changes_no_status(database, tmp_
 def test_one_that_now_passes_is_reported_and_one_that_did_not_run_is_not(database, tmp_path):
     absent = ENTRY.replace("op:add", "op:sin") + ENTRY.replace("op:add", "backend:cuda op:add")
     run = stored(database, cases_of("add"), {"cpu": lambda case: None}, expectations=read(tmp_path, absent + ENTRY))
-    assert [(x.place.rpartition(":")[2], x.passed) for x in outgrown(database, run)] == [("9", 32)]
+    assert [(x.place.rpartition(":")[2], x.passed) for x in stale_expectations(database, run)] == [("9", 32)]
 
 
 def test_a_partial_fix_is_reported(database, tmp_path):
     cases, held = cases_of("add"), read(tmp_path, ENTRY)
     stored(database, cases, {"cpu": lambda case: case.values == "nan" and WRONG}, expectations=held)
     run = stored(database, cases, {"cpu": lambda x: x.values == "nan" and x.rank > 1 and WRONG}, expectations=held)
-    assert [(x.passed, x.entirely) for x in outgrown(database, run)] == [(8, False)]
+    assert [(x.passed, x.entirely) for x in stale_expectations(database, run)] == [(8, False)]
 
 
 def draft(database, run):
-    return drafted(findings_of(database, run), matching(database, run, parse("finding:*")), {"cpu": "2.13.0+cpu"})
+    return draft_expectations(
+        findings_of(database, run), matching(database, run, parse("finding:*")), {"cpu": "2.13.0+cpu"}
+    )
 
 
 @pytest.mark.parametrize(

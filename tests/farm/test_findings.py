@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import pytest
 
-from farm.query import parse
+from farm.model import Verdict
+from farm.model.query import parse
 from farm.store.findings import findings_of
 from farm.store.results import matching
-from farm.words import IN_TORCH, Verdict
 from tests.farm.synthetic import WRONG, cases_of, stored
 
 
@@ -116,7 +116,7 @@ def test_torchs_bugs_are_told_apart_from_those_of_a_backend(database):
         return case.values == "huge" and WRONG
 
     def mine(case):
-        return replace(WRONG, detail={IN_TORCH: True}) if torchs(case) else case.values == "nan" and WRONG
+        return replace(WRONG, detail={"in_torch": True}) if torchs(case) else case.values == "nan" and WRONG
 
     found = findings_of(database, stored(database, cases_of("fmod"), {"cpu": torchs, "mine": mine}))
     assert {(x.cases, *x.backends, x.in_torch) for x in found} == {

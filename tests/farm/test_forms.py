@@ -2,9 +2,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from farm import Case, Group
-from farm.query import parse
-from farm.run.forms import affordable, names_cases, quotas
-from farm.run.sharding import shards
+from farm.model.query import parse
+from farm.run.forms import names_cases, quotas, within_quota
+from farm.run.shards import make_shards
 
 DTYPES = ("float32", "float16", "int64", "int8", "complex64")
 
@@ -26,10 +26,10 @@ def test_the_fullest_form_comes_first_and_then_each_kind_in_turn():
         case(21, 21, variant="out"),
     ]
     cases += [case(30 + n, 30, shape="grid") for n in range(3)]
-    chosen = affordable(cases, {cases[0].group: 4})
+    chosen = within_quota(cases, {cases[0].group: 4})
     assert [x.form for x in chosen] == [30, 30, 30, 1, 20, 21]
-    assert [len(shard) for shard, _ in shards(chosen, {}, compiles=True)] == [3, 1, 1, 1]
-    assert set(affordable(cases, None)) == set(cases)
+    assert [len(shard) for shard, _ in make_shards(chosen, {}, compiles=True)] == [3, 1, 1, 1]
+    assert set(within_quota(cases, None)) == set(cases)
 
 
 def test_cases_that_are_spelled_out_are_never_left_out():

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from farm.errors import UsageError
 from farm.exchange import junit, junit_xml
-from farm.ordinary_tests import Namer
-from farm.query import parse
+from farm.model.errors import UsageError
+from farm.model.pytests import CaseNamer
+from farm.model.query import parse
 from tests.command import ROOT, farm
 
 REPORTS = ROOT / "tests/data/junit"
@@ -35,7 +35,7 @@ def test_pytest():
         "test_optional/none/collection": "unsupported",
         "test_demo.test_passes/none/test": "pass",
         "test_demo.test_sum/float16/float16": "assertion",
-        Namer("t").case(["test_demo", "test_sum"], r"a b/\xe9").id[2:]: "pass",
+        CaseNamer("t").case(["test_demo", "test_sum"], r"a b/\xe9").id[2:]: "pass",
         "test_demo.test_raises/none/test": "raised",
         "test_demo.test_setup/none/test": "setup",
         "test_demo.test_teardown/none/test": "teardown",
@@ -154,7 +154,7 @@ def test_a_file_that_is_absent_or_too_large(tmp_path):
 @given(st.lists(st.tuples(st.text(), st.text()), min_size=1, max_size=4, unique=True))
 @example([("torch.test_nn", "test_a")])
 def test_any_name_gives_an_id_that_a_shell_and_a_query_take(tests):
-    namer = Namer("suite")
+    namer = CaseNamer("suite")
     cases = [namer.case([name], parameters) for name, parameters in tests]
     assert len({case.id for case in cases}) == len(cases)
     for case in cases:

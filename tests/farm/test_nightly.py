@@ -8,9 +8,9 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from farm import config, cron
-from farm.errors import UsageError
-from farm.nightly import daemon, night, webhook
+from farm.model import config, cron
+from farm.model.errors import UsageError
+from farm.nightly import daemon, job, webhook
 from tests.command import FARM, farm, records
 from tests.waiting import wait_until
 
@@ -74,7 +74,7 @@ def test_each_night_is_compared_with_the_one_before(tmp_path, chat, monkeypatch)
 
 def test_a_broken_farm_toml_does_not_stop_the_update_that_may_mend_it(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "environ", dict(os.environ))
-    night.remember({name: config.Schedule(cron="@daily", update=f"touch {name}") for name in "ab"})
+    job.remember_updates({name: config.Schedule(cron="@daily", update=f"touch {name}") for name in "ab"})
     (tmp_path / "farm.toml").write_text("[broken")
     command = [FARM, "schedule", "--now", "--config", tmp_path / "farm.toml"]
     done = subprocess.run(command, env=os.environ, capture_output=True, text=True)
@@ -148,5 +148,5 @@ def test_a_mistake_in_a_schedule_is_placed(tmp_path, table, complaint):
 
 
 def test_a_message_cannot_call_a_channel():
-    text = webhook.about_failure("n", "``` <!channel>\n@here")["text"]
+    text = webhook.failure_message("n", "``` <!channel>\n@here")["text"]
     assert text == "```\nn: it did not run\n''' &lt;!channel&gt; @here\n```"

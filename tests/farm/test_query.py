@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from farm import Case, Group
-from farm.errors import UsageError
-from farm.query import MAX_LENGTH, parse
+from farm.model.errors import UsageError
+from farm.model.query import MAX_LENGTH, parse
 
 CONV = Case(
     "ops/nn.functional.conv2d/float16/t1x3x8x8+t2x3x3x3",

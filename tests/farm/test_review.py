@@ -8,15 +8,15 @@ from xml.etree import ElementTree
 from markdown_it import MarkdownIt
 from rich.console import Console
 
-from farm.diff.criteria import Criteria
-from farm.diff.stored import diff
-from farm.query import Query
-from farm.report.review import data, review, text
-from farm.store.lifecycle import Header
+from farm.analysis.diff.criteria import Criteria
+from farm.analysis.diff.stored_runs import diff_runs
+from farm.model import Verdict
+from farm.model.query import Query
+from farm.report.review import build_review, data, text
+from farm.store.lifecycle import RunHeader
 from farm.store.results import matching
 from farm.store.runs import Omission
 from farm.web.views.diff import differences
-from farm.words import Verdict
 from tests.farm.synthetic import SELECTION, WRONG, cases_of, stored
 
 HOSTILE = "@all `x` ``` <img src=x> [a](http://b) \x1b[2J\n# big \ufffe ]]> </details>"
@@ -28,7 +28,7 @@ def test_text_stays_text(database):
     base = stored(database, cases, {"cpu": lambda case: case == cases[0] and wrong})
     verdicts = dict(zip(cases, [wrong, wrong, Verdict("unsupported", HOSTILE)], strict=True))
     head = stored(database, cases, {"cpu": verdicts.get}, notes=[HOSTILE], left_out=[Omission(HOSTILE, [HOSTILE])])
-    report = review(database, diff(database, base, head))
+    report = build_review(database, diff_runs(database, base, head))
 
     tokens = [part for token in MarkdownIt().parse(text.markdown(report)) for part in token.children or [token]]
     assert {token.type for token in tokens if "@all" in token.content} == {"code_inline", "fence"}
@@ -43,10 +43,10 @@ def test_text_stays_text(database):
 def test_altered_criteria_come_first_in_every_report(database):
     def run(promise):
         criteria = Criteria({"promise of mine/add": promise}).record()
-        header = Header(SELECTION | {"criteria": criteria})
+        header = RunHeader(SELECTION | {"criteria": criteria})
         return stored(database, cases_of("add")[:2], {"cpu": lambda case: None}, header=header)
 
-    report = review(database, diff(database, run("none"), run("absolute=0.5")))
+    report = build_review(database, diff_runs(database, run("none"), run("absolute=0.5")))
     said = "promise of mine/add: was none, is now absolute=0.5"
     assert (report.exit_code(), report.verdict) == (0, "Passed, but this change alters how results are judged")
     text.print_review(Console(file=(terminal := io.StringIO()), width=200), report)
@@ -63,7 +63,7 @@ def test_altered_criteria_come_first_in_every_report(database):
 def test_a_run_that_judged_nothing_is_no_pass_in_any_report(database):
     cases = cases_of("add")[:2]
     base, head = (stored(database, cases, {"cpu": lambda case: Verdict("unsupported")}) for _ in range(2))
-    report = review(database, diff(database, base, head))
+    report = build_review(database, diff_runs(database, base, head))
     assert report.exit_code(exit_zero=True) == 3
     assert text.markdown(report).startswith("## Incomplete: nothing was judged")
     assert (

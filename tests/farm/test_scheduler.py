@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from farm import Case
 from farm.run.scheduler import Capacity, Scheduler
-from farm.run.sharding import MOST_CASES, TARGET_SECONDS, shards
+from farm.run.shards import MOST_CASES, TARGET_SECONDS, make_shards
 
 CORES = {"small": 1, "large": 3}
 WORKERS = st.lists(
@@ -77,6 +77,6 @@ def test_shards_follow_recorded_durations():
     slow, fast = (
         [Case(f"{op}{n}", "ops", op, "float32") for n in range(count)] for op, count in (("slow", 2), ("fast", 1500))
     )
-    made = [shard for shard, _ in shards(slow + fast, {slow[0].group: TARGET_SECONDS, fast[0].group: 1e-6})]
+    made = [shard for shard, _ in make_shards(slow + fast, {slow[0].group: TARGET_SECONDS, fast[0].group: 1e-6})]
     assert list(map(len, made)) == [1, 1, MOST_CASES, 500]
     assert [case for shard in made for case in shard] == slow + fast

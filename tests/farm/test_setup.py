@@ -15,12 +15,12 @@ from pathlib import Path
 
 import pytest
 
-from farm import drivers
-from farm.config import Backend
-from farm.protocol import BackendSpec, Survey
-from farm.run.fleet import Member, without_broken_bundled
-from farm.run.roster import Roster
-from farm.words import Worker
+from farm.model import Worker
+from farm.model.config import BackendConfig
+from farm.model.protocol import BackendSpec, WorkerInfo
+from farm.run.columns import ColumnTable
+from farm.run.fleet import WorkerHandle, without_broken_bundled
+from farm.system import drivers
 from tests.command import FARM, ROOT, SOFTMAX_SUITE, farm, records
 from tests.conftest import need
 
@@ -150,11 +150,11 @@ def test_a_broken_driver_of_the_users_makes_a_run_incomplete(bare, newer_pocl, m
 
 
 def members(required, *kinds):
-    backend = Backend(BackendSpec("opencl", "", forkable=True), "opencl", required)
+    backend = BackendConfig(BackendSpec("opencl", "", forkable=True), "opencl", required)
 
     def member(kind):
         worker = Worker("opencl", "host", kind, "driver", problem="it cannot build" if "broken" in kind else "")
-        return Member(backend, None, Survey(worker, devices=len(kinds), bundled="bundled" in kind), "host")
+        return WorkerHandle(backend, None, WorkerInfo(worker, devices=len(kinds), bundled="bundled" in kind), "host")
 
     return list(map(member, kinds))
 
@@ -177,7 +177,7 @@ def test_only_a_broken_bundled_driver_is_left_out(required, found, used):
 
 def test_a_host_that_joins_late_with_a_broken_bundled_driver_gets_no_column():
     working, late = members(True, "gpu", "broken bundled")
-    roster = Roster([working.backend], 0, {})
+    roster = ColumnTable([working.backend], 0, {})
     roster.enlist(*roster.begin([working]))
     assert roster.enlist(late) is None
     assert [column.name for column in roster.columns] == ["opencl"]

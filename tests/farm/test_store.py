@@ -15,15 +15,15 @@ from hypothesis import strategies as st
 from sqlalchemy import text
 
 from farm import Case
-from farm.compare import matrix
-from farm.errors import UsageError
-from farm.git import Checkout
-from farm.query import parse
+from farm.analysis.compare import matrix
+from farm.model import ERROR_CAP, Result, Verdict, Worker, WorstElement
+from farm.model.errors import UsageError
+from farm.model.query import parse
 from farm.report import records, tables, terminal
 from farm.store import results, runs, schema
 from farm.store.database import Database
-from farm.store.lifecycle import Header
-from farm.words import ERROR_CAP, Result, Verdict, Worker, Worst
+from farm.store.lifecycle import RunHeader
+from farm.system.git import GitState
 from tests.farm.synthetic import whole_run
 
 PASS = Verdict("pass", error=0.25, ulp=0.5)
@@ -37,7 +37,7 @@ def case(op, dtype="float32", **axes):
 
 def store(database, columns, name=None, checkout=None):
     """Stores a run from {backend: {case: verdict, result or None}}, and reads it back."""
-    header = Header({"depth": "quick"}, name, 7, checkout or Checkout(), STARTED)
+    header = RunHeader({"depth": "quick"}, name, 7, checkout or GitState(), STARTED)
     filled = {
         column: {c: Result(c.id, x, 0.5, 1) if isinstance(x, Verdict) else x for c, x in outcomes.items()}
         for column, outcomes in columns.items()
@@ -67,10 +67,10 @@ def test_the_codes_of_stored_words_never_move():
 
 def test_a_result_comes_back_whole_and_once(database):
     add = case("add", layout="stepped", rank=3, size=2**40)
-    worst = Worst(1, (2, 0), "-0.0", "nan", ("inf",))
+    worst = WorstElement(1, (2, 0), "-0.0", "nan", ("inf",))
     verdict = Verdict("fail", "wrong", "accuracy", "ulp", 2.5, 8.0, worst, {"histogram": [1, 2]})
     result = Result(add.id, verdict, 0.125, -(2**63), ("add.Tensor", "mul"), "ulp=3", "output\n")
-    run = store(database, {"cpu": {add: result}}, "nightly", Checkout("a" * 40, "main", True))
+    run = store(database, {"cpu": {add: result}}, "nightly", GitState("a" * 40, "main", True))
     (stored,) = results.matching(database, run, parse(""))
     assert (stored.backend, stored.case, stored.result) == ("cpu", add, result)
     assert (run.name, run.commit, run.branch, run.dirty, run.seed) == ("nightly", "a" * 40, "main", True, 7)
@@ -145,21 +145,21 @@ def test_a_query_about_what_the_run_lacks_is_refused(database, mixed, query, mes
 
 
 def test_the_comparison_puts_disagreements_first(database, mixed):
-    rows = matrix(results.sightings(database, mixed, parse("")))
+    rows = matrix(results.statuses_by_case(database, mixed, parse("")))
     assert [(row.op, row.disagreements, row.unlike_inputs) for row in rows] == [
         ("add", 1, 0),
         ("exp", 0, 0),
         ("mul", 0, 1),
         ("cos", 0, 0),
     ]
-    (row,) = matrix(results.sightings(database, mixed, parse("status:unsupported")))
+    (row,) = matrix(results.statuses_by_case(database, mixed, parse("status:unsupported")))
     assert row.statuses == {"cpu": {"pass": 1}, "opencl.pocl": {"unsupported": 1}}
 
 
 def test_operators_that_fail_come_before_those_that_more_backends_pass(database):
     add, mul = case("add"), case("mul")
     run = store(database, {"cpu": {add: PASS, mul: FAIL}, "opencl": {add: PASS, mul: Verdict("unsupported")}})
-    assert [row.op for row in matrix(results.sightings(database, run, parse("")))] == ["mul", "add"]
+    assert [row.op for row in matrix(results.statuses_by_case(database, run, parse("")))] == ["mul", "add"]
 
 
 def test_sql_selects_the_same_cases_as_a_run_would(database):
@@ -191,8 +191,8 @@ def test_sql_selects_the_same_cases_as_a_run_would(database):
 
 
 def test_a_run_is_found_by_id_then_name_then_branch_then_commit(database):
-    store(database, {}, "main", Checkout("abcdef0" + "1" * 33, "topic"))
-    store(database, {}, "1", Checkout("2" * 40, "main"))
+    store(database, {}, "main", GitState("abcdef0" + "1" * 33, "topic"))
+    store(database, {}, "1", GitState("2" * 40, "main"))
     references = ["latest", "1", "main", "topic", "ABCDEF01"]
     assert [runs.find(database, reference).id for reference in references] == [2, 1, 1, 1, 1]
     with pytest.raises(UsageError, match="Did you mean topic"):

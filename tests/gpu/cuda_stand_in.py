@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from farm import Unsupported
-from farm.workers.kernels.cuda import CudaRuntime
+from farm.workers.languages.cuda.runtime import CudaRuntime
 
 from .launching import device_for
 

@@ -4,10 +4,10 @@ from functools import cache
 from pathlib import Path
 
 import farm
-from farm.suites.files import FileSuite
+from farm.suites.declared.files import FileSuite
 from farm.suites.kernels import KernelsSuite
 from farm.suites.math import MathSuite
-from farm.workers.kernels.device import Conditions, GuardedDevice
+from farm.workers.languages.device import GuardedDevice, LaunchConditions
 
 EXAMPLE = Path(__file__).parents[2] / "examples/softmax/softmax_suite.py"
 FAULTS = Path(__file__).parent / "faults/faults_suite.py"
@@ -34,4 +34,4 @@ def device_for(runtime, folder, text, dtype="float32", **declared):
     path = folder / {"cuda": "mine.cu", "metal": "mine.metal"}[runtime.language]
     path.write_text(text)
     kernel = farm.kernel(sources={runtime.language: path}, reference=abs, name="mine", **declared)(lambda device: None)
-    return GuardedDevice(runtime, kernel, farm.Call("mine", dtype, abs, ()), Conditions())
+    return GuardedDevice(runtime, kernel, farm.Call("mine", dtype, abs, ()), LaunchConditions())

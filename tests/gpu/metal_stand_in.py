@@ -248,7 +248,7 @@ def runtime(macos=15):
         registerMetaDataForSelector=lambda owner, name, facts: _overrides.update({name.decode(): facts}),
     )
     # A private copy of the module, so that nothing else can import the stand-in as Metal.
-    spec = importlib.util.find_spec("farm.workers.kernels.metal")
+    spec = importlib.util.find_spec("farm.workers.languages.metal.runtime")
     module = importlib.util.module_from_spec(spec)
     with stand_in_modules(Metal=metal, objc=objc, **{spec.name: module}):
         spec.loader.exec_module(module)

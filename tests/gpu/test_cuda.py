@@ -16,9 +16,9 @@ import torch
 from farm import Limits, Unsupported
 from farm.workers.backends.cuda import Cuda
 from farm.workers.backends.metal import Metal
-from farm.workers.kernels.device import Conditions
-from farm.workers.kernels.harness import run_once, why_not
-from farm.workers.kernels.runtime import Function, Runtime, Source
+from farm.workers.languages.device import LaunchConditions
+from farm.workers.languages.harness import run_once, why_unsupported
+from farm.workers.languages.runtime import Function, Runtime, Source
 from farm.workers.outcome import Bypassed, Fault
 from tests.conftest import need
 
@@ -32,7 +32,7 @@ def cuda():
     if sys.platform == "darwin":
         pytest.skip("there is no NVRTC for macOS")
     need(importlib.util.find_spec("cuda"), "NVRTC: pip install '.[cuda]'")
-    return importlib.import_module("farm.workers.kernels.cuda")
+    return importlib.import_module("farm.workers.languages.cuda.runtime")
 
 
 class Recording(Runtime):
@@ -79,11 +79,11 @@ def test_every_kernel_compiles_and_takes_what_its_launcher_passes(cuda, name):
     wanted, launched = set(), set()
     for case in spread(suite, 4):
         call = suite.inflate(case, 0)
-        if why_not(runtime, call.kernel, call.dtype):
+        if why_unsupported(runtime, call.kernel, call.dtype):
             continue
         wanted.add(case.op)
         try:
-            run_once(runtime, call.kernel, call, contextlib.nullcontext, Conditions())
+            run_once(runtime, call.kernel, call, contextlib.nullcontext, LaunchConditions())
             launched.add(case.op)
         except (Unsupported, Bypassed, TypeError):
             continue
@@ -226,8 +226,8 @@ def test_the_driver_gets_what_a_launch_gave(cuda, tmp_path):
 )
 def test_a_missing_binding_says_what_to_install(monkeypatch, backend, binding, advice):
     for name in ("cuda", "nvrtc", "metal"):
-        monkeypatch.delitem(sys.modules, f"farm.workers.kernels.{name}", raising=False)
-        monkeypatch.delattr(f"farm.workers.kernels.{name}", raising=False)
+        monkeypatch.delitem(sys.modules, f"farm.workers.languages.{name}", raising=False)
+        monkeypatch.delattr(f"farm.workers.languages.{name}", raising=False)
     monkeypatch.setitem(sys.modules, binding, None)
     with pytest.raises(Unsupported, match=advice):
         _ = object.__new__(backend).runtime

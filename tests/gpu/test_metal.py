@@ -9,8 +9,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from farm import Unsupported, plugins
-from farm.protocol import Assignment, BackendSpec
+from farm import Unsupported
+from farm.model import registry
+from farm.model.protocol import BackendSpec, WorkerSpec
 from farm.workers.backends.torch_device import TorchDevice
 from farm.workers.outcome import Fault
 from farm.workers.runner import Runner
@@ -40,8 +41,8 @@ class StandIn(TorchDevice):
 
 def results_of(name, most, runtime, monkeypatch):
     monkeypatch.setattr(StandIn, "runtime", runtime)
-    suites = plugins.find_suites([str(FILES.get(name, name))])
-    runner = Runner(Assignment(BackendSpec("stand-in", f"{__name__}:StandIn", False), suites, ""))
+    suites = registry.find_suites([str(FILES.get(name, name))])
+    runner = Runner(WorkerSpec(BackendSpec("stand-in", f"{__name__}:StandIn", False), suites))
     return [runner.run_case(case) for case in spread(suite_named(name), most)]
 
 
@@ -68,7 +69,7 @@ def test_the_faults_meant_for_a_mac_have_the_verdicts_expected_there(runtime, mo
 
 def test_every_selector_and_constant_is_one_that_pyobjc_lists():
     """This also covers the branches that the stand-in never takes."""
-    tree = ast.parse(Path(importlib.util.find_spec("farm.workers.kernels.metal").origin).read_text())
+    tree = ast.parse(Path(importlib.util.find_spec("farm.workers.languages.metal.runtime").origin).read_text())
     known = metadata()
     selectors = {*known.selectors, *(name for names in UNLISTED.values() for name in names)}
     not_metals = """__init__ as_buffer autorelease_pool ceil copy download frombuffer get localizedDescription

@@ -7,7 +7,7 @@ from functools import cache
 
 import pytest
 
-from farm import plugins
+from farm.model import registry
 from tests.supervised import listed, results, supervisor
 
 from .launching import EXAMPLE, FAULTS
@@ -16,7 +16,7 @@ from .pyobjc_metadata import UNLISTED
 
 @cache
 def problem_of(backend):
-    if not plugins.backend_kinds()[backend].likely_here():
+    if not registry.backend_kinds()[backend].likely_here():
         return "this host has no such device"
     # The survey computes on the device, which may call itself available and still not work.
     with supervisor(EXAMPLE, backend=backend) as started:

@@ -11,9 +11,9 @@ import torch
 
 from farm import Call
 from farm.authoring.suite import Backward
-from farm.suites.layouts import laid_out
+from farm.suites.generate.layouts import with_layout
+from farm.suites.generate.variants import lowered, with_out
 from farm.suites.ops import call_of
-from farm.suites.variants import lowered, with_out
 from tests.workers.judging import op, uniform
 
 F16, BF16, F32, F64, C64 = torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.complex64
@@ -87,7 +87,7 @@ def memory():
     yield bug("one dimension to transform", with_out(op("fft.ihfft2", x, dim=0), None), np.fft.ihfft(wide(x), axis=0))
     rows = uniform(8, 8)[:1].expand(3, 8)
     yield bug("stride of 0", op("median", rows, dim=0), wide(rows[0]), 1)
-    weight = laid_out(uniform(3), "stepped")
+    weight = with_layout(uniform(3), "stepped")
     y, mean, scale = normalised(wide(x), (1, 2, 3))
     call = op("native_group_norm", x, weight, None, 2, 3, 16, 1, 1e-5)
     yield bug("weight and the bias are read", call, y * wide(weight)[:, None, None], mean[..., 0, 0], scale[..., 0, 0])
@@ -97,17 +97,17 @@ def memory():
 
 
 def refusals():
-    x, y = uniform(2, 3), laid_out(uniform(3, 4), "transposed")
+    x, y = uniform(2, 3), with_layout(uniform(3, 4), "transposed")
     yield bug("calls view", op("kron", x, y), np.kron(wide(x), wide(y)))
     x, weight, bias = uniform(2, 3, 3), uniform(4, 3), uniform(4)
     call = with_out(op("nn.functional.linear", x, weight, bias), "column_major")
     yield bug("folded product", call, wide(x) @ wide(weight).T + wide(bias))
-    given = laid_out(uniform(4, 2), "misaligned")
+    given = with_layout(uniform(4, 2), "misaligned")
     call = gradient(op("view_as_real", torch.ones(4, dtype=C64)), 0, given)
     yield bug("odd offset", call, wide(given) @ [1, 1j])
-    x = laid_out(uniform(2, 1, 9, 2, 2), "channels_last_3d")
+    x = with_layout(uniform(2, 1, 9, 2, 2), "channels_last_3d")
     yield bug("dimensions of size 1", op("nn.functional.pixel_shuffle", x, 1), wide(x))
-    x = laid_out(uniform(1, 2, 3, 65, low=0).to(torch.uint8), "channels_last")
+    x = with_layout(uniform(1, 2, 3, 65, low=0).to(torch.uint8), "channels_last")
     yield bug("counts positions", op("nn.functional.max_pool2d", x, 1), wide(x))
 
 

@@ -1,23 +1,23 @@
 """What keeps listing and running an operator cheap: its allowance, and the cache of samples."""
 
-from farm.suites.ops.caching import bounded_cache
-from farm.suites.ops.hard.cost import Priced, affordable
-from farm.suites.ops.hard.twist import Twist
+from farm.suites.ops.bounded_cache import bounded_cache
+from farm.suites.ops.hard.cost import CostedCase, within_allowance
+from farm.suites.ops.hard.mutation import Mutation
 from tests.supervised import listed, supervisor
 
 
 def cases(count, cost, **axes):
-    return [Priced(Twist(f"t{n}", "float32", **axes), "float32", cost) for n in range(count)]
+    return [CostedCase(Mutation(f"t{n}", "float32", **axes), "float32", cost) for n in range(count)]
 
 
 def test_cases_within_the_allowance_all_stay():
-    assert affordable(given := cases(100, 2, values="nan"), 200) == given
+    assert within_allowance(given := cases(100, 2, values="nan"), 200) == given
 
 
 def test_over_the_allowance_each_kind_keeps_a_share_and_cheap_single_levels_the_largest():
     singles, pairs = cases(1000, 1, values="nan"), cases(1000, 1, values="nan", variant="out")
     dear = cases(1000, 25, shape="long")
-    kept = affordable(singles + pairs + dear, 5000)
+    kept = within_allowance(singles + pairs + dear, 5000)
     assert 4900 < sum(case.cost for case in kept) <= 5000
     counts = [sum(case in kept for case in kind) for kind in (singles, pairs, dear)]
     assert counts[0] > counts[1] > counts[2] > 100

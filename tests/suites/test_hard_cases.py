@@ -13,12 +13,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from farm import Call, Traits
-from farm.suites.layouts import HARD_LAYOUTS, OVERLAPPING, applies, laid_out
+from farm.suites.generate.layouts import HARD_LAYOUTS, OVERLAPPING, applies, with_layout
+from farm.suites.generate.values import InputFiller, hard_kinds
+from farm.suites.ops.hard.mutation import Mutation
+from farm.suites.ops.hard.operator import Prober, SampledOperator
 from farm.suites.ops.hard.sandbox import Crashed, sandboxed
-from farm.suites.ops.hard.subject import Prober, Subject
-from farm.suites.ops.hard.twist import Twist
 from farm.suites.ops.opinfo import Sample
-from farm.suites.values import Draw, hard_kinds
 from tests.supervised import listed, results, supervisor
 
 CONTEXTS = Path(__file__).parents[1] / "data/contexts"
@@ -177,25 +177,25 @@ def test_a_refusal_counts_only_if_what_lies_past_an_input_has_no_say():
 
     def always_refuses(function):
         model = Call("mine", "float32", function, ())
-        subject = Subject(lambda dtype: model, None, {"t4": Sample((torch.ones(4),), {})}, "float32")
-        return sandboxed(lambda attempts: Prober(subject, attempts).always_refuses(Twist("t4", "float32")))
+        subject = SampledOperator(lambda dtype: model, None, {"t4": Sample((torch.ones(4),), {})}, "float32")
+        return sandboxed(lambda attempts: Prober(subject, attempts).always_refuses(Mutation("t4", "float32")))
 
     assert always_refuses(lambda x: x.view(3))
     assert not always_refuses(reads_past_the_end)
 
 
 def test_a_twist_survives_as_text():
-    twist = Twist(
+    twist = Mutation(
         "t5", "float32", (0,), shapes={0: (2, 3)}, arguments={1: float("inf"), "dim": ()}, layouts={-1: "padded"}
     )
-    assert Twist.loads(twist.dumps()) == twist
+    assert Mutation.loads(twist.dumps()) == twist
 
 
 @given(st.sampled_from(HARD_LAYOUTS), st.lists(st.integers(1, 4), max_size=5))
 def test_a_layout_keeps_the_values(layout, shape):
-    tensor = Draw(tuple(shape), np.random.default_rng(0)).tensor("uniform", torch.complex64)
+    tensor = InputFiller(tuple(shape), np.random.default_rng(0)).tensor("uniform", torch.complex64)
     if applies(layout, shape, tensor.dtype):
-        made = laid_out(tensor, layout)
+        made = with_layout(tensor, layout)
         assert made.shape == tensor.shape and (layout in OVERLAPPING or torch.equal(made, tensor))
         assert layout not in OVERLAPPING or 0 in made.stride()
 
@@ -205,11 +205,13 @@ def test_a_layout_keeps_the_values(layout, shape):
 def test_every_kind_of_values_fills_every_shape(dtype, traits):
     for kind in hard_kinds(dtype, traits):
         for shape in ((), (0, 3), (1,), (3, 1), (2, 3, 4)):
-            made = Draw(shape, np.random.default_rng(1), (0, 2) if traits.pointwise else None).tensor(kind, dtype)
+            made = InputFiller(shape, np.random.default_rng(1), (0, 2) if traits.pointwise else None).tensor(
+                kind, dtype
+            )
             assert (made.shape, made.dtype) == (shape, dtype)
             assert "inf" in kind or "nan" in kind or not dtype.is_floating_point or made.isfinite().all(), kind
 
 
 def test_two_operands_meet_in_every_pair_of_special_values():
-    x, y = (Draw((127, 3), np.random.default_rng(0), (n, 2)).tensor("inf", torch.float32) for n in (0, 1))
+    x, y = (InputFiller((127, 3), np.random.default_rng(0), (n, 2)).tensor("inf", torch.float32) for n in (0, 1))
     assert len({(str(a), str(b)) for a, b in zip(x[:, 0].tolist(), y[:, 2].tolist(), strict=True)}) == 121

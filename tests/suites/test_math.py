@@ -13,7 +13,7 @@ from farm.suites.math import ExhaustiveMathSuite, MathSuite, operands
 from farm.suites.math.functions import FUNCTIONS
 from farm.suites.math.kernels import kernel_of
 from farm.suites.math.limits import LIMITS
-from farm.workers.judge.builtin_answers import estimated, settled
+from farm.workers.judge.builtin_answers import compute_exactly, estimate_answers
 from tests.supervised import results, supervisor
 
 SUITE = MathSuite()
@@ -89,7 +89,7 @@ def test_the_two_references_agree(name, dtype):
     drawn = [draw(function.operands, dtype, 64, source) for draw in (operands.sweep, operands.moderate)]
     inputs = [np.concatenate(parts) for parts in zip(specials, *drawn, strict=True)]
     with np.errstate(all="ignore"):
-        estimate, exact = estimated(function.builtin, inputs), settled(function.builtin, inputs)
+        estimate, exact = estimate_answers(function.builtin, inputs), compute_exactly(function.builtin, inputs)
         ours, theirs = estimate.nearest(dtype), exact.nearest(dtype)
         if dtype == np.float32:
             assert np.array_equal(ours, theirs, equal_nan=True)

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import farm
-from farm.errors import UsageError
+from farm.model.errors import UsageError
 from tests.command import ROOT
 from tests.supervised import results, supervisor
 

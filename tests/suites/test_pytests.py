@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from farm.exchange import junit
-from farm.run.sharding import shards
-from farm.words import Case
+from farm.model import Case
+from farm.run.shards import make_shards
 from tests.command import FARM, ROOT, farm, records
 from tests.suites.ordinary_project import FILES, write
 from tests.supervised import listed, supervisor
@@ -149,7 +149,7 @@ def test_a_files_tests_share_a_shard_unless_they_are_slow():
     cases = [Case(f"{x}{n}", "s", f"{x}{n}", "none", "test", recipe=(x,)) for x in "ab" for n in range(4)]
 
     def sizes(seconds):
-        return [len(shard) for shard, _ in shards(cases, {case.group: seconds for case in cases})]
+        return [len(shard) for shard, _ in make_shards(cases, {case.group: seconds for case in cases})]
 
     assert [sizes(0.01), sizes(1), sizes(3)] == [[8], [4, 4], [2, 2, 2, 2]]
 
@@ -157,11 +157,11 @@ def test_a_files_tests_share_a_shard_unless_they_are_slow():
 def in_a_process(folder, expression, suite="tests", workdir=None):
     """A pytest inside this one would share its modules."""
     script = f"""
-from farm import config, plugins
-from farm.protocol import Assignment
+from farm.model import config, registry
+from farm.model.protocol import WorkerSpec
 from farm.workers.runner import Runner
 backend = config.load(None).select(["cpu"])[0].spec
-runner = Runner(Assignment(backend, plugins.find_suites([{suite!r}]), "", workdir={workdir!r}))
+runner = Runner(WorkerSpec(backend, registry.find_suites([{suite!r}]), workdir={workdir!r}))
 (suite,) = runner.suites.values()
 verdicts = lambda: [runner.run_case(x).verdict for group in suite.groups() for x in suite.cases(group, "quick", bool)]
 print(repr({expression}))

@@ -9,12 +9,14 @@ import numpy as np
 import pytest
 import torch
 
-from farm import Promise, Unjudgeable, config, expectations
+from farm import Promise, Unjudgeable
+from farm.analysis import expectations
+from farm.model import config
 from farm.suites.ops.hard.sandbox import Crashed, sandboxed
-from farm.workers import executor
 from farm.workers.backends.cpu import Cpu
 from farm.workers.judge import judge, reference
-from farm.workers.outcome import Fault, Outcome
+from farm.workers.outcome import CallOutputs, Fault
+from farm.workers.process import executor
 from farm.workers.torch_settings import native_and_ieee
 from tests.suites.shipped_bugs import BUGS
 from tests.workers.judging import outcome
@@ -74,10 +76,10 @@ def test_the_judge_passes_the_independent_answer(bug):
         outputs = [
             torch.tensor(np.broadcast_to(right, model.shape)).to(own.dtype)
             for right, model, own in zip(
-                bug.right, models, (native.outcome or Outcome(models, [])).outputs, strict=True
+                bug.right, models, (native.outcome or CallOutputs(models, [])).outputs, strict=True
             )
         ]
-        return judge(bug.call, Outcome(outputs, list(bug.call.tensors())), native, Promise(), Outcome).status
+        return judge(bug.call, CallOutputs(outputs, list(bug.call.tensors())), native, Promise(), CallOutputs).status
 
     found = apart(status)
     assert found == "pass" or (bug.shared and isinstance(found, (Crashed, Unjudgeable)))

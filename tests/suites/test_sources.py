@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from farm import plugins
-from farm.protocol import Assignment, BackendSpec
+from farm.model import registry
+from farm.model.protocol import BackendSpec, WorkerSpec
 from farm.workers.runner import Runner
 
 KERNEL = """
@@ -25,7 +25,7 @@ def sources(tmp_path, monkeypatch):
         for name, text in files.items():
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
-        runner = Runner(Assignment(BackendSpec("cpu", "", True, **backend), plugins.find_suites(list(suites)), ""))
+        runner = Runner(WorkerSpec(BackendSpec("cpu", "", True, **backend), registry.find_suites(list(suites))))
         found = {op: paths for suite in runner.suites.values() for op, paths in suite.sources().items()}
         return {op: {str(Path(x).relative_to(tmp_path)) for x in paths} for op, paths in found.items()}
 

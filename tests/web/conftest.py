@@ -7,7 +7,7 @@ import uvicorn
 
 from farm.web.access import Access
 from farm.web.app import make_app
-from farm.web.source import Source
+from farm.web.source import DatabaseSource
 from tests.farm.conftest import database
 
 __all__ = ["database"]
@@ -16,7 +16,7 @@ __all__ = ["database"]
 @pytest.fixture
 def client(address):
     """Of a dashboard in this process, which starts faster than the command."""
-    source = Source(address, 30)
+    source = DatabaseSource(address, 30)
     server = uvicorn.Server(uvicorn.Config(make_app(source, Access()), log_config=None, ws="none"))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

@@ -8,7 +8,7 @@ import sys
 import httpx
 import pytest
 
-from farm.errors import UsageError
+from farm.model.errors import UsageError
 from farm.store.database import Database
 from farm.web.access import Access, access_at
 from tests.command import farm

@@ -12,20 +12,21 @@ import pytest
 from pydantic import TypeAdapter
 from sqlalchemy import text, update
 
-from farm import Case, compare
-from farm.diff import Side
-from farm.expectations import Expectation
-from farm.query import parse
+from farm import Case
+from farm.analysis import compare
+from farm.analysis.diff import ResultSummary
+from farm.analysis.expectations import Expectation
+from farm.model import Result, Verdict, WorstElement
+from farm.model.query import parse
 from farm.report import records
-from farm.store import lifecycle, pruning, retrials, runs, schema
+from farm.store import lifecycle, pruning, retries, runs, schema
 from farm.store.database import DatabaseError
-from farm.store.read_only import ReadOnlyDatabase, TooSlow
-from farm.store.results import matching, sightings
-from farm.store.writer import Heard, Opened, Planned, RunWriter
+from farm.store.read_only import QueryTimeout, ReadOnlyDatabase
+from farm.store.results import matching, statuses_by_case
+from farm.store.writer import ColumnAdded, ResultsReceived, RunWriter, ShardPlanned
 from farm.web import download, formats
 from farm.web.pages import VIEWS
 from farm.web.report import html_report
-from farm.words import Result, Verdict, Worst
 from tests.farm.synthetic import SELECTION, WRONG, cases_of, stored, whole_run
 
 CASES = cases_of("add", "mul", "t", "T")
@@ -94,7 +95,7 @@ def test_paging_stays_with_its_run_when_a_newer_one_arrives(database, client):
 def test_the_matrix_counts_as_compare_does_whether_stored_or_counted_anew(database, client):
     run = night(database, "mul")
     for query in ("", "op:mul dtype:fp32", "backend:gpu", "layout:stepped", "gpu:fail cpu:pass", "-op:t rank>1"):
-        expected = compare.matrix(sightings(database, run, parse(query)))
+        expected = compare.matrix(statuses_by_case(database, run, parse(query)))
         rows = walked(client, "/api/matrix", "rows", q=query, limit=3)
         assert [(x["op"], x["disagreements"], {k: v["statuses"] for k, v in x["cells"].items()}) for x in rows] == [
             (x.op, x.disagreements, x.statuses) for x in expected
@@ -128,7 +129,7 @@ def test_other_inputs_are_no_disagreement(database, client):
 def test_nights_show_what_is_new_fixed_and_back(database, client):
     for broken in (["mul"], ["add"], ["add", "mul"], ["mul", "t"]):
         night(database, *broken)
-    check = night(database, header=lifecycle.Header(SELECTION | {"check": True}))
+    check = night(database, header=lifecycle.RunHeader(SELECTION | {"check": True}))
     overview = get(client, "/api/overview", run=4)
     cpu, gpu = overview["scores"]
     assert (cpu["pass_rate"], cpu["coverage"], cpu["known"]) == (608 / 640, 1, 32)
@@ -174,7 +175,9 @@ def test_a_retrial_shows_as_a_flake_even_in_a_diff_that_was_seen_before(database
     night(database)
     run = night(database, "mul")
     case = get(client, "/api/diff")["changes"][0]["case"]
-    retrials.record(database, run, [retrials.Retrial("gpu", case, False, [Side("pass"), Side("fail")], True)])
+    retries.record(
+        database, run, [retries.Retry("gpu", case, False, [ResultSummary("pass"), ResultSummary("fail")], True)]
+    )
     assert get(client, "/api/diff")["counts"] == {"new": 19, "new-flake": 1}
     flake = {"case": case, "backend": "gpu", "runs": [2], "tries": ["pass", "fail"]}
     assert get(client, "/api/flaky", q="op:mul backend:gpu")["cases"] == [flake]
@@ -199,10 +202,12 @@ def test_a_math_function_joins_the_histograms_of_its_cases(database, client):
 @pytest.mark.parametrize("state", ["running", "abandoned"])
 def test_pages_of_a_run_that_has_not_ended_say_so(database, client, state):
     night(database)
-    writer = RunWriter(database, lifecycle.begin(database, lifecycle.Header(SELECTION)).run_id)
+    writer = RunWriter(database, lifecycle.begin(database, lifecycle.RunHeader(SELECTION)).run_id)
     assert {answer.status_code for path, answer in every_page(client, run=2) if path != "/diff"} == {200}
-    heard = Heard("cpu", None, CASES[:10], [Result(x.id, WRONG) for x in CASES[:10]], 0)
-    writer.write([Opened("cpu", "cpu"), Planned("cpu", 0, CASES[:10]), Planned("cpu", 1, CASES[10:40]), heard])
+    heard = ResultsReceived("cpu", None, CASES[:10], [Result(x.id, WRONG) for x in CASES[:10]], 0)
+    writer.write(
+        [ColumnAdded("cpu", "cpu"), ShardPlanned("cpu", 0, CASES[:10]), ShardPlanned("cpu", 1, CASES[10:40]), heard]
+    )
     with database.writing() as connection:
         silence = timedelta(minutes=5 * (state == "abandoned"))
         connection.execute(update(schema.runs).values(heartbeat=datetime.now(UTC) - silence))
@@ -255,11 +260,13 @@ def test_answers_are_what_the_api_documents(database, client):
 def test_stored_text_stays_text(database, client):
     case = Case(f"ops/{MARKUP}/float32/{MARKUP}", MARKUP, MARKUP, MARKUP, layout=MARKUP)
     detail = {"inputs": [MARKUP], "where": MARKUP}
-    verdict = replace(WRONG, message=f"=cmd|{MARKUP}", worst=Worst(0, (1,), MARKUP, MARKUP, (MARKUP,)), detail=detail)
+    verdict = replace(
+        WRONG, message=f"=cmd|{MARKUP}", worst=WorstElement(0, (1,), MARKUP, MARKUP, (MARKUP,)), detail=detail
+    )
     for each in (Verdict("pass", error=0.1), verdict):
         result = Result(case.id, each, aten=(MARKUP,), promise=MARKUP, log=MARKUP + "\0\udc80")
         columns = {MARKUP: {case: result}, "cpu": {case: Result(case.id, Verdict("pass"))}}
-        header = lifecycle.Header(SELECTION, MARKUP)
+        header = lifecycle.RunHeader(SELECTION, MARKUP)
         run = whole_run(database, columns, header=header, notes=[MARKUP + "\udc80"], device=MARKUP)
     pages = [get(client, path, **({"id": case.id} if path == "/case" else {})) for path in PAGES]
     pages += [get(client, "/matrix", op=MARKUP, dtype=MARKUP), get(client, "/matrix", support=1)]
@@ -321,7 +328,7 @@ def test_the_database_cannot_be_written_and_a_slow_query_is_stopped(address, dat
     with pytest.raises(DatabaseError, match=r"read-?only"), reader.reading() as connection:
         connection.execute(text("DELETE FROM runs"))
     endless = text("WITH RECURSIVE n(x) AS (SELECT 1 UNION ALL SELECT x FROM n) SELECT count(*) FROM n")
-    with pytest.raises(TooSlow, match=r"limit of 0\.1 seconds"), reader.within(0.1).reading() as connection:
+    with pytest.raises(QueryTimeout, match=r"limit of 0\.1 seconds"), reader.within(0.1).reading() as connection:
         connection.execute(endless)
     reader.close()
 

@@ -6,17 +6,17 @@ from dataclasses import replace
 import torch
 
 from farm import Promise, Unjudgeable
-from farm.dtypes import spelled
+from farm.model import Verdict
+from farm.model.dtypes import normalize_dtype
 from farm.suites.ops import call_of
-from farm.words import Verdict
 from farm.workers.judge import judge, reference
-from farm.workers.outcome import Fault, perform
-from farm.workers.tensors import Copies
+from farm.workers.outcome import Fault, invoke
+from farm.workers.tensors import InputCopier
 from farm.workers.torch_settings import native_and_ieee
 
 
 def op(name, *args, **kwargs):
-    return replace(call_of(name, spelled(args[0].dtype)), args=args, kwargs=kwargs)
+    return replace(call_of(name, normalize_dtype(args[0].dtype)), args=args, kwargs=kwargs)
 
 
 def verdict(call, candidate=None, promise=None):
@@ -24,7 +24,7 @@ def verdict(call, candidate=None, promise=None):
     function = candidate if callable(candidate) else call.function if candidate is None else lambda *_, **__: candidate
 
     def run():
-        return perform(replace(call, function=function), Copies(torch.clone), contextlib.nullcontext)
+        return invoke(replace(call, function=function), InputCopier(torch.clone), contextlib.nullcontext)
 
     with native_and_ieee():
         torch.manual_seed(0)

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from farm import Call, Promise, Traits, Unjudgeable
 from farm.suites.math.functions import FUNCTIONS
 from farm.workers.judge.builtin import judge_builtin
-from farm.workers.outcome import Outcome
+from farm.workers.outcome import CallOutputs
 
 INF, NAN = math.inf, math.nan
 EPS, TINY, LEAST, LARGEST = 2.0**-23, 2.0**-126, 2.0**-149, float(np.finfo(np.float32).max)
@@ -35,7 +35,7 @@ def call_of(name, operands, dtype="float32"):
 
 def outcome_of(call, answers, language="opencl"):
     output = torch.from_numpy(np.array(answers, call.dtype).reshape(-1))
-    return Outcome([output], list(call.args), language=language)
+    return CallOutputs([output], list(call.args), language=language)
 
 
 def judged(name, operands, answers, dtype="float32", language="opencl", promise=None):

@@ -9,8 +9,8 @@ import torch
 import torch.nn.functional as F
 
 from farm import Call, Traits
-from farm.dtypes import spelled
-from farm.suites.values import Draw, hard_kinds
+from farm.model.dtypes import normalize_dtype
+from farm.suites.generate.values import InputFiller, hard_kinds
 
 from .judging import op, outcome, uniform, verdict
 
@@ -49,7 +49,7 @@ def chained(*names):
 
 def drawn(kind, dtype, seed=0):
     rng = np.random.default_rng(seed)
-    return tuple(Draw(shape, rng).tensor(kind, dtype) for shape in ((5, 17), (17, 17)))
+    return tuple(InputFiller(shape, rng).tensor(kind, dtype) for shape in ((5, 17), (17, 17)))
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -59,7 +59,9 @@ def test_any_function_passes_against_itself_or_is_unjudged(seed):
         names = rng.choices(list(STEPS), k=rng.randint(1, 4))
         dtype = rng.choice([torch.float32, torch.float16, torch.bfloat16, torch.float64])
         kind, function = rng.choice(["uniform", *hard_kinds(dtype, Traits())]), chained(*names)
-        found = verdict(Call("mine", spelled(dtype), function, drawn(kind, dtype, n), reference=function, custom=True))
+        found = verdict(
+            Call("mine", normalize_dtype(dtype), function, drawn(kind, dtype, n), reference=function, custom=True)
+        )
         assert found.status in ("pass", "unjudged"), (names, dtype, kind, found.message)
         statuses.append(found.status)
     assert statuses.count("pass") > 0.7 * len(statuses)

@@ -12,14 +12,14 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from farm.protocol import Repro
+from farm.model import Verdict, Worker
+from farm.model.protocol import Repro
 from farm.report.bug_report import bug_report
-from farm.suites.layouts import HARD_LAYOUTS, applies, laid_out
-from farm.suites.values import Draw
-from farm.words import Verdict, Worker
-from farm.workers.judge.places import where
+from farm.suites.generate.layouts import HARD_LAYOUTS, applies, with_layout
+from farm.suites.generate.values import InputFiller
+from farm.workers.judge.error_location import describe_location
 from farm.workers.repro.literals import comment, keyword_argument, tensor_lines
-from farm.workers.tensors import differs
+from farm.workers.tensors import bits_differ
 from tests.command import PLANTED, ROOT
 from tests.supervised import listed, results, supervisor
 
@@ -154,11 +154,11 @@ def test_text_in_a_report_cannot_leave_its_quotation():
     st.sampled_from([torch.float32, torch.bfloat16, torch.float64]),
 )
 def test_a_tensor_in_a_script_has_the_same_bits_and_strides(layout, shape, kind, dtype):
-    tensor = Draw(tuple(shape), np.random.default_rng(0)).tensor(kind, dtype)
-    tensor = laid_out(tensor, layout) if applies(layout, shape, dtype) else tensor
+    tensor = InputFiller(tuple(shape), np.random.default_rng(0)).tensor(kind, dtype)
+    tensor = with_layout(tensor, layout) if applies(layout, shape, dtype) else tensor
     namespace = {}
     exec("\n".join(["import base64, torch, zlib", *tensor_lines("x", tensor, "cpu")]), namespace)
-    assert not differs(namespace["x"], tensor)
+    assert not bits_differ(namespace["x"], tensor)
     assert namespace["x"].stride() == tensor.stride()
 
 
@@ -175,7 +175,7 @@ def test_a_tensor_in_a_script_has_the_same_bits_and_strides(layout, shape, kind,
 def test_it_says_where_the_errors_lie(index, words):
     failing = np.zeros((3, 4, 19), bool)
     failing[index] = True
-    assert where(failing.ravel(), failing.shape) == words
+    assert describe_location(failing.ravel(), failing.shape) == words
 
 
 def test_a_script_sets_variables_that_python_reads_only_when_it_starts(tmp_path, monkeypatch):

@@ -11,9 +11,9 @@ import psutil
 import pytest
 import torch
 
-from farm import config, plugins
-from farm.protocol import Assignment, GaveUp
-from farm.run.order import Order, head_starts
+from farm.model import config, registry
+from farm.model.protocol import WorkerFailed, WorkerSpec
+from farm.run.options import RunOptions, prestart_workers
 from tests.supervised import listed, results, supervisor
 
 DATA = Path(__file__).parents[1] / "data/contexts"
@@ -130,7 +130,7 @@ def test_a_backend_that_crashes_on_everything_is_given_up_on(tmp_path):
     with backend(tmp_path, "always_crashes") as started:
         *batches, last = started.run(listed(started, "op:mul"))
     assert [result.verdict.status for batch in batches for result in batch] == ["crash"] * 3
-    assert isinstance(last, GaveUp)
+    assert isinstance(last, WorkerFailed)
 
 
 def test_secrets_do_not_reach_an_executor(tmp_path, monkeypatch):
@@ -186,7 +186,7 @@ def test_closing_leaves_no_process(tmp_path):
 
 def cpu_assignment():
     (cpu,) = config.load(None).select(["cpu"])
-    return Assignment(cpu.spec, plugins.find_suites([str(SUITE)]), plugins.part("kernel-library"))
+    return WorkerSpec(cpu.spec, registry.find_suites([str(SUITE)]))
 
 
 def new_processes(before):
@@ -195,10 +195,10 @@ def new_processes(before):
 
 def test_only_the_first_supervisor_takes_over_a_launcher_with_a_head_start():
     before = new_processes(set())
-    with plugins.head_start(cpu_assignment()) as begun, contextlib.ExitStack() as stack:
+    with registry.prestart(cpu_assignment()) as begun, contextlib.ExitStack() as stack:
         (early,) = new_processes(before)
         for _ in range(2):
-            started = stack.enter_context(contextlib.closing(plugins.start_supervisor(begun)))
+            started = stack.enter_context(contextlib.closing(registry.start_supervisor(begun)))
             assert {result.verdict.status for _, result in results(started, "op:mul")} == {"pass"}
             assert len(early.children()) == 1
         assert len(new_processes(before)) == 4
@@ -207,7 +207,7 @@ def test_only_the_first_supervisor_takes_over_a_launcher_with_a_head_start():
 
 def test_a_launcher_that_nobody_takes_over_ends():
     before = new_processes(set())
-    with plugins.head_start(cpu_assignment()):
+    with registry.prestart(cpu_assignment()):
         assert len(new_processes(before)) == 1
     assert not new_processes(before)
 
@@ -215,6 +215,6 @@ def test_a_launcher_that_nobody_takes_over_ends():
 def test_a_run_does_without_a_head_start_where_no_socket_can_be_named(tmp_path, monkeypatch):
     (deep := tmp_path / ("long" * 40)).mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(deep))
-    with head_starts(Order([str(SUITE)], ["cpu"]), config.load(None)) as begun:
+    with prestart_workers(RunOptions([str(SUITE)], ["cpu"]), config.load(None)) as begun:
         assert begun == []
     assert not any(deep.iterdir())

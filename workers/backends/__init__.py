@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from farm.protocol import BackendKind
+from farm.model.protocol import BackendKind
 
 # Apple's frameworks, which torch uses even on the CPU, do not survive a fork.
 _FORKS = sys.platform != "darwin"

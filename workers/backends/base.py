@@ -7,19 +7,19 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from farm import Call, Case, Kernel, Unsupported
-from farm.protocol import Assignment
-from farm.words import Verdict
+from farm.model import Verdict
+from farm.model.protocol import WorkerSpec
 
-from ..kernels.runtime import Runtime
-from ..outcome import Context, Outcome
+from ..languages.runtime import Runtime
+from ..outcome import CallOutputs, Context
 
 
-class Absent(Exception):
+class DeviceAbsent(Exception):
     """This host has no device for the backend."""
 
 
 @dataclass(frozen=True)
-class Description:
+class DeviceInfo:
     device: str
     driver: str = ""
     versions: dict[str, str] = field(default_factory=dict)
@@ -36,7 +36,7 @@ class Description:
 
 
 @dataclass(frozen=True)
-class Staging:
+class ReproTemplate:
     """How a script runs a call as the backend does. Lines are Python."""
 
     device: str = "cpu"
@@ -59,14 +59,14 @@ def require_device(call: Call, device_type: str) -> None:
 class Backend(ABC):
     """One device. Constructing it may touch the driver, and raises Absent if there is none."""
 
-    def __init__(self, assignment: Assignment) -> None:
+    def __init__(self, assignment: WorkerSpec) -> None:
         self.assignment = assignment
 
     @abstractmethod
-    def describe(self) -> Description: ...
+    def describe(self) -> DeviceInfo: ...
 
     @abstractmethod
-    def run(self, call: Call, context: Context) -> Outcome:
+    def run(self, call: Call, context: Context) -> CallOutputs:
         """Makes the call on private copies of its inputs, with only the call itself inside `context()`.
 
         Raises Unsupported, Bypassed or Fault, or whatever the call raised.
@@ -80,8 +80,8 @@ class Backend(ABC):
         """The ATen ops for which it has kernels of its own."""
         return ()
 
-    def staging(self, call: Call, verdict: Verdict) -> Staging:
-        return Staging()
+    def staging(self, call: Call, verdict: Verdict) -> ReproTemplate:
+        return ReproTemplate()
 
     def seed(self, seed: int) -> None:  # noqa: B027
         """Seeds the device's own random numbers, if it has any."""

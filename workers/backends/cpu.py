@@ -10,28 +10,28 @@ import torch
 
 from farm import Call, Unsupported
 
-from ..dispatched import registered_for
+from ..dispatch import registered_for
 from ..guards import run_guarded
-from ..outcome import Context, Fault, Outcome, Rejected, perform
-from ..tensors import Copies
-from .base import Backend, Description, require_device
+from ..outcome import CallOutputs, Context, Fault, Rejected, invoke
+from ..tensors import InputCopier
+from .base import Backend, DeviceInfo, require_device
 
 
 class Cpu(Backend):
-    def describe(self) -> Description:
-        return Description(processor(), f"ATen {torch.backends.cpu.get_cpu_capability()}", on_processor=True)
+    def describe(self) -> DeviceInfo:
+        return DeviceInfo(processor(), f"ATen {torch.backends.cpu.get_cpu_capability()}", on_processor=True)
 
     def registered(self) -> list[str]:
         return registered_for("CPU")
 
-    def run(self, call: Call, context: Context) -> Outcome:
+    def run(self, call: Call, context: Context) -> CallOutputs:
         require_device(call, "cpu")
         return run_guarded(call, context, torch.device("cpu"), lambda: self._run_plainly(call, context))
 
-    def _run_plainly(self, call: Call, context: Context) -> Outcome:
-        copies = Copies(torch.clone)
+    def _run_plainly(self, call: Call, context: Context) -> CallOutputs:
+        copies = InputCopier(torch.clone)
         try:
-            outcome = perform(call, copies, context)
+            outcome = invoke(call, copies, context)
         except Rejected:
             raise
         except Exception as error:

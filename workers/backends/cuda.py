@@ -11,8 +11,8 @@ import torch
 
 from farm import Unsupported
 
-from ..kernels.runtime import Runtime
-from .base import Description
+from ..languages.runtime import Runtime
+from .base import DeviceInfo
 from .torch_device import TorchDevice
 
 
@@ -24,7 +24,7 @@ class Cuda(TorchDevice):
         if torch.version.hip:
             raise Unsupported("raw CUDA kernels need an NVIDIA GPU, and this torch is built for ROCm")
         try:
-            from ..kernels import cuda, nvrtc
+            from ..languages.cuda import nvrtc, runtime
 
             # The binding loads its library on first use, and raises RuntimeError without one.
             nvrtc.version()
@@ -33,9 +33,9 @@ class Cuda(TorchDevice):
             raise Unsupported(
                 f"raw CUDA kernels need cuda.core and NVRTC: pip install 'cuda-core[cu{major}]' ({error})"
             ) from error
-        return cuda.CudaRuntime(self.device)
+        return runtime.CudaRuntime(self.device)
 
-    def describe(self) -> Description:
+    def describe(self) -> DeviceInfo:
         libraries = {
             "cuda": torch.version.cuda,
             "hip": torch.version.hip,
@@ -54,7 +54,7 @@ def _driver_version() -> str:
 
 def _nvrtc_version() -> str | None:
     try:
-        from ..kernels import nvrtc
+        from ..languages.cuda import nvrtc
 
         return nvrtc.version()
     except (ImportError, RuntimeError):

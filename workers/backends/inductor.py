@@ -17,12 +17,12 @@ from torch._inductor import cpp_builder, lowering
 from torch._inductor.graph import GraphLowering
 
 from farm import Call, Unsupported
-from farm.authoring.suite import mapped
-from farm.protocol import Assignment
-from farm.words import Verdict
+from farm.authoring.suite import map_leaves
+from farm.model import Verdict
+from farm.model.protocol import WorkerSpec
 
-from ..outcome import Context, Fault, Outcome, Rejected, describe
-from .base import Absent, Description, Staging
+from ..outcome import CallOutputs, Context, Fault, Rejected, describe_error
+from .base import DeviceAbsent, DeviceInfo, ReproTemplate
 from .cpu import processor
 from .torch_device import TorchDevice
 
@@ -48,13 +48,13 @@ class Inductor(TorchDevice):
     default_device = "cpu"
     traces = False
 
-    def __init__(self, assignment: Assignment) -> None:
+    def __init__(self, assignment: WorkerSpec) -> None:
         super().__init__(assignment)
         if self.device.type == "cpu":
             try:
                 self._compiler = str(cpp_builder.get_cpp_compiler())
             except RuntimeError as error:
-                raise Absent(describe(error)) from error
+                raise DeviceAbsent(describe_error(error)) from error
         config: Any = torch._inductor.config
         config.compile_threads = 1
         # These caches are keyed by the graph, so they would hide a `context` that changes the compiler.
@@ -63,7 +63,7 @@ class Inductor(TorchDevice):
         torch._functorch.config.enable_autograd_cache = False
         self._last: _Compiled | None = None
 
-    def describe(self) -> Description:
+    def describe(self) -> DeviceInfo:
         described = super().describe()
         if self.device.type != "cpu":
             return described
@@ -74,14 +74,14 @@ class Inductor(TorchDevice):
         lowered: Any = (op for op in lowering.lowerings if op not in lowering.fallbacks and hasattr(op, "_schema"))
         return [op.name().removeprefix("aten::") for op in lowered if op.namespace == "aten"]
 
-    def staging(self, call: Call, verdict: Verdict) -> Staging:
+    def staging(self, call: Call, verdict: Verdict) -> ReproTemplate:
         wrapping = ("f = torch.compile(f, fullgraph=True, dynamic=False)",)
         # A cached graph would outlive a change that the backend's context makes to the compiler.
         setup = ('os.environ["TORCHINDUCTOR_FX_GRAPH_CACHE"] = "0"',) * bool(self.assignment.backend.context)
         staging = super().staging(call, verdict)
         return replace(staging, wrapping=wrapping, setup=(*staging.setup, *setup))
 
-    def run(self, call: Call, context: Context) -> Outcome:
+    def run(self, call: Call, context: Context) -> CallOutputs:
         if call.kernel is not None:
             raise Unsupported("Inductor compiles torch operators, and not raw kernels")
         if call.invalid == "contents":
@@ -95,16 +95,16 @@ class Inductor(TorchDevice):
                 raise Unsupported(f"torch.compile gave up before the call was checked: {rejected}") from None
             raise
         except (exc.Unsupported, exc.UserError) as error:
-            raise Unsupported(f"torch.compile cannot trace it as one graph: {describe(error)}") from error
+            raise Unsupported(f"torch.compile cannot trace it as one graph: {describe_error(error)}") from error
         except exc.ShortenTraceback as error:
             if isinstance(inner := getattr(error, "inner_exception", error), NotImplementedError):
                 raise inner from None
-            raise Fault("build", f"it does not compile: {describe(inner)}", str(error)[-4000:]) from error
+            raise Fault("build", f"it does not compile: {describe_error(inner)}", str(error)[-4000:]) from error
         return replace(outcome, idle=why_idle("\n".join(compiled.sources)))
 
     def _compiled(self, call: Call) -> _Compiled:
         """Cases that differ only in values come one after another, and share one compilation."""
-        arguments = mapped(_form, (call.args, dict(call.kwargs), call.out))
+        arguments = map_leaves(_form, (call.args, dict(call.kwargs), call.out))
         form = (call.function, arguments, call.backward and call.backward.inputs)
         if self._last is None or self._last.form != form:
             # Otherwise each form would count towards the limit on recompiling one function.

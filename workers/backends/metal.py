@@ -9,38 +9,38 @@ from typing import TYPE_CHECKING
 import torch
 
 from farm import Unsupported
-from farm.protocol import Assignment
+from farm.model.protocol import WorkerSpec
 
-from ..outcome import describe
-from .base import Absent, Description
+from ..outcome import describe_error
+from .base import DeviceAbsent, DeviceInfo
 from .torch_device import TorchDevice
 
 if TYPE_CHECKING:
-    from ..kernels.metal import MetalRuntime
+    from ..languages.metal.runtime import MetalRuntime
 
 
 class Metal(TorchDevice):
     default_device = "mps"
 
-    def __init__(self, assignment: Assignment) -> None:
+    def __init__(self, assignment: WorkerSpec) -> None:
         super().__init__(assignment)
         # A virtual Mac can report MPS as available and then fail to allocate.
         try:
             self.check_health()
         except RuntimeError as error:
-            raise Absent(f"MPS is there but cannot be used: {describe(error)}") from error
+            raise DeviceAbsent(f"MPS is there but cannot be used: {describe_error(error)}") from error
 
     @cached_property
     def runtime(self) -> MetalRuntime:
         try:
-            from ..kernels.metal import MetalRuntime
+            from ..languages.metal.runtime import MetalRuntime
         except ImportError as error:
             raise Unsupported(f"raw Metal kernels need PyObjC: pip install pyobjc-framework-Metal ({error})") from error
         return MetalRuntime()
 
-    def describe(self) -> Description:
+    def describe(self) -> DeviceInfo:
         # Metal's driver is part of the system.
-        return Description(torch.backends.mps.get_name(), f"macOS {platform.mac_ver()[0]}")
+        return DeviceInfo(torch.backends.mps.get_name(), f"macOS {platform.mac_ver()[0]}")
 
     def check_health(self) -> None:
         if "runtime" in vars(self) and self.runtime.failure:

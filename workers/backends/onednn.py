@@ -17,14 +17,14 @@ import torch
 from torch import Tensor
 
 from farm import Call, Promise, Unsupported
-from farm.authoring.suite import mapped
-from farm.protocol import Assignment
-from farm.words import Verdict
+from farm.authoring.suite import map_leaves
+from farm.model import Verdict
+from farm.model.protocol import WorkerSpec
 
-from ..dispatched import registered_for
-from ..outcome import Bypassed, Context, Fault, Outcome, describe
-from ..tensors import differs
-from .base import Absent, Description, Staging
+from ..dispatch import registered_for
+from ..outcome import Bypassed, CallOutputs, Context, Fault, describe_error
+from ..tensors import bits_differ
+from .base import DeviceAbsent, DeviceInfo, ReproTemplate
 from .cpu import Cpu
 
 _C: Any = torch._C
@@ -33,28 +33,28 @@ _EXECUTED = re.compile(r"^onednn_verbose,(?:v\d+,)?(?:primitive,)?exec,\w+,(\w+)
 
 
 class OneDnn(Cpu):
-    def __init__(self, assignment: Assignment) -> None:
+    def __init__(self, assignment: WorkerSpec) -> None:
         super().__init__(assignment)
         if not torch.backends.mkldnn.is_available():
-            raise Absent(f"torch {torch.__version__} was built without oneDNN")
+            raise DeviceAbsent(f"torch {torch.__version__} was built without oneDNN")
         self._own_ops = {name.partition(".")[0].removeprefix("mkldnn_") for name in registered_for("MkldnnCPU")}
         self._output = tempfile.TemporaryFile()  # noqa: SIM115  (it lasts as long as the process)
 
-    def describe(self) -> Description:
+    def describe(self) -> DeviceInfo:
         version = re.search(r"(?:MKL-DNN|oneDNN) v([\d.]+)", torch.__config__.show())
         return replace(super().describe(), driver=f"oneDNN {version[1] if version else ''}".strip())
 
     def registered(self) -> list[str]:
         return registered_for("MkldnnCPU") + [name for name in registered_for("CPU") if "mkldnn" in name]
 
-    def staging(self, call: Call, verdict: Verdict) -> Staging:
+    def staging(self, call: Call, verdict: Verdict) -> ReproTemplate:
         chosen = next((x for path, x in _paths(call).items() if verdict.message.startswith(path)), ())
-        return Staging(setup=(), converted=chosen)
+        return ReproTemplate(setup=(), converted=chosen)
 
-    def run(self, call: Call, context: Context) -> Outcome:
+    def run(self, call: Call, context: Context) -> CallOutputs:
         if call.invalid:
             raise Bypassed("torch checks the arguments, before oneDNN could be reached")
-        outcomes: list[Outcome] = []
+        outcomes: list[CallOutputs] = []
         refusal: Exception | None = None
         for path, chosen in _paths(call).items():
             primitives: set[str] = set()
@@ -65,7 +65,7 @@ class OneDnn(Cpu):
                 raise
             except Exception as error:
                 if chosen and "INTERNAL ASSERT" in str(error) and call.op.rpartition(".")[2] in self._own_ops:
-                    raise Fault("raised", f"{path}: {describe(error)}") from error
+                    raise Fault("raised", f"{path}: {describe_error(error)}") from error
                 refusal = refusal if chosen else error
                 continue
             # A reorder only converts between the two kinds of tensor, unless moving is the operator's work.
@@ -129,14 +129,14 @@ def _on_onednn_tensors(function: Callable[..., Any], chosen: Collection[int], /,
         if not isinstance(leaf, Tensor) or next(numbers) not in chosen:
             return leaf
         made.append((leaf, converted := leaf.to_mkldnn()))
-        if differs(leaf.detach(), converted.detach().to_dense()):
+        if bits_differ(leaf.detach(), converted.detach().to_dense()):
             raise Unsupported("converting lost a subnormal or the sign of a zero, so the operator gets other inputs")
         return converted
 
-    args, kwargs = mapped(convert, (args, kwargs))
+    args, kwargs = map_leaves(convert, (args, kwargs))
     returned = function(*args, **kwargs)
     for original, converted in made:
         # What it wrote to its arguments, such as running statistics, is judged too.
-        if differs(original.detach(), after := converted.detach().to_dense()):
+        if bits_differ(original.detach(), after := converted.detach().to_dense()):
             original.detach().copy_(after)
-    return mapped(lambda x: x.to_dense() if isinstance(x, Tensor) and x.is_mkldnn else x, returned)
+    return map_leaves(lambda x: x.to_dense() if isinstance(x, Tensor) and x.is_mkldnn else x, returned)

@@ -9,68 +9,68 @@ from functools import cached_property
 from typing import Any
 
 from farm import Call, Case, Kernel, Unsupported
-from farm.protocol import Assignment
-from farm.words import Verdict
+from farm.model import Verdict
+from farm.model.protocol import WorkerSpec
 
-from ..kernels import oclgrind, opencl, opencl_drivers
-from ..kernels.harness import run_kernel, why_not
-from ..outcome import Context, Fault, Outcome, describe
-from .base import Absent, Backend, Description, Staging
+from ..languages.harness import run_kernel, why_unsupported
+from ..languages.opencl import drivers, oclgrind, runtime
+from ..outcome import CallOutputs, Context, Fault, describe_error
+from .base import Backend, DeviceAbsent, DeviceInfo, ReproTemplate
 
-_PLATFORM_LABELS = {opencl_drivers.POCL: "pocl"}
+_PLATFORM_LABELS = {drivers.POCL: "pocl"}
 
 
 class OpenCl(Backend):
-    def __init__(self, assignment: Assignment) -> None:
+    def __init__(self, assignment: WorkerSpec) -> None:
         super().__init__(assignment)
         wanted = (assignment.backend.device or "").lower()
         if assignment.backend.oclgrind or wanted == "oclgrind":
-            oclgrind.offer()
-        found = opencl_drivers.devices()
+            oclgrind.register()
+        found = drivers.devices()
         self._simulated = [device for device in found if device.platform.name == oclgrind.PLATFORM][:1]
         real = [d for d in found if d.platform.name != oclgrind.PLATFORM and wanted in _names(d)]
-        self._devices = self._simulated if wanted == "oclgrind" else opencl_drivers.without_superseded(real)
-        self._notes = list(opencl_drivers.load_errors())
+        self._devices = self._simulated if wanted == "oclgrind" else drivers.without_superseded(real)
+        self._notes = list(drivers.load_errors())
         if not self._devices:
             lacking = f"no OpenCL device is called {wanted!r}" if wanted else "no OpenCL driver has a device"
-            raise Absent("; ".join([lacking, *self._notes]))
+            raise DeviceAbsent("; ".join([lacking, *self._notes]))
         if len(self._devices) < len(real):
             self._notes.append("PyOpenCL's bundled PoCL is left out, because another PoCL is installed.")
         self._device = self._devices[assignment.device_index]
 
     @cached_property
-    def runtime(self) -> opencl.OpenClRuntime:
+    def runtime(self) -> runtime.OpenClRuntime:
         """Making it may compile a kernel. It is made late, so that a driver that cannot compile is still described."""
-        return (oclgrind.Simulator if self._device in self._simulated else opencl.OpenClRuntime)(self._device)
+        return (oclgrind.Simulator if self._device in self._simulated else runtime.OpenClRuntime)(self._device)
 
     @cached_property
     def _simulator(self) -> oclgrind.Simulator | None:
         wanted = self.assignment.backend.oclgrind and self._simulated not in ([], self._devices)
         return oclgrind.Simulator(self._simulated[0]) if wanted else None
 
-    def describe(self) -> Description:
+    def describe(self) -> DeviceInfo:
         device = self._device
         simulator = {"oclgrind": self._simulated[0].driver_version.split()[-1]} if self._simulated else {}
-        return Description(
+        return DeviceInfo(
             device.name.strip(),
             f"{device.platform.name} {device.driver_version}",
-            {"pyopencl": opencl.VERSION, "opencl": device.version.strip(), **simulator},
+            {"pyopencl": runtime.VERSION, "opencl": device.version.strip(), **simulator},
             devices=len(self._devices),
             label=_label(device.platform.name),
-            on_processor=opencl.is_processor(device),
-            bundled=opencl_drivers.is_bundled(device),
+            on_processor=runtime.is_processor(device),
+            bundled=drivers.is_bundled(device),
             notes=tuple(self._notes),
         )
 
     @cached_property
     def _library(self) -> dict[str, Kernel]:
-        kernels = pkgutil.resolve_name(self.assignment.kernel_library)
+        kernels = pkgutil.resolve_name("farm.suites.kernels:LIBRARY")
         return {kernel.implements: kernel for kernel in kernels if kernel.implements}
 
     def _lacks(self, op: str, dtype: str) -> str | None:
         if op not in self._library:
             return f"there is no OpenCL kernel for {op}"
-        return why_not(self.runtime, self._library[op], dtype)
+        return why_unsupported(self.runtime, self._library[op], dtype)
 
     def lacks(self, case: Case) -> str | None:
         if case.suite == "graphs":
@@ -79,14 +79,14 @@ class OpenCl(Backend):
             return f"the OpenCL kernels have no {case.variant} variant"
         return self._lacks(case.op, case.dtype) if case.suite == "ops" else None
 
-    def staging(self, call: Call, verdict: Verdict) -> Staging:
+    def staging(self, call: Call, verdict: Verdict) -> ReproTemplate:
         setup = [f"DEVICE = {self._device.name.strip()!r}"]
         # The loader does not find by itself what `farm setup` has installed.
-        if libraries := ":".join(opencl_drivers.installed_libraries()):
+        if libraries := ":".join(drivers.installed_libraries()):
             setup.append(f'os.environ.setdefault("OCL_ICD_FILENAMES", {libraries!r})')
-        return Staging(setup=tuple(setup), kernel=call.kernel or self._library[call.op], runtime=self.runtime)
+        return ReproTemplate(setup=tuple(setup), kernel=call.kernel or self._library[call.op], runtime=self.runtime)
 
-    def run(self, call: Call, context: Context) -> Outcome:
+    def run(self, call: Call, context: Context) -> CallOutputs:
         if call.kernel is None and (why := self._lacks(call.op, call.dtype)):
             raise Unsupported(why)
         if call.kernel and call.simulate and self._simulator:
@@ -105,7 +105,7 @@ def _simulate(simulator: oclgrind.Simulator, kernel: Kernel, call: Call) -> None
         # All else is for the real device to say, since the simulator lacks much that it has.
         if isinstance(error, Fault) and error.reason in ("race", "out-of-bounds"):
             raise
-        print(f"Oclgrind did not check this case: {describe(error)}")
+        print(f"Oclgrind did not check this case: {describe_error(error)}")
 
 
 def _names(device: Any) -> str:

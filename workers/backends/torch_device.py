@@ -14,17 +14,17 @@ from torch import Tensor
 from torch.autograd import profiler_legacy
 
 from farm import Call, Promise, Unsupported
-from farm.authoring.suite import leaves, reach
-from farm.protocol import Assignment
-from farm.words import Verdict
+from farm.authoring.suite import leaves, storage_span
+from farm.model import Verdict
+from farm.model.protocol import WorkerSpec
 
-from ..dispatched import Recorder, dispatch_key, registered_for
+from ..dispatch import OpRecorder, dispatch_key, registered_for
 from ..guards import run_guarded
-from ..kernels.harness import run_kernel
-from ..kernels.runtime import Runtime
-from ..outcome import Bypassed, Context, Fault, Outcome, Rejected, describe, perform
-from ..tensors import Move
-from .base import Absent, Backend, Description, Staging, require_device
+from ..languages.harness import run_kernel
+from ..languages.runtime import Runtime
+from ..outcome import Bypassed, CallOutputs, Context, Fault, Rejected, describe_error, invoke
+from ..tensors import DeviceMover
+from .base import Backend, DeviceAbsent, DeviceInfo, ReproTemplate, require_device
 
 # What is known of a type of device holds under any backend that runs on it.
 _LACKING = {"mps": (torch.float64, torch.complex128)}
@@ -40,16 +40,16 @@ class TorchDevice(Backend):
     #: Whether calls go through the dispatcher op by op, so that they can be traced.
     traces = True
 
-    def __init__(self, assignment: Assignment) -> None:
+    def __init__(self, assignment: WorkerSpec) -> None:
         super().__init__(assignment)
         name = assignment.backend.device or self.default_device
         try:
             named = torch.device(name)
         except RuntimeError:
-            raise Absent(f"torch knows no device {name!r}") from None
+            raise DeviceAbsent(f"torch knows no device {name!r}") from None
         self.module: Any = getattr(torch, named.type, None)
         if not self._ask("is_available", True):
-            raise Absent(f"torch {torch.__version__} finds no {named.type} device")
+            raise DeviceAbsent(f"torch {torch.__version__} finds no {named.type} device")
         # Naming an index means that device alone.
         self._devices = self._ask("device_count", 1) if named.index is None else 1
         self.device = torch.device(named.type, assignment.device_index) if self._devices > 1 else named
@@ -68,10 +68,10 @@ class TorchDevice(Backend):
         """What builds and launches raw kernels on this device."""
         raise Unsupported("this backend runs torch operators, and has no language for raw kernels")
 
-    def describe(self) -> Description:
+    def describe(self) -> DeviceInfo:
         name = self._ask("get_device_name", self.device.type, self.device.index or 0)
         model = next((word for word in name.split() if any(map(str.isdigit, word))), name)
-        return Description(name, devices=self._devices, label=model, on_processor=self.device.type == "cpu")
+        return DeviceInfo(name, devices=self._devices, label=model, on_processor=self.device.type == "cpu")
 
     def registered(self) -> list[str]:
         return registered_for(dispatch_key(self.device.type))
@@ -82,19 +82,19 @@ class TorchDevice(Backend):
     def check_health(self) -> None:
         torch.ones(1).to(self.device).cpu()
 
-    def staging(self, call: Call, verdict: Verdict) -> Staging:
+    def staging(self, call: Call, verdict: Verdict) -> ReproTemplate:
         if call.kernel:
-            return Staging(setup=(), kernel=call.kernel, runtime=self.runtime)
+            return ReproTemplate(setup=(), kernel=call.kernel, runtime=self.runtime)
         if self.device.type == "cpu":
-            return Staging()
+            return ReproTemplate()
         waiting = (f"getattr(torch, {self.device.type!r}).synchronize()",) * hasattr(self.module, "synchronize")
         exact = (
             "torch.backends.cudnn.allow_tf32 = False",
             *(f"torch.backends.cuda.matmul.{x} = False" for x in self._switches),
         )
-        return Staging(str(self.device), exact, finishing=waiting)
+        return ReproTemplate(str(self.device), exact, finishing=waiting)
 
-    def run(self, call: Call, context: Context) -> Outcome:
+    def run(self, call: Call, context: Context) -> CallOutputs:
         if call.kernel is not None:
             return run_kernel(self.runtime, call.kernel, call, context)
         require_device(call, self.device.type)
@@ -106,15 +106,17 @@ class TorchDevice(Backend):
         run_plainly = partial(self._run_plainly, call, context)
         return run_guarded(call, context, self.device, run_plainly) if self.traces else run_plainly()
 
-    def _run_plainly(self, call: Call, context: Context) -> Outcome:
-        move = Move(call, self.device)
+    def _run_plainly(self, call: Call, context: Context) -> CallOutputs:
+        move = DeviceMover(call, self.device)
         try:
-            outcome = perform(call, move, lambda: self._on_device(context))
+            outcome = invoke(call, move, lambda: self._on_device(context))
         except (Bypassed, Rejected):
             raise
         except Exception as error:
             if not call.declared_on(self.device.type):
-                raise Unsupported(f"torch declares no {call.op} for {call.dtype} here: {describe(error)}") from error
+                raise Unsupported(
+                    f"torch declares no {call.op} for {call.dtype} here: {describe_error(error)}"
+                ) from error
             raise
         if not any(x is not None and x.device.type == self.device.type for x in outcome.inputs + outcome.outputs):
             raise Bypassed(f"neither its inputs nor its outputs were on {self.device.type}")
@@ -125,11 +127,11 @@ class TorchDevice(Backend):
         outcome = replace(outcome, outputs=outputs, inputs=list(map(_fetch, outcome.inputs)), promise=promise)
         return self._traced(call, context, outcome) if self.traces and not call.invalid else outcome
 
-    def _traced(self, call: Call, context: Context, outcome: Outcome) -> Outcome:
+    def _traced(self, call: Call, context: Context, outcome: CallOutputs) -> CallOutputs:
         """Makes the call again to see its ops. Under a dispatch mode it may take other paths, so not before."""
-        recorder = Recorder(self.device.type)
+        recorder = OpRecorder(self.device.type)
         with contextlib.suppress(Exception), context():
-            perform(call, Move(call, self.device), lambda: recorder)
+            invoke(call, DeviceMover(call, self.device), lambda: recorder)
         if recorder.fell_back:
             raise Bypassed(f"{recorder.fell_back[0]} has no kernel here, and the device's fallback served it")
         return replace(outcome, aten=recorder.names())
@@ -169,5 +171,7 @@ def _fetch(tensor: Tensor) -> Tensor:
         return fetched
     # A copy closes the gaps between elements, and the judge may have to see the strides.
     return (
-        tensor.as_strided((reach(tensor.shape, tensor.stride()),), (1,)).cpu().as_strided(tensor.shape, tensor.stride())
+        tensor.as_strided((storage_span(tensor.shape, tensor.stride()),), (1,))
+        .cpu()
+        .as_strided(tensor.shape, tensor.stride())
     )

@@ -15,8 +15,8 @@ import torch
 from farm import Call
 from farm.authoring.suite import POISON
 
-from ..outcome import Context, Fault, Outcome, differ, perform
-from ..tensors import OTHER_POISON, Move
+from ..outcome import CallOutputs, Context, Fault, invoke, outputs_differ
+from ..tensors import OTHER_POISON, DeviceMover
 from .bands import GuardBands
 from .numpy_allocator import numpy_allocating_with
 
@@ -27,16 +27,18 @@ BAND_BYTES = ((POISON, OTHER_POISON), (OTHER_POISON, POISON))
 _GUARDED_DEVICES = ("cpu", "cuda")
 
 
-def run_guarded(call: Call, context: Context, device: torch.device, run_plainly: Callable[[], Outcome]) -> Outcome:
+def run_guarded(
+    call: Call, context: Context, device: torch.device, run_plainly: Callable[[], CallOutputs]
+) -> CallOutputs:
     """Raises a Fault for a stray write, before the plain run can corrupt the process with it."""
     if not call.custom or device.type not in _GUARDED_DEVICES:
         return run_plainly()
     first, second = (_between_bands(call, context, device, *each) for each in BAND_BYTES)
     plain = run_plainly()
-    outcome = replace(plain, repeats=tuple(x for x in (first, second) if x and differ(x, plain)))
-    if first and second and differ(first, second):
+    outcome = replace(plain, repeats=tuple(x for x in (first, second) if x and outputs_differ(x, plain)))
+    if first and second and outputs_differ(first, second):
         again = _between_bands(call, context, device, *BAND_BYTES[0])
-        if again and not differ(first, again):
+        if again and not outputs_differ(first, again):
             evidence = "its answer changes with the bytes around its tensors, so it reads them"
             return replace(outcome, suspicion=("out-of-bounds", evidence))
     return outcome
@@ -44,7 +46,7 @@ def run_guarded(call: Call, context: Context, device: torch.device, run_plainly:
 
 def _between_bands(
     call: Call, context: Context, device: torch.device, input_byte: int, output_byte: int
-) -> Outcome | None:
+) -> CallOutputs | None:
     bands = GuardBands(device.type, input_byte, output_byte, POISON)
 
     @contextlib.contextmanager
@@ -55,7 +57,7 @@ def _between_bands(
     outcome = None
     # If it raises for a reason of its own, the plain run does so too.
     with contextlib.suppress(Exception):
-        outcome = perform(call, Move(call, device, bands.argument), guarded)
+        outcome = invoke(call, DeviceMover(call, device, bands.argument), guarded)
     if stray := bands.stray_write():
         raise Fault("out-of-bounds", stray)
     if outcome is None:

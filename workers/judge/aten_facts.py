@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch._decomp import decomposition_table
 
-from ..dispatched import body_key
+from ..dispatch import body_key
 from .limits import ULP_LIMITS
 
 # ATen ops that round nothing. Noise on them would only widen the budget.
@@ -45,7 +45,7 @@ Role = Literal["operand", "written", "setting", "statistic"]
 
 
 @dataclass(frozen=True)
-class Facts:
+class AtenFacts:
     view: bool
     exact: bool
     step: bool
@@ -71,10 +71,10 @@ class Facts:
 
 
 @cache
-def facts_of(func: Any) -> Facts:
+def facts_of(func: Any) -> AtenFacts:
     spelled, arguments = func.overloadpacket.__name__, func._schema.arguments
     name, functional = spelled.rstrip("_"), not (spelled.endswith("_") or any(x.is_out for x in arguments))
-    return Facts(
+    return AtenFacts(
         view=func.is_view,
         exact=func.is_view or name in _EXACT or torch.Tag.inplace_view in func.tags,
         step=name in _STEPS,

@@ -13,14 +13,14 @@ from torch import Tensor
 
 from farm import Call
 
-from ..dispatched import Transparent
-from ..outcome import Outcome
+from ..dispatch import PassThroughMode
+from ..outcome import CallOutputs
 from ..tensors import dense
 from . import reference
 from .formats import Array, Format, is_inexact, to_array, wide_dtype, widened
 from .limits import MOVEMENTS, OUTPUT_ULPS
 from .measure import Miss, Score, distance
-from .noise import FormulasOfIntermediates, Model, Noise
+from .noise import FormulasOfIntermediates, NoiseMode, RoundingModel
 
 # Three runs all move an element this many times too little less than once in 30,000 tries.
 _FAR = 8
@@ -78,7 +78,7 @@ class Budget:
         self,
         call: Call,
         misses: Sequence[Miss],
-        pick: Callable[[Outcome], Sequence[Tensor]],
+        pick: Callable[[CallOutputs], Sequence[Tensor]],
         storage: Format,
         epsilon: float,
     ) -> None:
@@ -97,16 +97,16 @@ class Budget:
 
     def runs(self, seeds: range, formulas: bool = False) -> Iterator[None]:
         """Reruns the reference with each seed, yielding after each."""
-        model = Model(self._storage, self._epsilon, formulas, self._call.traits.pointwise)
+        model = RoundingModel(self._storage, self._epsilon, formulas, self._call.traits.pointwise)
         oscillates = self._call.traits.oscillates
         unmoved = _with_whole_degree(self._call) if oscillates else self._call
         # Under a dispatch mode some ops take another path, so movement is measured from a quiet run.
-        origins = self._run(unmoved, quiet := Noise(model, None))
+        origins = self._run(unmoved, quiet := NoiseMode(model, None))
         for miss, origin in zip(self._misses, origins if formulas else (), strict=False):
             # Given an infinity, x * a + (b - mean * a) is NaN and (x - mean) * a + b is not. Both are right.
             miss.distance[~np.isfinite(miss.expected) & ~np.isfinite(origin) & _same(miss.observed, origin)] = 0
         for seed in seeds if origins and quiet.followed_a_formula == formulas else ():
-            noise, call = Noise(model, seed), unmoved
+            noise, call = NoiseMode(model, seed), unmoved
             # Which of several equal elements gets a gradient is free, so ties are broken before the call.
             if call.backward or oscillates:
                 call = reference.with_floats(call, partial(noise.nudged, float(oscillates)))
@@ -184,7 +184,7 @@ class Budget:
 
         def finite(nan: float) -> list[Array]:
             call = reference.with_floats(self._call, lambda x: x.double().nan_to_num(nan, far, -far))
-            return self._run(call, Transparent())
+            return self._run(call, PassThroughMode())
 
         has_infinity = any(bool(widened(x).isinf().any()) for x in self._call.tensors())
         limits = zip(*map(finite, (far, -far, 0.7)), strict=False)
@@ -198,9 +198,9 @@ class Budget:
         """Adds runs that round each intermediate as its format does. Unlike noise, that can be biased."""
         pointwise = self._call.traits.pointwise
         for formulas in (False, True) if pointwise else (False,):
-            model = Model(self._storage, self._epsilon, formulas, pointwise)
-            origins = self._run(self._call, Noise(model, None))
-            rounded = self._run(self._call, Noise(replace(model, rounds=True), None))
+            model = RoundingModel(self._storage, self._epsilon, formulas, pointwise)
+            origins = self._run(self._call, NoiseMode(model, None))
+            rounded = self._run(self._call, NoiseMode(replace(model, rounds=True), None))
             for n, (origin, values) in enumerate(zip(origins, rounded, strict=False)):
                 step, lost = _step(origin, values), self._mark_lost(n, origin, values)
                 np.maximum(self._movements[n], step, out=self._movements[n], where=np.isfinite(step) & ~lost)
@@ -223,7 +223,7 @@ class Budget:
         overflowed = ~np.isfinite(miss.observed) & np.isfinite(miss.expected)
         if not (self._call.traits.pointwise or lost.all()) and miss.format and overflowed.any():
             # Adding the terms of one sign first is an order like any other.
-            sums = self._run(reference.with_floats(self._call, torch.abs), Transparent())
+            sums = self._run(reference.with_floats(self._call, torch.abs), PassThroughMode())
             limit = max(miss.format.largest, torch.finfo(torch.float32).max)
             lost |= overflowed & (np.abs(sums[place]) > limit if sums else False)
             # A long product that ends near the top of the range may have passed it on the way.

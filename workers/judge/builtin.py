@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import mpmath
 import numpy as np
@@ -13,11 +12,11 @@ import numpy as np
 from farm import Call, Promise, Unjudgeable
 from farm.authoring.builtin import CORRECTLY_ROUNDED, Builtin
 from farm.authoring.suite import POISON
-from farm.words import ERROR_CAP, Reason, Verdict, Worst
+from farm.model import ERROR_CAP, Detail, Reason, Verdict, WorstElement
 
-from ..outcome import Outcome
+from ..outcome import CallOutputs
 from ..tensors import OTHER_POISON
-from .builtin_answers import estimated, precise, settled
+from .builtin_answers import compute_exactly, estimate_answers, precise
 from .builtin_rules import Rules
 from .formats import Array
 from .limits import ULP_LIMITS
@@ -41,7 +40,7 @@ class _Measured:
     positions: Array | None = None
 
 
-def judge_builtin(call: Call, observed: Outcome, promise: Promise) -> Verdict:
+def judge_builtin(call: Call, observed: CallOutputs, promise: Promise) -> Verdict:
     """The verdict on a call with a `builtin`. Raises Unjudgeable where its two references disagree."""
     assert call.builtin is not None
     if fault := _structural_fault(call, observed):
@@ -62,7 +61,7 @@ def judge_builtin(call: Call, observed: Outcome, promise: Promise) -> Verdict:
     return replace(verdict, status="unjudged", message=message, reason=None, error=None)
 
 
-def _structural_fault(call: Call, observed: Outcome) -> Verdict | None:
+def _structural_fault(call: Call, observed: CallOutputs) -> Verdict | None:
     operands = list(call.tensors())
     output = observed.outputs[0] if len(observed.outputs) == 1 else None
     if output is None or output.shape != operands[0].shape:
@@ -97,7 +96,7 @@ def _screened(rules: Rules, operands: Sequence[Array], output: Array) -> tuple[A
     ulps, shares = np.empty(output.size), np.empty(output.size)
     for start in range(0, output.size, _CHUNK):
         part = slice(start, start + _CHUNK)
-        ulps[part], shares[part] = rules.misses([x[part] for x in operands], output[part], estimated)
+        ulps[part], shares[part] = rules.misses([x[part] for x in operands], output[part], estimate_answers)
     return ulps, shares
 
 
@@ -114,7 +113,7 @@ def _confirmed(rules: Rules, operands: Sequence[Array], output: Array, ulps: Arr
     suspects = _largest(shares, apparent, _MOST_CHECKED)
     for start in range(0, suspects.size, _BATCH):
         batch = suspects[start : start + _BATCH]
-        ulps[batch], shares[batch] = rules.misses([x[batch] for x in operands], output[batch], settled)
+        ulps[batch], shares[batch] = rules.misses([x[batch] for x in operands], output[batch], compute_exactly)
         if shares[batch].max() > 1:
             return _Measured(ulps, shares, int(batch[shares[batch].argmax()]))
     if apparent.size > suspects.size:
@@ -127,14 +126,14 @@ def _confirmed(rules: Rules, operands: Sequence[Array], output: Array, ulps: Arr
 
 def _sampled(rules: Rules, operands: Sequence[Array], output: Array, ulps: Array, shares: Array) -> _Measured:
     """float64 cannot judge itself, so its estimate only points at suspects, and knows the special values."""
-    estimate = estimated(rules.builtin, operands)
+    estimate = estimate_answers(rules.builtin, operands)
     known = estimate.fixed | np.isnan(estimate.value)
     others = np.flatnonzero(~known)
     count = min(max(others.size // _SAMPLE_RATE, _SAMPLE_BOUNDS[0]), _SAMPLE_BOUNDS[1], others.size)
     # A prime stride, so that the sample does not keep to one lane or to one column of a table of pairs.
     spread = others[np.arange(count) * 2_147_483_647 % max(others.size, 1)]
     sample = np.union1d(spread, _largest(shares, others[shares[others] > 0], _SUSPECTS))
-    ulps[sample], shares[sample] = rules.misses([x[sample] for x in operands], output[sample], settled)
+    ulps[sample], shares[sample] = rules.misses([x[sample] for x in operands], output[sample], compute_exactly)
     known[sample] = True
     return _Measured(ulps[known], shares[known], int(shares[known].argmax()), np.flatnonzero(known))
 
@@ -179,18 +178,18 @@ def _at(operands: Sequence[Array], position: int) -> list[Array]:
     return [x[position : position + 1] for x in operands]
 
 
-def _worst(builtin: Builtin, operands: Sequence[Array], output: Array, position: int) -> Worst:
+def _worst(builtin: Builtin, operands: Sequence[Array], output: Array, position: int) -> WorstElement:
     inputs = [x[position].item() for x in operands]
-    estimate = estimated(builtin, _at(operands, position))
+    estimate = estimate_answers(builtin, _at(operands, position))
     expected = repr(estimate.value.item())
     if not (estimate.fixed | np.isnan(estimate.value)).item() and (exact := precise(builtin, *inputs)):
         # A float64 answer needs more digits than a float64 has. Far outside every range, digits mislead.
         digits = output.dtype == np.float64 and abs(mpmath.mag(exact)) < 1100
         expected = mpmath.nstr(exact, 21) if digits else repr(float(exact))
-    return Worst(0, (position,), expected, repr(output[position].item()), tuple(map(repr, inputs)))
+    return WorstElement(0, (position,), expected, repr(output[position].item()), tuple(map(repr, inputs)))
 
 
-def _histogram(first: Array, ulps: Array, failing: Array) -> dict[str, Any]:
+def _histogram(first: Array, ulps: Array, failing: Array) -> Detail:
     """The misses by the leading exponent bits of the first operand."""
     info, size = np.finfo(first.dtype), 1 << _BUCKET_BITS
     counts, most = np.zeros(size, np.int64), np.zeros(size)

@@ -12,7 +12,7 @@ import mpmath
 import numpy as np
 
 from farm.authoring.builtin import Builtin
-from farm.words import ERROR_CAP
+from farm.model import ERROR_CAP
 
 from .formats import EXPONENT_BITS, Array
 
@@ -21,7 +21,7 @@ _FAR = 2.0**600
 
 
 @dataclass(frozen=True)
-class Answers:
+class ExactAnswers:
     """Each exact answer is `value + rest * ulp`, with ULP of the case's dtype."""
 
     value: Array
@@ -46,12 +46,12 @@ class Answers:
         return np.where(too_far & ~self.fixed, np.nextafter(nearest, dtype.type(0)), nearest)
 
 
-Reference = Callable[[Builtin, Sequence[Array]], Answers]
+Reference = Callable[[Builtin, Sequence[Array]], ExactAnswers]
 
 
-def estimated(builtin: Builtin, operands: Sequence[Array]) -> Answers:
+def estimate_answers(builtin: Builtin, operands: Sequence[Array]) -> ExactAnswers:
     value = builtin.wide(*operands)
-    return Answers(value, _ulp(value, operands[0].dtype), builtin.fixed(*operands))
+    return ExactAnswers(value, _ulp(value, operands[0].dtype), builtin.fixed(*operands))
 
 
 def _ulp(value: Array, dtype: np.dtype[Any]) -> Array:
@@ -63,8 +63,8 @@ def _ulp(value: Array, dtype: np.dtype[Any]) -> Array:
     return np.asarray(bits.view(np.float64) * float(info.eps))
 
 
-def settled(builtin: Builtin, operands: Sequence[Array]) -> Answers:
-    estimate, dtype = estimated(builtin, operands), operands[0].dtype
+def compute_exactly(builtin: Builtin, operands: Sequence[Array]) -> ExactAnswers:
+    estimate, dtype = estimate_answers(builtin, operands), operands[0].dtype
     value, ulp, rest = estimate.value.copy(), estimate.ulp, np.zeros(estimate.value.shape)
     for n in np.flatnonzero(~estimate.fixed & ~np.isnan(value)):
         exact = precise(builtin, *(x[n].item() for x in operands))
@@ -76,8 +76,8 @@ def settled(builtin: Builtin, operands: Sequence[Array]) -> Answers:
         else:
             value[n] = _rounded_to_odd(exact)
     if dtype == np.float64:
-        return Answers(value, ulp, estimate.fixed, rest)
-    return Answers(value, _ulp(value, dtype), estimate.fixed)
+        return ExactAnswers(value, ulp, estimate.fixed, rest)
+    return ExactAnswers(value, _ulp(value, dtype), estimate.fixed)
 
 
 # The vector widths of a function share their inputs. A key cannot tell 0.0 from -0.0, but their text can.

@@ -11,7 +11,7 @@ import numpy as np
 from farm import Promise
 from farm.authoring.builtin import CORRECTLY_ROUNDED, Builtin
 
-from .builtin_answers import Answers, Reference
+from .builtin_answers import ExactAnswers, Reference
 from .formats import Array
 
 #: The share of a tie that was broken the wrong way. It is still over 1 in a 32-bit column.
@@ -59,7 +59,7 @@ class Rules:
             ulps[where[better]], shares[where[better]] = other_ulps[better], other_shares[better]
         return ulps, shares
 
-    def _against(self, answers: Answers, observed: Array) -> tuple[Array, Array]:
+    def _against(self, answers: ExactAnswers, observed: Array) -> tuple[Array, Array]:
         dtype, ulps = observed.dtype, _distance(answers, observed)
         if self.promised:
             shares = ulps / np.fmax(self.limit, (self.promise.absolute or 0) / answers.ulp)
@@ -85,7 +85,7 @@ class Rules:
             ulps[excused] = shares[excused] = 0
         return ulps, shares
 
-    def _require_bits(self, answers: Answers, observed: Array, ulps: Array, shares: Array) -> None:
+    def _require_bits(self, answers: ExactAnswers, observed: Array, ulps: Array, shares: Array) -> None:
         """Where only one answer is right, a distance cannot tell: ties and zeros come in pairs."""
         if not (self.correctly_rounded or answers.fixed.any()):
             return
@@ -105,7 +105,7 @@ def _same(one: Array, other: Array) -> Array:
     return np.asarray((one.view(bits) == other.view(bits)) | (np.isnan(one) & np.isnan(other)))
 
 
-def _distance(answers: Answers, observed: Array) -> Array:
+def _distance(answers: ExactAnswers, observed: Array) -> Array:
     """In ULP. Any NaN matches a NaN, and infinity counts as the step after the largest number."""
     largest = np.finfo(observed.dtype).max
     steps = np.clip(observed, -largest, largest).astype(np.float64)

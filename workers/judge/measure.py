@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from farm.authoring.suite import POISON
-from farm.words import ERROR_CAP
+from farm.model import ERROR_CAP
 
 from ..tensors import OTHER_POISON, bits, dense
 from .formats import Array, Format, to_array

@@ -15,9 +15,9 @@ import torch
 from torch import Tensor
 from torch._decomp import decomposition_table
 
-from farm.authoring.suite import leaves, mapped
+from farm.authoring.suite import leaves, map_leaves
 
-from ..dispatched import Transparent, body_key
+from ..dispatch import PassThroughMode, body_key
 from .aten_facts import Role, facts_of
 from .formats import Array, Format, format_of, is_inexact, representable
 from .limits import MOVEMENTS
@@ -27,7 +27,7 @@ _LARGEST_STEP = 1 << 21
 
 
 @dataclass
-class Model:
+class RoundingModel:
     """How one call may legitimately round."""
 
     #: The format in which it may keep what one op passes to the next.
@@ -44,7 +44,7 @@ class Model:
     reductions: list[tuple[int, int]] = field(default_factory=list)
 
 
-class Noise(Transparent):
+class NoiseMode(PassThroughMode):
     """Perturbs what each ATen op reads and writes.
 
     An operand moves by the model's epsilon, and by more before a long reduction. If the storage format
@@ -54,7 +54,7 @@ class Noise(Transparent):
     The first run of a model has no seed. It adds no noise, and measures the reductions.
     """
 
-    def __init__(self, model: Model, seed: int | None) -> None:
+    def __init__(self, model: RoundingModel, seed: int | None) -> None:
         super().__init__()
         self._model = model
         self._generator = None if seed is None else random.Random(seed)
@@ -73,7 +73,7 @@ class Noise(Transparent):
             returned = func(*args, **kwargs)
             if not _is_perturbable(returned):
                 return returned
-            args = mapped(lambda x: x.double() if isinstance(x, Tensor) else x, args)
+            args = map_leaves(lambda x: x.double() if isinstance(x, Tensor) else x, args)
         if self._generator is None:
             if self._model.rounds:
                 return self._rounding.follow(func, args, self._with_moved_operands(func, args, kwargs, 0.0))
@@ -116,7 +116,7 @@ class Noise(Transparent):
             returned = decomposition_table[func](*args, **kwargs)
         if returned is NotImplemented:
             return func(*args, **kwargs)
-        return mapped(lambda x: x.clone() if isinstance(x, Tensor) else x, returned)
+        return map_leaves(lambda x: x.clone() if isinstance(x, Tensor) else x, returned)
 
     def _with_moved_operands(self, func: Any, args: Any, kwargs: Any, amount: float, summed: float = 0.0) -> Any:
         """Operands move by `amount`. Running statistics are outputs too, and once updated they move by `summed`."""
@@ -126,8 +126,8 @@ class Noise(Transparent):
             if role == "setting" or value is None or type(value) in (int, bool):
                 return value
             if role == "written":
-                return mapped(lambda x: x.copy_(self._moved(amount, x)) if _is_perturbable(x) else x, value)
-            moved = mapped(partial(self._moved, amount), value)
+                return map_leaves(lambda x: x.copy_(self._moved(amount, x)) if _is_perturbable(x) else x, value)
+            moved = map_leaves(partial(self._moved, amount), value)
             if role == "statistic" and _is_perturbable(value):
                 given.append((value, moved, moved.clone()))
             return moved
@@ -184,7 +184,7 @@ class Noise(Transparent):
             return result
         self._rounding.follow(func, args, result)
         eps = self._model.storage.eps if self._model.pointwise else None
-        return mapped(lambda x: self._rounding.rounded(x, format_of(torch.float32), eps), result)
+        return map_leaves(lambda x: self._rounding.rounded(x, format_of(torch.float32), eps), result)
 
     def draw(self, like: Tensor) -> Tensor:
         """Uniform numbers between -1 and 1, or zeros in a run without a seed. Nothing may write to them."""
@@ -213,14 +213,14 @@ class Noise(Transparent):
         return _pool()[start : start + count]
 
 
-class FormulasOfIntermediates(Noise):
+class FormulasOfIntermediates(NoiseMode):
     """Rounds for real, and follows an op into its formula only if it takes what an earlier op has computed.
 
     In layer_norm(x @ w) the products may be too large for float32 to hold their squares, and then no answer is wrong.
     An op must cope with the call's own inputs, so layer_norm(x) has no such excuse.
     """
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: RoundingModel) -> None:
         super().__init__(replace(model, rounds=True), None)
         # By the address of their memory, which views share. Holding them keeps the address from being used again.
         self._computed: dict[int, Tensor] = {}
@@ -263,10 +263,10 @@ class _Rounding:
         return leaf.to(format.dtype).to(leaf.dtype)
 
 
-class _Formula(Transparent):
+class _Formula(PassThroughMode):
     """Rounds each step of a decomposition. A result that float32 holds, such as an index, stays exact."""
 
-    def __init__(self, noise: Noise, epsilon: float) -> None:
+    def __init__(self, noise: NoiseMode, epsilon: float) -> None:
         super().__init__()
         self._noise = noise
         self._epsilon = epsilon
@@ -280,7 +280,7 @@ class _Formula(Transparent):
         if facts.view or facts.mutable:
             return result
         growth = _growth(*_reduction([x for x in leaves(args) if _is_perturbable(x)], result)) if facts.sums else 1
-        result = mapped(partial(self._rounded, growth), result)
+        result = map_leaves(partial(self._rounded, growth), result)
         if facts.saturates and _is_perturbable(result):
             # float64 rounds too, and in 1 + erf(-9) that is all of the reference.
             result = result * self._noise.factors(result, 2 * format_of(torch.float64).eps)

@@ -14,46 +14,46 @@ import torch
 from torch import Tensor
 
 from farm import Call, Unjudgeable
-from farm.authoring.suite import leaves, mapped
+from farm.authoring.suite import leaves, map_leaves
 
-from ..dispatched import Recorder
-from ..outcome import Outcome, describe, differ, perform
-from ..tensors import Copies, dense
+from ..dispatch import OpRecorder
+from ..outcome import CallOutputs, describe_error, invoke, outputs_differ
+from ..tensors import InputCopier, dense
 from .formats import Array, format_of, is_inexact, wide_dtype, widened
 
 
 @dataclass(frozen=True)
-class Native:
+class NativeReference:
     """The call on the CPU in its own dtype, which says what dtypes to expect and which inputs change."""
 
-    outcome: Outcome | None
+    outcome: CallOutputs | None
     error: Exception | None
     aten: tuple[str, ...]
 
-    def equals(self, other: Outcome) -> bool:
-        return self.outcome is not None and not differ(self.outcome, other)
+    def equals(self, other: CallOutputs) -> bool:
+        return self.outcome is not None and not outputs_differ(self.outcome, other)
 
 
-def native(call: Call) -> Native:
+def native(call: Call) -> NativeReference:
     # A built-in has references of its own and millions of values, and an invalid call needs none.
     if call.builtin or call.invalid:
-        return Native(None, None, ())
-    recorder = Recorder()
+        return NativeReference(None, None, ())
+    recorder = OpRecorder()
     try:
-        outcome = perform(functional(call), Copies(torch.clone), lambda: recorder)
+        outcome = invoke(functional(call), InputCopier(torch.clone), lambda: recorder)
     except Exception as error:  # noqa: BLE001
         # The recorder or a layout may be all that the CPU refuses, and neither says anything about a backend.
         try:
-            plain = Copies(torch.clone) if call.traits.reads_storage else _in_plain_memory
-            return Native(perform(functional(call), plain, contextlib.nullcontext), None, recorder.names())
+            plain = InputCopier(torch.clone) if call.traits.reads_storage else _in_plain_memory
+            return NativeReference(invoke(functional(call), plain, contextlib.nullcontext), None, recorder.names())
         except Exception:  # noqa: BLE001
-            return Native(None, error, recorder.names())
+            return NativeReference(None, error, recorder.names())
     if call.out is not None or call.in_place:
         # These dispatch other overloads. Plain memory keeps a fault of the CPU's away from this process.
-        recorder = Recorder()
+        recorder = OpRecorder()
         with contextlib.suppress(Exception):
-            perform(call, _in_plain_memory, lambda: recorder)
-    return Native(outcome, None, recorder.names())
+            invoke(call, _in_plain_memory, lambda: recorder)
+    return NativeReference(outcome, None, recorder.names())
 
 
 def _in_plain_memory(leaf: Any) -> Any:
@@ -78,7 +78,7 @@ def _resolved(call: Call) -> Call:
         def round_scalar(leaf: Any) -> Any:
             return torch.tensor(leaf, dtype=dtype).item() if isinstance(leaf, float) else leaf
 
-        args, kwargs = mapped(round_scalar, (call.args, dict(call.kwargs)))
+        args, kwargs = map_leaves(round_scalar, (call.args, dict(call.kwargs)))
         call = replace(call, args=args, kwargs=kwargs)
     return call
 
@@ -87,7 +87,7 @@ def _widen_storage(tensor: Tensor) -> Tensor:
     return tensor.to(dtype=wide_dtype(tensor.dtype), copy=True)
 
 
-def wide(call: Call, inside: Callable[[], Any] = contextlib.nullcontext, vectorised: bool = False) -> Outcome:
+def wide(call: Call, inside: Callable[[], Any] = contextlib.nullcontext, vectorised: bool = False) -> CallOutputs:
     """The call on the CPU in float64, on dense copies of its inputs.
 
     Unless `vectorised`, a pointwise operator gets every other slot of a buffer. That takes it through ATen's
@@ -96,8 +96,8 @@ def wide(call: Call, inside: Callable[[], Any] = contextlib.nullcontext, vectori
     call = functional(call)
     stepped = call.traits.pointwise and not vectorised
     if call.traits.bit_level:
-        return perform(call, Copies(torch.clone), inside)
-    keep_storage = Copies(_widen_storage)
+        return invoke(call, InputCopier(torch.clone), inside)
+    keep_storage = InputCopier(_widen_storage)
 
     def widen(leaf: Any) -> Any:
         if isinstance(leaf, torch.dtype):
@@ -114,18 +114,18 @@ def wide(call: Call, inside: Callable[[], Any] = contextlib.nullcontext, vectori
     call, default = _resolved(call), torch.get_default_dtype()
     torch.set_default_dtype(torch.float64)
     try:
-        return perform(call, widen, inside)
+        return invoke(call, widen, inside)
     finally:
         torch.set_default_dtype(default)
 
 
-def trusted(call: Call) -> tuple[Outcome, bool]:
+def trusted(call: Call) -> tuple[CallOutputs, bool]:
     """`wide(call)`, and whether it drew random numbers."""
     before = torch.get_rng_state()
     try:
         outcome = wide(call)
     except Exception as error:
-        raise Unjudgeable(f"there is no float64 reference: {describe(error)}") from error
+        raise Unjudgeable(f"there is no float64 reference: {describe_error(error)}") from error
     return outcome, not torch.equal(before, torch.get_rng_state())
 
 
@@ -145,7 +145,7 @@ def independent(call: Call, expected: list[Tensor]) -> list[Tensor] | None:
 
     resolved = _resolved(call)
     try:
-        args, kwargs = mapped(to_numpy, (resolved.args, dict(resolved.kwargs)))
+        args, kwargs = map_leaves(to_numpy, (resolved.args, dict(resolved.kwargs)))
         answers = [torch.from_numpy(np.array(x, order="C")) for x in leaves([call.independent(*args, **kwargs)])]
     except Exception:  # noqa: BLE001  (these functions take only some of torch's arguments)
         return None
@@ -183,7 +183,7 @@ def with_floats(call: Call, change: Callable[[Tensor], Tensor]) -> Call:
         is_float = isinstance(leaf, Tensor) and leaf.is_floating_point() and leaf.layout == torch.strided
         return change(leaf) if is_float else leaf
 
-    args, kwargs = mapped(changed, (call.args, dict(call.kwargs)))
+    args, kwargs = map_leaves(changed, (call.args, dict(call.kwargs)))
     return replace(call, args=args, kwargs=kwargs)
 
 

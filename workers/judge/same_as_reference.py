@@ -12,27 +12,27 @@ from dataclasses import replace
 import torch
 
 from farm import Call, Unjudgeable
-from farm.words import Verdict
+from farm.model import Verdict
 
-from ..outcome import Outcome, differ, perform
-from ..tensors import Copies
+from ..outcome import CallOutputs, invoke, outputs_differ
+from ..tensors import InputCopier
 from . import reference
 
 
-def require_own_fault(call: Call, observed: Outcome | BaseException, verdict: Verdict) -> Verdict:
+def require_own_fault(call: Call, observed: CallOutputs | BaseException, verdict: Verdict) -> Verdict:
     """The verdict, unless it is a failure that the call's reference shares."""
     if call.custom and verdict.status == "fail" and _reference_does_the_same(call, observed):
         raise Unjudgeable(f"its reference does the same in {call.dtype}, and not in float64: {verdict.message}")
     return verdict
 
 
-def _reference_does_the_same(call: Call, observed: Outcome | BaseException) -> bool:
+def _reference_does_the_same(call: Call, observed: CallOutputs | BaseException) -> bool:
     try:
-        model = perform(reference.functional(call), Copies(torch.clone), contextlib.nullcontext)
+        model = invoke(reference.functional(call), InputCopier(torch.clone), contextlib.nullcontext)
     except Exception as error:  # noqa: BLE001  (raising is what the reference does with these inputs)
         return type(error) is type(observed) and str(error) == str(observed)
-    if not isinstance(observed, Outcome):
+    if not isinstance(observed, CallOutputs):
         return False
     # An in-place variant changes the input that holds its answer, and the reference does not.
     inputs = [model.inputs[n] if n in observed.reused else x for n, x in enumerate(observed.inputs)]
-    return not differ(replace(observed, inputs=inputs), model)
+    return not outputs_differ(replace(observed, inputs=inputs), model)

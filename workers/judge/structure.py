@@ -8,14 +8,14 @@ import torch
 from torch import Tensor
 
 from farm import Call
-from farm.dtypes import spelled
-from farm.words import Verdict
+from farm.model import Verdict
+from farm.model.dtypes import normalize_dtype
 
-from ..outcome import Outcome
+from ..outcome import CallOutputs
 from .formats import wide_dtype
 
 
-def without_scratch(call: Call, observed: Outcome, native: Outcome | None) -> Outcome:
+def without_scratch(call: Call, observed: CallOutputs, native: CallOutputs | None) -> CallOutputs:
     """Makes what a device saves for its own backward pass look like the CPU's, where it may differ.
 
     It may save what the CPU leaves empty, and keep in float32 what the CPU narrows.
@@ -31,7 +31,7 @@ def without_scratch(call: Call, observed: Outcome, native: Outcome | None) -> Ou
     return replace(observed, outputs=outputs)
 
 
-def mismatch(call: Call, observed: Outcome, wide: Outcome, native: Outcome | None) -> Verdict | None:
+def mismatch(call: Call, observed: CallOutputs, wide: CallOutputs, native: CallOutputs | None) -> Verdict | None:
     """The first fault of structure. Without `native`, only the kind of each dtype is known."""
     if len(observed.outputs) != len(wide.outputs):
         message = f"expected {len(wide.outputs)} outputs, got {len(observed.outputs)}"
@@ -44,7 +44,7 @@ def mismatch(call: Call, observed: Outcome, wide: Outcome, native: Outcome | Non
             message = f"output {n}: expected {_shape(expected)}, got {_shape(output)}"
             return Verdict("fail", message, "shape", "structure")
         if output.dtype != model.dtype and (native or wide_dtype(output.dtype) != model.dtype):
-            message = f"output {n}: expected {spelled(model.dtype)}, got {spelled(output.dtype)}"
+            message = f"output {n}: expected {normalize_dtype(model.dtype)}, got {normalize_dtype(output.dtype)}"
             return Verdict("fail", message, "dtype", "structure")
         if broken := _broken_layout(call, output, model):
             return Verdict("fail", f"output {n}: {broken}", "layout", "structure")

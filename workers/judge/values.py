@@ -13,16 +13,16 @@ from torch import Tensor
 
 from farm import Call, Promise, Unjudgeable
 from farm.authoring.suite import POISON, leaves
-from farm.words import Reason, Rule, Verdict, Worst
+from farm.model import Detail, Reason, Rule, Verdict, WorstElement
 
-from ..outcome import Outcome
+from ..outcome import CallOutputs
 from ..tensors import dense
 from .accuracy import is_small, keeps_half_its_bits
 from .budget import Budget
+from .error_location import describe_location
 from .formats import Array, Format, format_of, is_inexact, representable, to_array
 from .limits import MOVEMENTS, OUTPUT_ULPS, ULP_LIMITS
 from .measure import Miss, Score
-from .places import where
 
 # Rounding to float32 and then to a narrower type can lose this many ULP more than rounding once.
 _DOUBLE_ROUNDING = 2.0**-12
@@ -36,13 +36,13 @@ _ELEMENTS_KEPT = 5
 
 
 @dataclass(frozen=True)
-class Trial:
+class ValueComparison:
     """The values of one outcome, ready to be held against a reference."""
 
     call: Call
     observed: Sequence[Tensor]
     #: Takes the tensors that correspond to `observed` from another outcome of the same call.
-    pick: Callable[[Outcome], Sequence[Tensor]]
+    pick: Callable[[CallOutputs], Sequence[Tensor]]
     #: The narrowest format among the call's inputs and outputs.
     storage: Format
     promise: Promise
@@ -212,14 +212,14 @@ class Trial:
             f"at {list(worst.index)} expected {worst.expected}, got {worst.observed}"
         )
         ranked = np.argsort(-top.shares, kind="stable")[: min(_ELEMENTS_KEPT, int(top.failing.sum()))]
-        detail = {
-            "where": where(top.failing, top.miss.output.shape),
+        detail: Detail = {
+            "where": describe_location(top.failing, top.miss.output.shape),
             "elements": [vars(self._element(top, int(element))) for element in ranked],
             "allowed": float(np.nan_to_num(top.allowed[top.worst])),
         }
         return Verdict("fail", message, reason, rule, top.error, top.ulp, worst, detail)
 
-    def _element(self, score: Score, element: int) -> Worst:
+    def _element(self, score: Score, element: int) -> WorstElement:
         miss, shape = score.miss, score.miss.output.shape
         index = tuple(map(int, np.unravel_index(element, shape)))
         inputs: tuple[str, ...] = ()
@@ -227,7 +227,7 @@ class Trial:
             operands = (x for x in self.call.tensors() if broadcasts(x.shape, shape))
             inputs = tuple(repr(dense(x.expand(shape)[index]).item()) for x in operands)
         expected, observed = (repr(values[element].item()) for values in (miss.expected, miss.observed))
-        return Worst(miss.position, index, expected, observed, inputs)
+        return WorstElement(miss.position, index, expected, observed, inputs)
 
 
 def _inexact(misses: list[Miss]) -> list[Miss]:

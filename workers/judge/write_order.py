@@ -16,8 +16,8 @@ from torch import Tensor
 
 from farm import Call, Unjudgeable
 
-from ..dispatched import Transparent
-from ..outcome import Outcome
+from ..dispatch import PassThroughMode
+from ..outcome import CallOutputs
 from . import reference
 
 # Each write to the busiest element costs one run of the reference.
@@ -65,7 +65,7 @@ _WRITES: dict[str, Callable[..., Writes | None]] = {
 }
 
 
-class _NthWriteWins(Transparent):
+class _NthWriteWins(PassThroughMode):
     def __init__(self, nth: int) -> None:
         super().__init__()
         self._nth = nth
@@ -86,7 +86,7 @@ class _NthWriteWins(Transparent):
         return output.put_(targets[wins], writes[1].flatten()[order[wins]].to(output.dtype))
 
 
-def other_orders(call: Call) -> Iterator[Outcome]:
+def other_orders(call: Call) -> Iterator[CallOutputs]:
     """The reference with each order of writes. There are none if no element is written twice."""
     for nth in count():
         mode = _NthWriteWins(nth)

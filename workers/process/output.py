@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 
-from farm.words import STACK_TITLE
+from farm.model import STACK_TITLE
 
 from .wire import END_OF_OUTPUT
 

@@ -4,34 +4,34 @@ from __future__ import annotations
 
 import threading
 
-from farm.protocol import Assignment
+from farm.model.protocol import WorkerSpec
 
 from . import wire
-from .handle import Executor
-from .launching import Launcher, launch, taken_over
+from .executor_handle import ExecutorHandle
+from .fork_server_handle import ForkServerHandle, adopt, launch
 
 _SECONDS_TO_TEAR_DOWN = 10.0
 
 
-class Closed(Exception):
+class PoolClosed(Exception):
     """The pool has been closed, so whatever was running is to be dropped and not blamed."""
 
 
 class Pool:
-    def __init__(self, assignment: Assignment, memory: int) -> None:
+    def __init__(self, assignment: WorkerSpec, memory: int) -> None:
         self.assignment = assignment
         self._memory = memory
         self._lock = threading.Lock()
-        self._launcher: Launcher | None = None
-        self._used: list[Executor] = []
-        self._spare: Executor | None = None
+        self._launcher: ForkServerHandle | None = None
+        self._used: list[ExecutorHandle] = []
+        self._spare: ExecutorHandle | None = None
         self.closed = False
 
-    def take(self, fresh: bool = False) -> Executor:
+    def take(self, fresh: bool = False) -> ExecutorHandle:
         """An executor for the caller alone. A fresh one has run nothing."""
         with self._lock:
             if self.closed:
-                raise Closed
+                raise PoolClosed
             while self._used and not fresh:
                 if (idle := self._used.pop()).is_alive():
                     return idle
@@ -50,7 +50,7 @@ class Pool:
             if not (self.closed or self._spare or self.assignment.backend.forkable):
                 self._spare = self._start()
 
-    def give_back(self, executor: Executor) -> None:
+    def give_back(self, executor: ExecutorHandle) -> None:
         with self._lock:
             if self.closed:
                 executor.end()
@@ -74,12 +74,12 @@ class Pool:
             self._used, self._spare = [], None
             self._stop_launcher()
 
-    def _start(self) -> Executor:
+    def _start(self) -> ExecutorHandle:
         if self._launcher is None or self._launcher.has_ended():
             self._stop_launcher()
             early = self.assignment.head_start
-            self._launcher = (taken_over(early) if early else None) or launch(self.assignment)
-        return Executor(self._launcher.control, self.assignment, self._memory)
+            self._launcher = (adopt(early) if early else None) or launch(self.assignment)
+        return ExecutorHandle(self._launcher.control, self.assignment, self._memory)
 
     def _stop_launcher(self) -> None:
         launcher, self._launcher = self._launcher, None

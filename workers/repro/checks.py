@@ -6,7 +6,7 @@ import math
 
 import torch
 
-from farm.words import Verdict
+from farm.model import Verdict
 
 from .literals import number
 

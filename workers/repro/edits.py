@@ -13,19 +13,19 @@ import torch
 from torch import Tensor
 
 from farm import Call, Unjudgeable, layout_of
-from farm.authoring.suite import leaves, mapped, tensor_keys
+from farm.authoring.suite import leaves, map_leaves, tensor_keys
 
 from ..judge import reference
-from ..tensors import Copies, Move, dense, differs
+from ..tensors import DeviceMover, InputCopier, bits_differ, dense
 from . import programs
 from .literals import seeded
-from .search import Edit
+from .shrink import Edit
 
 Place = tuple[int, int]
 _PERIOD = 4
 
 
-def edited(call: Call, edit: Edit) -> Call:
+def apply_edit(call: Call, edit: Edit) -> Call:
     """Raises Unjudgeable if the edit changes nothing, or makes a call that is not valid."""
     changed = _EDITS[edit[0]](call, *edit[1:])
     if changed is None:
@@ -42,7 +42,7 @@ def _infers(call: Call) -> bool:
 
 def _inferred(call: Call) -> list[Any] | None:
     with contextlib.suppress(Exception):
-        args, kwargs = mapped(Move(call, torch.device("meta")), (call.args, dict(call.kwargs)))
+        args, kwargs = map_leaves(DeviceMover(call, torch.device("meta")), (call.args, dict(call.kwargs)))
         return list(leaves([reference.functional(call).function(*args, **kwargs)]))
     return None
 
@@ -64,7 +64,7 @@ def _with_tensors(call: Call, change: Callable[[int, Tensor], Tensor]) -> Call |
         number = next(numbers)
         return made[id(leaf)] if id(leaf) in made else made.setdefault(id(leaf), change(number, leaf))
 
-    args, kwargs = mapped(remake, (call.args, dict(call.kwargs)))
+    args, kwargs = map_leaves(remake, (call.args, dict(call.kwargs)))
     if all(made[id(x)] is x for x in call.tensors()):
         return None
     return replace(call, args=args, kwargs=kwargs, out=made.get(id(call.out), call.out))
@@ -94,7 +94,7 @@ def _narrowed(call: Call, members: Sequence[Place], start: int, stop: int, follo
         return changed
     if not any(type(x) is int and x == size for x in leaves((call.args, call.kwargs))):
         return None
-    args, kwargs = mapped(
+    args, kwargs = map_leaves(
         lambda x: stop - start if type(x) is int and x == size else x, (changed.args, dict(changed.kwargs))
     )
     return replace(changed, args=args, kwargs=kwargs)
@@ -117,19 +117,19 @@ def _plain(call: Call, number: int) -> Call | None:
     targets = (call.out, call.backward and call.backward.cotangents)
     if all(plain(x) is x for x in leaves(targets)):
         return None
-    out, cotangents = mapped(plain, targets)
+    out, cotangents = map_leaves(plain, targets)
     return replace(call, out=out, backward=call.backward and replace(call.backward, cotangents=cotangents))
 
 
 def _refilled(tensor: Tensor, values: Tensor) -> Tensor:
     """The same layout with other values. It is `tensor` itself if nothing changes."""
     values = values.to(tensor.dtype).expand(tensor.shape)
-    if not differs(tensor, values) or tensor.is_conj():
+    if not bits_differ(tensor, values) or tensor.is_conj():
         return tensor
-    copy: Tensor = Copies(torch.clone)(tensor)
+    copy: Tensor = InputCopier(torch.clone)(tensor)
     own = tuple(slice(None) if stride else slice(0, 1) for stride in copy.stride())
     copy[own].copy_(values[own])
-    return copy if differs(tensor, copy) else tensor
+    return copy if bits_differ(tensor, copy) else tensor
 
 
 def _uniform_at(call: Call, index: Sequence[int]) -> Call | None:
@@ -183,7 +183,7 @@ def _simpler(call: Call, number: int, way: str) -> Call | None:
 
 def _is(flat: Tensor, name: str, make: Callable[[], Tensor]) -> bool:
     model = torch.arange(len(flat)) if name == "counting" else make()
-    return not differs(flat, model.to(flat.dtype))
+    return not bits_differ(flat, model.to(flat.dtype))
 
 
 def _omitted(call: Call, key: int | str) -> Call | None:

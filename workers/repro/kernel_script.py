@@ -15,15 +15,15 @@ from numpy.typing import NDArray
 
 from farm import Call, Kernel, Unjudgeable
 from farm.authoring.suite import POISON
-from farm.words import Verdict
+from farm.model import Verdict
 
 from ..judge import reference
-from ..kernels.device import Conditions
-from ..kernels.harness import launched, named_paths
-from ..kernels.includes import inlined
-from ..kernels.memory import DeviceBuffer
-from ..kernels.runtime import Argument, Bytes, Function, Runtime, Source
-from ..kernels.textures import DeviceTexture
+from ..languages.device import LaunchConditions
+from ..languages.harness import call_launcher, named_paths
+from ..languages.includes import inlined
+from ..languages.memory import DeviceBuffer
+from ..languages.runtime import Argument, Bytes, Function, Runtime, Source
+from ..languages.textures import DeviceTexture
 from ..outcome import Fault, in_order
 from ..tensors import OTHER_POISON
 from . import checks
@@ -76,12 +76,16 @@ def kernel_scripts(
     runtime: Runtime, kernel: Kernel, call: Call, verdict: Verdict, timeout: float
 ) -> Iterator[list[str]]:
     """One for each of the conditions under which the farm launches. Only some may show the fault."""
-    for conditions in (Conditions(), Conditions(usual_group=False), Conditions(OTHER_POISON, OTHER_POISON)):
+    for conditions in (
+        LaunchConditions(),
+        LaunchConditions(usual_group=False),
+        LaunchConditions(OTHER_POISON, OTHER_POISON),
+    ):
         yield _Script(runtime, kernel, call, conditions).lines(verdict, timeout)
 
 
 class _Script:
-    def __init__(self, runtime: Runtime, kernel: Kernel, call: Call, conditions: Conditions) -> None:
+    def __init__(self, runtime: Runtime, kernel: Kernel, call: Call, conditions: LaunchConditions) -> None:
         self._runtime = runtime
         self._rehearsal = _Rehearsal(runtime)
         self._band = conditions.band_byte
@@ -89,7 +93,7 @@ class _Script:
         self._returned: list[Any] = []
         # A source that does not build is noted in the runtime, and is all that its script needs.
         with contextlib.suppress(Fault):
-            _, self._inputs, by_path = launched(
+            _, self._inputs, by_path = call_launcher(
                 cast(Runtime, self._rehearsal), kernel, call, contextlib.nullcontext, conditions
             )
             self._returned = list(by_path.values())

@@ -15,9 +15,9 @@ import torch
 from torch import Tensor
 
 from farm import Unjudgeable
-from farm.authoring.suite import reach
+from farm.authoring.suite import storage_span
 
-from ..tensors import bits, dense, differs
+from ..tensors import bits, bits_differ, dense
 
 _LISTED = 72
 #: What a script fills the memory around a tensor's elements with.
@@ -100,15 +100,15 @@ def values_of(tensor: Tensor) -> str:
         return f"torch.tensor([{', '.join(_shortest(x, dtype) for x in part.tolist())}]{own})"
 
     positions = torch.arange(len(flat))
-    if not differs(flat, flat[positions * 0]):
+    if not bits_differ(flat, flat[positions * 0]):
         return f"torch.full({shape}, {_shortest(flat[0].item(), dtype)}{own})"
-    if not (dtype.is_complex or dtype == torch.bool or differs(flat, positions.to(dtype))):
+    if not (dtype.is_complex or dtype == torch.bool or bits_differ(flat, positions.to(dtype))):
         return f"torch.arange({len(flat)}).to({dtype}){shaped}"
-    if len(flat) > 16 and not differs(flat, flat[positions % 4]):
+    if len(flat) > 16 and not bits_differ(flat, flat[positions % 4]):
         return f"{listed(flat[:4])}[torch.arange({len(flat)}) % 4]{shaped}"
     if len(flat) <= _LISTED:
         return listed(flat) + shaped
-    if dtype.is_floating_point and not differs(flat, seeded(flat)):
+    if dtype.is_floating_point and not bits_differ(flat, seeded(flat)):
         low, high = _range(flat)
         drawn = f"torch.rand({shape}, generator=torch.Generator().manual_seed(0))"
         return f"({drawn} * {high - low} + {low}).to({dtype})"
@@ -137,7 +137,7 @@ def tensor_lines(name: str, tensor: Tensor, device: str, blank: bool = False) ->
         if model.stride() == tensor.stride() and tensor.nbytes == tensor.untyped_storage().nbytes():
             return [f"{name} = {values}{moved}.clone(memory_format={format})"]
     view = f"as_strided({tuple(tensor.shape)}, {tensor.stride()}, {tensor.storage_offset()})"
-    end = int(tensor.storage_offset()) + reach(tensor.shape, tensor.stride())
+    end = int(tensor.storage_offset()) + storage_span(tensor.shape, tensor.stride())
     # A kernel that ignores the strides writes as far as a plain tensor would reach, or farther.
     size = max(end, min(tensor.untyped_storage().nbytes() // tensor.element_size(), 2 * end + 64))
     memory = f"{name}_memory"

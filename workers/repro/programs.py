@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from farm import Call
-from farm.authoring.suite import program_of
+from farm.authoring.suite import compile_program
 
-from .search import Edit
+from .shrink import Edit
 
 
 def proposals(call: Call) -> Iterator[Edit]:
@@ -33,7 +33,7 @@ def returning(call: Call, name: str) -> Call:
     tree = _program(call)
     assert tree is not None
     tree.body[-1] = ast.Return(ast.Name(name))
-    return replace(call, function=program_of(ast.unparse(tree) + "\n"))
+    return replace(call, function=compile_program(ast.unparse(tree) + "\n"))
 
 
 def without_line(call: Call, text: str) -> Call:
@@ -48,4 +48,4 @@ def without_line(call: Call, text: str) -> Call:
         for node in ast.walk(tree):
             if isinstance(node, ast.Name) and node.id == result:
                 node.id = operand
-    return replace(call, function=program_of(ast.unparse(tree) + "\n"))
+    return replace(call, function=compile_program(ast.unparse(tree) + "\n"))

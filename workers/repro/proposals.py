@@ -9,12 +9,12 @@ from torch import Tensor
 
 from farm import Call
 from farm.authoring.suite import tensor_keys
-from farm.words import Verdict
+from farm.model import Verdict
 
 from ..tensors import dense
 from . import programs
 from .edits import changeable
-from .search import Edit
+from .shrink import Edit
 
 # Up to this size, a few steps of one element reach any threshold.
 _SHORT = 64

@@ -9,16 +9,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from farm import Call, Case, Unjudgeable
-from farm.protocol import BackendSpec
-from farm.user_code import folders_loaded_from
-from farm.words import Verdict
+from farm.model import Verdict
+from farm.model.protocol import BackendSpec
+from farm.system.user_code import folders_loaded_from
 
-from ..outcome import describe
+from ..outcome import describe_error
 from . import edits as editing
 from .kernel_script import kernel_scripts
 from .literals import comment
 from .proposals import proposals
-from .search import Edit
+from .shrink import Edit
 from .torch_script import TorchScript
 
 if TYPE_CHECKING:
@@ -38,8 +38,8 @@ class Reproducer:
         if self._last is None or self._last[:2] != (case, edits[: len(self._last[1])]):
             self._last = (case, (), self._runner.inflate(case))
         for edit in edits[len(self._last[1]) : -1]:
-            self._last = (case, (*self._last[1], edit), editing.edited(self._last[2], edit))
-        return editing.edited(self._last[2], edits[-1]) if len(edits) > len(self._last[1]) else self._last[2]
+            self._last = (case, (*self._last[1], edit), editing.apply_edit(self._last[2], edit))
+        return editing.apply_edit(self._last[2], edits[-1]) if len(edits) > len(self._last[1]) else self._last[2]
 
     def attempt(self, case: Case, edits: tuple[Edit, ...]) -> Verdict:
         return self._runner.run_case(case, lambda case: self._call(case, edits)).verdict
@@ -59,7 +59,7 @@ class Reproducer:
                 bodies = [TorchScript(call, verdict, staging, self._around()).lines(timeout)]
                 setup = ["import torch", *self._users_modules(call), *staging.setup]
         except Exception as error:  # noqa: BLE001
-            return Verdict("unjudged", str(error) if isinstance(error, Unjudgeable) else describe(error))
+            return Verdict("unjudged", str(error) if isinstance(error, Unjudgeable) else describe_error(error))
         variables = _restart_with(self._spec.env) if self._spec.env else []
         title = comment(f"{case.id} on {self._spec.name}{', shrunk' * bool(edits)}")
         return [_assembled([title, comment(verdict.message)], [*variables, *setup, "", *body]) for body in bodies]

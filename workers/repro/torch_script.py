@@ -11,24 +11,24 @@ from torch import Tensor
 
 from farm import Call, Unjudgeable
 from farm.authoring import outputs as pytrees
-from farm.authoring.suite import POISON, leaves, mapped
-from farm.words import Verdict
+from farm.authoring.suite import POISON, leaves, map_leaves
+from farm.model import Verdict
 
-from ..backends.base import Staging
+from ..backends.base import ReproTemplate
 from ..guards import BAND_BYTES, bands, numpy_allocator
 from ..guards.bands import STRAY_WRITE
 from ..judge import reference, written_inputs
 from ..judge.formats import is_inexact, widened
-from ..tensors import Copies, Move
+from ..tensors import DeviceMover, InputCopier
 from . import checks
 from .literals import FILLER, keyword_argument, literal, number, tensor_lines
-from .tracing import traced
+from .trace import trace_to_source
 
 _DRAWS = 400
 
 
 class TorchScript:
-    def __init__(self, call: Call, verdict: Verdict, staging: Staging, around: str | None) -> None:
+    def __init__(self, call: Call, verdict: Verdict, staging: ReproTemplate, around: str | None) -> None:
         """`around` is an expression for the backend's context."""
         self._call = call
         self._verdict = verdict
@@ -81,12 +81,14 @@ class TorchScript:
             spelled += [keyword_argument(key, literal(x, lambda x: self._names[id(x)])) for key, x in named.items()]
             return self._own_definition(header, f"own({', '.join(spelled)})")
         prepare = (
-            Copies(torch.clone) if self._returns and not self._writes_astray() else Move(call, torch.device("meta"))
+            InputCopier(torch.clone)
+            if self._returns and not self._writes_astray()
+            else DeviceMover(call, torch.device("meta"))
         )
-        args, kwargs, out = mapped(prepare, (call.args, dict(call.kwargs), call.out))
+        args, kwargs, out = map_leaves(prepare, (call.args, dict(call.kwargs), call.out))
         names = {name: prepare(tensor) for name, tensor in self._tensors.items()}
         kwargs |= {} if out is None else {"out": out}
-        body, several = traced(lambda: call.function(*args, **kwargs), names, self._staging.device)
+        body, several = trace_to_source(lambda: call.function(*args, **kwargs), names, self._staging.device)
         return [header, *(f"    {line}" for line in body)], several
 
     def _own_definition(self, header: str, calling: str) -> tuple[list[str], bool]:
@@ -164,7 +166,7 @@ class TorchScript:
         observed, dtype = None, torch.float64
         if invariants := call.traits.invariants:
             wide = {f"y{n}": widened(x).clone() for n, x in enumerate(models)}
-            body, _ = traced(lambda: list(invariants(call, list(wide.values()))), self._tensors | wide, "cpu")
+            body, _ = trace_to_source(lambda: list(invariants(call, list(wide.values()))), self._tensors | wide, "cpu")
             passed = [f"{name}.cpu()" for name in self._tensors]
             passed += [f"{name}.cpu().to({x.dtype})" for name, x in zip(outputs, wide.values(), strict=True)]
             lines = ["# The answer is not unique, so this computes what all right ones have in common."]

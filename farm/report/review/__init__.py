@@ -8,15 +8,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from farm import exit_code, plugins
-from farm.diff import BLAMED, KINDS, TITLES, Change, Diff, Kind
-from farm.exit_code import ExitCode
-from farm.findings import Finding
-from farm.ordinary_tests import is_teardown
+from farm.analysis.diff import BLAMED, KINDS, TITLES, Change, ChangeKind, Diff
+from farm.analysis.findings import Finding
+from farm.model import JUDGED, Status, exit_code, registry
+from farm.model.exit_code import ExitCode
+from farm.model.pytests import is_teardown
 from farm.store import runs
 from farm.store.database import Database
 from farm.store.findings import findings_of
-from farm.words import JUDGED, Status
 
 _OPS_NAMED = 8
 _PASSED = "Passed: this change broke nothing"
@@ -27,7 +26,7 @@ ALTERED = "This change alters how results are judged"
 class Item:
     """Changes of one kind with one cause. Where there is no finding, they share their column and operator."""
 
-    kind: Kind
+    kind: ChangeKind
     finding: Finding | None
     #: The first is the example.
     changes: Sequence[Change]
@@ -110,7 +109,7 @@ class Review:
         """Each with its label."""
         yield from (("error", self.problem),) * bool(self.problem)
         selection = self.diff.head.selection
-        suites = ", ".join(plugins.stored_suites(selection))
+        suites = ", ".join(registry.stored_suites(selection))
         query = f", where {selection['query']}" * bool(selection["query"])
         yield "selection", f"{suites} on {', '.join(self.totals)} at depth {selection['depth']}{query}"
         yield from (("warning", text) for text in (*self.diff.doubts, *self.diff.warnings))
@@ -126,11 +125,11 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-def review(database: Database, diff: Diff, where: str = "", problem: str = "") -> Review:
+def build_review(database: Database, diff: Diff, where: str = "", problem: str = "") -> Review:
     """`where` is what a command needs to find the same database."""
     findings = {finding.id: finding for finding in findings_of(database, diff.head)}
     rank = {name: n for n, name in enumerate(findings)}
-    grouped: defaultdict[tuple[Kind, str | tuple[str, str]], list[Change]] = defaultdict(list)
+    grouped: defaultdict[tuple[ChangeKind, str | tuple[str, str]], list[Change]] = defaultdict(list)
     for change in diff.changes:
         pair = change.pair
         grouped[change.kind, (pair.head and pair.head.finding) or (pair.column, pair.case.op)].append(change)
@@ -158,5 +157,5 @@ def _commands(change: Change, diff: Diff, where: str) -> dict[str, str]:
 def _suite_of(run: runs.Run, name: str) -> list[str]:
     """As it would be typed at the root of a checkout."""
     root = run.selection.get("root") or "/"
-    given = (Path(path) for each, path in plugins.stored_suites(run.selection).items() if each == name)
-    return [plugins.typed_suite(name, f"./{x.relative_to(root)}" if x.is_relative_to(root) else str(x)) for x in given]
+    given = (Path(path) for each, path in registry.stored_suites(run.selection).items() if each == name)
+    return [registry.typed_suite(name, f"./{x.relative_to(root)}" if x.is_relative_to(root) else str(x)) for x in given]

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from typing import Any
 from xml.sax.saxutils import escape, quoteattr
 
-from farm.diff import BLAMED, KINDS, TITLES, Change
+from farm.analysis.diff import BLAMED, KINDS, TITLES, Change
 from farm.report.records import case_record
 from farm.store.results import StoredResult
 

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from farm import plugins
-from farm.errors import UsageError
-from farm.query import Query
+from farm.model import registry
+from farm.model.errors import UsageError
+from farm.model.query import Query
 from farm.report import files
 from farm.report.terminal import console, plain
 from farm.store.database import Database
@@ -19,7 +19,7 @@ from . import Review, data, text
 
 
 @dataclass(frozen=True)
-class Outlets:
+class Destinations:
     junit: Path | None = None
     markdown: Path | None = None
     json: Path | None = None
@@ -45,7 +45,7 @@ class Outlets:
         for path, render in writers:
             try:
                 if path:
-                    with files.replacing(path) as file:
+                    with files.atomic_write(path) as file:
                         file.write(render().encode(errors="replace"))
             except UsageError as error:
                 errors.append(str(error))
@@ -53,7 +53,7 @@ class Outlets:
             from farm.report.github import publish
 
             # Each job of a matrix gets a comment of its own.
-            suites = plugins.stored_suites(head.selection)
+            suites = registry.stored_suites(head.selection)
             key = repr([os.environ.get("GITHUB_JOB"), *suites, *head.selection["backends"], head.selection["query"]])
             for message in publish(text.markdown(review), os.environ, key):
                 console(stderr=True).print(plain(message, "yellow"))

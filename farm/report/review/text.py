@@ -8,8 +8,8 @@ from operator import attrgetter
 
 from rich.console import Console
 
-from farm.diff import BLAMED, TITLES, Kind
-from farm.exit_code import ExitCode
+from farm.analysis.diff import BLAMED, TITLES, ChangeKind
+from farm.model.exit_code import ExitCode
 from farm.report.markdown import code, fenced
 from farm.report.terminal import plain, print_table
 
@@ -20,7 +20,7 @@ _MOST_ALTERED = 20
 _STYLES = {ExitCode.OK: "bold green", ExitCode.FAILURES: "bold red"}
 
 
-def _sections(review: Review) -> Iterator[tuple[Kind, str, list[Item], str]]:
+def _sections(review: Review) -> Iterator[tuple[ChangeKind, str, list[Item], str]]:
     """Each kind with its heading, the items to show, and a line about the rest."""
     counts = review.diff.counts
     for kind, grouped in groupby(review.items, attrgetter("kind")):

@@ -7,10 +7,10 @@ from typing import Annotated
 
 from fastapi import Request
 
-from farm.compare import unlike
+from farm.analysis.compare import inputs_differ
+from farm.model import FAILURES, Reason, Status, WorstElement
 from farm.store import history
 from farm.store.results import of_case
-from farm.words import FAILURES, Reason, Status, Worst
 
 from .detail import detail_of
 from .findings import repro_command
@@ -37,7 +37,7 @@ class Misses:
     """Where a backend's wrong elements lie, and those that used most of their allowance."""
 
     where: str
-    elements: list[Worst]
+    elements: list[WorstElement]
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ def case(
     """A case's inputs, what each backend made of it, and its error run after run."""
     with looking_up():
         name = history.case_named(database, id)
-    past = history.history(database, name)
+    past = history.case_history(database, name)
     found = request.state.run = find_run(database, run or str(past[0].run_id if past else "latest"))
     stored = of_case(database, found, name)
     details = list(map(detail_of, stored))
@@ -80,7 +80,7 @@ def case(
         facts(found),
         name,
         inputs,
-        unlike([(x.result.verdict.status, x.result.digest) for x in stored]),
+        inputs_differ([(x.result.verdict.status, x.result.digest) for x in stored]),
         list(map(recorded, stored)),
         misses,
         {x.backend: repro_command(name, x.backend, found.id) for x in stored if x.result.verdict.status in FAILURES},

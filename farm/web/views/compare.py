@@ -7,12 +7,12 @@ from typing import Annotated
 
 import fastapi
 
-from farm.compare import disagree
-from farm.errors import UsageError, unknown
-from farm.store import crossing, series
-from farm.store.crossing import Crossing
+from farm.analysis.compare import disagree
+from farm.model import Status
+from farm.model.errors import UsageError, unknown_name_error
+from farm.store import crosstab, series
+from farm.store.crosstab import CrosstabCell
 from farm.store.runs import Run
-from farm.words import Status
 
 from .diff import Glimpse
 from .parameters import Db, OneRun, Page, Paged, Search, find_run, named
@@ -34,7 +34,7 @@ class Comparison(Paged):
     a: str | None
     b: str | None
     choices: list[str]
-    crossings: list[Crossing]
+    crossings: list[CrosstabCell]
     unlike_inputs: int
     cases: list[PairedCase]
 
@@ -50,23 +50,23 @@ def compare(
     on_b: Annotated[Status | None, fastapi.Query(description="List the cases with this status on `b`.")] = None,
 ) -> Comparison:
     """Counts the cases that two backends share by their status on each, and lists those on which they disagree."""
-    choices = [*run.backends, *(f"{name}@{number}" for name, number in series.elsewhere(database, run).items())]
+    choices = [*run.backends, *(f"{name}@{number}" for name, number in series.other_backends(database, run).items())]
     a = a or next(iter(run.backends), "")
     b = b or next((name for name in choices if name != a), "")
     if not (a and b):
         return Comparison(0, None, facts(run), a or None, None, choices, [], 0, [])
     name, _, theirs = b.partition("@")
     columns = _column(run, a), _column(find_run(database, theirs) if theirs else run, name)
-    crossings, unlike_inputs = crossing.counted(database, run, query, columns)
+    crossings, unlike_inputs = crosstab.count_cells(database, run, query, columns)
 
-    def is_wanted(x: Crossing) -> bool:
+    def is_wanted(x: CrosstabCell) -> bool:
         if on_a or on_b:
             return on_a in (None, x.a) and on_b in (None, x.b)
         return disagree([(x.a, None), (x.b, None)])
 
     wanted = list(filter(is_wanted, crossings))
     paged = window.paged(sum(x.count for x in wanted), run=run.id)
-    rows = crossing.listed(database, run, query, columns, wanted, window.offset, window.limit)
+    rows = crosstab.list_cases(database, run, query, columns, wanted, window.offset, window.limit)
     cases = [PairedCase(case, Glimpse(*one), Glimpse(*other)) for case, one, other in rows]
     return Comparison(*paged, facts(run), a, b, choices, crossings, unlike_inputs, cases)
 
@@ -75,5 +75,5 @@ def _column(run: Run, backend: str) -> int:
     if run.pruned:
         raise UsageError(f"run {run.id} was pruned, so its passes are gone. The matrix still counts its disagreements.")
     if backend not in run.backends:
-        raise unknown("backend", backend, run.backends, f"run {run.id}")
+        raise unknown_name_error("backend", backend, run.backends, f"run {run.id}")
     return run.backends[backend]

@@ -6,8 +6,8 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 
+from farm.model import WorstElement
 from farm.store.results import StoredResult
-from farm.words import Worst
 
 _Exponent = Annotated[int, Field(ge=-20_000, le=20_000)]
 
@@ -15,7 +15,7 @@ _Exponent = Annotated[int, Field(ge=-20_000, le=20_000)]
 class Detail(BaseModel):
     inputs: list[str] = []
     where: str = ""
-    elements: list[Worst] = []
+    elements: list[WorstElement] = []
     limit: FiniteFloat | None = None
     binades: Annotated[int, Field(ge=1, le=20_000)] = 1
     histogram: list[tuple[_Exponent, int, int, FiniteFloat]] = []

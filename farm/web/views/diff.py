@@ -8,14 +8,14 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Annotated
 
-from farm.diff import Alteration, Change, Diff, Kind, Side, stored
-from farm.query import Query
-from farm.store import retrials, series
+from farm.analysis.diff import Alteration, Change, ChangeKind, Diff, ResultSummary, stored_runs
+from farm.model import Reason, Status
+from farm.model.query import Query
+from farm.store import retries, series
 from farm.store.database import Database
 from farm.store.paging import matching_among
 from farm.store.results import compared_backends
 from farm.store.runs import Run
-from farm.words import Reason, Status
 
 from .parameters import Db, OneRun, Op, Page, Paged, Search, Suite, find_run, named
 from .runs import RunFacts, facts
@@ -35,7 +35,7 @@ class Glimpse:
 
 @dataclass(frozen=True)
 class ChangedCase:
-    kind: Kind
+    kind: ChangeKind
     why: str
     case: str
     backend: str
@@ -47,7 +47,7 @@ class ChangedCase:
 
 @dataclass(frozen=True)
 class ChangedOp:
-    kind: Kind
+    kind: ChangeKind
     suite: str
     op: str
     backend: str
@@ -62,7 +62,7 @@ class Changes(Paged):
     run: RunFacts
     base: RunFacts | None
     warnings: list[str]
-    counts: dict[Kind, int]
+    counts: dict[ChangeKind, int]
     operators: list[ChangedOp]
     changes: list[ChangedCase]
     altered: list[Alteration]
@@ -74,12 +74,12 @@ def diff(
     query: Search,
     window: Page,
     base: Annotated[str, named("The run to compare with. Default: the last one like it.")] = "",
-    kind: Kind | None = None,
+    kind: ChangeKind | None = None,
     suite: Suite = "",
     op: Op = "",
 ) -> Changes:
     """What changed from the base to this run. Cases that fail as they did on the base are left out."""
-    earlier = find_run(database, base) if base else next(iter(series.alike(database, run, 1)), None)
+    earlier = find_run(database, base) if base else next(iter(series.similar_runs(database, run, 1)), None)
     if earlier is None:
         return Changes(0, None, facts(run), None, [], {}, [], [], [])
     found = differences(database, earlier, run)
@@ -105,14 +105,14 @@ class _Pairing:
 
 
 def differences(database: Database, base: Run, head: Run) -> Diff:
-    state = ((x.id, x.key, x.heartbeat, x.finished, x.pruned, len(retrials.of_run(database, x))) for x in (base, head))
+    state = ((x.id, x.key, x.heartbeat, x.finished, x.pruned, len(retries.of_run(database, x))) for x in (base, head))
     return _differences(_Pairing((str(database), *state), database, base, head))
 
 
 # Their cost grows with the number of changes, and a reader goes from page to page of the same two runs.
 @lru_cache(maxsize=DIFFS_KEPT)
 def _differences(pairing: _Pairing) -> Diff:
-    found = stored.diff(pairing.database, pairing.base, pairing.head, every_failure=False)
+    found = stored_runs.diff_runs(pairing.database, pairing.base, pairing.head, every_failure=False)
 
     def is_as_it_was(change: Change) -> bool:
         before = change.pair.base
@@ -123,7 +123,7 @@ def _differences(pairing: _Pairing) -> Diff:
 
 def by_operator(changes: Sequence[Change]) -> list[ChangedOp]:
     """Kinds keep their order, and within each the largest come first."""
-    groups: dict[Kind, dict[tuple[str, str, str], list[Change]]] = {}
+    groups: dict[ChangeKind, dict[tuple[str, str, str], list[Change]]] = {}
     for change in changes:
         key = (change.pair.case.suite, change.pair.case.op, change.pair.column)
         groups.setdefault(change.kind, {}).setdefault(key, []).append(change)
@@ -153,5 +153,5 @@ def _described(change: Change) -> ChangedCase:
     return ChangedCase(change.kind, change.why, pair.case.id, pair.column, _seen(pair.base), _seen(pair.head), *said)
 
 
-def _seen(side: Side | None) -> Glimpse | None:
+def _seen(side: ResultSummary | None) -> Glimpse | None:
     return Glimpse(side.status, side.reason, side.error, side.ulp) if side else None

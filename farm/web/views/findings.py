@@ -7,8 +7,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 
-from farm.errors import UsageError
-from farm.findings import Finding
+from farm.analysis.findings import Finding
+from farm.model.errors import UsageError
 from farm.store import series
 from farm.store.findings import findings_of, runs_having, with_a_match
 from farm.store.runs import Run
@@ -50,9 +50,9 @@ def findings(database: Db, run: OneRun, query: Search, window: Page) -> Findings
         matched = with_a_match(database, run, query)
         found = [finding for finding in found if finding.id in matched]
     shown = window.of(found)
-    earlier = series.alike(database, run, _RUNS_OF_HISTORY - 1)
+    earlier = series.similar_runs(database, run, _RUNS_OF_HISTORY - 1)
     having = runs_having(database, [x.id for x in shown], [x.id for x in earlier])
-    commits = {x.id: x.commit for x in series.numbered(database, list({x.first_run for x in shown}))}
+    commits = {x.id: x.commit for x in series.by_ids(database, list({x.first_run for x in shown}))}
     tracked = [_tracked(x, run, earlier, having[x.id], commits.get(x.first_run)) for x in shown]
     history = [x.id for x in [run, *earlier][::-1]]
     unexpected = sum(not finding.known for finding in found)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from farm.errors import UsageError
-from farm.query import CASE_KEYS, Query
+from farm.model import Status
+from farm.model.errors import UsageError
+from farm.model.query import CASE_KEYS, Query
 from farm.store.flaky import Flake, flakes
-from farm.words import Status
 
 from .parameters import Db, Page, Paged, Search
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from farm.model import WorstElement
 from farm.store import matrix
 from farm.store.matrix import Part
 from farm.store.results import StoredResult, compared_backends, matching
-from farm.words import Worst
 
 from .detail import detail_of
 from .matrix import Line, line_of
@@ -38,7 +38,7 @@ class Curve:
     limit: float | None
     bands: list[Band]
     case: str
-    worst: Worst | None
+    worst: WorstElement | None
 
 
 @dataclass(frozen=True)

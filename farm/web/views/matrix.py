@@ -11,14 +11,14 @@ from typing import Annotated, Literal
 
 import fastapi
 
-from farm.compare import disagree, unlike, urgency
-from farm.query import Query
+from farm.analysis.compare import disagree, inputs_differ, sort_key
+from farm.model import FAILURES, STATUSES, Status
+from farm.model.query import Query
 from farm.store import matrix as stored
 from farm.store.database import Database
 from farm.store.matrix import MeasuredRow, Part
-from farm.store.results import StoredResult, compared_backends, of_cases, sightings
+from farm.store.results import StoredResult, compared_backends, of_cases, statuses_by_case
 from farm.store.runs import Run
-from farm.words import FAILURES, STATUSES, Status
 
 from .parameters import Db, Dtype, OneRun, Op, Page, Paged, Search, Suite, Window
 from .runs import RunFacts, facts
@@ -83,7 +83,7 @@ def matrix(
         total, lines = _cases(database, run, query, window, part, disagreements)
     else:
         rows = [x for x in stored.rows(database, run, query, part, bool(op)) if x.disagreements or not disagreements]
-        rows.sort(key=lambda row: (urgency(row), row.dtype))
+        rows.sort(key=lambda row: (sort_key(row), row.dtype))
         total, lines = len(rows), list(map(line_of, window.of(rows)))
     if support and not op:
         lines = _with_dtypes(lines, stored.rows(database, run, query, replace(part, op={x.op for x in lines}), True))
@@ -125,10 +125,10 @@ def _cases(
     database: Database, run: Run, query: Query, window: Window, part: Part, only_disagreements: bool
 ) -> tuple[int, list[Line]]:
     verdicts = {}
-    for number, seen in groupby(sightings(database, run, query, *part.conditions()), attrgetter("case_id")):
+    for number, seen in groupby(statuses_by_case(database, run, query, *part.conditions()), attrgetter("case_id")):
         outcomes = [(x.status, x.digest) for x in seen]
         if (disagreed := disagree(outcomes)) or not only_disagreements:
-            verdicts[number] = (disagreed, any(status in FAILURES for status, _ in outcomes), unlike(outcomes))
+            verdicts[number] = (disagreed, any(status in FAILURES for status, _ in outcomes), inputs_differ(outcomes))
     shown = window.of(sorted(verdicts, key=verdicts.__getitem__, reverse=True))
     backends = compared_backends(run, query)
     lines = []

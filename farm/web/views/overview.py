@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
-from farm.errors import UsageError
-from farm.findings import Finding
+from farm.analysis.findings import Finding
+from farm.model.errors import UsageError
 from farm.store import series
 from farm.store.database import Database, DatabaseError
 from farm.store.findings import findings_of
@@ -48,7 +48,7 @@ class Overview:
 
 def overview(database: Db, run: OneRun) -> Overview:
     """Each backend's pass rate and coverage, their trend, what is new and fixed, and the runs in progress."""
-    earlier = series.alike(database, run, RUNS_IN_A_TREND - 1)
+    earlier = series.similar_runs(database, run, RUNS_IN_A_TREND - 1)
     trend = scored(database, [*earlier[::-1], run])
     unexpected = [x for x in findings_of(database, run) if not x.known] if run.finished else None
     lately = datetime.now(UTC) - _ABANDONED_SHOWN_FOR
@@ -61,7 +61,7 @@ def overview(database: Db, run: OneRun) -> Overview:
         unexpected_findings=None if unexpected is None else len(unexpected),
         most_urgent=(unexpected or [])[:_FINDINGS_SHOWN],
         unfinished=scored(database, unfinished),
-        elsewhere=series.elsewhere(database, run),
+        elsewhere=series.other_backends(database, run),
         # Last, since it alone can use up the time.
         since=since(database, earlier[0], run) if earlier else None,
     )

@@ -11,11 +11,11 @@ import fastapi
 from fastapi import Depends, Request
 from starlette.datastructures import URL
 
-from farm.errors import UsageError
-from farm.query import MAX_LENGTH, Query, parse
+from farm.model.errors import UsageError
+from farm.model.query import MAX_LENGTH, Query, parse
 from farm.store import runs, series
 from farm.store.database import Database, DatabaseError
-from farm.store.read_only import NoRuns, TooSlow
+from farm.store.read_only import NoRuns, QueryTimeout
 from farm.store.runs import Run
 
 ROWS_PER_PAGE, ROWS_PER_ANSWER, MOST_ROWS = 100, 1000, 5000
@@ -32,7 +32,7 @@ class NotFound(UsageError):
 def looking_up() -> Iterator[None]:
     try:
         yield
-    except (DatabaseError, TooSlow):
+    except (DatabaseError, QueryTimeout):
         raise
     except UsageError as error:
         raise NotFound(str(error)) from None
@@ -70,7 +70,7 @@ def find_run(database: Database, reference: str) -> Run:
 
 def chosen_run(request: Request, database: Db, run: RunName = "") -> Run:
     # Someone who opens the dashboard wants last night's run, and not a pull request's check that came after it.
-    foremost = None if run or is_api(request) else series.foremost(database)
+    foremost = None if run or is_api(request) else series.default_run(database)
     found = request.state.run = foremost or find_run(database, run)
     return found
 

@@ -9,10 +9,10 @@ import fastapi
 from fastapi import Request
 from typing_extensions import TypedDict
 
+from farm.model import Reason, Rule, Status, WorstElement
 from farm.report.records import record
 from farm.store import paging
 from farm.store.results import StoredResult
-from farm.words import Reason, Rule, Status, Worst
 
 from .parameters import Db, Limit, OneRun, Paged, Search, continued
 from .runs import RunFacts, facts
@@ -35,7 +35,7 @@ class Record(TypedDict):
     known: str | None
     finding: str | None
     rule: Rule | None
-    worst: Worst | None
+    worst: WorstElement | None
     detail: dict[str, Any] | None
     promise: str | None
     duration: float

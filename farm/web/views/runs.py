@@ -8,12 +8,11 @@ from datetime import datetime
 
 from fastapi import Request
 
-from farm import plugins
+from farm.model import FAILURES, JUDGED, STATUSES, Status, registry
 from farm.store import series
 from farm.store.database import Database
 from farm.store.read_only import NoRuns
 from farm.store.runs import Omission, Run, State
-from farm.words import FAILURES, JUDGED, STATUSES, Status
 
 from .parameters import Page, Paged, is_api, opened
 
@@ -42,7 +41,7 @@ class RunFacts:
 
 def facts(run: Run) -> RunFacts:
     asked = {
-        "suites": list(plugins.stored_suites(run.selection)),
+        "suites": list(registry.stored_suites(run.selection)),
         "backends": list(run.backends),
         **{key: run.selection.get(key, "") for key in ("depth", "query")},
     }
@@ -74,7 +73,7 @@ class ScoredRun:
 def scored(database: Database, several: Sequence[Run]) -> list[ScoredRun]:
     sums = series.sums_of(database, several)
 
-    def score(name: str, found: series.Sum) -> Score:
+    def score(name: str, found: series.ColumnTotals) -> Score:
         counts = found.statuses
         total = counts.total() + found.waiting
         judged, failed = (sum(counts[status] for status in some) for some in (JUDGED, FAILURES))
@@ -98,5 +97,5 @@ def runs(request: Request, window: Page) -> Runs:
         if is_api(request):
             return Runs(0, None, [])
         raise
-    total, listed = series.listed(database, window.offset, window.limit)
+    total, listed = series.page_of_runs(database, window.offset, window.limit)
     return Runs(*window.paged(total), scored(database, listed))

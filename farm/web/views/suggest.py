@@ -6,13 +6,13 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from farm.errors import UsageError
-from farm.query import KEYS, MAX_LENGTH, NUMERIC_KEYS, parse
+from farm.model import REASONS, RULES, STATUSES
+from farm.model.errors import UsageError
+from farm.model.query import KEYS, MAX_LENGTH, NUMERIC_KEYS, parse
 from farm.store.database import Database
 from farm.store.filters import require_backends
+from farm.store.key_values import values_of
 from farm.store.runs import Run
-from farm.store.vocabulary import values_of
-from farm.words import REASONS, RULES, STATUSES
 
 from .parameters import Db, OneRun, QueryText
 

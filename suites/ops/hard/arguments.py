@@ -14,8 +14,8 @@ from torch import Tensor
 
 from farm import Traits
 
-from .bases import Base
-from .twist import Key, Shape, Twist, arguments_of
+from .mutation import Key, Mutation, Shape, arguments_of
+from .seeds import SeedSample
 
 _FLAGS = ("keepdim", "descending", "largest", "align_corners", "right", "include_self")
 _COUNTS = ("k", "n", "diagonal", "offset", "shifts", "correction")
@@ -31,11 +31,11 @@ _INTEGERS = (0, 1, -1, 2, 3, 7, -3, 2**24 + 1, 2**31 - 1, 2**31 + 1, 2**53 + 1, 
 _PARTNERS = ("float32", "float16", "int64", "float64", "bfloat16", "int32", "bool", "uint8", "int8", "complex64")
 
 
-def _changed(twist: Twist, word: str, arguments: dict[Key, Any]) -> Twist:
+def _changed(twist: Mutation, word: str, arguments: dict[Key, Any]) -> Mutation:
     return replace(twist, arguments={**twist.arguments, **arguments}, args=word)
 
 
-def options(base: Base) -> Iterator[Twist]:
+def options(base: SeedSample) -> Iterator[Mutation]:
     """Each `dim`, flag and count at its edges, one at a time."""
     lead = base.shapes[0]
     for name, parameter in base.parameters.items():
@@ -50,7 +50,7 @@ def options(base: Base) -> Iterator[Twist]:
         yield from (_changed(base.twist, word, {parameter.key: x}) for x in edges if x != parameter.value)
 
 
-def scalars(base: Base, dtype: torch.dtype, traits: Traits) -> Iterator[Twist]:
+def scalars(base: SeedSample, dtype: torch.dtype, traits: Traits) -> Iterator[Mutation]:
     """Special numbers for each scalar argument, and in place of each operand of a pointwise operator."""
     given = arguments_of(base.sample)
     operands: list[Key] = []
@@ -80,7 +80,7 @@ def scalars(base: Base, dtype: torch.dtype, traits: Traits) -> Iterator[Twist]:
         yield from (_changed(base.twist, "scalar", {key: number}) for number in numbers)
 
 
-def mixed(base: Base, dtype: str) -> Iterator[Twist]:
+def mixed(base: SeedSample, dtype: str) -> Iterator[Mutation]:
     """Another dtype for one operand."""
     free = base.twist.free
     for partner in _PARTNERS if len(free) > 1 else ():
@@ -88,7 +88,7 @@ def mixed(base: Base, dtype: str) -> Iterator[Twist]:
             yield replace(base.twist, dtypes={number: partner}, args="mixed")
 
 
-def window(base: Base, op: str, rng: random.Random, long: bool = False) -> Twist | None:
+def window(base: SeedSample, op: str, rng: random.Random, long: bool = False) -> Mutation | None:
     """A draw of all of a window's options together, and of the sizes that it slides over.
 
     A `long` window covers thousands of elements.
@@ -144,7 +144,7 @@ def window(base: Base, op: str, rng: random.Random, long: bool = False) -> Twist
     return replace(twist, shapes=shapes, shape="long" if long else "sample")
 
 
-def mistakes(base: Base) -> Iterator[Twist]:
+def mistakes(base: SeedSample) -> Iterator[Mutation]:
     """Calls that are probably invalid, each in one way."""
     twist = replace(base.twist, args="invalid")
     for dimension in base.dimensions:

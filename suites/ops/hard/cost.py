@@ -12,9 +12,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
 
-from .bases import Base
-from .subject import Accepted, Prober
-from .twist import Twist
+from .mutation import Mutation
+from .operator import Accepted, Prober
+from .seeds import SeedSample
 
 # What a case costs before its first op, and then for each op and each output.
 _CASE, _OP, _OUTPUT = 0.8, 0.5, 0.1
@@ -31,13 +31,13 @@ _NARROW, _NARROW_RESAMPLING = 2, 30
 
 
 @dataclass(frozen=True)
-class Priced:
-    twist: Twist
+class CostedCase:
+    twist: Mutation
     dtype: str
     cost: float
 
 
-def priced(probe: Prober, base: Base, twist: Twist, dtype: str) -> Priced:
+def estimate_cost(probe: Prober, base: SeedSample, twist: Mutation, dtype: str) -> CostedCase:
     traits, shapes = probe.subject.model(dtype).traits, probe.subject.shapes(twist)
     inputs = sum(map(math.prod, shapes))
     outputs = sum(map(math.prod, base.outputs))
@@ -58,10 +58,10 @@ def priced(probe: Prober, base: Base, twist: Twist, dtype: str) -> Priced:
     cost *= _FORMULA if traits.kind == "formula" and traits.pointwise else 1
     if dtype in ("float16", "bfloat16", "complex32") and traits.kind not in ("moves", "exact"):
         cost *= _NARROW_RESAMPLING if traits.resamples else _NARROW
-    return Priced(twist, dtype, cost)
+    return CostedCase(twist, dtype, cost)
 
 
-def affordable(cases: Sequence[Priced], allowance: float) -> list[Priced]:
+def within_allowance(cases: Sequence[CostedCase], allowance: float) -> list[CostedCase]:
     """Those that fit, in their order. Any may stay, but one that is dear or crosses more axes is less likely to."""
     if sum(case.cost for case in cases) <= allowance:
         return list(cases)
@@ -70,7 +70,7 @@ def affordable(cases: Sequence[Priced], allowance: float) -> list[Priced]:
     return [cases[n] for n in sorted(n for n, total in zip(drawn, spent, strict=True) if total <= allowance)]
 
 
-def _lot(case: Priced) -> float:
+def _lot(case: CostedCase) -> float:
     twist = case.twist
     plain = (
         twist.shape in ("sample", "grid"),

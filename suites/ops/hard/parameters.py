@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ..opinfo import Sample
-from .twist import Key
+from .mutation import Key
 
 
 @dataclass(frozen=True)

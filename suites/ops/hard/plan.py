@@ -14,14 +14,14 @@ import torch
 
 from farm import Depth
 
-from ...layouts import HARD_LAYOUTS, OVERLAPPING, applies
-from ...values import MODEL_SIZES, NOT_FINITE, PAST_16_BITS, hard_kinds
+from ...generate.layouts import HARD_LAYOUTS, OVERLAPPING, applies
+from ...generate.values import MODEL_SIZES, NOT_FINITE, PAST_16_BITS, hard_kinds
 from . import arguments
-from .bases import Base, Reshaper, base_of, plain_twists
-from .cost import Priced, affordable, priced
-from .levels import MOST_ELEMENTS, Level, Levels
-from .subject import Prober, Subject
-from .twist import TARGET, Twist
+from .cost import CostedCase, estimate_cost, within_allowance
+from .mutation import TARGET, Mutation
+from .mutators import MOST_ELEMENTS, Mutator, Mutators
+from .operator import Prober, SampledOperator
+from .seeds import Reshaper, SeedSample, identity_mutations, seed_sample
 
 # Around the widths of vectors, warps and work-groups, and channel counts on and off their multiples.
 _SIZES = (1, 8, 9, 16, 17, 33, 65, 257, 15, 2, 3, 4, 7, 31, 32, 63, 64, 129, 1025)
@@ -69,11 +69,11 @@ _EFFORTS = {
 _SECOND_TIER = ("float16", "bfloat16", "int64")
 
 
-def quick_twists(subject: Subject, op: str) -> list[Twist]:
+def quick_mutations(subject: SampledOperator, op: str) -> list[Mutation]:
     """One layout and one kind of values, which need no trials. Each operator draws others."""
     rng, dtype = random.Random(op), getattr(torch, subject.source)
     traits = subject.model(subject.source).traits
-    for twist in islice(plain_twists(subject), 1):
+    for twist in islice(identity_mutations(subject), 1):
         lead = subject.shapes(twist)[0]
         layouts = [x for x in HARD_LAYOUTS if x not in OVERLAPPING and applies(x, lead, dtype)]
         kinds = [x for x in hard_kinds(dtype, traits) if x not in NOT_FINITE and twist.free and not traits.support]
@@ -83,7 +83,7 @@ def quick_twists(subject: Subject, op: str) -> list[Twist]:
     return []
 
 
-class Planner:
+class HardCasePlanner:
     """Plans one operator at one depth. It belongs in a sandbox."""
 
     def __init__(self, probe: Prober, op: str, depth: Depth) -> None:
@@ -95,34 +95,36 @@ class Planner:
         self._traits = self._subject.model(self._subject.source).traits
         self._rng = random.Random()
         self._dtype = self._subject.source
-        usable = filter(None, map(partial(base_of, probe), islice(plain_twists(self._subject), 24)))
+        usable = filter(None, map(partial(seed_sample, probe), islice(identity_mutations(self._subject), 24)))
         chosen = list(islice(usable, self._effort.bases))
         self._lifts = {base.twist.sample: self._lifted(base) for base in chosen[: self._effort.bases // 2 + 1]}
         # Images have layouts and kernels of their own, so they are bases even where OpInfo has no such sample.
         for rank in (4, 5):
             if not any(len(base.shapes[0]) == rank and min(base.shapes[0][1:]) > 1 for base in chosen):
                 lifts = (lifts[rank] for lifts in self._lifts.values() if rank in lifts)
-                chosen += islice(filter(None, map(partial(base_of, probe), lifts)), self._effort.repeats // 2 + 1)
+                chosen += islice(filter(None, map(partial(seed_sample, probe), lifts)), self._effort.repeats // 2 + 1)
         self._bases = [Reshaper(probe, base).with_dimensions() for base in chosen]
 
-    def _lifted(self, base: Base) -> dict[int, Twist]:
+    def _lifted(self, base: SeedSample) -> dict[int, Mutation]:
         reshaper = Reshaper(self._probe, base)
         return {rank: twist for rank in _RANKS[: self._effort.ranks] if (twist := reshaper.at_rank(rank))}
 
-    def twists(self, dtypes: Sequence[str]) -> dict[str, list[Twist]]:
-        kept = affordable([case for dtype in dtypes for case in self._all_in(dtype)], self._effort.allowance)
-        kept += affordable([case for dtype in dtypes for case in self._spiked_in(dtype)], self._effort.allowance / 8)
+    def twists(self, dtypes: Sequence[str]) -> dict[str, list[Mutation]]:
+        kept = within_allowance([case for dtype in dtypes for case in self._all_in(dtype)], self._effort.allowance)
+        kept += within_allowance(
+            [case for dtype in dtypes for case in self._spiked_in(dtype)], self._effort.allowance / 8
+        )
         return {dtype: [case.twist for case in kept if case.dtype == dtype] for dtype in dtypes}
 
-    def _begin(self, dtype: str, elements: int) -> list[Base]:
+    def _begin(self, dtype: str, elements: int) -> list[SeedSample]:
         """Prepares to plan in a dtype, and gives the bases that the operator takes in it."""
         self._dtype = dtype
         self._seeds = count(zlib.crc32(f"{self._op} {dtype} {self._depth}".encode()) << 20)
         self._rng.seed(next(self._seeds))
-        self._levels = Levels(self._probe, self._op, dtype, self._rng, self._lifts, elements)
+        self._levels = Mutators(self._probe, self._op, dtype, self._rng, self._lifts, elements)
         return list(filter(None, map(self._in_dtype, self._bases)))
 
-    def _spiked_in(self, dtype: str) -> Iterator[Priced]:
+    def _spiked_in(self, dtype: str) -> Iterator[CostedCase]:
         """Sizes well past the usual thresholds, with values of which single ones matter."""
         if dtype not in self._effort.spiked or self._traits.matrices:
             return
@@ -136,7 +138,7 @@ class Planner:
         repeats = 2 if self._traits.kind == "formula" and not self._traits.pointwise else 1
         yield from self._cover(product(long, [self._levels.spiked]), bases, 1, repeats)
 
-    def _all_in(self, dtype: str) -> Iterator[Priced]:
+    def _all_in(self, dtype: str) -> Iterator[CostedCase]:
         tier = 0 if dtype == self._subject.source else 1 if dtype in _SECOND_TIER else 2
         bases = self._begin(dtype, self._effort.elements)
         if not bases:
@@ -175,7 +177,7 @@ class Planner:
             repeats = 3 if (tier, first, second) == (0, "layout", "values") else 1
             yield from self._cover(product(axes[first], axes[second]), bases, share, repeats)
 
-    def errors(self) -> Iterator[Twist]:
+    def errors(self) -> Iterator[Mutation]:
         """Invalid calls. Trying them may corrupt the process, so this must come last."""
         self._rng.seed(self._op)
         for position, base in enumerate(self._bases[: self._effort.bases]):
@@ -186,7 +188,7 @@ class Planner:
                 if checked and self._probe.always_refuses(twist):
                     yield replace(twist, variant="error")
 
-    def _in_dtype(self, base: Base) -> Base | None:
+    def _in_dtype(self, base: SeedSample) -> SeedSample | None:
         dtype = getattr(torch, self._dtype)
         if not (dtype.is_floating_point or dtype.is_complex):
             if self._levels.tried_in != self._dtype:
@@ -195,10 +197,10 @@ class Planner:
             base = replace(base, twist=replace(base.twist, nonzero=not self._probe.accepts(zeros, self._dtype)))
         return base if self._probe.accepts(base.twist, self._levels.tried_in) else None
 
-    def _grids(self, bases: Sequence[Base]) -> list[Base]:
+    def _grids(self, bases: Sequence[SeedSample]) -> list[SeedSample]:
         """For a pointwise operator: bases with room for many values, in rows that have a body and a tail."""
         shape = (_GRID_ROWS, 128 // getattr(torch, self._dtype).itemsize + 3)
-        grids: dict[str, Base] = {}
+        grids: dict[str, SeedSample] = {}
         for base in bases if self._traits.pointwise else ():
             options = [range(len(base.shapes)), [n for n, x in enumerate(base.shapes) if x == base.shapes[0]]]
             twists = (replace(base.twist, shapes=dict.fromkeys(numbers, shape), shape="grid") for numbers in options)
@@ -212,18 +214,18 @@ class Planner:
         # The one with the fewest options first: it is the function as most people call it.
         return [grids[settings] for settings in sorted(grids, key=len)]
 
-    def _axes(self, bases: Sequence[Base]) -> dict[str, list[Level]]:
+    def _axes(self, bases: Sequence[SeedSample]) -> dict[str, list[Mutator]]:
         """The levels of each axis, in the order in which axes apply."""
         effort, dtype = self._effort, getattr(torch, self._dtype)
-        shape: list[Level] = [partial(self._levels.sized, size, None) for size in (*_SIZES[: effort.sizes], 0)]
+        shape: list[Mutator] = [partial(self._levels.sized, size, None) for size in (*_SIZES[: effort.sizes], 0)]
         shape += [partial(self._levels.ranked, rank) for rank in _RANKS[: effort.ranks]]
         shape += [] if self._traits.support else [partial(self._levels.long, None)]
-        families: list[Callable[[Base], Iterable[Twist]]] = [
+        families: list[Callable[[SeedSample], Iterable[Mutation]]] = [
             arguments.options,
             partial(arguments.scalars, dtype=dtype, traits=self._traits),
             partial(arguments.mixed, dtype=self._dtype),
         ]
-        args: list[Level] = []
+        args: list[Mutator] = []
         for family in families if not self._traits.matrices else ():
             listed = {base.twist.sample: list(family(base)) for base in bases}
             most = min(max(map(len, listed.values())), 8 * (effort.repeats + 1))
@@ -240,8 +242,8 @@ class Planner:
         }
 
     def _cover(
-        self, cells: Iterable[Sequence[Level]], bases: Sequence[Base], share: float, repeats: int = 1
-    ) -> Iterator[Priced]:
+        self, cells: Iterable[Sequence[Mutator]], bases: Sequence[SeedSample], share: float, repeats: int = 1
+    ) -> Iterator[CostedCase]:
         """For a share of the cells, twists that have all of a cell's levels, each from another base."""
         for cell in cells:
             # Seeded anew, so that one trial that comes out otherwise cannot change all later cases.
@@ -250,11 +252,11 @@ class Planner:
                 made = (self._through(cell, base) for base in self._rng.sample(bases, len(bases)))
                 yield from islice(filter(None, made), repeats)
 
-    def _through(self, cell: Sequence[Level], base: Base) -> Priced | None:
-        twist: Twist | None = base.twist
+    def _through(self, cell: Sequence[Mutator], base: SeedSample) -> CostedCase | None:
+        twist: Mutation | None = base.twist
         for level in cell:
             twist = twist and level(base, twist)
-        return priced(self._probe, base, twist, self._dtype) if twist else None
+        return estimate_cost(self._probe, base, twist, self._dtype) if twist else None
 
 
 def _is_deliberate(message: str) -> bool:

@@ -12,7 +12,7 @@ from farm import Traits
 from farm.authoring.suite import leaves
 
 from ..opinfo import Sample
-from .twist import Key, keys_of, tensors_of
+from .mutation import Key, keys_of, tensors_of
 
 _ENOUGH_ELEMENTS = 256
 

@@ -1,0 +1,1 @@
+"""Decisions about results: findings, expectations, and comparisons of runs and backends."""

@@ -1,0 +1,231 @@
+"""Sorts failures by cause: apart within an operator, then together across backends and operators."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from farm.model.pytests import TEST
+
+from .table import Failure, ResultTable, Rows
+from .triggers import Trigger, infer_trigger
+
+# One fault in a kernel can show as any of these, depending on what the stray memory held.
+_WRONG = ("values", "accuracy", "gradient", "unwritten", "out-of-bounds", "race", "input-changed")
+# Nearly every operator dispatches some of these, and they say nothing of where a fault lies.
+_PLUMBING = frozenset(
+    """
+    _local_scalar_dense _reshape_alias _to_copy _unsafe_view alias as_strided clone copy detach empty empty_like
+    empty_strided expand fill full full_like lift_fresh new_empty new_empty_strided new_full new_ones new_zeros
+    ones ones_like permute resize scalar_tensor select slice squeeze t transpose unsqueeze view zero zeros
+    zeros_like
+    """.split()
+)
+# These come from something that several operators or tests use: a source, a fixture, an import.
+_SHARED = ("build", "setup", "teardown", "collection")
+_FEWEST_APART = 3
+_NONE: Rows = np.zeros(0, np.int64)
+
+
+def symptom_of(failure: Failure) -> str:
+    """Failures with unlike symptoms never share a finding."""
+    if failure.reason in _WRONG:
+        return "wrong answer"
+    if failure.status == "crash":
+        return "crash" + "".join(f" by {name}" for name in re.findall(r"SIG[A-Z]+", failure.message)[:1])
+    if failure.reason in ("raised", *_SHARED):
+        return f"{failure.reason}: {re.sub(r'[-0-9][-0-9., ]*', 'N ', failure.message)[:80]}"
+    return failure.reason or failure.status
+
+
+@dataclass(eq=False)
+class Cause:
+    """The failures of one operator that go together, beside that operator's passes on the same backends."""
+
+    outcomes: ResultTable
+    suite: str
+    #: For programs of several ops: the ATen op that the failures point to.
+    op: str
+    symptom: str
+    failures: list[Failure]
+    passing: dict[str, Rows]
+    #: The causes in other operators that follow from this one.
+    echoes: list[Cause] = field(default_factory=list)
+
+    @property
+    def in_torch(self) -> bool:
+        """Any will do: a backend's own failures never join those of torch, but plain `cpu`'s do."""
+        return any(failure.in_torch for failure in self.failures)
+
+    @cached_property
+    def failing_rows(self) -> Rows:
+        return _rows(self.failures)
+
+    @property
+    def passing_rows(self) -> Rows:
+        return np.concatenate(list(self.passing.values()))
+
+    @cached_property
+    def trigger(self) -> Trigger:
+        return infer_trigger(self.outcomes.cases, self.failing_rows, self.passing_rows)
+
+    @cached_property
+    def work(self) -> frozenset[str]:
+        """The ATen ops that nearly all of its failures dispatch."""
+        counts: Counter[str] = Counter()
+        for aten, times in Counter(failure.aten for failure in self.failures).items():
+            counts.update(dict.fromkeys(_families(aten), times))
+        common = frozenset(name for name, count in counts.items() if count >= 0.8 * len(self.failures))
+        return common - _PLUMBING or common
+
+
+def group_by_cause(outcomes: ResultTable) -> list[Cause]:
+    by_op: defaultdict[tuple[str, str, str, str | None], list[Cause]] = defaultdict(list)
+    for whole in _by_operator(outcomes):
+        for part in _apart(whole):
+            _join_backends(by_op[part.suite, part.op, part.symptom, part.failures[0].known], part)
+    alike: defaultdict[tuple[str, str | None, bool], list[Cause]] = defaultdict(list)
+    for (_, _, symptom, known), found in by_op.items():
+        for cause in found:
+            alike["" if known else symptom, known, cause.in_torch and not known].append(cause)
+    return [cause for found in alike.values() for cause in _join_operators(found)]
+
+
+def _rows(failures: Sequence[Failure]) -> Rows:
+    return np.array([failure.row for failure in failures], np.int64)
+
+
+def _families(aten: frozenset[str]) -> set[str]:
+    """`add` for each of its overloads, in place or not."""
+    return {name.partition(".")[0].removesuffix("_") for name in aten}
+
+
+def _by_operator(outcomes: ResultTable) -> Iterator[Cause]:
+    table = outcomes.cases
+    units = table.values["suite"] * len(table.levels["op"]) + table.values["op"]
+    passing: dict[tuple[str, int], Rows] = {}
+    for backend, passes in outcomes.passes.items():
+        rows = passes.rows[np.argsort(units[passes.rows], kind="stable")]
+        found, starts = np.unique(units[rows], return_index=True)
+        passing |= {(backend, int(unit)): part for unit, part in zip(found, np.split(rows, starts[1:]), strict=False)}
+    grouped: defaultdict[tuple[str, int, str, str | None, bool], list[Failure]] = defaultdict(list)
+    for failure in outcomes.failures:
+        is_program = table.word("suite", failure.row) == "graphs" and failure.aten
+        unit = -1 if is_program else int(units[failure.row])
+        grouped[failure.backend, unit, symptom_of(failure), failure.known, failure.in_torch].append(failure)
+    for (backend, unit, symptom, *_), failures in grouped.items():
+        if unit < 0:
+            yield from _by_suspect(outcomes, backend, symptom, failures)
+        else:
+            suite, op = (table.word(axis, failures[0].row) for axis in ("suite", "op"))
+            yield Cause(outcomes, suite, op, symptom, failures, {backend: passing.get((backend, unit), _NONE)})
+
+
+def _by_suspect(outcomes: ResultTable, backend: str, symptom: str, failures: list[Failure]) -> Iterator[Cause]:
+    """A program has several ops. The one whose presence best predicts failure takes its failures, and so on."""
+    table, passes = outcomes.cases, outcomes.passes[backend]
+    programs = table.values["suite"][passes.rows] == table.levels["suite"].index("graphs")
+    passing: defaultdict[str, list[int]] = defaultdict(list)
+    for row, key in zip(passes.rows[programs].tolist(), passes.aten[programs].tolist(), strict=True):
+        for name in {x.partition(".")[0] for x in outcomes.aten_sets.get(key, ())}:
+            passing[name].append(row)
+    left = {failure: {name.partition(".")[0] for name in failure.aten} for failure in failures}
+    while left:
+        counts = Counter(name for names in left.values() for name in sorted(names))
+        suspect = max(counts, key=lambda name: counts[name] / math.sqrt(counts[name] + len(passing[name])))
+        taken = [failure for failure, names in left.items() if suspect in names]
+        left = {failure: names for failure, names in left.items() if suspect not in names}
+        yield Cause(outcomes, "graphs", suspect, symptom, taken, {backend: np.array(passing[suspect], np.int64)})
+
+
+def _apart(whole: Cause) -> Iterator[Cause]:
+    """Splits where two triggers each explain their failures far better than one explains all."""
+
+    def part(keep: np.ndarray) -> Cause:
+        failures = [failure for failure, kept in zip(whole.failures, keep, strict=True) if kept]
+        return Cause(whole.outcomes, whole.suite, whole.op, whole.symptom, failures, whole.passing)
+
+    table, count = whole.outcomes.cases, len(whole.failures)
+    if count >= 2 * _FEWEST_APART and whole.trigger.precision < 0.5 and not whole.failures[0].known:
+        by_reason = np.array([failure.reason == "accuracy" for failure in whole.failures])
+        sharpest = infer_trigger(table, whole.failing_rows, whole.passing_rows, slack=0.85)
+        for first in (sharpest.holds(table, whole.failing_rows), by_reason):
+            if min(first.sum(), count - first.sum()) < max(_FEWEST_APART, count / 20):
+                continue
+            one, rest = part(first), part(~first)
+            # Those that one trigger explains as well as the other are just degrees of one fault.
+            shared = max(a.trigger.holds(table, b.failing_rows).mean() for a, b in ((one, rest), (rest, one)))
+            axes = [{condition.axis for condition in x.trigger.conditions} for x in (one, rest)]
+            sharp = min(one.trigger.precision, rest.trigger.precision) > max(0.3, 2 * whole.trigger.precision)
+            if (
+                axes[0] != axes[1]
+                and all(axes)
+                and (sharp or (shared < 0.3 and (first is by_reason or not whole.trigger.conditions)))
+            ):
+                yield one
+                yield from _apart(rest)
+                return
+    yield whole
+
+
+def _join_backends(found: list[Cause], new: Cause) -> None:
+    """Two backends that fail mostly the same cases of one operator share a finding."""
+    rows = set(new.failing_rows.tolist())
+    for position, old in enumerate(found):
+        theirs = set(old.failing_rows.tolist())
+        if new.passing.keys() - old.passing.keys() and len(rows & theirs) >= 0.5 * max(len(rows), len(theirs)):
+            passing = old.passing | new.passing
+            found[position] = Cause(old.outcomes, old.suite, old.op, old.symptom, old.failures + new.failures, passing)
+            return
+    found.append(new)
+
+
+def _join_operators(found: list[Cause]) -> list[Cause]:
+    """Each cause joins the simpler one whose trigger fits it best. Causes that one expectation excuses are one."""
+    leads: list[Cause] = []
+    for cause in sorted(found, key=lambda cause: (len(cause.work), -cause.trigger.precision, len(cause.op), cause.op)):
+        if able := [lead for lead in leads if _explains(lead, cause)]:
+            fits = [lead.trigger.holds(cause.outcomes.cases, cause.failing_rows).mean() for lead in able]
+            able[int(np.argmax(fits))].echoes.append(cause)
+        else:
+            leads.append(cause)
+    return leads
+
+
+def _explains(lead: Cause, other: Cause) -> bool:
+    if lead.failures[0].known:
+        return True
+    backends = lead.passing.keys() & other.passing.keys()
+    first = lead.failures[0]
+    is_test = lead.outcomes.cases.word("variant", first.row) == TEST
+    shared = first.reason in _SHARED or (is_test and first.reason == "raised")
+    if shared and backends and first.message == other.failures[0].message:
+        return True
+    if not (backends & lead.outcomes.through_aten and lead.work & other.work) or (lead.suite, lead.op) == (
+        other.suite,
+        other.op,
+    ):
+        return False
+    if not lead.work <= other.work and len(lead.work & other.work) < 0.5 * len(lead.work | other.work):
+        return False
+    table, rows = lead.outcomes.cases, other.failing_rows
+    if not np.isin(table.values["dtype"][rows], table.values["dtype"][lead.failing_rows]).any():
+        return False
+    # Inside a composite operator the faulty op sees other sizes and layouts, so those need not match.
+    direct = lead.work == other.work
+    carried = (
+        x
+        for x in lead.trigger.conditions
+        if x.axis in ("dtype", "variant", "values") or (direct and x.axis == "layout")
+    )
+    if any(condition.holds(table, rows).mean() < 1 / 3 for condition in carried):
+        return False
+    # If it fails nearly always, and the lead only sometimes, then the lead cannot be all that is wrong.
+    rates = [len(x.failures) / (len(x.failures) + len(x.passing_rows)) for x in (lead, other)]
+    return not (direct or lead.trigger.conditions) or rates[1] < max(0.5, 4 * rates[0])

@@ -1,0 +1,144 @@
+"""Writes up a cause as a finding."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator
+from typing import get_args
+
+import numpy as np
+
+from farm.model.pytests import TEST
+
+from . import Finding, Severity
+from .causes import Cause
+from .table import CaseTable, Failure
+from .triggers import infer_trigger
+
+_MEMORY = ("out-of-bounds", "unwritten", "race", "input-changed")
+_SYMPTOMS = {
+    "values": "wrong values",
+    "accuracy": "inaccurate values",
+    "gradient": "wrong gradients",
+    "out-of-bounds": "touches memory out of bounds",
+    "unwritten": "leaves output unwritten",
+    "race": "a race",
+    "input-changed": "changes its input",
+    "not-raised": "accepts an invalid call",
+    "raised": "raises",
+    "build": "does not build",
+    "assertion": "fails an assertion",
+    "setup": "fails in setup",
+    "teardown": "fails in teardown",
+    "collection": "cannot be collected",
+    "unexpected-pass": "passes against a strict xfail",
+    "timeout": "hangs",
+}
+
+
+def all_failures(cause: Cause) -> list[Failure]:
+    return [failure for part in (cause, *cause.echoes) for failure in part.failures]
+
+
+def candidate_ids(cause: Cause) -> Iterator[str]:
+    """Ids for a finding with no history. The first depends on least, so that other databases agree on it."""
+    # A test's name ends with the part that tells it from its neighbours.
+    is_test = cause.outcomes.cases.word("variant", cause.failures[0].row) == TEST
+    name = cause.op.rpartition(".")[2] if is_test else cause.op.removeprefix("nn.functional.")
+    slug = re.sub(r"[^a-z0-9_]+", "-", name.lower()).strip("-_")[:32]
+    axes = " ".join(condition.axis for condition in cause.trigger.conditions)
+    for more in ("", axes, *(f"{axes} {n}" for n in range(1000))):
+        identity = f"{cause.suite} {cause.op} {cause.symptom} {more}".encode(errors="replace")
+        yield f"{slug}-{hashlib.sha256(identity).hexdigest()[:6]}"
+
+
+def describe_cause(cause: Cause, id: str, first_run: int) -> Finding:
+    table, parts, failures = cause.outcomes.cases, (cause, *cause.echoes), all_failures(cause)
+    backends = sorted({failure.backend for failure in failures})
+    reasons = Counter(failure.reason for failure in failures if failure.reason)
+    statuses = sorted({failure.status for failure in failures})
+    severity, what = _severity(cause, statuses, reasons)
+    example = min(cause.failures, key=lambda failure: _plainness(table, failure, what))
+    cases = _cases_query(parts)
+    outcome = f"reason:{','.join(sorted(reasons))}" if statuses == ["fail"] else f"status:{','.join(statuses)}"
+    name = f"a program with {cause.op}" if cause.suite == "graphs" else cause.op.removeprefix("nn.functional.")
+    return Finding(
+        id,
+        severity,
+        _SYMPTOMS.get(what, what if severity == "crash" else f"wrong {what}"),
+        cause.trigger.sentence(f"{name} on {' and '.join(sorted(cause.passing))}"),
+        cause.suite,
+        list(dict.fromkeys(part.op for part in parts)),
+        backends,
+        _right_on(cause, backends),
+        len(failures),
+        list(statuses),
+        [reason for reason, _ in reasons.most_common()],
+        f"backend:{','.join(backends)} {cases} {outcome}",
+        cases,
+        table.names[example.row],
+        example.backend,
+        example.message,
+        example.known,
+        first_run,
+        in_torch=any(part.in_torch for part in parts),
+    )
+
+
+def sort_key(finding: Finding, run_id: int) -> tuple[object, ...]:
+    """Sorts the most urgent first."""
+    severity = get_args(Severity).index(finding.severity)
+    return finding.known is not None, severity, finding.first_run != run_id, -finding.count, finding.id
+
+
+def _severity(cause: Cause, statuses: Collection[str], reasons: Counter) -> tuple[Severity, str]:  # type: ignore[type-arg]
+    """With the reason, or the symptom, that earns it."""
+    if "crash" in statuses or "timeout" in statuses:
+        return "crash", cause.symptom if cause.symptom.startswith(("crash", "timeout")) else "crash"
+    if memory := [reason for reason, _ in reasons.most_common() if reason in _MEMORY]:
+        return "memory", memory[0]
+    worse = [reason for reason, _ in reasons.most_common() if reason != "accuracy"]
+    return ("wrong", worse[0]) if worse else ("accuracy", "accuracy")
+
+
+def _plainness(table: CaseTable, failure: Failure, reason: str) -> tuple[object, ...]:
+    """The best example has the finding's own reason, few hard axes, a common dtype and few elements."""
+    words = [table.word(axis, failure.row) for axis in ("variant", "layout", "values", "args", "dtype")]
+    hard = sum(word not in ("plain", "forward", "contiguous", "sample", "uniform", "float32") for word in words)
+    return failure.reason != reason, hard, int(table.values["size"][failure.row]), table.names[failure.row]
+
+
+def _cases_query(parts: tuple[Cause, ...]) -> str:
+    """It holds for every failure, and for as few passes as conditions on the axes allow."""
+    table = parts[0].outcomes.cases
+    failing = np.concatenate([part.failing_rows for part in parts])
+    passing = np.concatenate([part.passing_rows for part in parts])
+    suites = sorted({part.suite for part in parts})
+    terms = [] if suites == ["ops"] else [f"suite:{','.join(suites)}"]
+    if suites == ["graphs"] and all(failure.aten for part in parts for failure in part.failures):
+        terms.append(f"aten:{','.join(sorted({part.op for part in parts}))}")
+    elif len(ops := sorted({table.word("op", row) for row in failing})) <= 150:
+        terms.append(f"op:{','.join(ops)}")
+    conditions = infer_trigger(table, failing, passing, slack=0).conditions
+    if len(set(failing.tolist())) <= 2 and not conditions and len(passing):
+        return f"case:{','.join(sorted({table.names[row] for row in failing}))}"
+    return " ".join([*terms, *(condition.term() for condition in conditions)])
+
+
+def _right_on(cause: Cause, wrong_on: Collection[str]) -> list[str]:
+    rows = np.unique(cause.failing_rows)
+    outcomes = cause.outcomes
+    return [
+        backend
+        for backend, passes in outcomes.passes.items()
+        if backend not in wrong_on
+        and _among(rows, passes.rows).any()
+        and not _among(rows, outcomes.failing[backend]).any()
+    ]
+
+
+def _among(rows: np.ndarray, ordered: np.ndarray) -> np.ndarray:
+    places = np.searchsorted(ordered, rows)
+    return np.asarray(ordered[places[places < len(ordered)]] == rows[places < len(ordered)])

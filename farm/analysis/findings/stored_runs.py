@@ -1,0 +1,135 @@
+"""Groups a stored run's failures, and stores the findings under the ids that earlier runs gave them."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+from sqlalchemy import Connection, Executable, func, insert, select
+
+from farm.model import FAILURES
+from farm.store import bulk
+from farm.store.database import Database
+from farm.store.filters import in_torch, same_result
+from farm.store.runs import Run
+from farm.store.schema import aten_sets, backends, cases, excuses, expectations, failures, findings, results, texts
+
+from . import Finding
+from .causes import Cause, group_by_cause
+from .description import all_failures, candidate_ids, describe_cause, sort_key
+from .table import CHUNK, KEYS, CaseTable, Failure, Passes, ResultTable
+
+_CASES_LOOKED_UP = 40
+
+
+def record_findings(database: Database, run: Run) -> None:
+    found = compute_findings(database, run)
+    rows = [
+        {"run_id": run.id, "id": finding.id, "position": n, "symptom": cause.symptom, "facts": vars(finding)}
+        for n, (finding, cause) in enumerate(found)
+    ]
+    members = [
+        (run.backends[x.backend], int(cause.outcomes.cases.ids[x.row]), finding.id)
+        for finding, cause in found
+        for x in all_failures(cause)
+    ]
+    if rows:
+        with database.writing() as connection:
+            connection.execute(insert(findings), rows)
+            bulk.insert_new(connection, failures, failures.c.keys(), sorted(members))
+
+
+def compute_findings(database: Database, run: Run) -> list[tuple[Finding, Cause]]:
+    """The run's findings as its results stand, the most urgent first."""
+    with database.reading() as connection:
+        outcomes = _outcomes(connection, run)
+        if outcomes is None:
+            return []
+        earlier = select(findings.c.id, findings.c.symptom, func.min(findings.c.run_id)).where(
+            findings.c.run_id < run.id
+        )
+        history = {
+            id: (symptom, first)
+            for id, symptom, first in connection.execute(earlier.group_by(findings.c.id, findings.c.symptom))
+        }
+        grouped = sorted(
+            group_by_cause(outcomes), key=lambda cause: (-len(cause.failures), cause.op, min(cause.passing))
+        )
+        ids: dict[Cause, str] = {}
+        for cause in grouped if history else ():
+            kept = (id for id in _earlier_ids(connection, run, cause) if history[id][0] == cause.symptom)
+            if id := next((id for id in kept if id not in ids.values()), None):
+                ids[cause] = id
+    taken = {*history, *ids.values()}
+    for cause in grouped:
+        if cause not in ids:
+            ids[cause] = next(id for id in candidate_ids(cause) if id not in taken)
+            taken.add(ids[cause])
+    found = [(describe_cause(cause, id, history.get(id, ("", run.id))[1]), cause) for cause, id in ids.items()]
+    return sorted(found, key=lambda pair: sort_key(pair[0], run.id))
+
+
+def _earlier_ids(connection: Connection, run: Run, cause: Cause) -> list[str]:
+    """The findings to which these cases belonged on these backends before, those with most of them first."""
+    rows = np.unique([failure.row for failure in all_failures(cause)])
+    # Ids grow as cases are first met, so the oldest are those that earlier runs are likeliest to have had.
+    sample = np.unique([*rows[: _CASES_LOOKED_UP // 2], *rows[:: max(len(rows) // _CASES_LOOKED_UP, 1)]])
+    before = (
+        select(failures.c.finding_id)
+        .join_from(failures, backends, backends.c.id == failures.c.backend_id)
+        .where(failures.c.case_id.in_(cause.outcomes.cases.ids[sample].tolist()), backends.c.run_id < run.id)
+        .where(backends.c.name.in_({failure.backend for failure in all_failures(cause)}))
+    )
+    return [id for id, _ in Counter(connection.scalars(before)).most_common()]
+
+
+def _outcomes(connection: Connection, run: Run) -> ResultTable | None:
+    names = {column: name for name, column in run.backends.items()}
+    source = results.outerjoin(texts, texts.c.id == results.c.message_id).outerjoin(excuses, same_result(excuses))
+    source = source.outerjoin(expectations, expectations.c.id == excuses.c.expectation_id)
+    facts = (results.c[name] for name in ("backend_id", "case_id", "status", "reason", "error", "aten_id"))
+    failing = select(*facts, texts.c.text, expectations.c.reason.label("known"), in_torch().label("in_torch"))
+    failing = failing.select_from(source)
+    failed = connection.execute(failing.where(results.c.backend_id.in_(names), results.c.status.in_(FAILURES))).all()
+    if not failed:
+        return None
+    passed = {}
+    for column, name in names.items():
+        passing = select(results.c.case_id, func.coalesce(results.c.aten_id, 0)).where(results.c.backend_id == column)
+        chunks = _chunks(connection, passing.where(results.c.status == "pass").order_by(results.c.case_id))
+        numbers = np.fromiter(chain.from_iterable(chain.from_iterable(chunks)), np.int64)
+        passed[name] = (numbers[::2], numbers[1::2].copy())
+    ours = cases.c.id.in_(select(results.c.case_id).where(results.c.backend_id.in_(names)))
+    table = CaseTable(_chunks(connection, select(*(cases.c[key] for key in KEYS)).where(ours).order_by(cases.c.id)))
+    members: defaultdict[int, set[str]] = defaultdict(set)
+    for key, op in connection.execute(select(aten_sets)):
+        members[key].add(op)
+    sets = {key: frozenset(ops) for key, ops in members.items()}
+    kinds = connection.execute(select(backends.c.name, backends.c.kind).where(backends.c.run_id == run.id))
+    return ResultTable(
+        table,
+        [
+            Failure(
+                names[x.backend_id],
+                row,
+                x.status,
+                x.reason,
+                x.text or "",
+                x.error,
+                sets.get(x.aten_id, frozenset()),
+                x.known,
+                bool(x.in_torch),
+            )
+            for x, row in zip(failed, table.rows([x.case_id for x in failed]).tolist(), strict=True)
+        ],
+        {name: Passes(table.rows(ids), aten) for name, (ids, aten) in passed.items()},
+        sets,
+        through_aten=frozenset(name for name, kind in kinds if kind != "opencl"),
+    )
+
+
+def _chunks(connection: Connection, statement: Executable) -> Iterator[Sequence[Sequence[Any]]]:
+    return connection.execute(statement, execution_options={"yield_per": CHUNK}).partitions(CHUNK)

@@ -1,0 +1,198 @@
+"""Infers when a fault shows, from the axes of the cases that fail and of those that pass.
+
+A condition earns its place by how much likelier it makes the outcomes, less what it takes to state it.
+So a coincidence among few failures is not reported.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from farm.model.query import COMPARISONS
+
+from .table import NUMBER_AXES, WORD_AXES, CaseTable, Rows
+
+_MOST_CONDITIONS = 4
+_COST_OF_A_CONDITION = 2.5
+#: The share of the failures that a trigger may leave unexplained.
+USUAL_SLACK = 0.1
+_OPTION = re.compile(r"(?<=\+)[a-z_]+=[\w.-]+")
+_VALUES = {
+    "large_mean": "have a large mean",
+    "nan": "hold a NaN",
+    "inf": "hold an infinity",
+    "range": "span the exponent range",
+    "same_sign": "have one sign",
+}
+
+
+@dataclass(frozen=True)
+class Condition:
+    """`axis` may also be `option`: then the case's id holds the one value, such as `ceil_mode=True`."""
+
+    axis: str
+    comparison: str
+    values: tuple[str, ...] | tuple[int]
+    #: The other words that the cases at hand have.
+    others: tuple[str, ...] = ()
+
+    def holds(self, table: CaseTable, rows: Rows) -> NDArray[np.bool_]:
+        if self.axis == "option":
+            return np.array([self.values[0] in _OPTION.findall(table.names[row]) for row in rows], bool)
+        found = table.values[self.axis][rows]
+        if self.axis in NUMBER_AXES:
+            return np.asarray(COMPARISONS[self.comparison](found, self.values[0]))
+        return np.array([level in self.values for level in table.levels[self.axis]]).take(found)
+
+    def term(self) -> str:
+        if self.axis == "option":
+            return f"case:*+{self.values[0]}*"
+        if 0 < len(self.others) < len(self.values) / 2:
+            return f"-{self.axis}:{','.join(self.others)}"
+        return f"{self.axis}{self.comparison}{','.join(map(str, self.values))}"
+
+    def phrase(self) -> str:
+        first = self.values[0]
+        if self.axis == "option":
+            return str(first).replace("=", " is ")
+        if self.axis in NUMBER_AXES:
+            return f"{self.axis} is {first:,} or {'more' if self.comparison == '>=' else 'less'}"
+        if self.axis == "values" and len(self.values) == 1 and first in _VALUES:
+            return f"values {_VALUES[str(first)]}"
+        verb = "are" if self.axis in ("values", "args") else "is"
+        if 0 < len(self.others) < len(self.values) / 2:
+            return f"{self.axis} {verb} not {_either(self.others)}"
+        return f"{self.axis} {verb} {_either(self.values)}"
+
+
+@dataclass(frozen=True)
+class Trigger:
+    conditions: tuple[Condition, ...]
+    #: The failures and the passes that meet the conditions, and those that do not.
+    failed: int
+    passed: int
+    failed_otherwise: int
+    passed_otherwise: int
+
+    @property
+    def precision(self) -> float:
+        return self.failed / max(self.failed + self.passed, 1)
+
+    def holds(self, table: CaseTable, rows: Rows) -> NDArray[np.bool_]:
+        return _all_hold(self.conditions, table, rows)
+
+    def sentence(self, subject: str) -> str:
+        inside, outside = self.failed + self.passed, self.failed_otherwise + self.passed_otherwise
+        if not self.conditions:
+            if not self.passed:
+                return f"{subject} fails always ({self.failed:,} of {inside:,})"
+            return f"{subject} fails in {self.failed:,} of {inside:,} cases, and no axis tells them from the rest"
+        when = " and ".join(condition.phrase() for condition in self.conditions)
+        figures = f"{self.failed:,} of {inside:,}; {self.failed_otherwise:,} of {outside:,} otherwise"
+        return f"{subject} fails {'mostly' if self.failed_otherwise else 'only'} when {when} ({figures})"
+
+
+def infer_trigger(table: CaseTable, failing: Rows, passing: Rows, slack: float = USUAL_SLACK) -> Trigger:
+    """`slack` is the share of the failures that may be left outside the conditions."""
+    chosen: list[Condition] = []
+    least = math.ceil(len(failing) * (1 - slack))
+    bad, good = failing, passing
+    while len(chosen) < _MOST_CONDITIONS and len(good) > (len(bad) / 5 if chosen and slack else 0):
+        used = {condition.axis for condition in chosen}
+        offers = (x for x in _candidates(table, bad, good, max(least, 1), slack > 0) if x[1].axis not in used)
+        worth, best = max(offers, key=lambda offer: offer[0], default=(0.0, None))
+        if best is None or worth <= len(chosen):
+            break
+        spared = good[best.holds(table, good)]
+        # To be worth reading, a further condition must rule out most of the passes that are left.
+        if chosen and slack and len(spared) > len(good) / 2:
+            break
+        chosen.append(best)
+        bad, good = bad[best.holds(table, bad)], spared
+    # An early condition may have been only a stand-in for later ones.
+    for condition in list(chosen):
+        rest = [other for other in chosen if other is not condition]
+        if (
+            rest
+            and _fit(_measured(chosen, table, failing, passing)) - _fit(_measured(rest, table, failing, passing))
+            < _COST_OF_A_CONDITION
+        ):
+            chosen = rest
+    order = (*WORD_AXES, *NUMBER_AXES, "option")
+    return _measured(sorted(chosen, key=lambda condition: order.index(condition.axis)), table, failing, passing)
+
+
+def _all_hold(conditions: Sequence[Condition], table: CaseTable, rows: Rows) -> NDArray[np.bool_]:
+    held = np.ones(len(rows), bool)
+    for condition in conditions:
+        held[held] = condition.holds(table, rows[held])
+    return held
+
+
+def _measured(conditions: Sequence[Condition], table: CaseTable, failing: Rows, passing: Rows) -> Trigger:
+    failed, passed = (int(_all_hold(conditions, table, rows).sum()) for rows in (failing, passing))
+    return Trigger(tuple(conditions), failed, passed, len(failing) - failed, len(passing) - passed)
+
+
+def _likelihood(failed: int, passed: int) -> float:
+    """The logarithm of the chance of these outcomes, if all such cases fail at one rate."""
+    return sum(count * math.log(count / (failed + passed)) for count in (failed, passed) if count)
+
+
+def _fit(trigger: Trigger) -> float:
+    return _likelihood(trigger.failed, trigger.passed) + _likelihood(trigger.failed_otherwise, trigger.passed_otherwise)
+
+
+def _candidates(
+    table: CaseTable, bad: Rows, good: Rows, least: int, options: bool
+) -> Iterator[tuple[float, Condition]]:
+    """The conditions that keep at least so many failures, each with what it is worth."""
+    before = _likelihood(len(bad), len(good))
+
+    def worth(failed: int, passed: int, cost: float) -> float:
+        if failed < least or failed * len(good) <= passed * len(bad):
+            return 0
+        after = _likelihood(failed, passed) + _likelihood(len(bad) - failed, len(good) - passed)
+        return after - before - cost - _COST_OF_A_CONDITION
+
+    for axis in WORD_AXES:
+        levels = table.levels[axis]
+        fails, passes = (np.bincount(table.values[axis][rows], minlength=len(levels)).tolist() for rows in (bad, good))
+        present = [n for n in range(len(levels)) if fails[n] or passes[n]]
+        present.sort(key=lambda n: -fails[n] / (fails[n] + passes[n]))
+        failed = passed = 0
+        for count, n in enumerate(present[:-1], 1):
+            failed, passed = failed + fails[n], passed + passes[n]
+            if (value := worth(failed, passed, math.log(math.comb(len(present), count)))) > 0:
+                inside, outside = (
+                    tuple(sorted(levels[k] for k in part)) for part in (present[:count], present[count:])
+                )
+                yield value, Condition(axis, ":", inside, outside)
+    for axis in NUMBER_AXES:
+        fails_at, passes_at = (np.sort(table.values[axis][rows]) for rows in (bad, good))
+        # A word is the likelier cause where both fit alike, as a rank of 4 does beside channels_last.
+        cost = 1.5 if axis == "rank" else 3
+        for spared in {0, len(bad) - least}:
+            low, high = int(fails_at[spared]), int(fails_at[-1 - spared])
+            above = [len(x) - int(np.searchsorted(x, low)) for x in (fails_at, passes_at)]
+            below = [int(np.searchsorted(x, high, "right")) for x in (fails_at, passes_at)]
+            yield worth(above[0], above[1], cost), Condition(axis, ">=", (low,))
+            yield worth(below[0], below[1], cost), Condition(axis, "<=", (high,))
+    shared = set(_OPTION.findall(table.names[bad[0]])) if options and len(good) < 50_000 else set()
+    for row in bad[1:]:
+        shared = shared and shared & set(_OPTION.findall(table.names[row]))
+    for option in sorted(shared):
+        if not option.startswith(("layout=", "values=")):
+            condition = Condition("option", ":", (option,))
+            yield worth(len(bad), int(condition.holds(table, good).sum()), 2), condition
+
+
+def _either(words: Sequence[object]) -> str:
+    *first, last = map(str, words)
+    return f"{', '.join(first)} or {last}" if first else last

@@ -1,0 +1,89 @@
+"""The commands that move runs in and out of the database."""
+
+import contextlib
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from farm.model.errors import UsageError
+
+from .database import open_database
+from .options import ConfigFile, Db, Name, RunName
+
+
+def export(
+    run: RunName = "latest",
+    output: Annotated[Path | None, Option("--output", "-o", metavar="FILE", help="Default: run-ID.jsonl.gz.")] = None,
+    db: Db = None,
+    config_file: ConfigFile = None,
+) -> None:
+    """Write a run to a file, for another database or as the base of a check."""
+    from farm.exchange import export_writer
+    from farm.report.terminal import console, plain
+    from farm.store import runs
+
+    with open_database(db, config_file) as database:
+        found = runs.find(database, run)
+        count = export_writer.export(database, found, output := output or Path(f"run-{found.id}.jsonl.gz"))
+    console(stderr=True).print(plain(f"Wrote the {count:,} results of run {found.id} to {output}."))
+
+
+def import_(
+    file: Annotated[Path, Argument(metavar="FILE", help="An exported run, or JUnit XML.")],
+    backend: Annotated[
+        str | None, Option("--backend", "-b", metavar="NAME", help="For JUnit XML: the column to put it in.")
+    ] = None,
+    suite: Annotated[
+        str | None, Option("--suite", metavar="NAME", help="For JUnit XML. Default: the file's name.")
+    ] = None,
+    name: Name = None,
+    db: Db = None,
+    config_file: ConfigFile = None,
+) -> None:
+    """Store an exported run, or the JUnit report of pytest, GoogleTest or CTest."""
+    from farm.exchange import export_reader, importer
+    from farm.report import tables, terminal
+    from farm.run.options import require_name
+    from farm.store import runs
+    from farm.store.database import Database
+
+    require_name(name)
+    if (is_export := export_reader.is_export(file)) and (backend or suite):
+        raise UsageError(f"{file} is an exported run, which names its own backends and suites.")
+    if not (is_export or backend):
+        raise UsageError(f"{file} is not an exported run. If it is JUnit XML, say what it ran on with --backend NAME.")
+    out = terminal.console()
+    with contextlib.closing(Database(db, create=True)) as database:
+        if backend:
+            run = importer.import_junit(database, file, backend, name, suite)
+        else:
+            run, news = importer.import_export(database, file, name)
+            if not news:
+                out.print("This database has that run already.")
+        tables.print_summary(out, run, runs.totals(database, run), runs.workers_of(database, run))
+
+
+def prune(
+    older_than: Annotated[str, Option(metavar="AGE", help="Such as 30d or 12h.")] = "30d",
+    keep: Annotated[int, Option(min=0, metavar="N", help="So many of the newest runs stay whole, however old.")] = 10,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only say which runs.")] = False,
+    db: Db = None,
+    config_file: ConfigFile = None,
+) -> None:
+    """Thin old runs down to their counts, findings and failures."""
+    from farm.model import durations
+    from farm.store import pruning
+
+    age = durations.parse_seconds(older_than, "--older-than", "d")
+    with open_database(db, config_file) as database:
+        due = pruning.due(database, age, keep)
+        for run in due:
+            if dry_run:
+                print(f"Run {run.id} would be pruned.")
+            else:
+                print(f"Run {run.id}: removed {pruning.prune(database, run):,} results.", flush=True)
+        if not due:
+            print(f"No run to prune: the {keep} newest stay whole, and so does any younger than {older_than.strip()}.")
+        elif not dry_run:
+            pruning.shrink(database)

@@ -1,0 +1,108 @@
+"""The commands that help to make sense of a run's failures. They only read the database."""
+
+import sys
+from typing import Annotated
+
+from typer import Option
+
+from farm.model.errors import UsageError, match_name
+from farm.model.query import Query, Term, parse
+
+from .database import location_options, open_database, warn_if_pruned
+from .options import CaseName, ConfigFile, Db, Queries, RunName, RunOfCase
+
+
+def findings(
+    run: RunName = "latest",
+    query: Queries = None,
+    format: Annotated[str, Option("--format", metavar="table|jsonl")] = "table",
+    limit: Annotated[int | None, Option(min=1, metavar="N", help="Show only the first N findings.")] = None,
+    db: Db = None,
+    config_file: ConfigFile = None,
+) -> None:
+    """Show a run's failures grouped by cause, the most urgent first."""
+    from farm.report import records, tables, terminal
+    from farm.report.findings import print_findings
+    from farm.store.findings import findings_of
+    from farm.store.results import matching
+    from farm.store.runs import find
+
+    format = match_name("format", format, ("table", "jsonl"))
+    with open_database(db, config_file) as database:
+        stored = find(database, run)
+        found = findings_of(database, stored)
+        if query:
+            failing = matching(database, stored, parse(" ".join([*query, "finding:*"])))
+            selected = {result.finding for result in failing}
+            found = [finding for finding in found if finding.id in selected]
+    if format == "jsonl":
+        described = ({**vars(x), "new": x.first_run == stored.id and not x.known} for x in found[:limit])
+        records.write_jsonl(described, sys.stdout)
+        return
+    out = terminal.console()
+    out.print(tables.headline(stored))
+    out.print(tables.findings_line(found))
+    print_findings(out, found[:limit], stored.id, location_options(db, config_file))
+
+
+def show(case: CaseName, run: RunOfCase = None, db: Db = None, config_file: ConfigFile = None) -> None:
+    """Show one case: its inputs, what each backend made of it, and its history."""
+    from farm.report import terminal
+    from farm.report.findings import print_case
+    from farm.store import history, results
+
+    with open_database(db, config_file) as database:
+        name = history.case_named(database, case)
+        past = history.case_history(database, name)
+        stored = history.run_with(database, name, past, run)
+        found = results.of_case(database, stored, name)
+    print_case(terminal.console(), found, stored.id, past)
+
+
+def expect(run: RunName = "latest", db: Db = None, config_file: ConfigFile = None) -> None:
+    """Draft expectations for a run's unexpected failures. Add them to expectations.toml."""
+    from farm.analysis.expectations.drafts import draft_expectations
+    from farm.store import runs
+    from farm.store.findings import findings_of
+    from farm.store.results import matching
+
+    with open_database(db, config_file) as database:
+        stored = runs.find(database, run)
+        if stored.finished is None:
+            raise UsageError(f"run {stored.id} has not ended. Wait for it, or choose another from `farm runs`.")
+        unexpected = [finding for finding in findings_of(database, stored) if not finding.known]
+        failures = list(matching(database, stored, parse("finding:* known:no")))
+        versions = {worker.backend: worker.versions.get("torch", "") for worker in runs.workers_of(database, stored)}
+    if unexpected:
+        print(f"\n{draft_expectations(unexpected, failures, versions)}", end="")
+    note = "Replace each reason with the cause, once you know it." if unexpected else "Nothing unexpected failed."
+    print(f"{len(unexpected):,} drafted from run {stored.id}. {note}", file=sys.stderr)
+
+
+def coverage(
+    run: RunName = "latest",
+    backends: Annotated[str, Option("--backend", "-b", metavar="NAMES", help="Default: all of the run's.")] = "*",
+    format: Annotated[str, Option("--format", metavar="table|jsonl")] = "table",
+    db: Db = None,
+    config_file: ConfigFile = None,
+) -> None:
+    """List the ATen ops that each device registers and no judged case reached."""
+    from farm.report import records, terminal
+    from farm.store import aten_coverage, runs
+
+    format = match_name("format", format, ("table", "jsonl"))
+    named = Query(terms=(Term("backend", ":", tuple(backends.lower().replace(",", " ").split())),))
+    with open_database(db, config_file) as database:
+        found = aten_coverage.aten_coverage(database, warn_if_pruned(runs.find(database, run)), named)
+    if format == "jsonl":
+        records.write_jsonl(map(vars, found), sys.stdout)
+        return
+    out = terminal.console()
+    for each in found:
+        count = each.registered - len(each.unreached)
+        reached = f"{count:,} of the {each.registered:,} ATen ops that it registers were reached"
+        out.print(
+            terminal.plain(f"{each.backend}: {reached if each.registered else 'it registers no ATen ops'}", "bold")
+        )
+        for name in each.unreached:
+            out.print(terminal.plain(f"  {name}"))

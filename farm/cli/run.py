@@ -1,0 +1,148 @@
+"""The commands that start workers."""
+
+import contextlib
+import sys
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Exit, Option
+
+from farm.model import DEPTHS, JUDGED, exit_code
+from farm.model.errors import UsageError, match_name
+from farm.model.exit_code import ExitCode
+from farm.model.query import parse
+
+from . import options
+from .database import location_options
+from .options import Backends, ConfigFile, Db, DepthName, Queries, Suites
+
+if TYPE_CHECKING:
+    from farm.store.database import Database
+
+_FINDINGS_SHOWN = 5
+
+
+def run(
+    suites: Suites = None,
+    backends: Backends = None,
+    query: Queries = None,
+    depth: options.RunDepth = None,
+    seed: options.Seed = None,
+    name: options.Name = None,
+    timeout: options.Timeout = None,
+    exit_zero: options.ExitZero = False,
+    expected: options.Expected = None,
+    address: options.ClusterAddress = None,
+    wait: options.Wait = None,
+    resume: Annotated[str | None, Option(metavar="RUN", help="Finish a run that did not.")] = None,
+    into: Annotated[str | None, Option(metavar="RUN", help="Add the backends to a run of the same commit.")] = None,
+    db: Db = None,
+    config_file: ConfigFile = None,
+) -> None:
+    """Run suites on backends, and store the results."""
+    from farm.model import config
+    from farm.run.interrupt import stop_requests
+    from farm.run.options import RunOptions, prestart_workers, start_workers
+    from farm.run.request import Priority
+
+    if resume and into:
+        raise UsageError("--resume finishes a run and --into adds to one. Give only one of them.")
+    order = RunOptions(
+        suites or (), backends or (), query or (), depth, seed, name, timeout, expected or (), address, wait
+    )
+    settings, earlier, where = config.load(config_file), None, location_options(db, config_file)
+    with stop_requests() as stop, contextlib.ExitStack() as stack:
+        begun = [] if resume or into else stack.enter_context(prestart_workers(order, settings))
+        # These take a second, in which the workers are importing too.
+        from farm.report.progress import ProgressDisplay
+        from farm.report.terminal import console
+        from farm.run import resumption
+        from farm.run.coordinator import coordinate
+        from farm.store import runs
+        from farm.store.database import Database
+
+        database = stack.enter_context(contextlib.closing(Database(db, create=not (resume or into))))
+        if resume:
+            earlier = runs.find(database, resume)
+            if earlier.state == "complete":
+                print(f"Run {earlier.id} is complete already.", file=sys.stderr)
+                raise Exit(_conclude(database, earlier.id, settings.accept_accuracy, exit_zero, where))
+            settings = config.load(config_file or resumption.config_of(earlier))
+            order = resumption.resume_options(database, earlier, order, settings)
+        elif into:
+            order = resumption.append_options(database, earlier := runs.find(database, into), order, settings)
+        with (
+            ProgressDisplay(console(stderr=True)) as progress,
+            start_workers(order, settings, Priority.RUN, stop, begun) as (request, fleet),
+        ):
+            reopened = resumption.reopen(database, earlier, request, stop) if earlier else None
+            run_id = coordinate(request, fleet, database, progress, reopened).run_id
+        raise Exit(_conclude(database, run_id, settings.accept_accuracy, exit_zero, where))
+
+
+def _conclude(database: "Database", run_id: int, accept_accuracy: bool, exit_zero: bool, where: str) -> ExitCode:
+    from farm.report import tables, terminal
+    from farm.report.findings import print_findings
+    from farm.store import excuses, results, runs
+    from farm.store.findings import findings_of
+
+    out = terminal.console()
+    stored = runs.find(database, str(run_id))
+    totals = runs.totals(database, stored)
+    tables.print_summary(out, stored, totals, runs.workers_of(database, stored))
+    findings = findings_of(database, stored)
+    unexpected = [finding for finding in findings if not finding.known]
+    if findings:
+        out.print(f"\n{tables.findings_line(findings)}")
+        print_findings(out, unexpected[:_FINDINGS_SHOWN], run_id, where, brief=True)
+        tables.print_build_errors(out, results.matching(database, stored, parse("reason:build known:no")))
+        out.print()
+        out.print(terminal.plain(f"See all with: farm findings {run_id}{where}"))
+    for each in excuses.stale_expectations(database, stored):
+        what = (
+            "this expectation excused nothing, and its" if each.entirely else "of what this expectation excused before,"
+        )
+        out.print(terminal.plain(f"{each.place}: {what} {each.passed:,} cases now pass: {each.query}", "yellow"))
+    judged = sum(counts[status] for counts in totals.values() for status in JUDGED)
+    if not judged:
+        out.print(terminal.plain(f"Nothing was judged. See why with: farm results {run_id}{where}"))
+    counted = sum(not (accept_accuracy and finding.severity == "accuracy") for finding in unexpected)
+    return exit_code.of_run(stored.state == "complete", judged, counted, exit_zero)
+
+
+def list_cases(
+    suites: Suites = None,
+    backends: Annotated[
+        str, Option("--backend", "-b", metavar="NAME", help="The backend whose torch lists the cases.")
+    ] = "cpu",
+    query: Queries = None,
+    depth: DepthName = "standard",
+    format: Annotated[str, Option("--format", metavar="ids|jsonl")] = "ids",
+    db: Db = None,
+    config_file: ConfigFile = None,
+) -> None:
+    """Show the cases that a run would have, without running them."""
+    from farm.model import config, registry
+    from farm.report import records
+    from farm.run.fleet import Fleet
+    from farm.run.interrupt import Interrupted, stop_requests
+    from farm.run.listings import Lister
+    from farm.run.options import case_query
+
+    format = match_name("format", format, ("ids", "jsonl"))
+    lister = Lister(case_query(query), match_name("depth", depth, DEPTHS))
+    chosen = config.load(config_file).select([backends])[:1]
+    specs = registry.find_suites(suites or [])
+    count = 0
+    with stop_requests() as stop, Fleet(registry.start_supervisor, stop) as fleet:
+        member = fleet.gather(chosen, specs)[0]
+        if not member.survey.catalogues:
+            raise UsageError(member.survey.bad_input or f"{chosen[0].spec.name} cannot list cases: {member.problem}")
+        for case in lister.all_cases(member.supervisor, member.survey.catalogues):
+            if stop.is_set():
+                raise Interrupted
+            count += 1
+            if format == "ids":
+                print(case.id)
+            else:
+                records.write_jsonl([records.case_record(case)], sys.stdout)
+    print(f"{count:,} cases", file=sys.stderr)

@@ -1,0 +1,60 @@
+"""The commands that show results in a browser."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from farm.model.errors import UsageError
+
+from .database import open_database
+from .options import ConfigFile, Db, RunName
+
+
+def serve(
+    host: Annotated[
+        str, Option("--host", metavar="HOST", help="Beyond loopback, set FARM_DASHBOARD_TOKEN or pass --public.")
+    ] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65535, metavar="N", help="0 takes any that is free.")] = 8000,
+    public: Annotated[bool, Option("--public", help="Let anyone who can reach it read the results.")] = False,
+    allowed: Annotated[
+        list[str] | None, Option("--allow-host", metavar="NAME", help="A name to answer to, such as a proxy's.")
+    ] = None,
+    time_limit: Annotated[float, Option(metavar="SECONDS", help="For the queries of one request.")] = 10.0,
+    db: Db = None,
+    config_file: ConfigFile = None,
+) -> None:
+    """Serve the dashboard and its API."""
+    from farm.model import config
+    from farm.web import access, server
+    from farm.web.source import DatabaseSource
+
+    if not 0 < time_limit <= 3600:
+        raise UsageError(f"--time-limit takes a number of seconds up to 3600, not {time_limit:g}.")
+    config.load(config_file)
+    token = os.environ.get(access.TOKEN_VARIABLE, "").strip()
+    server.serve(DatabaseSource(db, time_limit), host, port, token, public, allowed or ())
+
+
+def report(
+    html: Annotated[Path, Option("--html", metavar="FILE", help="Where to write it.")],
+    run: RunName = "latest",
+    base: Annotated[
+        str | None, Option("--base", metavar="RUN", help="The run to compare with. Default: the last one like it.")
+    ] = None,
+    db: Db = None,
+    config_file: ConfigFile = None,
+) -> None:
+    """Write a run as one self-contained HTML file."""
+    from farm.report.files import atomic_write
+    from farm.store.runs import find
+    from farm.web.report import html_report
+
+    with open_database(db, config_file) as database:
+        found = find(database, run)
+        page = html_report(database, found, find(database, base) if base else None)
+    with atomic_write(html) as file:
+        file.write(page)
+    print(f"Wrote run {found.id} to {html}.", file=sys.stderr)

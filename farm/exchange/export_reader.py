@@ -1,0 +1,105 @@
+"""Reads an exported run, and refuses one that is damaged."""
+
+from __future__ import annotations
+
+import contextlib
+import gzip
+import json
+import zlib
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import IO
+
+from pydantic import ValidationError
+
+from farm.analysis.diff.criteria import Criteria
+from farm.model.errors import UsageError
+from farm.model.query import parse
+
+from .export_format import NAME, VERSION, HeaderLine, ResultLine
+
+LONGEST_LINE = 16 << 20
+_GZIP = b"\x1f\x8b"
+
+
+def is_export(path: Path) -> bool:
+    """As opposed to XML. One that has been unpacked counts too."""
+    with _opened(path) as file:
+        return file.read(100).lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{")
+
+
+def read_header(path: Path) -> HeaderLine:
+    with _opened(path) as file:
+        return _opening(path, file)
+
+
+def read_results(path: Path) -> Iterator[ResultLine]:
+    """Only the end shows whether the file was whole."""
+    with _opened(path) as file:
+        first, count = _opening(path, file), 0
+        for count, line in enumerate(_lines(path, file), 1):
+            with _blaming(path, count + 1):
+                found = ResultLine.model_validate_json(line)
+                # Each raises if the position is not in its list.
+                column = first.columns[found.column]
+                _ = found.worker is None or column.workers[found.worker]
+                _ = found.expectation is None or first.expectations[found.expectation]
+            yield found
+    if count != first.results:
+        raise UsageError(f"{path} has {count:,} of its {first.results:,} results. Copy or export it again.")
+
+
+def _opening(path: Path, file: IO[bytes]) -> HeaderLine:
+    try:
+        document = json.loads(next(_lines(path, file), b""))
+    except (ValueError, RecursionError):
+        document = None
+    if not isinstance(document, dict) or document.get("format") != NAME:
+        raise UsageError(f"{path} is not a run that `farm export` wrote.")
+    if isinstance(version := document.get("version"), int) and version > VERSION:
+        raise UsageError(f"{path} was exported by a newer farm. Upgrade this one.")
+    if version != VERSION:
+        raise UsageError(f"{path} is damaged: its version is {version!r:.40}, and not the number {VERSION}.")
+    with _blaming(path, 1):
+        found = HeaderLine.model_validate(document)
+    selection = found.selection
+    for query in (selection.query, *(part.query for part in selection.parts)):
+        parse(query).require_cases_only()
+    for criteria in filter(None, [selection.criteria, selection.base_criteria]):
+        try:
+            Criteria.of(criteria.model_dump())
+        except (UsageError, ValueError) as error:
+            raise UsageError(f"{path}:1: an expectation is damaged: {error}. Export the run again.") from None
+    return found
+
+
+def _lines(path: Path, file: IO[bytes]) -> Iterator[bytes]:
+    for line in iter(partial(file.readline, LONGEST_LINE + 1), b""):
+        if len(line) > LONGEST_LINE:
+            raise UsageError(f"{path} has a line of over {LONGEST_LINE >> 20} MiB, which no export has.")
+        if line.strip():
+            yield line
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[IO[bytes]]:
+    try:
+        with path.open("rb") as file:
+            yield gzip.GzipFile(fileobj=file) if file.peek(2).startswith(_GZIP) else file  # type: ignore[misc]
+    except (EOFError, zlib.error, gzip.BadGzipFile):
+        raise UsageError(f"{path} is damaged, or was cut short. Copy or export it again.") from None
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}.") from None
+
+
+@contextlib.contextmanager
+def _blaming(path: Path, line: int) -> Iterator[None]:
+    try:
+        yield
+    except ValidationError as error:
+        first = error.errors()[0]
+        what = ": ".join(filter(None, [".".join(map(str, first["loc"]))[:80], first["msg"]]))
+        raise UsageError(f"{path}:{line}: {what}. Export the run again.") from None
+    except IndexError:
+        raise UsageError(f"{path}:{line}: it refers to what the first line lacks. Export the run again.") from None

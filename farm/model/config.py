@@ -1,0 +1,266 @@
+"""Reads farm.toml, and turns backend names into full specifications. See docs/backends.md."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from pydantic import ByteSize, Field, field_validator
+
+from . import DEPTHS, Promise, cron, registry, toml_file, wheels
+from .dtypes import normalize_dtype
+from .errors import UsageError, match_name
+from .protocol import BackendSpec
+from .query import KEYS, Query, parse
+from .toml_file import InvalidEntry, Table
+
+_ON_THE_CPU = ("onednn", "inductor", "meta")
+
+
+class _PromiseTable(Table):
+    ulp: float | None = None
+    absolute: float | None = None
+    finite_only: bool = False
+    flushes_subnormals: bool = False
+    accumulator: str | None = None
+
+    @field_validator("accumulator")
+    @classmethod
+    def _spell(cls, name: str) -> str:
+        return normalize_dtype(name)
+
+
+class _BackendTable(Table):
+    kind: str | None = None
+    context: str | None = None
+    python: str | None = None
+    env: dict[str, str] = Field(default={})
+    device: str | None = None
+    imports: list[str] = Field(default=[])
+    memory: ByteSize | None = Field(default=None, ge=1 << 26)
+    oclgrind: bool = True
+    setup: str | None = Field(default=None, min_length=1)
+    wheels: str | list[str] = Field(default=[])
+    forms: int | None = Field(default=None, ge=1)
+    promise: _PromiseTable = _PromiseTable()
+
+
+class Schedule(Table):
+    cron: str
+    timezone: str = "UTC"
+    update: str | None = None
+    suites: list[str] = Field(default=[])
+    backends: list[str] = Field(default=[])
+    query: str = ""
+    depth: str = "deep"
+    seed: int = Field(default=0, ge=-(2**63), lt=2**63)
+    #: The name of the variable that holds the webhook's URL, which is a secret.
+    webhook_env: str | None = Field(default=None, pattern=r"^[A-Za-z_]\w*$")
+
+    @field_validator("suites", "backends", mode="before")
+    @classmethod
+    def _listed(cls, given: object) -> object:
+        return [given] if isinstance(given, str) else given
+
+
+class _File(Table):
+    accept_accuracy: bool = False
+    expectations: str | list[str] | None = None
+    shipped_expectations: bool = True
+    backends: dict[str, _BackendTable] = Field(default={})
+    changes: dict[str, str | list[str]] = Field(default={})
+    schedules: dict[str, Schedule] = Field(default={})
+
+
+@dataclass(frozen=True)
+class BackendConfig:
+    """A backend that a run can ask for."""
+
+    spec: BackendSpec
+    kind: str
+    #: Whether the user named it, on the command line or in farm.toml. Then it may not be absent.
+    required: bool
+    #: How many forms of each operator it may compile, if farm.toml says.
+    forms: int | None = None
+
+    @property
+    def compiles(self) -> bool:
+        return registry.backend_kinds()[self.kind].compiles
+
+    @property
+    def hardware(self) -> str:
+        """The name under which a host offers the device that it runs on."""
+        kind = registry.backend_kinds()[self.kind]
+        if self.spec.device and (kind.compiles or kind.requires):
+            device = self.spec.device.partition(":")[0]
+            return "metal" if device == "mps" else device
+        return "cpu" if self.kind in _ON_THE_CPU else self.kind
+
+
+@dataclass(frozen=True)
+class Config:
+    accept_accuracy: bool = False
+    configured: dict[str, BackendConfig] = field(default_factory=dict)
+    expectations: Sequence[Path] = ()
+    shipped_expectations: bool = True
+    #: The file, and for each pattern of paths beside it the queries for what a change there affects.
+    path: Path | None = None
+    changes: dict[str, list[Query]] = field(default_factory=dict)
+    schedules: dict[str, Schedule] = field(default_factory=dict)
+
+    def backends(self) -> dict[str, BackendConfig]:
+        """Every backend, the built-in ones first."""
+        built_in = {
+            name: BackendConfig(BackendSpec(name, kind.implementation, kind.forkable), name, required=False)
+            for name, kind in registry.backend_kinds().items()
+            if not kind.requires
+        }
+        return built_in | self.configured
+
+    def select(self, options: Sequence[str], offered: Collection[str] | None = None) -> list[BackendConfig]:
+        """The backends that `-b` names. If it names none: the configured ones, and those offered or likely here."""
+        known = self.backends()
+        if options:
+            typed = " ".join(options).replace(",", " ").split() or [""]
+            names = dict.fromkeys(match_name("backend", name, known) for name in typed)
+            chosen = [replace(known[name], required=True) for name in names]
+        elif offered is None:
+            chosen = [b for b in known.values() if b.required or registry.backend_kinds()[b.kind].likely_here()]
+        else:
+            chosen = [
+                replace(b, required=True) for name, b in known.items() if b.required or name in (offered or ["cpu"])
+            ]
+        return [replace(b, spec=_with_wheels(b.spec)) if b.spec.wheel_patterns else b for b in chosen]
+
+
+def _with_wheels(spec: BackendSpec) -> BackendSpec:
+    try:
+        return replace(spec, wheels=tuple(wheels.find_wheels(spec.wheel_patterns).values()))
+    except wheels.AmbiguousWheels as why:
+        if spec.setup:
+            # That may yet make them, or clear the old ones away.
+            return spec
+        raise UsageError(f"wheels of backend {spec.name}: {why}.") from None
+
+
+def load(path: Path | None) -> Config:
+    """Reads the given file, or else farm.toml if there is one."""
+    if path is None:
+        path = Path("farm.toml")
+        if not path.exists():
+            return _interpret({}, Path())
+    config = toml_file.load(path, "configuration", lambda document, _: _interpret(document, path.parent))
+    return replace(config, path=path.parent.resolve() / path.name)
+
+
+def _interpret(document: dict[str, Any], folder: Path) -> Config:
+    tables: dict[int, list[type[Table]]] = {1: [_File], 3: [_BackendTable, Schedule], 4: [_PromiseTable]}
+    file = toml_file.validate(_File, document, lambda depth: [key for x in tables[depth] for key in x.model_fields])
+    named = [file.expectations] if isinstance(file.expectations, str) else file.expectations
+    usual = [path for path in [folder / "expectations.toml"] if path.exists()]
+    expectations = usual if named is None else [_beside(folder, path) for path in named]
+    configured: dict[str, BackendConfig] = {}
+    for name, backend in file.backends.items():
+        if name.lower() in configured:
+            raise InvalidEntry(["backends", name], "another backend has this name, in another letter case.")
+        configured[name.lower()] = _backend(name, backend, folder.resolve())
+    changes = {pattern: _queries(["changes", pattern], given) for pattern, given in file.changes.items()}
+    for name, schedule in file.schedules.items():
+        _check_schedule(name, schedule)
+    return Config(
+        file.accept_accuracy, configured, expectations, file.shipped_expectations, None, changes, file.schedules
+    )
+
+
+def _queries(keys: list[str], given: str | list[str]) -> list[Query]:
+    try:
+        queries = [parse(text) for text in ([given] if isinstance(given, str) else given)]
+        for query in queries:
+            query.require_cases_only()
+    except UsageError as error:
+        raise InvalidEntry(keys, error) from None
+    return queries
+
+
+def _check_schedule(name: str, schedule: Schedule) -> None:
+    _queries(["schedules", name, "query"], schedule.query)
+    checks: dict[str, Callable[[], object]] = {
+        "timezone": lambda: cron.parse_timezone(schedule.timezone),
+        "cron": lambda: cron.next_time(schedule.cron, schedule.timezone, datetime.now(UTC)),
+        "depth": lambda: match_name("depth", schedule.depth, DEPTHS),
+    }
+    for key, check in checks.items():
+        try:
+            check()
+        except UsageError as error:
+            raise InvalidEntry(["schedules", name, key], error) from None
+
+
+def _backend(name: str, table: _BackendTable, folder: Path) -> BackendConfig:
+    def mistake(key: str, message: object) -> InvalidEntry:
+        return InvalidEntry(["backends", name, key] if key else ["backends", name], message)
+
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,39}", name):
+        raise mistake("", "a backend's name is a letter and then up to 39 letters, digits, - or _.")
+    if name.lower() in KEYS:
+        raise mistake("", "a backend may not be named like a query key. Choose another name.")
+    kinds = registry.backend_kinds()
+    if table.kind is None and name.lower() not in kinds:
+        raise mistake("", f"it needs a kind, one of: {', '.join(kinds)}.")
+    try:
+        kind_name = match_name("kind", table.kind or name, kinds)
+    except UsageError as error:
+        raise mistake("kind", error) from None
+    kind = kinds[kind_name]
+    for key in kind.requires:
+        if not getattr(table, key):
+            raise mistake("", f"a backend of kind {kind_name} needs the key {key}.")
+    for variable, value in table.env.items():
+        if not variable or "=" in variable or "\0" in variable + value:
+            raise mistake("env", f"{variable!r} cannot be set in an environment.")
+    try:
+        promise = Promise(**table.promise.model_dump())
+    except ValueError as error:
+        raise mistake("promise", f"{error}.") from None
+    if table.context is not None and not re.fullmatch(r".+:\w+", table.context):
+        raise mistake("context", f"write FILE.py:FUNCTION or MODULE:FUNCTION, not {table.context!r}.")
+    spec = BackendSpec(
+        name.lower(),
+        kind.implementation,
+        kind.forkable and (not kind.compiles or table.device in (None, "cpu")),
+        context=table.context and _context(table.context, folder),
+        python=table.python and _interpreter(table.python, folder),
+        env=table.env,
+        device=table.device,
+        imports=tuple(table.imports),
+        promise=promise,
+        oclgrind=table.oclgrind,
+        setup=table.setup,
+        wheel_patterns=tuple(
+            str(_beside(folder, x)) for x in ([table.wheels] if isinstance(table.wheels, str) else table.wheels)
+        ),
+        folder=str(folder),
+        memory=None if table.memory is None else int(table.memory),
+    )
+    return BackendConfig(spec, kind_name, required=True, forms=table.forms)
+
+
+def _beside(folder: Path, path: str) -> Path:
+    # Not resolved: a virtual environment's python is a link, and following it leaves the environment.
+    return folder / os.path.expanduser(path.replace("\\", "/"))  # noqa: PTH111  (Path's raises on ~nobody)
+
+
+def _context(given: str, folder: Path) -> str:
+    source, _, function = given.rpartition(":")
+    return f"{_beside(folder, source)}:{function}" if source.endswith(".py") else given
+
+
+def _interpreter(given: str, folder: Path) -> str:
+    on_path = shutil.which(given) if re.fullmatch(r"[\w.-]+", given) else None
+    return on_path or str(_beside(folder, given))

@@ -1,0 +1,187 @@
+"""What the coordinator and a worker's supervisor say to each other."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Protocol
+
+from . import Case, Depth, Group, Promise, Reason, Result, Status, Verdict, Worker
+from .query import Query
+
+#: In the message of a case that killed its process once, and finished when it was tried again.
+SECOND_TRY = "this is its second try, alone"
+
+
+@dataclass(frozen=True)
+class BackendKind:
+    """A built-in backend, as far as one can know it without importing torch."""
+
+    #: `module:Class`, imported only by executors.
+    implementation: str
+    #: Whether executors may be forked from a process that has imported torch.
+    forkable: bool
+    #: What to tell someone who lacks it.
+    how_to_get: str
+    #: Whether a run that names no backend should try it: a cheap guess at whether this host has the device.
+    likely_here: Callable[[], bool]
+    #: The keys that its table in farm.toml must have. If there are any, it is no backend by itself.
+    requires: tuple[str, ...] = ()
+    #: Whether it compiles each form of a call, which takes seconds, so that it can afford only some.
+    compiles: bool = False
+
+
+@dataclass(frozen=True)
+class BackendSpec:
+    """A built-in backend with the user's settings applied. Paths are absolute."""
+
+    name: str
+    implementation: str
+    forkable: bool
+    context: str | None = None
+    python: str | None = None
+    env: Mapping[str, str] = field(default_factory=dict)
+    device: str | None = None
+    imports: tuple[str, ...] = ()
+    promise: Promise = field(default_factory=Promise)
+    #: The folder of farm.toml, where `imports` are also looked for.
+    folder: str | None = None
+    #: Bytes by which an executor may grow. None leaves it to the worker.
+    memory: int | None = None
+    #: Whether OpenCL kernels also run on Oclgrind, where it is installed.
+    oclgrind: bool = True
+    #: A shell command that builds it in `folder`.
+    setup: str | None = None
+    #: Wheels for its executors: as farm.toml names them, and those that were there before any setup, which travel.
+    wheel_patterns: tuple[str, ...] = ()
+    wheels: tuple[str, ...] = ()
+    #: Identifies the contents of `folder`, where that is a copy that travelled.
+    revision: str | None = None
+    #: A folder that none of the code under test may come from: a change's checkout, while its base is run.
+    shunned: str | None = None
+
+
+@dataclass(frozen=True)
+class SuiteSpec:
+    """How an executor constructs a suite: `implementation()`, or `implementation(name, path)`."""
+
+    name: str
+    implementation: str
+    path: str | None = None
+
+
+@dataclass(frozen=True)
+class WorkerSpec:
+    """All that a worker needs to know about a run."""
+
+    backend: BackendSpec
+    suites: tuple[SuiteSpec, ...]
+    device_index: int = 0
+    seed: int = 0
+    timeout: float = 60.0
+    #: In a copy of the user's files: the folder that stands for the one where the run was started.
+    workdir: str | None = None
+    #: The socket at which a launcher waits that was started for this worker ahead of Ray.
+    head_start: str | None = None
+
+
+@dataclass(frozen=True)
+class SuiteIndex:
+    """The groups of one suite, as one build of torch sees them."""
+
+    suite: str
+    torch: str
+    fingerprint: str | None
+    groups: tuple[Group, ...] = field(compare=False)
+    #: For each operator whose sources are known: the full paths of the user's files that it is made from.
+    sources: Mapping[str, tuple[str, ...]] = field(default_factory=dict, compare=False)
+    #: Identifies its ordinary tests, if it has any. They keep their order, since neighbours share fixtures.
+    collected: str = ""
+    #: How the user's operators are judged: a text for each promise, reference and set of traits, by its title.
+    criteria: Mapping[str, str] = field(default_factory=dict, compare=False)
+
+
+@dataclass(frozen=True)
+class ListingOptions:
+    """Which of a group's cases to list."""
+
+    depth: Depth
+    #: Terms about the variant. Cases that fail them may be left out.
+    variants: Query = field(default_factory=Query)
+    #: Whether the cases come with the ATen ops that they dispatch.
+    trace: bool = False
+
+
+@dataclass(frozen=True)
+class WorkerInfo:
+    """A worker's first answer."""
+
+    worker: Worker
+    #: How many devices its host has for this backend. 0 means that the backend is absent.
+    devices: int = 0
+    #: A short name for its device, such as `pocl` or `h100`, in case it needs a column of its own.
+    label: str = ""
+    #: How many cores its host has, and how many shards its device can run at once.
+    cores: int = 1
+    slots: int = 1
+    catalogues: tuple[SuiteIndex, ...] = ()
+    #: A mistake in the user's suite or backend files, with its place.
+    bad_input: str = ""
+    #: Whether its driver came with the farm, and what the user should know about its host's drivers.
+    bundled: bool = False
+    notes: tuple[str, ...] = ()
+
+    def with_problem(self, problem: str) -> WorkerInfo:
+        return replace(self, worker=replace(self.worker, problem=problem))
+
+
+@dataclass(frozen=True)
+class WorkerFailed:
+    """Ends a stream of results early: this worker dies on whatever it is given, or its device has gone wrong."""
+
+    why: str
+
+
+@dataclass(frozen=True)
+class Repro:
+    """What came of trying to reproduce a case."""
+
+    #: Of the smallest call that still failed, or of the case itself if it no longer does.
+    verdict: Verdict
+    #: None unless it was run and showed the failure.
+    script: str | None = None
+    #: What the script printed, or why there is none.
+    output: str = ""
+    steps: int = 0
+
+
+class WorkerLost(Exception):
+    """A worker can no longer be reached. That says nothing about its cases."""
+
+
+class Supervisor(Protocol):
+    """Runs a worker's cases in disposable processes. Several threads may call it at once."""
+
+    def survey(self) -> WorkerInfo:
+        """Describes the worker, and runs the known-answer test."""
+
+    def list_cases(self, groups: Sequence[Group], scope: ListingOptions) -> list[list[Case]]:
+        """The cases of each group."""
+
+    def run(self, cases: Sequence[Case]) -> Iterator[list[Result] | WorkerFailed]:
+        """A result for each case, in order, in batches as they finish."""
+
+    def run_alone(self, case: Case, after: Sequence[Case] = ()) -> Result:
+        """In a fresh process that first runs the cases in `after`, and nothing else."""
+
+    def prerequisites(self, case: Case, status: Status, reason: Reason | None) -> list[Case]:
+        """For a case that failed in `run`: the last cases before it, enough that it fails in this way again.
+
+        Empty if it did so in no replay.
+        """
+
+    def reproduce(self, case: Case, budget: float) -> Repro:
+        """Shrinks a failing case for up to `budget` seconds, and writes it as a script."""
+
+    def close(self) -> None:
+        """Ends every process. A `run` in progress yields what it has and stops."""

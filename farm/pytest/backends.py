@@ -1,0 +1,78 @@
+"""Puts ordinary tests on the backends of `--farm-backend`, in pytest's own process."""
+
+from __future__ import annotations
+
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, cast
+
+import pytest
+
+from farm.model.errors import UsageError
+
+from .fixtures import BENCH, BackendFixture, FixturesPlugin
+
+if TYPE_CHECKING:
+    from farm.model.protocol import BackendSpec
+
+
+class BackendsPlugin(FixturesPlugin):
+    def __init__(self, pytest_config: pytest.Config) -> None:
+        self._seed = pytest_config.getoption("farm_seed")
+        self._as_is = pytest_config.getoption("farm_as_is")
+        self._specs: dict[str, BackendSpec] = {}
+        #: For each backend that a test has needed: its bench, or why it has none.
+        self._benches: dict[str, BackendFixture | str] = {}
+        if names := pytest_config.getoption("farm_backend"):
+            from farm.model import config
+
+            given = pytest_config.getoption("farm_config")
+            try:
+                self._specs = {x.spec.name: x.spec for x in config.load(given and Path(given)).select(names)}
+            except UsageError as error:
+                raise pytest.UsageError(str(error)) from None
+
+    def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
+        if len(self._specs) > 1 and BENCH in metafunc.fixturenames:
+            metafunc.parametrize(BENCH, list(self._specs), indirect=True, scope="session")
+
+    def bench_of(self, item: pytest.Item) -> BackendFixture | None:
+        if not self._specs or not isinstance(item, pytest.Function):
+            return None
+        found = self._found(cast("str | None", item.callspec.params.get(BENCH)) if hasattr(item, "callspec") else None)
+        return None if isinstance(found, str) else found
+
+    def bench_named(self, name: str | None) -> BackendFixture | None:
+        if not self._specs:
+            return None
+        if isinstance(found := self._found(name), str):
+            pytest.fail(found, pytrace=False)
+        return found
+
+    def _found(self, name: str | None) -> BackendFixture | str:
+        name = name or next(iter(self._specs))
+        if name not in self._benches:
+            self._benches[name] = self._started(self._specs[name])
+        return self._benches[name]
+
+    def _started(self, spec: BackendSpec) -> BackendFixture | str:
+        import pkgutil
+
+        from farm.model.protocol import WorkerSpec
+
+        if not self._as_is and (lacking := _lacking(spec)):
+            return f"backend {spec.name} needs {lacking}. Use `farm run`, or see to that yourself and add --farm-as-is."
+        assignment = WorkerSpec(spec, (), seed=self._seed)
+        try:
+            return cast(BackendFixture, pkgutil.resolve_name("farm.workers.in_process:InProcess")(assignment).bench())
+        except UsageError as error:
+            return str(error)
+
+
+def _lacking(spec: BackendSpec) -> str:
+    """What an executor would have, and this process may not."""
+    lacking = [f"{name}={value}" for name, value in spec.env.items() if os.environ.get(name) != value]
+    if spec.python and Path(spec.python).parent.resolve() != Path(sys.executable).parent.resolve():
+        lacking.append(spec.python)
+    return ", ".join(lacking + ["its setup"] * bool(spec.setup) + ["its wheels"] * bool(spec.wheels))

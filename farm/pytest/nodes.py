@@ -1,0 +1,168 @@
+"""The pytest nodes behind the plugin: a collector for each kernel or suite, and an item for each result."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from farm import Kernel, Operator
+from farm.analysis import expectations
+from farm.model import DEPTHS, FAILURES, JUDGED, Case, Verdict, config, registry
+from farm.model.errors import UsageError, match_name
+from farm.model.protocol import SuiteSpec, Supervisor, WorkerFailed, WorkerSpec
+from farm.model.query import parse
+from farm.run.fleet import Fleet, WorkerHandle, assign_columns, usable_workers, without_broken_bundled
+from farm.run.listings import Lister, no_match_error
+
+
+class FarmSession:
+    """What one pytest session knows of the farm."""
+
+    def __init__(self, pytest_config: pytest.Config) -> None:
+        self._option = pytest_config.getoption
+        self._fleet = Fleet(self._start, threading.Event())
+        self._columns: dict[SuiteSpec, dict[str, list[WorkerHandle]]] = {}
+        self._seen: set[tuple[Path, Kernel | Operator]] = set()
+        self._mistake: UsageError | None = None
+        self._listed = 0
+        self._notes: list[str] = []
+        self.ran = self.judged = 0
+        with self._noting_mistakes():
+            given = self._option("farm_config")
+            self.settings = config.load(given and Path(given))
+            self.expectations = expectations.load(self.settings)
+            self._backends = self.settings.select(self._option("farm_backend"))
+            self._lister = Lister(
+                parse(self._option("farm_query")), match_name("depth", self._option("farm_depth"), DEPTHS)
+            )
+            self._lister.query.require_cases_only()
+
+    @contextlib.contextmanager
+    def _noting_mistakes(self) -> Iterator[None]:
+        """Raised during collection, a mistake would get a traceback, and once for each file."""
+        try:
+            yield
+        except UsageError as error:
+            self._mistake = self._mistake or error
+
+    def require_sound_request(self) -> None:
+        if self._mistake or not self._listed:
+            raise pytest.UsageError(str(self._mistake or no_match_error(self._lister.query, self._lister.depth)))
+
+    def _start(self, assignment: WorkerSpec) -> Supervisor:
+        # Another interpreter, environment or build can only be had in another process.
+        spec = assignment.backend
+        apart = self._option("farm_supervised") or spec.python or spec.env or spec.setup or spec.wheels
+        return registry.start_supervisor(assignment) if apart else registry.start_in_process(assignment)
+
+    def collectors(self, module: pytest.Module, kernels: Sequence[Kernel | Operator]) -> list[pytest.Collector]:
+        new = [kernel for kernel in kernels if (module.path, kernel) not in self._seen]
+        self._seen.update((module.path, kernel) for kernel in new)
+        return [SuiteNode.from_parent(module, name=k.name, cases=self, suite=str(module.path), op=k.name) for k in new]
+
+    def built_in(self, session: pytest.Session, name: str) -> pytest.Collector:
+        return SuiteNode.from_parent(session, name=name, nodeid=name, cases=self, suite=name, op=None)
+
+    def listed(self, suite: str, op: str | None) -> list[tuple[str, WorkerHandle, Case | None]]:
+        """Each column with each of its cases. A column that cannot run any has one entry, without a case."""
+        found: list[tuple[str, WorkerHandle, Case | None]] = []
+        with self._noting_mistakes():
+            for column, (member, *_) in ({} if self._mistake else self._columns_for(suite)).items():
+                if member.problem:
+                    found.append((column, member, None))
+                    continue
+                for catalogue in member.survey.catalogues:
+                    if op is None:
+                        cases = list(self._lister.all_cases(member.supervisor, [catalogue]))
+                    else:
+                        groups = [g for g in catalogue.groups if g.op == op and self._lister.query.may_select(g)]
+                        cases = self._lister.cases(member.supervisor, catalogue, groups)
+                    found += [(column, member, case) for case in cases]
+        self._listed += len(found)
+        return found
+
+    def _columns_for(self, suite: str) -> dict[str, list[WorkerHandle]]:
+        (spec,) = registry.find_suites([suite])
+        if spec.path:
+            # This pytest runs the ordinary tests among the kernels by itself.
+            spec = replace(spec, implementation=registry.FILE_SUITE)
+        if spec not in self._columns:
+            members = self._fleet.gather(
+                self._backends, (spec,), self._option("farm_seed"), self._option("farm_timeout")
+            )
+            members, self._notes = without_broken_bundled(members)
+            self._columns[spec] = assign_columns(usable_workers(members))
+        return self._columns[spec]
+
+    def conclude(self, session: pytest.Session) -> None:
+        reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+        if reporter and self._notes:
+            reporter.write_line("\n".join(["", *self._notes]), yellow=True)
+        if self.ran and not self.judged and session.exitstatus == pytest.ExitCode.OK:
+            session.exitstatus = pytest.ExitCode.NO_TESTS_COLLECTED
+            if reporter:
+                reporter.write_line("\nThe farm judged nothing: every case was skipped. -rs says why.", red=True)
+
+    def close(self) -> None:
+        self._fleet.__exit__()
+
+
+class SuiteNode(pytest.Collector):
+    def __init__(self, *, cases: FarmSession, suite: str, op: str | None, **node: Any) -> None:
+        super().__init__(**node)
+        self._cases, self._suite, self._op = cases, suite, op
+
+    def collect(self) -> Iterator[pytest.Item]:
+        for column, member, case in self._cases.listed(self._suite, self._op):
+            # The names of the nodes above already say the rest of the id.
+            label = case.id.split("/", 2 if self._op else 1)[-1] if case else "device"
+            yield CaseItem.from_parent(
+                self, name=f"{label}[{column}]", cases=self._cases, column=column, member=member, case=case
+            )
+
+
+class CaseItem(pytest.Item):
+    def __init__(
+        self, *, cases: FarmSession, column: str, member: WorkerHandle, case: Case | None, **node: Any
+    ) -> None:
+        super().__init__(**node)
+        self._cases, self._column, self._member, self._case = cases, column, member, case
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return (self.path, 0, f"{self._case.id if self._case else self.name} on {self._member.backend.spec.name}")
+
+    def runtest(self) -> None:
+        verdict, log = self._verdict()
+        self._cases.ran += 1
+        self._cases.judged += verdict.status in JUDGED
+        self.user_properties += [(key, getattr(verdict, key)) for key in ("status", "reason", "error", "ulp")]
+        summary = f"{verdict.reason or verdict.status}: {verdict.message}"
+        if verdict.reason == "accuracy" and self._cases.settings.accept_accuracy:
+            pytest.xfail(summary)
+        for known in self._cases.expectations if self._case and verdict.status in FAILURES else ():
+            assert self._case is not None
+            if known.holds_on(self._member.backend, self._member.survey.worker) and known.excuses(
+                self._column, self._case, verdict
+            ):
+                pytest.xfail(f"known: {known.reason}")
+        if verdict.status in (*FAILURES, "missing"):
+            inputs = (
+                f"\ninputs there: {', '.join(verdict.worst.inputs)}" if verdict.worst and verdict.worst.inputs else ""
+            )
+            pytest.fail(f"{summary}{inputs}\n{log}".strip(), pytrace=False)
+        if verdict.status != "pass":
+            raise pytest.skip.Exception(summary, _use_item_location=True)
+
+    def _verdict(self) -> tuple[Verdict, str]:
+        if self._case is None:
+            return Verdict("missing", f"{self._member.problem}. {self._member.advice}"), ""
+        first, *_ = self._member.supervisor.run([self._case])
+        return (
+            (Verdict("missing", first.why), "") if isinstance(first, WorkerFailed) else (first[0].verdict, first[0].log)
+        )

@@ -1,0 +1,125 @@
+"""Takes up a stored run again: to finish it, or to add a column to it."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+from farm.model import Worker, registry
+from farm.model.config import Config
+from farm.model.errors import UsageError
+from farm.store import lifecycle, runs
+from farm.store.database import Database
+from farm.store.lifecycle import RunHeader
+from farm.store.runs import Run
+from farm.system import git
+
+from .interrupt import Interrupted
+from .journal import SECONDS_BETWEEN_BEATS, Journal
+from .options import RunOptions
+from .request import RunRequest, local_path
+
+
+@dataclass(frozen=True)
+class ReopenedRun:
+    run: Run
+    journal: Journal
+    #: Its unfinished columns of the backends at hand, each with a worker that it had.
+    workers: Mapping[str, Worker | None]
+    #: Those that are about other columns.
+    notes: list[str]
+
+
+def config_of(run: Run) -> Path | None:
+    stored = run.selection.get("config")
+    return path if stored and (path := Path(local_path(stored, run))).exists() else None
+
+
+def resume_options(database: Database, run: Run, given: RunOptions, settings: Config) -> RunOptions:
+    """The order for what the run still lacks. It goes where the run went."""
+    # With nothing owed, only its closing is left to do.
+    owing = given.backends or _unfinished(database, run) or run.selection["backends"]
+    stored = [Path(local_path(path, run)) for path in run.selection.get("expectations", ())]
+    address = given.address or run.selection.get("address")
+    order = replace(given, backends=owing, expectations=given.expectations or stored, address=address)
+    return _more_of(run, order, settings)
+
+
+def append_options(database: Database, run: Run, given: RunOptions, settings: Config) -> RunOptions:
+    """The order for columns that the run lacks, or could not fill."""
+    done = {column.partition(".")[0] for column in run.backends} - set(_unfinished(database, run))
+    names = [backend.spec.name for backend in settings.select(given.backends)]
+    if (again := [name for name in names if name in done]) and (given.backends or again == names):
+        raise UsageError(
+            f"run {run.id} has all of its results for {', '.join(again)}. Name another backend with -b, "
+            "or give this host's one a name of its own in farm.toml."
+        )
+    return _more_of(run, replace(given, backends=[name for name in names if name not in done]), settings)
+
+
+def _unfinished(database: Database, run: Run) -> list[str]:
+    """The backends that still owe results."""
+    owing = {column.partition(".")[0] for column in lifecycle.unfinished_columns(database, run)}
+    begun = {column.partition(".")[0] for column in run.backends}
+    asked = run.selection["backends"] if run.finished is None else ()
+    return [name for name in dict.fromkeys([*asked, *sorted(owing)]) if name in owing or name not in begun]
+
+
+def _more_of(run: Run, given: RunOptions, settings: Config) -> RunOptions:
+    _require_same_code(run)
+    order = given.like(run)
+    request, stored = order.request(settings), run.selection
+    begun = {*(column.partition(".")[0] for column in run.backends), *(x.spec.name for x in request.backends)}
+    if run.finished is None and (skipped := [name for name in stored["backends"] if name not in begun]):
+        raise UsageError(f"run {run.id} has not begun on {', '.join(skipped)}. Finish it with --resume and no -b.")
+    suites = registry.stored_suites(stored)
+    for what, then, now in (
+        ("seed", run.seed, request.seed),
+        ("depth", stored["depth"], request.depth),
+        ("query", stored["query"], request.query.text),
+        ("suites", ", ".join(sorted(suites)), ", ".join(sorted(suite.name for suite in request.suites))),
+        ("name", run.name, request.name or run.name),
+    ):
+        if then != now:
+            raise UsageError(f"run {run.id} has the {what} {then!r}, not {now!r}. Leave it out, and the run's is used.")
+    return order
+
+
+def _require_same_code(run: Run) -> None:
+    for closed, why in (
+        (run.pruned, "was pruned"),
+        (run.selection.get("check"), "is a check"),
+        (run.selection.get("imported"), "came from a JUnit report"),
+    ):
+        if closed:
+            raise UsageError(f"run {run.id} {why}, so nothing can be added to it. Start another.")
+    now = git.current_state()
+    if run.commit != now.commit:
+        then, here = (f"at commit {x.commit[:10]}" if x.commit else "outside any git repository" for x in (run, now))
+        raise UsageError(f"run {run.id} was made {then}, and this folder is {here}. One run is of one commit.")
+    if now.dirty and not run.dirty:
+        raise UsageError(f"this checkout has changes that run {run.id} did not have. Stash them first.")
+
+
+def reopen(database: Database, run: Run, request: RunRequest, stop: threading.Event) -> ReopenedRun:
+    """Holds the run. If it claims to be running, that waits to see whether its coordinator is alive."""
+    silent = (datetime.now(UTC) - run.heartbeat).total_seconds()
+    if run.state == "running" and stop.wait(3 * SECONDS_BETWEEN_BEATS - max(silent, 0)):
+        raise Interrupted
+    if not (hold := lifecycle.take_over(database, run)):
+        raise UsageError(f"run {run.id} is still running. Wait for it to end, or stop it.")
+    journal = Journal(database, RunHeader(run.selection, key=run.key), hold, stop)
+    # What an earlier coordinator left on disk goes in first.
+    journal.once_written(lambda hold: None)
+    run = runs.find(database, str(run.id))
+    backends = [backend.spec.name for backend in request.backends]
+    own = [name for name in run.backends if name.partition(".")[0] in backends]
+    had = {worker.backend: worker for worker in runs.workers_of(database, run) if not worker.problem}
+    lifecycle.replan(
+        database, [run.backends[name] for name in lifecycle.unfinished_columns(database, run) if name in own]
+    )
+    notes = [note for note in run.notes if note.split()[0].partition(".")[0] not in backends]
+    return ReopenedRun(run, journal, {name: had.get(name) for name in own}, notes)

@@ -1,0 +1,72 @@
+"""Keeps what failing cases did when they were tried again, and reads which cases have flaked."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+
+from sqlalchemy import select
+
+from farm.analysis.diff import ResultSummary
+from farm.analysis.diff.classify import is_flaky
+
+from .database import Database
+from .runs import Run
+from .schema import cases, results, retrials
+from .writer import case_ids
+
+_CASES_PER_QUERY = 2000
+
+
+@dataclass(frozen=True)
+class Retry:
+    column: str
+    case: str
+    on_base: bool
+    tries: Sequence[ResultSummary]
+    flaky: bool
+
+
+def record(database: Database, run: Run, made: Sequence[Retry]) -> None:
+    if not made:
+        return
+    with database.writing() as connection:
+        ids = case_ids(connection, [each.case for each in made])
+        rows = [
+            {"backend_id": run.backends[x.column], "case_id": ids[x.case], "on_base": x.on_base, "flaky": x.flaky}
+            | {"tries": [(side.status, side.reason, side.digest, side.error) for side in x.tries]}
+            for x in made
+        ]
+        connection.execute(database.insert_new(retrials), rows)
+
+
+def of_run(database: Database, run: Run) -> list[Retry]:
+    names = {column: name for name, column in run.backends.items()}
+    found = select(retrials, cases.c.name).join_from(retrials, cases, cases.c.id == retrials.c.case_id)
+    with database.reading() as connection:
+        return [
+            Retry(names[x.backend_id], x.name, x.on_base, [ResultSummary(*each) for each in x.tries], x.flaky)
+            for x in connection.execute(found.where(retrials.c.backend_id.in_(names)))
+        ]
+
+
+def flaked(database: Database, history: Iterable[Run], column: str, names: Collection[str]) -> set[str]:
+    """Those of the cases that both passed and failed in one of these runs, or in two of one clean commit."""
+    code = {
+        run.backends[column]: (run.commit, run.seed) if run.commit and not run.dirty else run.id
+        for run in history
+        if column in run.backends
+    }
+    found: set[str] = set()
+    seen: defaultdict[tuple[int, object], set[ResultSummary]] = defaultdict(set)
+    with database.reading() as connection:
+        named = {number: name for name, number in case_ids(connection, list(names) if code else []).items()}
+        for start in range(0, len(named), _CASES_PER_QUERY):
+            some = list(named)[start : start + _CASES_PER_QUERY]
+            retried = select(retrials.c.case_id).where(retrials.c.backend_id.in_(code), retrials.c.case_id.in_(some))
+            found.update(named[number] for number in connection.scalars(retried.where(retrials.c.flaky)))
+            facts = select(results.c.backend_id, results.c.case_id, results.c.status, results.c.digest)
+            for x in connection.execute(facts.where(results.c.backend_id.in_(code), results.c.case_id.in_(some))):
+                seen[x.case_id, code[x.backend_id]].add(ResultSummary(x.status, digest=x.digest))
+    return found | {named[number] for (number, _), sides in seen.items() if is_flaky(list(sides))}

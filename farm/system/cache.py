@@ -1,0 +1,72 @@
+"""Folders that are kept between runs only to save time."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import functools
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+
+def folder(name: str) -> Path:
+    """In the user's cache. If that cannot be written, it is a temporary folder that ends with this process."""
+    path = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "farm", name)  # noqa: PTH111
+    with contextlib.suppress(OSError):
+        path.mkdir(parents=True, exist_ok=True)
+        if os.access(path, os.W_OK | os.X_OK):
+            return path
+    return Path(_temporary().name, name)
+
+
+@functools.cache
+def _temporary() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix="farm-cache-", ignore_cleanup_errors=True)
+
+
+@contextlib.contextmanager
+def locked(path: Path, how: int = fcntl.LOCK_EX) -> Iterator[None]:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("a") as file:
+        fcntl.flock(file, how)
+        yield
+
+
+class DiskCache:
+    """Folders by key. The least recently used go when there are too many, unless they are in use."""
+
+    def __init__(self, name: str, most: int) -> None:
+        self._root = folder(name)
+        self._most = most
+        self._in_use = contextlib.ExitStack()
+
+    def close(self) -> None:
+        self._in_use.close()
+
+    def get(self, key: str) -> Path | None:
+        """From now until `close`, the folder stays."""
+        self._in_use.enter_context(locked(self._root / f"{key}.use", fcntl.LOCK_SH))
+        with contextlib.suppress(FileNotFoundError):
+            os.utime(self._root / f"{key}.ready")
+            return self._root / key
+        return None
+
+    def make(self, key: str, fill: Callable[[Path], None]) -> Path:
+        """`fill` makes the folder, unless that has been done."""
+        with locked(self._root / f"{key}.make"):
+            if not self.get(key):
+                shutil.rmtree(self._root / key, ignore_errors=True)
+                fill(self._root / key)
+                (self._root / f"{key}.ready").touch()
+        with contextlib.suppress(FileNotFoundError):
+            for old in sorted(self._root.glob("*.ready"), key=os.path.getmtime)[: -self._most]:
+                with (
+                    contextlib.suppress(BlockingIOError),
+                    locked(old.with_suffix(".use"), fcntl.LOCK_EX | fcntl.LOCK_NB),
+                ):
+                    old.unlink()
+                    shutil.rmtree(old.with_suffix(""), ignore_errors=True)
+        return self._root / key

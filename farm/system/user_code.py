@@ -1,0 +1,63 @@
+"""Imports a user's Python files, and says where they went wrong."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import importlib.util
+import sys
+import traceback
+from collections.abc import Iterator
+from pathlib import Path
+from types import ModuleType
+
+from farm.model.errors import UsageError
+
+#: In order. A file may import what lies beside it.
+folders_loaded_from: dict[str, None] = {}
+
+
+def load_file(path: Path) -> ModuleType:
+    """The module in that file, which may import the files beside it. It is run once per process."""
+    if not path.is_file():
+        raise UsageError(f"there is no file {path}.")
+    name = path.stem
+    if not name.isidentifier() or _is_taken(name, path):
+        name = f"farm_user_{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
+    if name in sys.modules:
+        return sys.modules[name]
+    folders_loaded_from[str(path.parent)] = None
+    if str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec is not None and spec.loader is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    try:
+        with user_errors(path):
+            spec.loader.exec_module(module)
+    except UsageError:
+        del sys.modules[name]
+        raise
+    return module
+
+
+def _is_taken(name: str, path: Path) -> bool:
+    if name in sys.modules:
+        return getattr(sys.modules[name], "__file__", None) != str(path)
+    found = importlib.util.find_spec(name)
+    return found is not None and found.origin != str(path)
+
+
+@contextlib.contextmanager
+def user_errors(source: Path | str) -> Iterator[None]:
+    """Turns whatever the user's code raises into one line, with the file and the line in it."""
+    try:
+        yield
+    except SyntaxError as error:
+        place = f"{error.filename or source}:{error.lineno or 1}"
+        raise UsageError(f"{place}: {type(error).__name__}: {error.msg}") from None
+    except (Exception, SystemExit) as error:  # noqa: BLE001
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(source)]
+        place = f"{source}:{lines[-1]}" if lines else str(source)
+        kind = "" if isinstance(error, UsageError) else f"{type(error).__name__}: "
+        raise UsageError(f"{place}: {kind}{error}") from None

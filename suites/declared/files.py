@@ -1,0 +1,83 @@
+"""A user's file of kernels, or a folder of such files, as a suite."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from types import ModuleType
+
+from farm import Kernel, Operator
+from farm.authoring.criteria import criteria_of
+from farm.authoring.dependencies import SharedSources, source_files
+from farm.authoring.discovery import kernel_files
+from farm.model.errors import UsageError, unknown_name_error
+from farm.system.user_code import load_file, user_errors
+
+from . import DeclaredSuite
+
+
+class FileSuite(DeclaredSuite):
+    def __init__(self, name: str, path: Path, modules: Mapping[Path, ModuleType] | None = None) -> None:
+        """`modules` are the files to look in, if the caller has imported them. They may then have no kernels."""
+        kernels: dict[str, Kernel | Operator] = {}
+        origins = {}
+        #: For each operator: the Python files among whose globals it is.
+        self.files: dict[str, set[Path]] = {}
+        for file, module in ({x: load_file(x) for x in kernel_files(path)} if modules is None else modules).items():
+            for place, kernel in _declared_in(vars(module)):
+                origins[kernel.name] = f"runpy.run_path({str(file)!r}){place}"
+                self.files.setdefault(kernel.name, set()).add(file)
+                if kernels.setdefault(kernel.name, kernel) is not kernel:
+                    raise UsageError(f"{_place(kernel)}: another kernel is called {kernel.name} too. Give one a name=.")
+        if not kernels and modules is None:
+            raise UsageError(
+                f"{path} has no kernels. Declare one with @farm.kernel, or an operator with @farm.operator."
+            )
+        self.raw_kernels = {name: kernel for name, kernel in kernels.items() if isinstance(kernel, Kernel)}
+        self.surroundings = SharedSources()
+        super().__init__(name, kernels.values())
+        self.origins = origins
+        for kernel in kernels.values():
+            if isinstance(kernel, Kernel):
+                _require_sources(kernel)
+                _require_operator(kernel)
+        for group in self.groups():
+            kernel = kernels[group.op]
+            with user_errors(_place(kernel).rpartition(":")[0]):
+                points = self.points(group)
+            if not (points or (kernel.cases if isinstance(kernel, Operator) else kernel.implements)):
+                raise UsageError(f"{_place(kernel)}: no sizes of {kernel.name} satisfy where=. Add sizes=.")
+
+    def criteria(self) -> dict[str, str]:
+        return criteria_of(self._name, self._kernels.values())
+
+    def sources(self) -> dict[str, tuple[str, ...]]:
+        return source_files(self.files, self.raw_kernels, self.surroundings)
+
+
+def _declared_in(namespace: dict[str, object]) -> Iterator[tuple[str, Kernel | Operator]]:
+    """The kernels and operators among a module's globals, alone or in a list, each with its subscript."""
+    for name, value in list(namespace.items()):
+        items = {f"[{n}]": x for n, x in enumerate(value)} if isinstance(value, (list, tuple)) else {"": value}
+        yield from ((f"[{name!r}]{index}", x) for index, x in items.items() if isinstance(x, (Kernel, Operator)))
+
+
+def _place(declared: Kernel | Operator) -> str:
+    functions = [declared.launcher] if isinstance(declared, Kernel) else [declared.function, declared.reference]
+    codes = (function.__code__ for function in functions if hasattr(function, "__code__"))
+    return next((f"{code.co_filename}:{code.co_firstlineno}" for code in codes), f"{declared.name}:1")
+
+
+def _require_sources(kernel: Kernel) -> None:
+    """A source that is missing for one language matters only there. If all are, the file is broken."""
+    missing = [[path for path in target.sources if not path.is_file()] for target in kernel.targets.values()]
+    if all(missing):
+        raise UsageError(f"{_place(kernel)}: the source {missing[0][0]} of kernel {kernel.name} does not exist.")
+
+
+def _require_operator(kernel: Kernel) -> None:
+    if kernel.implements:
+        from ..ops import OpsSuite
+
+        if kernel.implements not in (known := {group.op for group in OpsSuite().groups()}):
+            raise UsageError(f"{_place(kernel)}: {unknown_name_error('operator', kernel.implements, known)}")

@@ -1,0 +1,1 @@
+"""Makes the shapes, layouts, values and variants of cases, for every suite."""

@@ -1,0 +1,156 @@
+"""Compiles CUDA C++ to cubin, through a cache on disk. It needs no GPU or driver.
+
+This uses NVRTC's plain binding, because cuda.core's `Program` takes no options as an author writes them,
+and gives the cubin or the PTX but not both.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import json
+import os
+import tempfile
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from cuda import pathfinder
+from cuda.bindings import nvrtc
+
+from farm import Unsupported
+
+from ..includes import headers_of
+from ..runtime import BuildError, Source
+from . import nvcc_names
+
+_IEEE = ("--ftz=false", "--prec-div=true", "--prec-sqrt=true")
+_PROGRAMS_KEPT = 4000
+
+
+@dataclass(frozen=True)
+class Binary:
+    cubin: bytes
+    ptx: str
+    #: The symbol of the template instance that was asked for, if one was.
+    instance: str
+
+
+def compile_source(source: Source, architecture: int, instance: str = "") -> Binary:
+    """`instance` is a kernel such as `scale<float>`, for the compiler to instantiate. Raises BuildError."""
+    options = options_for(source, architecture)
+    headers = headers_of(source)
+    if headers is None:
+        return _compile(source, options, instance)
+    key = repr((source.name, source.text, headers, options, instance, _toolchain()))
+    root = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "farm", "cuda")  # noqa: PTH111
+    path = root / hashlib.sha256(key.encode()).hexdigest()
+    if (binary := _load(path)) is None:
+        binary = _compile(source, options, instance)
+        _store(path, binary)
+    return binary
+
+
+def options_for(source: Source, architecture: int) -> list[str]:
+    if architecture not in _checked(nvrtc.nvrtcGetSupportedArchs()):
+        raise Unsupported(f"NVRTC {version()} cannot compile for sm_{architecture}: install one that can")
+    fast = source.fast_math or any(option.endswith("-use_fast_math") for option in source.options)
+    return [
+        f"--gpu-architecture=sm_{architecture}",
+        "--device-as-default-execution-space",
+        *(["--use_fast_math"] if fast else _IEEE),
+        *(f"--include-path={folder}" for folder in source.include),
+        # NVRTC always optimises, and refuses nvcc's switch for it.
+        *(option for option in source.options if option not in ("-O2", "-O3")),
+        *(f"--include-path={folder}" for folder in toolkit_headers()),
+    ]
+
+
+def version() -> str:
+    return "{1}.{2}".format(*nvrtc.nvrtcVersion())
+
+
+@cache
+def toolkit_headers() -> tuple[str, ...]:
+    return tuple(filter(None, map(pathfinder.find_nvidia_header_directory, ("cudart", "cccl"))))
+
+
+@cache
+def _toolchain() -> list[object]:
+    """Changes with any release of the compiler or its headers, which its version number does not."""
+    library = pathfinder.load_nvidia_dynamic_lib("nvrtc").abs_path
+    files = filter(None, (library, *toolkit_headers(), __file__, nvcc_names.__file__))
+    return [version(), *((file, Path(file).stat().st_mtime_ns) for file in files)]
+
+
+def _compile(source: Source, options: list[str], instance: str) -> Binary:
+    definitions: set[str] = set()
+    headers: set[str] = set()
+    while True:
+        text = "\n".join([*sorted(definitions), f"#line 1 {json.dumps(source.name)}", source.text])
+        try:
+            return _attempt(source.name, text, sorted(headers), options, instance)
+        except BuildError as error:
+            supplied = len(definitions) + len(headers)
+            definitions |= nvcc_names.missed_definitions(error.log)
+            headers |= nvcc_names.missed_headers(error.log)
+            if len(definitions) + len(headers) == supplied:
+                raise
+
+
+def _attempt(name: str, text: str, empty_headers: list[str], options: list[str], instance: str) -> Binary:
+    names = [header.encode() for header in empty_headers]
+    program = _checked(nvrtc.nvrtcCreateProgram(text.encode(), name.encode(), len(names), [b"\n"] * len(names), names))
+
+    def output(size_of: Any, get: Any) -> bytes:
+        content = bytearray(_checked(size_of(program)))
+        _checked(get(program, content))
+        return bytes(content)
+
+    def printed(size_of: Any, get: Any) -> str:
+        return output(size_of, get).rstrip(b"\0").decode(errors="replace")
+
+    try:
+        if instance:
+            _checked(nvrtc.nvrtcAddNameExpression(program, instance.encode()))
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(options), list(map(os.fsencode, options)))
+        if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
+            raise BuildError(printed(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog) or status.name)
+        if not _checked(nvrtc.nvrtcGetCUBINSize(program)):
+            raise BuildError("error: its options leave no cubin to run. The farm chooses the architecture.")
+        return Binary(
+            output(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN),
+            printed(nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX),
+            _checked(nvrtc.nvrtcGetLoweredName(program, instance.encode())).decode() if instance else "",
+        )
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
+
+
+def _checked(returned: tuple[Any, ...]) -> Any:
+    if returned[0] != nvrtc.nvrtcResult.NVRTC_SUCCESS:
+        raise RuntimeError(f"NVRTC failed with {returned[0].name}")
+    return returned[-1]
+
+
+def _load(path: Path) -> Binary | None:
+    """Whatever goes wrong with the cache costs time and nothing else."""
+    with contextlib.suppress(OSError):
+        data = path.read_bytes()
+        if data[:32] == hashlib.sha256(data[32:]).digest():
+            instance, ptx, cubin = data[32:].split(b"\0", 2)
+            return Binary(cubin, ptx.decode(), instance.decode())
+    return None
+
+
+def _store(path: Path, binary: Binary) -> None:
+    data = b"\0".join((binary.instance.encode(), binary.ptx.encode(), binary.cubin))
+    with contextlib.suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
+            file.write(hashlib.sha256(data).digest() + data)
+        Path(file.name).replace(path)
+        if len(kept := list(path.parent.iterdir())) > _PROGRAMS_KEPT:
+            for old in sorted(kept, key=os.path.getmtime)[: len(kept) // 2]:
+                old.unlink(missing_ok=True)

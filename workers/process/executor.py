@@ -1,0 +1,83 @@
+"""The disposable process that runs code under test. It answers its supervisor's requests, in order."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import faulthandler
+import importlib
+import os
+import resource
+import signal
+import socket
+import sys
+import warnings
+from pathlib import Path
+from typing import NoReturn
+
+from farm.authoring.suite import POISON
+from farm.model.protocol import WorkerSpec
+
+from ..runner import Runner
+from ..torch_settings import native_and_ieee
+from . import wire
+
+_PR_SET_PDEATHSIG = 1
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_PERTURB = -1, -3, -6
+
+
+def import_all(assignment: WorkerSpec) -> None:
+    """Does the slow imports, and touches no device. Users' files are left until after the fork."""
+    warnings.simplefilter("ignore")
+    for target in (assignment.backend.implementation, *(suite.implementation for suite in assignment.suites)):
+        # The survey imports it again, and reports what went wrong.
+        with contextlib.suppress(ImportError):
+            importlib.import_module(target.partition(":")[0])
+
+
+def main(descriptor: int) -> NoReturn:
+    channel = socket.socket(fileno=descriptor)
+    channel.set_inheritable(False)
+    # Its own descriptor, in case the code under test redirects 1 and 2.
+    marks = os.dup(1)
+
+    def reply(value: object) -> None:
+        os.write(marks, wire.END_OF_OUTPUT)
+        channel.sendall(wire.frame((value,)))
+
+    def announce(stage: wire.Stage) -> None:
+        channel.sendall(wire.frame(stage))
+
+    _become_disposable()
+    with contextlib.suppress(EOFError, ConnectionError):
+        assignment = wire.receive(channel)
+        import_all(assignment)
+        runner = Runner(assignment)
+        _poison_new_memory()
+        reply(None)
+        with native_and_ieee():
+            while True:
+                for request in wire.receive(channel):
+                    runner.on_stage = announce if request.staged else None
+                    reply(getattr(runner, request.method)(*request.args))
+    os._exit(0)
+
+
+def _become_disposable() -> None:
+    faulthandler.enable(all_threads=False)
+    faulthandler.register(signal.SIGUSR1, all_threads=False)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        # If memory runs out faster than the supervisor looks, the kernel should pick this process.
+        with contextlib.suppress(OSError):
+            Path("/proc/self/oom_score_adj").write_text("1000")
+
+
+def _poison_new_memory() -> None:
+    """Has glibc fill what it allocates, so that an unwritten output cannot hold an earlier right answer."""
+    with contextlib.suppress(AttributeError):
+        ctypes.CDLL(None).mallopt(_M_PERTURB, POISON ^ 0xFF)
+        # Since every page is written anyway, it pays to keep freed ones and not fault them in again.
+        for setting, size in ((_M_MMAP_THRESHOLD, 32 << 20), (_M_TRIM_THRESHOLD, 256 << 20)):
+            ctypes.CDLL(None).mallopt(setting, size)

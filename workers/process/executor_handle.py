@@ -1,0 +1,209 @@
+"""The supervisor's end of one executor: it sends requests, and watches time, memory and output."""
+
+from __future__ import annotations
+
+import contextlib
+import multiprocessing.connection
+import os
+import selectors
+import signal
+import socket
+import time
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import psutil
+
+from farm.model.protocol import WorkerSpec
+
+from . import wire
+from .output import TAIL_BYTES, Output
+
+_TICK = 0.05
+# Replies come by the thousand a second, and waking for each would cost more than making it. So the supervisor rests
+# this long for each unanswered request, which is less than the simplest case takes.
+_SECONDS_PER_REQUEST = 0.0002
+_SECONDS_TO_DIE = 5.0
+
+
+@dataclass(frozen=True)
+class Reply:
+    value: Any
+    #: The end of what the executor printed while it worked on this.
+    output: str
+
+
+@dataclass(frozen=True)
+class ExecutorExit:
+    #: Completes "the process ...".
+    how: str
+    output: str
+    timed_out: bool
+    seconds: float
+    out_of_memory: bool = False
+
+
+class ExecutorHandle:
+    def __init__(self, control: socket.socket, assignment: WorkerSpec, memory: int) -> None:
+        self._memory = memory
+        self._channel, their_channel = socket.socketpair()
+        self._lifeline, their_lifeline = socket.socketpair()
+        self._pipe, their_pipe = os.pipe()
+        with their_channel, their_lifeline, contextlib.suppress(OSError):
+            socket.send_fds(control, [b"+"], [their_channel.fileno(), their_pipe, their_lifeline.fileno()])
+        os.close(their_pipe)
+        os.set_blocking(self._pipe, False)
+        self._selector = selectors.DefaultSelector()
+        for source in (self._channel, self._lifeline, self._pipe):
+            self._selector.register(source, selectors.EVENT_READ)
+        self._incoming = bytearray()
+        self._messages: deque[Any] = deque()
+        self._output = Output()
+        self._process: psutil.Process | None = None
+        self._baseline: int | None = None
+        self._exit: str | None = None
+        self._waited = self._memory_checked = 0.0
+        self._started = self._ended = False
+        self._unanswered = 1
+        #: Whether it has answered at all. Its first reply says that its imports are done.
+        self.ready = False
+        self._send(assignment)
+
+    def send(self, requests: Sequence[wire.Request]) -> None:
+        self._unanswered += len(requests)
+        self._send(list(requests))
+
+    def _send(self, message: object) -> None:
+        # If it is dead, `receive` will say how it died.
+        with contextlib.suppress(OSError):
+            self._channel.sendall(wire.frame(message))
+
+    def is_alive(self) -> bool:
+        self._read(0)
+        return self._exit is None
+
+    def receive(self, timeout: float) -> Reply | wire.Stage | ExecutorExit | None:
+        """The next event, or None after a moment without one. `timeout` counts from the last event."""
+        if not self._messages and self._exit is None:
+            start = time.monotonic()
+            self._read(_TICK)
+            # Time for which this process was suspended is not the case's.
+            self._waited += min(time.monotonic() - start, 4 * _TICK)
+        if self._messages:
+            return self._next_message()
+        if self._exit is not None:
+            return self._death(self._exit)
+        if self._waited > timeout:
+            return self._death(f"was killed by SIGKILL after {timeout:g} s, the limit", timed_out=True)
+        if self._outgrew_memory():
+            how = f"was killed by SIGKILL for taking over {self._memory >> 20:,} MiB of memory, the limit"
+            return replace(self._death(how), out_of_memory=True)
+        return None
+
+    def _next_message(self) -> Reply | wire.Stage:
+        self._waited = 0.0
+        message = self._messages.popleft()
+        if not isinstance(message, tuple):
+            stage: wire.Stage = message
+            return stage
+        self._unanswered -= 1
+        if not self._output.has_finished():
+            self._drain_output()
+        if not self.ready:
+            self.ready, self._baseline = True, self._resident()
+        return Reply(message[0], self._output.take())
+
+    def _read(self, timeout: float) -> None:
+        ready = {key.fileobj for key, _ in self._selector.select(timeout)}
+        if self._lifeline in ready:
+            self._read_lifeline()
+        flooding = self._drain_output() if self._pipe in ready or self._exit else False
+        if self._channel in ready or self._exit:
+            if not (flooding or self._exit):
+                multiprocessing.connection.wait([self._lifeline], min(self._unanswered * _SECONDS_PER_REQUEST, _TICK))
+            self._read_channel()
+
+    def _read_channel(self) -> None:
+        with contextlib.suppress(OSError):
+            while data := self._channel.recv(1 << 20, socket.MSG_DONTWAIT):
+                self._incoming += data
+            self._forget(self._channel)
+        self._messages.extend(wire.unframe(self._incoming))
+
+    def _read_lifeline(self) -> None:
+        try:
+            number = wire.receive(self._lifeline)
+        except (EOFError, OSError):
+            self._exit = "lost its parent"
+            return
+        if not self._started:
+            self._started = True
+            with contextlib.suppress(psutil.Error):
+                self._process = psutil.Process(number)
+        else:
+            self._exit = _describe_exit(number)
+
+    def _drain_output(self) -> bool:
+        """Reads what is there, up to a limit, and says whether that was much."""
+        total = 0
+        with contextlib.suppress(BlockingIOError):
+            while total < 1 << 22:
+                if not (data := os.read(self._pipe, 1 << 16)):
+                    self._forget(self._pipe)
+                    break
+                self._output.add(data)
+                total += len(data)
+        return total > TAIL_BYTES
+
+    def _forget(self, source: socket.socket | int) -> None:
+        with contextlib.suppress(KeyError):
+            self._selector.unregister(source)
+
+    def _resident(self) -> int:
+        try:
+            return self._process.memory_info().rss if self._process else 0
+        except psutil.Error:
+            return 0
+
+    def _outgrew_memory(self) -> bool:
+        if self._baseline is None or time.monotonic() - self._memory_checked < _TICK / 2:
+            return False
+        self._memory_checked = time.monotonic()
+        return self._resident() - self._baseline > self._memory
+
+    def _death(self, how: str, timed_out: bool = False) -> ExecutorExit:
+        if timed_out and self._process:
+            # The executor answers this with its Python stack, which shows where it hangs.
+            with contextlib.suppress(psutil.Error):
+                self._process.send_signal(signal.SIGUSR1)
+                time.sleep(_TICK)
+        self._kill()
+        self._drain_output()
+        self.end()
+        return ExecutorExit(how, self._output.take(), timed_out, self._waited)
+
+    def _kill(self) -> None:
+        with contextlib.suppress(OSError):
+            self._lifeline.shutdown(socket.SHUT_WR)
+        self._lifeline.settimeout(_SECONDS_TO_DIE)
+        while self._exit is None:
+            self._read_lifeline()
+
+    def end(self) -> None:
+        """Lets go of the executor. Its launcher kills it."""
+        if not self._ended:
+            self._ended = True
+            self._selector.close()
+            self._channel.close()
+            self._lifeline.close()
+            os.close(self._pipe)
+
+
+def _describe_exit(code: int) -> str:
+    if code >= 0:
+        return f"exited with code {code}"
+    with contextlib.suppress(ValueError):
+        return f"was killed by {signal.Signals(-code).name}"
+    return f"was killed by signal {-code}"

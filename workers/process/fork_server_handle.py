@@ -1,0 +1,123 @@
+"""The supervisor's end of a launcher, and a way to start one before its supervisor exists."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.util
+import json
+import multiprocessing.connection
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import IO
+
+from farm.model.protocol import WorkerSpec
+
+from . import wire
+from .environment import executor_environment
+from .output import TAIL_BYTES
+
+_PACKAGES = ("farm", "farm.workers", "farm.suites")
+_SECONDS_TO_LEAVE = 1.0
+_SECONDS_TO_HAND_OVER = 5.0
+
+
+@dataclass(frozen=True)
+class ForkServerHandle:
+    control: socket.socket
+    log: IO[bytes]
+    #: None if another process started it, which then also sees to its end.
+    process: subprocess.Popen[bytes] | None = None
+
+    def has_ended(self) -> bool:
+        # It never writes to its control socket, so anything to read is its end.
+        return bool(multiprocessing.connection.wait([self.control], 0))
+
+    def output(self) -> str:
+        size = os.fstat(self.log.fileno()).st_size
+        return os.pread(self.log.fileno(), TAIL_BYTES, max(0, size - TAIL_BYTES)).decode(errors="replace")
+
+    def stop(self, seconds: float = _SECONDS_TO_LEAVE) -> None:
+        self.control.close()
+        self.log.close()
+        if self.process:
+            try:
+                self.process.wait(seconds)
+            except subprocess.TimeoutExpired:
+                # It is still importing, or it waits for an executor that is stuck in a driver.
+                os.killpg(self.process.pid, signal.SIGKILL)
+                self.process.wait()
+
+
+def launch(assignment: WorkerSpec) -> ForkServerHandle:
+    backend = assignment.backend
+    log = tempfile.TemporaryFile()  # noqa: SIM115  (closed in stop)
+    control, theirs = socket.socketpair()
+    with theirs:
+        bootstrap = str(Path(__file__).with_name("bootstrap.py"))
+        arguments = [json.dumps(_package_folders()), "farm.workers.process.fork_server", str(theirs.fileno())]
+        # In a session of its own, Ctrl-C at the terminal does not reach it and look like a crash.
+        process = subprocess.Popen(
+            [backend.python or sys.executable, "-u", bootstrap, *arguments],
+            env=executor_environment(os.environ, backend.env),
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            pass_fds=[theirs.fileno()],
+            start_new_session=True,
+        )
+    with contextlib.suppress(OSError):
+        control.sendall(wire.frame(assignment))
+    return ForkServerHandle(control, log, process)
+
+
+def _package_folders() -> dict[str, str]:
+    specs = {name: importlib.util.find_spec(name) for name in _PACKAGES}
+    return {name: str(Path(spec.origin).parent) for name, spec in specs.items() if spec and spec.origin}
+
+
+@contextlib.contextmanager
+def prestart(assignment: WorkerSpec) -> Iterator[WorkerSpec]:
+    """Has a launcher import torch while Ray starts. What it gives says where a supervisor can take that over."""
+    with contextlib.ExitStack() as stack:
+        path = str(Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="farm-")), "launcher"))
+        door = stack.enter_context(socket.socket(socket.AF_UNIX))
+        door.bind(path)
+        door.listen()
+        stack.callback((launcher := launch(assignment)).stop)
+
+        def hand_over() -> None:
+            with contextlib.suppress(OSError), door.accept()[0] as taker:
+                Path(path).unlink()
+                socket.send_fds(taker, [b"+"], [launcher.control.fileno(), launcher.log.fileno()])
+                # The launcher must end with its supervisor.
+                launcher.control.close()
+
+        (waiting := threading.Thread(target=hand_over, daemon=True)).start()
+        try:
+            yield replace(assignment, head_start=path)
+        finally:
+            # If nobody came, this ends the wait.
+            if unclaimed := adopt(path):
+                unclaimed.stop()
+            waiting.join(_SECONDS_TO_HAND_OVER)
+            if unclaimed:
+                # It has no executors to end, so a refused command need not wait for its imports.
+                launcher.stop(0)
+
+
+def adopt(path: str) -> ForkServerHandle | None:
+    """The launcher that had a head start, unless it has been taken."""
+    with contextlib.suppress(OSError, ValueError), socket.socket(socket.AF_UNIX) as door:
+        door.settimeout(_SECONDS_TO_HAND_OVER)
+        door.connect(path)
+        control, log = socket.recv_fds(door, 1, 2)[1]
+        return ForkServerHandle(socket.socket(fileno=control), os.fdopen(log, "rb"))
+    return None

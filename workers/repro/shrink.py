@@ -1,0 +1,123 @@
+"""The search for a smaller case that fails for the same reason. A crash costs it one executor."""
+
+from __future__ import annotations
+
+import os
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from farm.model import FAILURES, Case, Verdict
+from farm.model.protocol import BackendSpec, Repro
+
+from ..process.environment import executor_environment
+
+#: One step towards a smaller case: the name of a function of `edits`, and its arguments.
+Edit = tuple[Any, ...]
+#: Asks an executor's Reproducer. If that kills or hangs it, the answer is a verdict that says so.
+Ask = Callable[[str, tuple[Any, ...], float], Any]
+
+_SCRIPT_SECONDS = 300
+_LEAST_HANG_SECONDS = 2.0
+
+
+def reproduce(ask: Ask, backend: BackendSpec, case: Case, timeout: float, budget: float) -> Repro:
+    original: Verdict = ask("attempt", (case, ()), timeout)
+    if original.status not in FAILURES:
+        return Repro(original)
+    # Waiting out each hang in full would leave no time for a second try.
+    patience = min(timeout, max(budget / 20, _LEAST_HANG_SECONDS)) if original.status == "timeout" else timeout
+    trail = _shrunk(ask, case, original, patience, time.monotonic() + budget)
+    # If the smallest case needs something that a script lacks, a larger one may not.
+    for steps in dict.fromkeys([len(trail) - 1, len(trail) // 2, 0]):
+        edits, verdict = trail[steps]
+        scripts = ask("scripts", (case, edits, verdict, min(timeout, 10 * patience)), _SCRIPT_SECONDS)
+        for script in scripts if isinstance(scripts, list) else ():
+            code, output = _run(script, backend)
+            if _shows(verdict, code, output):
+                return Repro(verdict, script, output, steps)
+    why = output[-1000:] if isinstance(scripts, list) and scripts else getattr(scripts, "message", "")
+    return Repro(original, output=why)
+
+
+def _shrunk(
+    ask: Ask, case: Case, verdict: Verdict, timeout: float, deadline: float
+) -> list[tuple[tuple[Edit, ...], Verdict]]:
+    """Each list of edits that kept the failure, with its verdict. The last is the smallest."""
+    trail: list[tuple[tuple[Edit, ...], Verdict]] = [((), verdict)]
+    # An edit that lost the failure is not offered again, until a pass has ended that made progress.
+    rejected: set[str] = set()
+    at_last_pass = 1
+    while time.monotonic() < deadline:
+        edits, latest = trail[-1]
+        offered = ask("proposals", (case, edits, latest), _SCRIPT_SECONDS)
+        for edit in (x for x in offered if repr(x) not in rejected) if isinstance(offered, list) else ():
+            if time.monotonic() > deadline:
+                break
+            tried = ask("attempt", (case, (*edits, edit)), timeout)
+            if _cause(tried) == _cause(verdict):
+                trail.append(((*edits, edit), tried))
+                break
+            rejected.add(repr(edit))
+        else:
+            if len(trail) == at_last_pass:
+                break
+            rejected, at_last_pass = set(), len(trail)
+    return trail
+
+
+def _cause(verdict: Verdict) -> tuple[object, ...]:
+    said = re.findall(r"SIG[A-Z]+" if verdict.status == "crash" else r"^\w+Error", verdict.message)
+    # A lost digit must not shrink into a wrong sign of zero, or a NaN: those are other bugs.
+    shown = (verdict.worst.expected, verdict.worst.observed) if verdict.worst and verdict.reason == "values" else ()
+    special = ["nan" in x or "inf" in x for x in shown], bool(shown) and all(x.lstrip("-") == "0.0" for x in shown)
+    return verdict.status, verdict.reason, said, special
+
+
+def _run(script: str, backend: BackendSpec) -> tuple[int, str]:
+    with tempfile.TemporaryDirectory(prefix="farm-repro-") as folder, tempfile.TemporaryFile() as output:
+        Path(folder, "repro.py").write_text(script, encoding="utf-8")
+        # It gets none of the backend's variables, because it has to set them itself.
+        with subprocess.Popen(
+            [backend.python or sys.executable, "repro.py"],
+            cwd=folder,
+            env=executor_environment(os.environ, {}),
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        ) as process:
+            try:
+                code = process.wait(_SCRIPT_SECONDS)
+            except subprocess.TimeoutExpired:
+                code = 0
+            finally:
+                _kill_group(process.pid)
+        output.seek(0)
+        head = output.read(2000)
+        output.seek(max(output.seek(0, os.SEEK_END) - 2000, len(head)))
+        return code, (head + output.read()).decode(errors="replace").replace(f"{folder}/", "")
+
+
+def _kill_group(leader: int) -> None:
+    try:
+        os.killpg(leader, signal.SIGKILL)
+    except OSError:
+        return
+
+
+def _shows(verdict: Verdict, code: int, output: str) -> bool:
+    """Whether a script failed because of the bug, and not because of a mistake in it."""
+    if not code or "expected" not in output:
+        return False
+    if verdict.status == "crash":
+        return "Traceback" not in output and "observed" not in output
+    if verdict.reason == "raised":
+        return all(f"observed {name}" in output for name in re.findall(r"^\w+Error", verdict.message))
+    return "Timeout" in output if verdict.status == "timeout" else "observed" in output
