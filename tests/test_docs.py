@@ -1,6 +1,7 @@
 """The manual's examples work, and its links lead somewhere."""
 
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
@@ -15,9 +16,9 @@ from farm.cli import app
 from farm.model import config
 from farm.model.query import parse
 from tests import supervised
-from tests.command import ROOT, SOFTMAX_SUITE, farm, records
+from tests.command import ROOT, SOFTMAX_SUITE, farm
 
-PAGES = {path: path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+PAGES = {path: path.read_text() for path in [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]}
 
 
 def blocks(language, page="*"):
@@ -92,16 +93,29 @@ def test_the_kernel_and_the_operator_pass_as_written(tmp_path):
 
 
 def test_the_script_of_a_finding_shows_its_bug():
-    (script,) = blocks("python", "findings.md")
+    (script,) = blocks("python", "tutorial.md")
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (done.returncode, done.stdout.split()[0], done.stderr) == (1, "expected", "")
 
 
 @pytest.mark.slow
-def test_the_readme_shows_a_real_finding(tmp_path):
-    (transcript,) = (block for block in blocks("", "README.md") if block.startswith("$ "))
-    run, repro = (shlex.split(line, comments=True) for line in re.findall(r"(?m)^\$ farm (.*)", transcript))
-    farm(tmp_path, *run, exits=1)
-    assert repro[1] in {finding["id"] for finding in records(tmp_path, "findings")}
+def test_the_tutorial_ends_with_a_real_bug_and_its_script(tmp_path):
+    typed = [line for block in blocks("", "tutorial.md") for line in re.findall(r"(?m)^\$ (farm .*)", block)]
+    run, *reading, repro = (shlex.split(line)[1:] for line in typed)
+    assert typed[0] in PAGES[ROOT / "README.md"] and typed[-1] in PAGES[ROOT / "README.md"]
+    assert repro[1] in farm(tmp_path, *run, exits=1).stdout
+    for command in reading:
+        assert "channels_last" in farm(tmp_path, *command).stdout
     farm(tmp_path, *repro)
     assert subprocess.run([sys.executable, repro[-1]], cwd=tmp_path, capture_output=True).returncode == 1
+
+
+def test_the_reference_pages_are_those_of_the_source():
+    for name, text in runpy.run_path(ROOT / "docs/generate.py")["pages"]().items():
+        assert PAGES[ROOT / "docs" / name] == text, "run `make docs`"
+
+
+def test_each_page_that_the_source_names_exists():
+    sources = (path.read_text() for top in ("farm", "workers", "suites") for path in (ROOT / top).rglob("*.py"))
+    named = {page for text in sources for page in re.findall(r"docs/[\w-]+\.md", text)}
+    assert named and [page for page in named if not (ROOT / page).exists()] == []

@@ -14,6 +14,7 @@ import httpx
 import yaml
 
 import farm
+from farm import authoring
 from tests import command
 from tests.web.serving import served
 
@@ -24,8 +25,9 @@ def interface():
 
 
 def _python():
-    for name in farm.__all__:
-        value = getattr(farm, name)
+    exported = {name: getattr(farm, name) for name in farm.__all__}
+    exported |= {f"authoring.{name}": getattr(authoring, name) for name in authoring.__all__}
+    for name, value in exported.items():
         yield f"python farm.{name}"
         if inspect.isfunction(value) or dataclasses.is_dataclass(value):
             yield from _parameters(name, value)
