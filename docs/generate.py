@@ -37,7 +37,9 @@ def cli_page():
     parts.append("\n".join(shared))
     for name, command in found.items():
         arguments = [x.metavar or x.name.upper() for x in command.params if x.param_type_name == "argument"]
-        common = [x.opts[0] for x in options[name] if option_line(x) in shared and x.opts[0] not in ("--db", "--config")]
+        common = [
+            x.opts[0] for x in options[name] if option_line(x) in shared and x.opts[0] not in ("--db", "--config")
+        ]
         parts += [f"## {name}", f"`{' '.join([name, *arguments, *(f'[{flag}]' for flag in common)])}`"]
         parts.append(inspect.cleandoc(command.help))
         parts.append("\n".join(line for line in map(option_line, options[name]) if line not in shared))

@@ -18,7 +18,9 @@ from farm.model.query import parse
 from tests import supervised
 from tests.command import ROOT, SOFTMAX_SUITE, farm
 
-PAGES = {path: path.read_text() for path in [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]}
+PAGES = {
+    path: path.read_text() for path in [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+}
 
 
 def blocks(language, page="*"):

@@ -7,9 +7,12 @@ names, at any depth. So `lambda x: x * SCALE` changes with `SCALE`, and not with
 from __future__ import annotations
 
 import ast
+import contextlib
 import dataclasses
+import dis
 import functools
 import hashlib
+import importlib.util
 import inspect
 import linecache
 from collections.abc import Iterable, Iterator
@@ -82,7 +85,7 @@ class _Describer:
             assigned = [text for name in names for text in self._sources(code, name)]
             found = self._sources(code, f"{code.co_name}:{code.co_firstlineno}")
             source = "\n".join([x for x in found if len(found) > 1 and _compiles_to(x, code)] or found) or code.co_name
-            return source, [*assigned, *named, *cells, *defaults], names
+            return source, [*assigned, *named, *cells, *defaults, *self._imported_by(code)], names
         if isinstance(value, ModuleType):
             own = self._is_users(vars(value).get("__file__"))
             used = {name: vars(value)[name] for name in names if own and name in vars(value)}
@@ -110,7 +113,14 @@ class _Describer:
             return value.__name__, (), names
         # A library's other objects, such as a logger, hold what differs from run to run.
         state = getattr(value, "__dict__", {}) if callable(value) or self._is_users_class(kind) else {}
-        return kind.__name__, [kind, *(x for key, x in state.items() if not key.startswith("_"))], names
+        return kind.__name__, [kind, *(x for key, x in state.items() if key[0] != "_" or key == "_modules")], names
+
+    def _imported_by(self, code: CodeType) -> Iterator[str]:
+        """The source of each of the user's modules that the function imports in its body."""
+        for name in (x.argval for x in dis.get_instructions(code) if x.opname == "IMPORT_NAME"):
+            with contextlib.suppress(ImportError, ValueError, OSError, SyntaxError):
+                if (spec := importlib.util.find_spec(name)) and spec.origin and self._is_users(spec.origin):
+                    yield ast.dump(ast.parse(Path(spec.origin).read_bytes()))
 
     def _is_users_class(self, kind: type) -> bool:
         return any(type(x) is FunctionType and self._is_users(x.__code__.co_filename) for x in vars(kind).values())

@@ -54,8 +54,6 @@ def find(database: Database, reference: str, order: RunOptions, settings: Config
 
 def _minding_losses(base: Baseline, order: RunOptions, settings: Config) -> Baseline:
     """A suite or a backend that a change removes must not drop out of the check unseen."""
-    if order.suites:
-        return base
     removals = [entry.query.terms for entry in expectations.load(settings, order.expectations) if entry.removal]
     lost: dict[str, Run] = {}
     for run in base.runs:
@@ -75,7 +73,7 @@ def _minding_losses(base: Baseline, order: RunOptions, settings: Config) -> Base
 
 def _lost(run: Run, commit: str | None, order: RunOptions, settings: Config) -> Iterator[tuple[str, str, bool]]:
     """What the run has and this checkout lacks, each with whether the base's commit may still have had it."""
-    for name, path in _suites(run).items():
+    for name, path in () if order.suites else _suites(run).items():
         if _is_gone(path):
             yield "suite", name, not commit or git.content(commit, Path(path)) is not None
     for name in () if order.query or order.backends else run.selection["backends"]:

@@ -177,7 +177,12 @@ class BaseTries:
             steady = pair.case.id not in questions.after and not is_flaky(answer)
             usable = bool(steady and run and run.commit and not run.dirty and run.commit != self.commit)
             found = trust.controls(
-                pair, answer, lacks_files=lacks_files, has_copies=bool(ignored.files), has_stored_control=usable
+                pair,
+                answer,
+                lacks_files=lacks_files,
+                has_copies=bool(ignored.files),
+                has_stored_control=usable,
+                is_outdated=run is not None and run.id in self.outdated,
             )
             if found is not None:
                 needs[pair.case.id] = found

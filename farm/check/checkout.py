@@ -61,6 +61,14 @@ class BaseCheckout:
 
     def close(self) -> None:
         self._shelf.close()
+        if self._ignored.files:
+            # Ignored files may hold secrets, so their copies are not kept.
+            self._shelf.remove(self._key)
+
+    @cached_property
+    def _key(self) -> str:
+        facts = (self._root, self._commit, self._ignored.files, git.repositories(self._root))
+        return hashlib.sha256(repr(facts).encode()).hexdigest()[:32]
 
     @property
     def lacks_files(self) -> bool:
@@ -72,9 +80,8 @@ class BaseCheckout:
 
     @cached_property
     def _folder(self) -> Path:
-        facts = (self._root, self._commit, self._ignored.files, git.repositories(self._root))
         try:
-            return self._shelf.make(hashlib.sha256(repr(facts).encode()).hexdigest()[:32], self._fill)
+            return self._shelf.make(self._key, self._fill)
         except OSError as error:
             raise BaseUnavailable(f"{self._commit[:10]} could not be checked out: {error}") from None
 

@@ -120,7 +120,8 @@ class _Inquiry:
         return self._differing[key]
 
     def _is_at_the_fork(self, run: Run | None) -> bool:
-        return run is not None and run.commit == self._base.commit
+        """A run without criteria is from release 0.1.0, whose judge was more lenient. It settles nothing."""
+        return run is not None and run.commit == self._base.commit and "criteria" in run.selection
 
     def _is_open(self, pair: ResultPair) -> bool:
         """Whether the base's checkout can tell more than the stored run. Others may have changed the case since."""
@@ -191,17 +192,16 @@ class _Inquiry:
     def _open_suites(self, comparison: Comparison, column: str, head: WorkerHandle) -> list[str]:
         """Those for which the stored runs do not say all about the base."""
 
-        def is_settled(suite: str, has_criteria: bool) -> bool:
+        def is_settled(suite: str) -> bool:
             stored = comparison.covering(column, suite)
-            told = (self._is_at_the_fork(x) and ("criteria" in x.selection or not has_criteria) for x in stored)
-            return bool(stored) and all(told)
+            return bool(stored) and all(map(self._is_at_the_fork, stored))
 
         parts, backend = self._request.parts, head.backend.spec.name
         return [
             each.suite
             for each in head.survey.catalogues
             if not parts or any(each.suite in part.suites and backend in part.backends for part in parts)
-            if self._can_differ(head, each.suite) and not is_settled(each.suite, bool(each.criteria))
+            if self._can_differ(head, each.suite) and not is_settled(each.suite)
         ]
 
     def _listed(self, head: WorkerHandle, suites: Collection[str], left_out: Collection[str]) -> set[str]:

@@ -23,11 +23,18 @@ _WORDS_COMPARED = 8
 
 
 def controls(
-    pair: ResultPair, answer: Sequence[ResultSummary], *, lacks_files: bool, has_copies: bool, has_stored_control: bool
+    pair: ResultPair,
+    answer: Sequence[ResultSummary],
+    *,
+    lacks_files: bool,
+    has_copies: bool,
+    has_stored_control: bool,
+    is_outdated: bool,
 ) -> Sequence[Control] | None:
     """None if the answer can be believed as it is. Otherwise any one of these controls is enough, if there is any.
 
-    `answer` has the checkout's tries, and is empty if it has no such case.
+    `answer` has the checkout's tries, and is empty if it has no such case. The stored run `is_outdated` if others have
+    since edited a file that the change edits too.
     """
     stored = stored_result(pair)
     found = telling(answer)
@@ -40,12 +47,12 @@ def controls(
     if lacks_files and not (as_the_head or (found and found.rule and found.error is not None)):
         return []
     if stored and found and same_outcome(found, stored):
-        return None
-    if not (stored and has_stored_control):
-        return ["bare"] if has_copies else None
-    if lacks_files or (found and found.failed and not as_the_head):
+        # Others may have fixed it since, and the copied files may have broken it again.
+        return ["bare"] if has_copies and is_outdated else None
+    if stored and has_stored_control:
+        # A test that needs an ignored file fails in a bare checkout too, so that control would prove nothing.
         return ["stored"]
-    return ["bare", "stored"] if has_copies else None
+    return ["bare"] if has_copies else None
 
 
 def stored_result(pair: ResultPair) -> ResultSummary | None:

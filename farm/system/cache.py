@@ -17,6 +17,8 @@ def folder(name: str) -> Path:
     path = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "farm", name)  # noqa: PTH111
     with contextlib.suppress(OSError):
         path.mkdir(parents=True, exist_ok=True)
+        # It may hold a copy of a private repository.
+        path.chmod(0o700)
         if os.access(path, os.W_OK | os.X_OK):
             return path
     return Path(_temporary().name, name)
@@ -63,10 +65,11 @@ class DiskCache:
                 (self._root / f"{key}.ready").touch()
         with contextlib.suppress(FileNotFoundError):
             for old in sorted(self._root.glob("*.ready"), key=os.path.getmtime)[: -self._most]:
-                with (
-                    contextlib.suppress(BlockingIOError),
-                    locked(old.with_suffix(".use"), fcntl.LOCK_EX | fcntl.LOCK_NB),
-                ):
-                    old.unlink()
-                    shutil.rmtree(old.with_suffix(""), ignore_errors=True)
+                self.remove(old.stem)
         return self._root / key
+
+    def remove(self, key: str) -> None:
+        """Does nothing while the folder is in use."""
+        with contextlib.suppress(BlockingIOError), locked(self._root / f"{key}.use", fcntl.LOCK_EX | fcntl.LOCK_NB):
+            (self._root / f"{key}.ready").unlink(missing_ok=True)
+            shutil.rmtree(self._root / key, ignore_errors=True)

@@ -82,7 +82,8 @@ def changed_files(root: Path, since: str) -> list[Path] | None:
 
 def code_changed_between(root: Path, older: str, newer: str) -> list[Path]:
     changed = _paths(root, "diff", "-z", "--name-only", "--no-renames", "--end-of-options", older, newer, "--")
-    return [path for path in changed or () if path.suffix in _CODE]
+    # Any file but prose may be the input of a build.
+    return [path for path in changed or () if path.suffix not in (".md", ".rst")]
 
 
 def _unwatched(root: Path) -> list[Path]:

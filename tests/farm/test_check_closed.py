@@ -68,6 +68,42 @@ def test_an_ignored_file_that_was_built_from_the_change_excuses_nothing(project,
     assert outcome(project.check("t", backends=["cpu"])) == (1, {"t/a": kind})
 
 
+def test_a_build_that_fails_a_test_as_its_absence_would_excuses_nothing(project):
+    quiet = "def test():\n try: value = read('built')\n except OSError: value = ''\n assert value == 'right'\n"
+    stored_one_commit_behind(project, {"t/test_a.py": quiet, "built": "right"})
+    project.branch({"source": "wrong", "built": "wrong"})
+    assert outcome(project.check()) == (1, {"t/a": "new"})
+
+
+def test_an_ignored_file_that_the_change_no_longer_builds_excuses_nothing(project):
+    (project.folder / "golden").unlink()
+    stored_one_commit_behind(project, {"t/test_a.py": "def test(): assert read('built')", "built": "right"})
+    project.branch({"source": "wrong", "built": None})
+    assert outcome(project.check()) == (1, {"t/a": "new"})
+
+
+def test_breaking_again_what_others_have_just_fixed_is_not_green(project):
+    files = {"t/test_a.py": "def test(): assert read('built') == 'right'", "source": "wrong", "built": "wrong"}
+    stored_one_commit_behind(project, files, since={"source": "right", "built": "right"})
+    project.branch({"source": "wrong", "built": "wrong"})
+    assert project.check().exit_code() == 3
+
+
+def test_no_copy_of_an_ignored_file_is_left_behind(project, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    project.commit({"t/test_a.py": FAILS})
+    project.branch({"README.md": "words"})
+    assert outcome(project.check("t", backends=["cpu"])) == (0, {"t/a": "broken"})
+    assert list((tmp_path / "cache").rglob("golden")) == []
+    assert (tmp_path / "cache/farm/checkouts").stat().st_mode & 0o777 == 0o700
+
+
+def test_a_removed_backend_is_noticed_when_a_suite_is_named(project):
+    project.run("t", backends=["cpu", "mine"])
+    project.branch({"farm.toml": ""})
+    assert "the backend mine" in project.check("t").problem
+
+
 def test_with_a_submodule_only_what_the_change_did_is_blamed(project):
     project.add_submodule("library", {"value": "1"}, "none")
     files = {f"t/test_{name}.py": READS("library/value", value) for name, value in zip("abc", "112", strict=True)}

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.command import records
+from tests.command import farm, records
 from tests.farm.test_check import check, classes
 from tests.repository import Repository
 
@@ -64,3 +64,11 @@ def test_a_second_call_that_crashes_fails_and_altered_criteria_are_named(tmp_pat
         "  promise of suite/loosened: was none, is now absolute=0.5",
         "  reference of suite/redefined: was lambda x: x * 2, is now lambda x: x * 2.02",
     ]
+
+
+def test_a_teardown_error_is_seen_although_a_later_test_kills_the_executor(tmp_path):
+    (tmp_path / "conftest.py").write_text(CONFTEST)
+    (tmp_path / "test_a.py").write_text("import os\ndef test_leaks(pool): pool.append(1)\ndef test_dies(): os.abort()")
+    farm(tmp_path, "run", "test_a.py", "-b", "cpu", exits=1)
+    found = {row["op"]: row["status"] for row in records(tmp_path, "results")}
+    assert found == {"test_leaks": "pass", "test_dies": "crash", "teardown": "fail"}

@@ -230,3 +230,9 @@ def test_a_run_that_has_not_ended_is_refused(database):
     lifecycle.begin(database, RunHeader(SELECTION))
     with pytest.raises(UsageError, match="run 2 is running"):
         diff_runs(database, base, runs.find(database, "latest"))
+
+
+@pytest.mark.parametrize(("error", "kind"), [(30.0, "broken"), (45.0, "new")])
+def test_the_same_miss_under_another_reason_is_not_new(error, kind):
+    base, head = ResultSummary("fail", "accuracy", error=30.0), ResultSummary("fail", "values", error=error)
+    assert classify(ResultPair("cpu", Case("s/op/float32/a", "s", "op", "float32"), base, head)).kind == kind

@@ -69,3 +69,17 @@ def criteria(folder, text):
 def test_edits(tmp_path, old, new, altered):
     before, after = criteria(tmp_path / "base", SUITE), criteria(tmp_path / "head", SUITE.replace(old, new))
     assert [title for title in before if before[title] != after[title]] == ([altered] if altered else [])
+
+
+@pytest.mark.parametrize("reference", ["torch.nn.Sequential(torch.nn.{}())", "imports"])
+def test_an_edit_inside_a_module_or_an_imported_file_is_seen(tmp_path, monkeypatch, reference):
+    def described(name):
+        (tmp_path / "imported_reference.py").write_text(f"from torch.nn import {name} as Layer")
+        text = SUITE.replace("Model()", reference.format(name)).replace(
+            "class Model", "def imports(x):\n    from imported_reference import Layer\n\n\nclass Model"
+        )
+        return criteria(tmp_path / name, text)
+
+    monkeypatch.syspath_prepend(tmp_path)
+    relu, tanh = described("ReLU"), described("Tanh")
+    assert [title.rpartition("/")[2] for title in relu if relu[title] != tanh[title]] == ["three"]

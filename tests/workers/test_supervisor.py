@@ -50,7 +50,7 @@ def the_planted_result(started):
         ("floods", "pass", "", "bytes of output before this"),
         ("raises", "fail", "RuntimeError: planted", "in _raise"),
         ("exits_politely", "fail", "SystemExit", "about to misbehave"),
-        ("crashes_once", "pass", "on its first the process was killed by SIGABRT", "Aborted"),
+        ("crashes_once", "crash", "killed by SIGABRT, and it passed when it was tried again", "Aborted"),
     ],
 )
 def test_a_misbehaving_case_costs_only_itself(tmp_path, context, status, message, log):

@@ -1,6 +1,6 @@
 """Runs a user's operator between guard bands, as kernels are run, and then as it is.
 
-A dispatch mode can send an op down another path, and guarded storage cannot be resized. So the plain run is the
+A dispatch mode can send an op down another path. So the plain run is the
 outcome, and a guarded one counts only where it writes out of bounds or gives another answer.
 """
 
@@ -58,6 +58,7 @@ def _between_bands(
     # If it raises for a reason of its own, the plain run does so too.
     with contextlib.suppress(Exception):
         outcome = invoke(call, DeviceMover(call, device, bands.argument), guarded)
+    bands.release()
     if stray := bands.stray_write():
         raise Fault("out-of-bounds", stray)
     if outcome is None:

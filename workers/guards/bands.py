@@ -4,6 +4,7 @@ A guarded tensor's storage is the middle of a larger block, so its offset, strid
 Repro scripts quote this file, so it imports nothing of the farm's.
 """
 
+import weakref
 from dataclasses import dataclass
 from typing import Any
 
@@ -43,6 +44,8 @@ class GuardBands(TorchDispatchMode):
         self._input_byte, self._output_byte, self._poison = input_byte, output_byte, poison
         self._blocks: list[_Block] = []
         self._bytes = 0
+        self._addresses: set[int] = set()
+        self._guarded: list[weakref.ref[torch.Tensor]] = []
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:
@@ -67,7 +70,8 @@ class GuardBands(TorchDispatchMode):
         if key := self._kernel_of_custom_op(func):
             with self:
                 return func._op_dk(key, *args, **(kwargs or {}))
-        returned = func(*args, **(kwargs or {}))
+        returned = self._call(func, args, kwargs or {})
+        self._guarded += map(weakref.ref, filter(self._is_guarded, pytree.tree_leaves(returned)))
         # torch.tensor() allocates where no mode sees it, and then passes its tensor through this op.
         given = [] if func is torch.ops.aten.lift_fresh.default else pytree.tree_leaves((args, kwargs))
         old = {x.untyped_storage().data_ptr() for x in given if self._is_movable(x)}
@@ -79,19 +83,50 @@ class GuardBands(TorchDispatchMode):
             self._move(new[address], name, self._output_byte, keep="empty" not in func.name())
         return returned
 
+    def _call(self, func: Any, args: Any, kwargs: Any) -> Any:
+        """Guarded storage cannot grow. An op that needs it to is run again on ordinary storage."""
+        given = filter(self._is_guarded, pytree.tree_leaves((args, kwargs))) if func._schema.is_mutable else ()
+        layouts = [(x, x.shape, x.stride(), x.storage_offset()) for x in given]
+        try:
+            return func(*args, **kwargs)
+        except RuntimeError as error:
+            if not layouts or "not resizable" not in str(error):
+                raise
+        # torch sets the new shape before it finds that the storage is too small.
+        for tensor, *layout in layouts:
+            tensor.as_strided_(*layout)
+        self.release()
+        return func(*args, **kwargs)
+
+    def release(self) -> None:
+        """Moves the tensors that are still alive, such as a workspace, back to ordinary storage."""
+        copies: dict[int, torch.UntypedStorage] = {}
+        for tensor in filter(self._is_guarded, [reference() for reference in self._guarded]):
+            assert tensor is not None
+            old = tensor.untyped_storage()
+            if old.data_ptr() not in copies:
+                copies[old.data_ptr()] = old.clone()
+            with torch.no_grad():
+                tensor.set_(copies[old.data_ptr()], tensor.storage_offset(), tensor.shape, tensor.stride())
+        self._guarded = []
+
+    def _is_guarded(self, leaf: Any) -> bool:
+        return self._is_plain(leaf) and leaf.untyped_storage().data_ptr() in self._addresses
+
     def _kernel_of_custom_op(self, func: Any) -> Any:
         if func.namespace in ("aten", "prims"):
             return None
         keys = (self._device_type.upper(), "CompositeExplicitAutogradNonFunctional", "CompositeExplicitAutograd")
         return next(filter(func.has_kernel_for_dispatch_key, (getattr(torch.DispatchKey, key) for key in keys)), None)
 
-    def _is_movable(self, leaf: Any) -> bool:
+    def _is_plain(self, leaf: Any) -> bool:
         if type(leaf) is not torch.Tensor or leaf.device.type != self._device_type or leaf.layout != torch.strided:
             return False
-        if leaf.is_nested or leaf.is_quantized or leaf._is_zerotensor() or not leaf.numel():
-            return False
+        return not (leaf.is_nested or leaf.is_quantized or leaf._is_zerotensor())
+
+    def _is_movable(self, leaf: Any) -> bool:
         # Storage that cannot be resized is not torch's own: it is NumPy's, or is between bands already.
-        return bool(leaf.untyped_storage().resizable())
+        return self._is_plain(leaf) and bool(leaf.numel() and leaf.untyped_storage().resizable())
 
     def _move(self, tensors: list[torch.Tensor], name: str, byte: int, keep: bool) -> None:
         """The tensors share one storage. Unless its content is to be kept, the new one holds poison."""
@@ -102,6 +137,8 @@ class GuardBands(TorchDispatchMode):
         storage = memory.untyped_storage()[band : band + size]
         for tensor in tensors:
             tensor.set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
+        self._addresses.add(storage.data_ptr())
+        self._guarded += map(weakref.ref, tensors)
         self._keep(_Block(name, memory, band, byte))
 
     def _keep(self, block: _Block) -> None:

@@ -19,7 +19,7 @@ import psutil
 
 from farm.model import FAILURES, Case, Group, Reason, Result, Status, Verdict, Worker
 from farm.model.protocol import SECOND_TRY, ListingOptions, Repro, WorkerFailed, WorkerInfo, WorkerSpec
-from farm.model.pytests import is_teardown, strip_pytest_frames
+from farm.model.pytests import TEST, is_teardown, strip_pytest_frames
 
 from ..repro import shrink
 from .attribution import attribute, may_be_torchs
@@ -77,6 +77,8 @@ class Supervisor:
         self._pool = Pool(self._assignment, memory)
         self._builder = Builder(self._assignment.backend)
         self._history = History()
+        #: For each executor that died: the ordinary tests that it had run. Their fixtures were never torn down.
+        self._not_torn_down: list[list[Case]] = []
         self._streak = 0
         self._gave_up: WorkerFailed | None = None
 
@@ -238,7 +240,11 @@ class Supervisor:
                     yield None
                 result = self._completed(event) if isinstance(event, Reply) else _killed(case, event.death)
                 if result.verdict.status in FAILURES:
-                    break
+                    return result
+        for tests in self._not_torn_down:
+            if (result := (yield from self._replay(case, tests))).verdict.status != "pass":
+                self._history.narrow(case, tests)
+                break
         return result
 
     def _completed(self, reply: Reply) -> Result:
@@ -251,6 +257,8 @@ class Supervisor:
     def _after_death(self, case: Case, death: ExecutorExit) -> Generator[None, None, Result]:
         """Tries the case alone. If it survives that, replays what its executor had run before it."""
         before = self._history.before(case)
+        if tests := [each for each in before if each.variant == TEST]:
+            self._not_torn_down.append(tests)
         alone = yield from self._try_alone(case, death)
         survived = alone.verdict.status == "pass" or SECOND_TRY in alone.verdict.message
         slow = death.timed_out and alone.duration > self._assignment.timeout / 2
@@ -264,7 +272,11 @@ class Supervisor:
                 earlier = after[0].id if len(after) == 1 else f"the {len(after):,} cases from {after[0].id} on"
                 message = f"{again.verdict.message}; it needs earlier cases in its process: it ran after {earlier}"
                 return replace(again, verdict=replace(again.verdict, message=message))
-        return alone
+        # A crash that does not come back may be a race. Only a kill from outside, or a slow moment, is nobody's fault.
+        is_outside = death.timed_out or "SIGKILL" in death.how or "parent" in death.how
+        if is_outside or alone.verdict.status != "pass":
+            return alone
+        return replace(_killed(case, death, ", and it passed when it was tried again"), digest=alone.digest)
 
     def _replay(self, case: Case, after: Sequence[Case]) -> Generator[None, None, Result]:
         """Runs these cases and then this one in a fresh process. A death at any point counts as this one's."""

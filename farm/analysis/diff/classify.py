@@ -106,7 +106,9 @@ def _exceeds(head: ResultSummary, base: ResultSummary) -> bool:
 
 
 def _is_graver(head: ResultSummary, tries: Sequence[ResultSummary], base: ResultSummary) -> bool:
-    return severity(head) > severity(base) or _has_grown(head, tries, base)
+    # The same miss may get another reason from another release of the judge.
+    relabelled = base.reason == "accuracy" and head.error and base.error and head.error <= base.error
+    return (severity(head) > severity(base) and not relabelled) or _has_grown(head, tries, base)
 
 
 def _has_grown(head: ResultSummary, tries: Sequence[ResultSummary], base: ResultSummary) -> bool:

@@ -38,4 +38,4 @@ DRIVERS = (POCL, INTEL)
 
 
 def folder() -> Path:
-    return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share", "farm/system/drivers")
+    return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share", "farm/drivers")
