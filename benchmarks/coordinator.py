@@ -15,11 +15,11 @@ from pathlib import Path
 from sqlalchemy import text
 
 from farm import Case, Group
+from farm.cluster.fleet import Fleet
 from farm.model import Result, Verdict, Worker, WorstElement, config
 from farm.model.protocol import SuiteIndex, WorkerInfo
 from farm.model.query import Query
 from farm.run.coordinator import coordinate
-from farm.run.fleet import Fleet
 from farm.run.request import RunRequest
 from farm.store import runs
 from farm.store.database import Database
@@ -36,12 +36,12 @@ WRONG = Verdict("fail", "3 of 5 elements are wrong", "values", "budget", 9.0, 90
 
 
 class Instant:
-    def __init__(self, assignment, groups):
-        self.name, self.groups = assignment.backend.name, groups
+    def __init__(self, spec, groups):
+        self.name, self.groups = spec.backend.name, groups
 
     def survey(self):
-        catalogue = SuiteIndex("ops", "build", None, self.groups)
-        return WorkerInfo(Worker(self.name, "host", "device"), 1, cores=8, slots=2, catalogues=(catalogue,))
+        suite_index = SuiteIndex("ops", "build", None, self.groups)
+        return WorkerInfo(Worker(self.name, "host", "device"), 1, cores=8, slots=2, catalogues=(suite_index,))
 
     def list_cases(self, groups, scope):
         def cases(g):
@@ -64,10 +64,10 @@ def run(database, count):
     groups = tuple(Group("ops", f"op{count}_{n}", dtype) for n in ops for dtype in DTYPES)
     request = RunRequest((), tuple(config.Config().select(BACKENDS)), Query())
     start, moments = time.perf_counter(), []
-    with Fleet(lambda assignment: Instant(assignment, groups), threading.Event()) as fleet:
-        outcome = coordinate(request, fleet, database, lambda *_: moments.append(time.perf_counter()))
+    with Fleet(lambda spec: Instant(spec, groups), threading.Event()) as fleet:
+        finished = coordinate(request, fleet, database, lambda *_: moments.append(time.perf_counter()))
     closed = time.perf_counter()
-    totals = runs.totals(database, runs.find(database, str(outcome.run_id)))
+    totals = runs.totals(database, runs.find(database, str(finished.run_id)))
     assert sum(counts.total() for counts in totals.values()) == count
     return moments[-1] - start, closed - start
 

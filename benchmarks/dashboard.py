@@ -18,10 +18,11 @@ from itertools import cycle, permutations, product
 import httpx
 
 from farm import Case
-from farm.analysis.expectations import Expectation
+from farm.analysis.summary import summarize_run
 from farm.model import Result, Verdict, Worker, WorstElement
+from farm.model.expectation import Expectation
 from farm.model.query import parse
-from farm.run.summary import summarize_run
+from farm.model.selection import Selection
 from farm.store import lifecycle, runs
 from farm.store.database import Database
 from farm.store.writer import ColumnAdded, ListingDone, ResultsReceived, RunWriter, ShardPlanned, WorkerJoined
@@ -36,7 +37,9 @@ AXES = {
     "layout": ("contiguous", "stepped", "transposed", "offset", "channels_last"),
     "values": ("uniform", "nan", "large_mean", "huge", "ties"),
 }
-SELECTION = {"suites": ["ops"], "backends": BACKENDS, "depth": "standard", "query": "", "timeout": 60.0}
+SELECTION = Selection.from_json(
+    {"suites": ["ops"], "backends": BACKENDS, "depth": "standard", "query": "", "timeout": 60.0}
+)
 WORST = WorstElement(0, (3, 1), repr(1 / 3), repr(1 / 7))
 WRONG = Verdict("fail", "3 of 5 elements of output 0 are wrong", "values", "budget", 9.0, 4e6, WORST)
 UNSUPPORTED = Verdict("unsupported", "the device has no float64")
@@ -75,8 +78,8 @@ def results_of(cases, number, backend, night):
 def load_night(database, night, count):
     started = datetime.now(UTC) - timedelta(days=NIGHTS - night)
     checkout = GitState(f"{zlib.crc32(bytes([night])):08x}" * 5, "main")
-    hold = lifecycle.begin(database, lifecycle.RunHeader(SELECTION, "nightly", 0, checkout, started, f"night-{night}"))
-    writer = RunWriter(database, hold.run_id)
+    lease = lifecycle.begin(database, lifecycle.RunHeader(SELECTION, "nightly", 0, checkout, started, f"night-{night}"))
+    writer = RunWriter(database, lease.run_id)
     workers = {name: WorkerJoined(name, Worker(name, "host", f"{name} device", "1.0")) for name in BACKENDS}
     writer.write([*(ColumnAdded(name, "cpu") for name in BACKENDS), *workers.values()])
     for number in range(OPS):
@@ -87,8 +90,8 @@ def load_night(database, night, count):
         writer.write([*(ShardPlanned(name, number, cases) for name in BACKENDS), *heard])
     writer.write([ListingDone(name) for name in BACKENDS])
     known = [Expectation(parse(f"op:op{n}"), ("fail",), "reported", "expectations.toml") for n in range(40, 90)]
-    summarize_run(database, hold.run_id, BACKENDS, [(each, BACKENDS) for each in known])
-    lifecycle.end(database, hold, finished=started + timedelta(hours=1))
+    summarize_run(database, lease.run_id, BACKENDS, [(each, BACKENDS) for each in known])
+    lifecycle.end(database, lease, finished=started + timedelta(hours=1))
 
 
 def load(database, count):
@@ -152,7 +155,10 @@ def measure(client, kinds):
             seconds.append(time.perf_counter() - start)
         seconds.sort()
         figures = (seconds[REQUESTS // 2], high := seconds[math.ceil(0.95 * REQUESTS) - 1], seconds[-1], limit)
-        print(f"{name:32}" + "".join(f"{1000 * x:8.0f}" for x in figures) + "  too slow" * (high > limit), flush=True)
+        print(
+            f"{name:32}" + "".join(f"{1000 * x:8.0f}" for x in figures) + ("  too slow" if high > limit else ""),
+            flush=True,
+        )
         yield high <= limit
 
 

@@ -10,11 +10,12 @@ import time
 from pathlib import Path
 
 from farm import Case
+from farm.analysis.findings import findings_of
 from farm.analysis.findings.stored_runs import record_findings
 from farm.model import Result, Verdict
+from farm.model.selection import Selection
 from farm.store import lifecycle, runs
 from farm.store.database import Database
-from farm.store.findings import findings_of
 from farm.store.writer import ColumnAdded, ResultsReceived, RunWriter
 
 BACKENDS, FAULTS, CASES_PER_OP = 4, 40, 500
@@ -31,7 +32,7 @@ def write(database, count):
     """Each operator dispatches one of the faulty ATen ops, which is wrong on one backend at one level of one axis."""
     rng = random.Random(0)
     faults = [(axis := rng.choice(list(AXES)), rng.choice(AXES[axis])) for _ in range(FAULTS)]
-    writer = RunWriter(database, lifecycle.begin(database, lifecycle.RunHeader({})).run_id)
+    writer = RunWriter(database, lifecycle.begin(database, lifecycle.RunHeader(Selection())).run_id)
     columns = [f"backend{n}" for n in range(BACKENDS)]
     writer.write([ColumnAdded(column, "cpu") for column in columns])
     for number in range(count // BACKENDS // CASES_PER_OP):
@@ -41,7 +42,7 @@ def write(database, count):
             Case(f"ops/{op}/t{n}", "ops", op, rank=rng.randrange(6), size=rng.randrange(9999), **each)
             for n, each in enumerate(axes)
         ]
-        aten = (f"faulty{fault}", *[f"own{number}"] * (number >= FAULTS))
+        aten = (f"faulty{fault}", f"own{number}") if number >= FAULTS else (f"faulty{fault}",)
         for backend, column in enumerate(columns):
             axis, level = faults[fault]
             fails = [backend == fault % BACKENDS and getattr(case, axis) == level for case in cases]

@@ -1,23 +1,24 @@
 """Reads farm.toml and the expectations as they were at the commit where a change began."""
 
-from __future__ import annotations
-
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from farm.analysis import expectations
-from farm.analysis.diff.criteria import Criteria, settings_texts, user_expectations
-from farm.analysis.expectations import Expectation
+from farm.analysis.diff.criteria import settings_texts, user_expectations
 from farm.model import config
 from farm.model.config import Config
 from farm.model.errors import UsageError
+from farm.model.expectation import Criteria, Expectation
 from farm.run.request import project_root
 from farm.system import git
 
 
 def read(commit: str, settings: Config, given: Sequence[Path]) -> tuple[Config, list[Expectation]] | None:
-    """`given` are the files of --expectations. None if the base's files are not valid."""
+    """Returns the configuration and expectations at `commit`, or None if they are not valid.
+
+    `given` are the files of --expectations.
+    """
     root, path = project_root(), settings.path or Path("farm.toml").resolve()
     with tempfile.TemporaryDirectory(prefix="farm-base-") as name:
         folder = Path(name).resolve()
@@ -48,7 +49,7 @@ def is_outside_git(path: Path) -> bool:
 def criteria(
     commit: str, settings: Config, given: Sequence[Path], now: Sequence[Expectation], stored: Criteria | None
 ) -> Criteria | None:
-    """Of a file that git does not keep, only the `stored` run can say what it held."""
+    """The criteria at `commit`. For a file that git does not track, only the `stored` run knows what it held."""
     if (found := read(commit, settings, given)) is None:
         return None
     then, entries = found

@@ -1,6 +1,4 @@
-"""Starts workers on the base's own checkout and build, where that can be told apart from the change's."""
-
-from __future__ import annotations
+"""Checks out and builds the base's commit, and starts workers on it."""
 
 import hashlib
 from collections.abc import Callable, Collection, Sequence
@@ -8,12 +6,12 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
+from farm.cluster.fleet import Fleet, WorkerHandle
 from farm.model import Case, Depth, Group, config, registry
 from farm.model.config import BackendConfig, Config
 from farm.model.errors import UsageError
 from farm.model.protocol import SuiteSpec, WorkerSpec
 from farm.model.query import Query
-from farm.run.fleet import Fleet, WorkerHandle
 from farm.run.listings import Lister
 from farm.run.request import RunRequest, project_root
 from farm.system import git
@@ -30,21 +28,29 @@ class BaseUnavailable(Exception):
 
 
 def can_differ(request: RunRequest, backend: BackendConfig, suite: str) -> bool:
-    """Otherwise the base would run the very code that the change runs, and excuse whatever that does."""
+    """Whether a checkout of the base would run other code than the change. If not, it would excuse any bug."""
     spec, root = backend.spec, project_root()
     paths = [spec.context, spec.python, *spec.wheels, *(each.path for each in request.suites if each.name == suite)]
     return bool(spec.setup or spec.imports) or any(path and Path(path).is_relative_to(root) for path in paths)
 
 
-def cases_of(member: WorkerHandle | None, depth: Depth, wanted: Callable[[Group], bool]) -> list[Case]:
+def cases_of(handle: WorkerHandle | None, depth: Depth, wanted: Callable[[Group], bool]) -> list[Case]:
     """Every case of these groups."""
-    lister = Lister(Query(), depth)
-    return [
-        case
-        for catalogue in (member.survey.catalogues if member else ())
-        if member
-        for case in lister.cases(member.supervisor, catalogue, list(filter(wanted, catalogue.groups)))
-    ]
+    if handle is None:
+        return []
+    lister, indexes = Lister(Query(), depth), handle.survey.catalogues
+    return [case for x in indexes for case in lister.cases(handle.supervisor, x, list(filter(wanted, x.groups)))]
+
+
+def selected_cases(
+    handle: WorkerHandle | None, request: RunRequest, suites: Collection[str], left_out: Collection[str]
+) -> list[Case]:
+    """Every case of the groups that the request may select in these suites. `left_out` has `suite/op` names."""
+
+    def is_selected(group: Group) -> bool:
+        return group.suite in suites and request.query.may_select(group) and f"{group.suite}/{group.op}" not in left_out
+
+    return cases_of(handle, request.depth, is_selected)
 
 
 class BaseCheckout:
@@ -57,13 +63,13 @@ class BaseCheckout:
         self._settings = settings
         self._fleet = fleet
         self._root = ignored.root
-        self._shelf = DiskCache("checkouts", _CHECKOUTS_KEPT)
+        self._cache = DiskCache("checkouts", _CHECKOUTS_KEPT)
 
     def close(self) -> None:
-        self._shelf.close()
+        self._cache.close()
         if self._ignored.files:
             # Ignored files may hold secrets, so their copies are not kept.
-            self._shelf.remove(self._key)
+            self._cache.remove(self._key)
 
     @cached_property
     def _key(self) -> str:
@@ -81,7 +87,7 @@ class BaseCheckout:
     @cached_property
     def _folder(self) -> Path:
         try:
-            return self._shelf.make(self._key, self._fill)
+            return self._cache.make(self._key, self._fill)
         except OSError as error:
             raise BaseUnavailable(f"{self._commit[:10]} could not be checked out: {error}") from None
 
@@ -97,7 +103,7 @@ class BaseCheckout:
         return self._folder / Path(path).relative_to(self._root) if self._is_ours(path) else Path(path)
 
     def _suites(self, names: Collection[str]) -> tuple[SuiteSpec, ...]:
-        """Those that the base has too."""
+        """The named suites that also exist in the base."""
         found = []
         for suite in (each for each in self._request.suites if each.name in names):
             if suite.path is None or (path := self._moved(suite.path)).exists():
@@ -105,7 +111,7 @@ class BaseCheckout:
         return tuple(found)
 
     def _backend(self, head: BackendConfig) -> BackendConfig | None:
-        """As the base's own farm.toml has it. None if the change adds it."""
+        """The backend as the base's farm.toml defines it. None if the change adds the backend."""
         path = self._moved(self._settings.path or Path("farm.toml").resolve())
         if self._settings.path and not path.exists() and is_outside_git(self._settings.path):
             raise BaseUnavailable(f"git does not keep {self._settings.path.name}")
@@ -119,27 +125,27 @@ class BaseCheckout:
         return replace(backend, spec=replace(spec, shunned=str(self._root)))
 
     def worker(self, head: WorkerHandle, names: Collection[str]) -> WorkerHandle | None:
-        """One for these suites, on the same device. None if the base has none of them, or lacks the backend."""
+        """Starts a worker for these suites on the head's device. None if the base lacks the suites or the backend."""
         request = self._request
         try:
             if not ((suites := self._suites(names)) and (backend := self._backend(head.backend))):
                 return None
         except UsageError as error:
             raise BaseUnavailable(str(error)) from None
-        assignment = WorkerSpec(backend.spec, suites, head.number, request.seed, request.timeout)
-        assignment = replace(assignment, workdir=str(self._moved(Path.cwd())))
+        worker_spec = WorkerSpec(backend.spec, suites, head.number, request.seed, request.timeout)
+        worker_spec = replace(worker_spec, workdir=str(self._moved(Path.cwd())))
         try:
-            member = self._fleet.enlist(head.host, backend, assignment).result()
+            handle = self._fleet.start_worker(head.host, backend, worker_spec).result()
         except UsageError as error:
             raise BaseUnavailable(str(error)) from None
-        if member.problem:
-            raise BaseUnavailable(member.problem)
-        if backend.spec.imports and not self._differs(member, head, suites):
+        if handle.problem:
+            raise BaseUnavailable(handle.problem)
+        if backend.spec.imports and not self._differs(handle, head, suites):
             raise BaseUnavailable(f"{head.backend.spec.name} has no setup or wheels that would build it")
-        return member
+        return handle
 
     def _differs(self, base: WorkerHandle, head: WorkerHandle, suites: Sequence[SuiteSpec]) -> bool:
-        """Whether anything of the base's own is in use. What a backend imports may have been installed before."""
+        """Whether the worker uses any code from the checkout. It may import only a package that is installed."""
         spec = base.backend.spec
         own = spec.setup or spec.wheels or spec.context or any(suite.path for suite in suites)
         return bool(own) or base.survey.worker.build != head.survey.worker.build

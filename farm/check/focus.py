@@ -1,7 +1,5 @@
 """Chooses the cases that a change can affect, and puts the likeliest failures first."""
 
-from __future__ import annotations
-
 import fnmatch
 import math
 import re
@@ -13,10 +11,13 @@ from farm.model import Group
 from farm.model.config import Config
 from farm.model.protocol import SuiteIndex
 from farm.model.query import Query
+from farm.model.wording import listed
 from farm.run.request import Focus, RunRequest
 
 _UNAFFECTED = "no file that they are made from has changed"
 _FILES_NAMED = 3
+# An edited source outranks a changed file with the operator's name, which outranks any failure rate (0 to 1).
+_EDITED_URGENCY, _NAMED_URGENCY = 8, 2
 
 
 class ChangeFocus(Focus):
@@ -30,7 +31,7 @@ class ChangeFocus(Focus):
         deadline: float = math.inf,
         is_ignored: Callable[[str], bool] = lambda file: False,
     ) -> None:
-        """`changed` is None where that is unknown. `history` has the share of recent runs in which a group failed."""
+        """`changed` is None if the files are unknown. `history` has each group's failure rate in recent runs."""
         self._changed = changed
         self._only_changed = only_changed
         self._settings = settings
@@ -39,13 +40,12 @@ class ChangeFocus(Focus):
         self._history = history
         self._is_ignored = is_ignored
         self.deadline = deadline
-        self.late = "the budget ran out"
-        #: What the report should say about the choice.
+        #: Notes for the report, about what was selected.
         self.notes: list[str] = []
 
     @cached_property
     def _mapped(self) -> dict[Path, list[Query]]:
-        """The changed files that farm.toml speaks of, each with the queries for what it affects."""
+        """The changed files that match [changes] in farm.toml, each with the queries for the cases it affects."""
         found: dict[Path, list[Query]] = {}
         folder = self._settings.path.parent if self._settings.path else Path.cwd()
         for pattern, queries in self._settings.changes.items():
@@ -57,15 +57,15 @@ class ChangeFocus(Focus):
     def _files(self) -> frozenset[str]:
         return frozenset(map(str, self._changed or ()))
 
-    def _touched(self, catalogue: SuiteIndex, group: Group) -> bool:
+    def _touched(self, suite_index: SuiteIndex, group: Group) -> bool:
         named = any(query.may_select(group) for queries in self._mapped.values() for query in queries)
         # Git does not say whether an ignored file has changed, and it may have been generated from one that has.
-        return named or any(x in self._files or self._is_ignored(x) for x in catalogue.sources.get(group.op, ()))
+        return named or any(x in self._files or self._is_ignored(x) for x in suite_index.sources.get(group.op, ()))
 
     def omitted(self, selected: Mapping[SuiteIndex, list[Group]]) -> dict[Group, str]:
         if not self._only_changed:
             return {}
-        if doubt := self._doubt(selected):
+        if doubt := self._why_select_all(selected):
             self.notes.append(f"everything was selected, since {doubt}")
             return {}
         unmapped = any(path not in self._mapped for path in self._changed or ())
@@ -73,10 +73,10 @@ class ChangeFocus(Focus):
         custom = any(spec.context or spec.imports or spec.setup for spec in self._specs)
         left = {
             group: _UNAFFECTED
-            for catalogue, groups in selected.items()
+            for suite_index, groups in selected.items()
             for group in groups
-            if not self._touched(catalogue, group)
-            and (group.op in catalogue.sources or not (unmapped and (custom or group.suite in self._own_suites)))
+            if not self._touched(suite_index, group)
+            and (group.op in suite_index.sources or not (unmapped and (custom or group.suite in self._own_suites)))
         }
         if left and len(left) == len({group for groups in selected.values() for group in groups}):
             first = next(iter(left))
@@ -84,28 +84,28 @@ class ChangeFocus(Focus):
             return {group: why for group, why in left.items() if (group.suite, group.op) != (first.suite, first.op)}
         return left
 
-    def _doubt(self, catalogues: Collection[SuiteIndex]) -> str:
+    def _why_select_all(self, suite_indexes: Collection[SuiteIndex]) -> str:
         if self._changed is None:
             return "the base is not a clean commit in this checkout's history, so what changed is unknown"
-        claimed = {file for catalogue in catalogues for files in catalogue.sources.values() for file in files}
+        claimed = {file for suite_index in suite_indexes for files in suite_index.sources.values() for file in files}
         claimed -= {spec.context.rpartition(":")[0] for spec in self._specs if spec.context}
         if any(spec.setup for spec in self._specs):
             # A setup may build anything from any file.
             claimed = set()
         unknown = sorted(path.name for path in self._changed if path not in self._mapped and str(path) not in claimed)
-        more = f" and {len(unknown) - _FILES_NAMED:,} more" * (len(unknown) > _FILES_NAMED)
-        said = f"nothing says what {', '.join(unknown[:_FILES_NAMED])}{more} can affect. [changes] in farm.toml can"
-        return said if unknown else ""
+        message = f"nothing says what {listed(unknown, _FILES_NAMED)} can affect. [changes] in farm.toml can"
+        return message if unknown else ""
 
     @cached_property
     def _words(self) -> str:
         return " ".join(_letters(path.stem) for path in self._changed or ())
 
-    def urgency(self, catalogue: SuiteIndex, group: Group) -> float:
+    def urgency(self, suite_index: SuiteIndex, group: Group) -> float:
         name = _letters(group.op.rpartition(".")[2])
-        namesake = len(name) > 2 and name in self._words
-        # What has no history is new, and what fails now and then is fragile.
-        return 8 * self._touched(catalogue, group) + 2 * namesake + self._history.get(group, 1)
+        name_matches = len(name) > 2 and name in self._words
+        # A group with no history is new, so it counts as one that always fails.
+        edited = _EDITED_URGENCY if self._touched(suite_index, group) else 0
+        return edited + (_NAMED_URGENCY if name_matches else 0) + self._history.get(group, 1)
 
 
 def _letters(name: str) -> str:

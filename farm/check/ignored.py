@@ -13,15 +13,15 @@ from farm.system import git
 
 _MOST_BYTES, _MOST_FILES = 256 << 20, 10_000
 # No test depends on these.
-_TOOLS_OWN = frozenset(".git .farm __pycache__ .pytest_cache .hypothesis .mypy_cache .ruff_cache".split())
+_TOOL_FOLDERS = frozenset(".git .farm __pycache__ .pytest_cache .hypothesis .mypy_cache .ruff_cache".split())
 
 
 @dataclass(frozen=True)
 class Ignored:
     root: Path
-    #: Those to copy, each with its size and time.
+    #: The files to copy, each with its size and modification time.
     files: tuple[tuple[Path, int, int], ...] = ()
-    #: Whether there are others.
+    #: Whether some ignored files are not copied.
     withheld: bool = False
 
     def none(self) -> Ignored:
@@ -42,7 +42,10 @@ class Ignored:
 
 
 def find(root: Path, outputs: Collection[Path]) -> Ignored:
-    """Each ignored file or folder is taken whole or not at all, the smallest first. `outputs` are the farm's own."""
+    """Chooses ignored files and folders to copy, smallest first, within the limits.
+
+    A folder is copied whole or not at all. `outputs` are the files that the farm writes, which are never copied.
+    """
     entries = [_measured(entry, outputs) for entry in git.ignored(root, whole_folders=True)]
     taken: dict[Path, tuple[Path, int, int]] = {}
     withheld = False
@@ -67,7 +70,7 @@ def _measured(entry: Path, outputs: Collection[Path]) -> list[tuple[Path, int, i
 
 
 def _files(path: Path) -> Iterator[Path]:
-    if not _TOOLS_OWN.isdisjoint((path.name, path.parent.name)):
+    if not _TOOL_FOLDERS.isdisjoint((path.name, path.parent.name)):
         return
     with contextlib.suppress(OSError):
         if path.is_symlink() or path.is_file():

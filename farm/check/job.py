@@ -1,6 +1,4 @@
-"""A check, from its order to its comparison."""
-
-from __future__ import annotations
+"""Runs a check: selects cases, runs them, and compares the results with the base."""
 
 import math
 import threading
@@ -9,12 +7,13 @@ from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
-from farm.analysis.diff import Diff
+from farm.cluster.fleet import Fleet
 from farm.model.config import Config
+from farm.model.diff import Diff
+from farm.model.run import Priority
 from farm.run.coordinator import Progress, coordinate
-from farm.run.fleet import Fleet
 from farm.run.options import RunOptions, prestart_workers, start_workers
-from farm.run.request import Priority, RunRequest, project_root
+from farm.run.request import RunRequest, project_root
 from farm.store import runs
 from farm.store.database import Database
 from farm.system import git
@@ -26,7 +25,7 @@ from .rerun import rerun_failures
 
 @dataclass(frozen=True)
 class CheckLimits:
-    """How a check may do less than its whole selection."""
+    """Limits that let a check run only a part of its selection."""
 
     only_changed: bool = False
     #: By `time.monotonic`.
@@ -36,39 +35,39 @@ class CheckLimits:
 
 
 def check(
-    order: RunOptions,
+    options: RunOptions,
     base: Baseline,
-    thrift: CheckLimits,
+    limits: CheckLimits,
     settings: Config,
     database: Database,
     stop: threading.Event,
     progress: Progress,
 ) -> Diff:
-    order = inherit_options(order, base.runs, settings)
+    options = inherit_options(options, base.runs, settings)
     with (
-        prestart_workers(order, settings) as begun,
-        start_workers(order, settings, Priority.CHECK, stop, begun) as staff,
+        prestart_workers(options, settings) as prestarted,
+        start_workers(options, settings, Priority.CHECK, stop, prestarted) as workers,
     ):
-        return check_on(*staff, base, thrift, settings, database, progress)
+        return check_on(*workers, base, limits, settings, database, progress)
 
 
 def check_on(
     request: RunRequest,
     fleet: Fleet,
     base: Baseline,
-    thrift: CheckLimits,
+    limits: CheckLimits,
     settings: Config,
     database: Database,
     progress: Progress,
 ) -> Diff:
     # SQLite keeps two more files beside its own.
-    outputs = {Path(f"{path}{suffix}") for path in thrift.outputs for suffix in ("", "-wal", "-shm")}
+    outputs = {Path(f"{path}{suffix}") for path in limits.outputs for suffix in ("", "-wal", "-shm")}
     changed = _changed(base, outputs)
-    history = runs.failure_rates(database) if thrift.deadline < math.inf else {}
-    focus = ChangeFocus(changed, thrift.only_changed, settings, request, history, thrift.deadline, _ignored(changed))
-    request = replace(request, focus=focus, origin={**request.origin, "check": True})
-    outcome = coordinate(request, fleet, database, progress)
-    found = rerun_failures(database, base, outcome, request, settings, fleet, changed, outputs)
+    history = runs.failure_rates(database) if limits.deadline < math.inf else {}
+    focus = ChangeFocus(changed, limits.only_changed, settings, request, history, limits.deadline, _ignored(changed))
+    request = replace(request, focus=focus, origin=replace(request.origin, check=True))
+    finished = coordinate(request, fleet, database, progress)
+    found = rerun_failures(database, base, finished, request, settings, fleet, changed, outputs)
     return replace(found, warnings=[*found.warnings, *focus.notes])
 
 
@@ -79,7 +78,7 @@ def _changed(base: Baseline, outputs: Collection[Path]) -> list[Path] | None:
 
 
 def _ignored(changed: Collection[Path] | None) -> Callable[[str], bool]:
-    """Tells whether a file is in the repository's folder, and unknown to git."""
+    """Returns a function that says whether a file lies in the repository and is ignored by git."""
     root = project_root()
     known = cache(lambda: {*(git.tracked(root) or ()), *(changed or ())})
     return cache(lambda file: (path := Path(file)).is_relative_to(root) and path not in known() and path.exists())

@@ -1,6 +1,4 @@
-"""Runs cases again and again, each time in a fresh process, to see whether they flake."""
-
-from __future__ import annotations
+"""Runs cases several times, each time in a fresh process, to see whether they are flaky."""
 
 import time
 from collections import Counter, defaultdict
@@ -10,28 +8,28 @@ from dataclasses import dataclass, field
 from itertools import chain, zip_longest
 from typing import TypeVar
 
-from farm.analysis.diff import ResultSummary
-from farm.analysis.diff.classify import is_flaky, severity
+from farm.analysis.diff.classify import severity
+from farm.cluster.fleet import Fleet, WorkerHandle
 from farm.model import Case, Result
+from farm.model.diff import ResultSummary, is_flaky
 from farm.model.protocol import WorkerLost
-from farm.run.fleet import Fleet, WorkerHandle
 
 T = TypeVar("T")
 
-#: How often a new failure is tried, and how often where there is reason to think that it flakes.
-TRIES, TRIES_OF_A_SUSPECT = 3, 24
-# One broken kernel fails hundreds of cases. Once this long has passed, and this many cases of a kind have each
-# behaved the same on every try, the rest of that kind are taken to be as steady.
-_SECONDS, _ENOUGH = 4.0, 3
+#: How often a new failure is tried, and how often if there is a sign that it is flaky.
+TRIES, TRIES_IF_FLAKY = 3, 24
+# One broken kernel fails hundreds of cases. After this many seconds, a kind of failure is no longer retried once this
+# many of its cases have behaved the same on every try.
+_SECONDS_BEFORE_SKIPPING, _STEADY_CASES = 4.0, 3
 
 
 @dataclass(eq=False)
 class RetriedCase:
-    member: WorkerHandle
+    handle: WorkerHandle
     case: Case
-    #: Alike for the cases that probably share a cause.
+    #: Equal for cases that probably share a cause.
     kind: Hashable
-    #: What it did before, on the same code.
+    #: Its earlier results on the same code.
     earlier: Sequence[ResultSummary] = ()
     tries: list[ResultSummary] = field(default_factory=list)
     #: The cases that each try runs first.
@@ -51,59 +49,59 @@ def summarize_result(result: Result) -> ResultSummary:
     )
 
 
-def _replayed(trial: RetriedCase) -> ResultSummary | None:
-    """Its try after the cases that it needs, if there are any. It must fail twice, or it may only be a flake."""
-    first, supervisor = trial.earlier[0], trial.member.supervisor
-    if after := supervisor.prerequisites(trial.case, first.status, first.reason):
-        again = summarize_result(supervisor.run_alone(trial.case, after))
+def _replayed(retried: RetriedCase) -> ResultSummary | None:
+    """Runs the case after the earlier cases that it needs, if any. It must fail again, or it may only be flaky."""
+    first, supervisor = retried.earlier[0], retried.handle.supervisor
+    if after := supervisor.prerequisites(retried.case, first.status, first.reason):
+        again = summarize_result(supervisor.run_alone(retried.case, after))
         if again.status == first.status:
-            trial.after = after
+            retried.after = after
             return again
     return None
 
 
-def retry(trials: Sequence[RetriedCase], most: int, fleet: Fleet) -> None:
-    """Until each has flaked or has had `most` tries. A try on a worker that was lost is `missing`."""
+def retry(retried_cases: Sequence[RetriedCase], most: int, fleet: Fleet) -> None:
+    """Tries each case until it is seen to be flaky or has had `most` tries. A lost worker gives `missing`."""
     start = time.monotonic()
     steady: Counter[Hashable] = Counter()
-    unsteady = {trial.kind for trial in trials if trial.flaked}
-    replayed_in_vain: Counter[Hashable] = Counter()
+    unsteady = {retried.kind for retried in retried_cases if retried.flaked}
+    failed_replays: Counter[Hashable] = Counter()
 
-    def attempt(trial: RetriedCase) -> ResultSummary:
-        side = summarize_result(trial.member.supervisor.run_alone(trial.case, trial.after))
-        if trial.replays and not trial.tries and severity(side) < severity(trial.earlier[0]):
-            if replayed_in_vain[trial.kind] < _ENOUGH and (again := _replayed(trial)):
+    def attempt(retried: RetriedCase) -> ResultSummary:
+        summary = summarize_result(retried.handle.supervisor.run_alone(retried.case, retried.after))
+        if retried.replays and not retried.tries and severity(summary) < severity(retried.earlier[0]):
+            if failed_replays[retried.kind] < _STEADY_CASES and (again := _replayed(retried)):
                 return again
-            replayed_in_vain[trial.kind] += 1
-        return side
+            failed_replays[retried.kind] += 1
+        return summary
 
-    def pursue(trial: RetriedCase) -> None:
-        hangs = any(side.status == "timeout" for side in (*trial.earlier, *trial.tries))
-        settled = steady[trial.kind] >= (1 if hangs else _ENOUGH) and trial.kind not in unsteady
-        if settled and time.monotonic() - start > _SECONDS:
+    def retry_case(retried: RetriedCase) -> None:
+        hangs = any(summary.status == "timeout" for summary in (*retried.earlier, *retried.tries))
+        settled = steady[retried.kind] >= (1 if hangs else _STEADY_CASES) and retried.kind not in unsteady
+        if settled and time.monotonic() - start > _SECONDS_BEFORE_SKIPPING:
             return
-        while len(trial.tries) < most and not (trial.flaked or fleet.stop.is_set()):
+        while len(retried.tries) < most and not (retried.flaked or fleet.stop.is_set()):
             try:
-                trial.tries.append(attempt(trial))
+                retried.tries.append(attempt(retried))
             except WorkerLost:
-                trial.tries.append(ResultSummary("missing"))
-            # A hang has had a second try already, and each costs the whole timeout.
-            if trial.tries[-1].status in ("missing", "timeout"):
+                retried.tries.append(ResultSummary("missing"))
+            # The supervisor has already retried a hang, and each try costs the whole timeout.
+            if retried.tries[-1].status in ("missing", "timeout"):
                 break
-        if trial.flaked:
-            unsteady.add(trial.kind)
+        if retried.flaked:
+            unsteady.add(retried.kind)
         else:
-            steady[trial.kind] += 1
+            steady[retried.kind] += 1
 
     kinds: defaultdict[Hashable, list[RetriedCase]] = defaultdict(list)
-    for trial in trials:
-        kinds[trial.kind].append(trial)
+    for retried in retried_cases:
+        kinds[retried.kind].append(retried)
     in_turn = filter(None, chain.from_iterable(zip_longest(*kinds.values())))
-    run_in_threads(pursue, in_turn, sum(member.survey.slots for member in {x.member for x in trials}), fleet)
+    run_in_threads(retry_case, in_turn, sum(handle.survey.slots for handle in {x.handle for x in retried_cases}), fleet)
 
 
 def run_in_threads(work: Callable[[T], None], jobs: Iterable[T], at_once: int, fleet: Fleet) -> None:
-    """Does the jobs in threads. If the user stops it, the workers are closed, which ends each."""
+    """Does the jobs in threads. If the user stops the check, closing the workers ends them."""
     with ThreadPoolExecutor(max(at_once, 1)) as threads:
         futures = [threads.submit(work, job) for job in jobs]
         while wait(futures, timeout=0.1).not_done:

@@ -5,15 +5,12 @@ files. Or it may have been given ignored files that were built from the change. 
 needs support: from the stored run, or from a control experiment in a second checkout.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from itertools import islice
 from typing import Literal
 
-from farm.analysis.diff import ResultPair, ResultSummary
-from farm.analysis.diff.classify import same_inputs
+from farm.model.diff import ResultPair, ResultSummary, same_inputs
 
 #: `bare`: the same commit without the ignored files must give the same result.
 #: `stored`: the stored run's commit, checked out in the same way, must give the stored result.
@@ -31,13 +28,13 @@ def controls(
     has_stored_control: bool,
     is_outdated: bool,
 ) -> Sequence[Control] | None:
-    """None if the answer can be believed as it is. Otherwise any one of these controls is enough, if there is any.
+    """The control experiments of which one must succeed. None if the answer can be trusted without any.
 
-    `answer` has the checkout's tries, and is empty if it has no such case. The stored run `is_outdated` if others have
-    since edited a file that the change edits too.
+    An empty list means that no experiment can help. `answer` has the checkout's tries, and is empty if the checkout has
+    no such case. The stored run `is_outdated` if others have since edited a file that the change edits too.
     """
     stored = stored_result(pair)
-    found = telling(answer)
+    found = representative(answer)
     if found and found.status == "pass":
         return None
     if found is None and pair.head is not None and stored is None:
@@ -60,19 +57,19 @@ def stored_result(pair: ResultPair) -> ResultSummary | None:
     return base if base and base.status != "missing" and (not pair.head or same_inputs(base, pair.head)) else None
 
 
-def telling(tries: Sequence[ResultSummary]) -> ResultSummary | None:
-    """The first that did not pass, or else a pass."""
-    return min(tries, key=lambda side: side.status == "pass", default=None)
+def representative(tries: Sequence[ResultSummary]) -> ResultSummary | None:
+    """The first try that did not pass, or else a pass."""
+    return min(tries, key=lambda summary: summary.status == "pass", default=None)
 
 
 def same_outcome(one: ResultSummary, other: ResultSummary) -> bool:
     return (one.status, one.reason) == (other.status, other.reason)
 
 
-def symptom(side: ResultSummary | None) -> tuple[object, ...]:
-    if side is None:
+def symptom(summary: ResultSummary | None) -> tuple[object, ...]:
+    if summary is None:
         return ()
     # Paths and numbers, such as of lines, differ between checkouts.
-    line = side.message.partition("\n")[0].partition(";")[0]
+    line = summary.message.partition("\n")[0].partition(";")[0]
     words = (word for word in line.split() if not re.search(r"[/\d]", word))
-    return side.status, side.reason, *islice(words, _WORDS_COMPARED)
+    return summary.status, summary.reason, *islice(words, _WORDS_COMPARED)

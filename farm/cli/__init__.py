@@ -62,7 +62,7 @@ def _options(
 
 def main() -> None:
     from farm.model.protocol import WorkerLost
-    from farm.run.interrupt import Interrupted
+    from farm.system.interrupt import Interrupted
 
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A test's name or a compiler's message may hold what the locale cannot write.

@@ -4,17 +4,17 @@ import contextlib
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument
 
 from farm.model.errors import UsageError
 
 from .database import open_database
-from .options import ConfigFile, Db, Name, RunName
+from .options import ConfigFile, Db, Name, RunName, option
 
 
 def export(
     run: RunName = "latest",
-    output: Annotated[Path | None, Option("--output", "-o", metavar="FILE", help="Default: run-ID.jsonl.gz.")] = None,
+    output: Annotated[Path | None, option("--output -o FILE", "The file to write. Default: run-ID.jsonl.gz.")] = None,
     db: Db = None,
     config_file: ConfigFile = None,
 ) -> None:
@@ -32,18 +32,19 @@ def export(
 def import_(
     file: Annotated[Path, Argument(metavar="FILE", help="An exported run, or JUnit XML.")],
     backend: Annotated[
-        str | None, Option("--backend", "-b", metavar="NAME", help="For JUnit XML: the column to put it in.")
+        str | None, option("--backend -b NAME", "For JUnit XML: the backend that the tests ran on.")
     ] = None,
     suite: Annotated[
-        str | None, Option("--suite", metavar="NAME", help="For JUnit XML. Default: the file's name.")
+        str | None, option("--suite NAME", "For JUnit XML: the suite's name. Default: the file's name.")
     ] = None,
     name: Name = None,
     db: Db = None,
     config_file: ConfigFile = None,
 ) -> None:
     """Store an exported run, or the JUnit report of pytest, GoogleTest or CTest."""
-    from farm.exchange import export_reader, importer
+    from farm.exchange import export_reader
     from farm.report import tables, terminal
+    from farm.run import importer
     from farm.run.options import require_name
     from farm.store import runs
     from farm.store.database import Database
@@ -58,20 +59,20 @@ def import_(
         if backend:
             run = importer.import_junit(database, file, backend, name, suite)
         else:
-            run, news = importer.import_export(database, file, name)
-            if not news:
+            run, added = importer.import_export(database, file, name)
+            if not added:
                 out.print("This database has that run already.")
         tables.print_summary(out, run, runs.totals(database, run), runs.workers_of(database, run))
 
 
 def prune(
-    older_than: Annotated[str, Option(metavar="AGE", help="Such as 30d or 12h.")] = "30d",
-    keep: Annotated[int, Option(min=0, metavar="N", help="So many of the newest runs stay whole, however old.")] = 10,
-    dry_run: Annotated[bool, Option("--dry-run", help="Only say which runs.")] = False,
+    older_than: Annotated[str, option("AGE", "Prune runs older than this, such as 30d or 12h.")] = "30d",
+    keep: Annotated[int, option("N", "Never prune the newest N runs.", min=0)] = 10,
+    dry_run: Annotated[bool, option("--dry-run", "List the runs, and delete nothing.")] = False,
     db: Db = None,
     config_file: ConfigFile = None,
 ) -> None:
-    """Thin old runs down to their counts, findings and failures."""
+    """Delete the results of old runs, except for their failures, findings and counts."""
     from farm.model import durations
     from farm.store import pruning
 

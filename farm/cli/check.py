@@ -6,28 +6,28 @@ import time
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Exit, Option
+from typer import Argument, Exit
 
 from . import options
 from .database import location_options, open_database
-from .options import Backends, ConfigFile, Db, Queries, Suites
+from .options import Backends, ConfigFile, Db, Queries, Suites, option
 
-Junit = Annotated[Path | None, Option("--junit", metavar="FILE", help="Write the report as JUnit XML.")]
-Markdown = Annotated[Path | None, Option("--markdown", metavar="FILE", help="Write it as Markdown.")]
-Json = Annotated[Path | None, Option("--json", metavar="FILE", help="Write it as JSON.")]
-GitHub = Annotated[
-    bool, Option("--github/--no-github", help="On GitHub Actions, write the job's summary and a comment.")
-]
+Junit = Annotated[Path | None, option("--junit FILE", "Write the report as JUnit XML.")]
+Markdown = Annotated[Path | None, option("--markdown FILE", "Write the report as Markdown.")]
+Json = Annotated[Path | None, option("--json FILE", "Write the report as JSON.")]
+GitHub = Annotated[bool, option("--github/--no-github", "On GitHub Actions, write a job summary and a PR comment.")]
 
 
 def check(
-    base: Annotated[str, Option("--base", metavar="RUN|FILE|REF", help="A stored run, an exported one or a git ref.")],
+    base: Annotated[
+        str, option("--base RUN|FILE|REF", "What to compare with: a stored run, an exported run or a git ref.")
+    ],
     suites: Suites = None,
     backends: Backends = None,
     query: Queries = None,
-    changed: Annotated[bool, Option("--changed", help="Run only what the changed files can affect.")] = False,
+    changed: Annotated[bool, option("--changed", "Run only the cases that the changed files can affect.")] = False,
     budget: Annotated[
-        str | None, Option(metavar="TIME", help="Such as 5m. The likeliest failures run first, and the rest may not.")
+        str | None, option("TIME", "Start no cases after this time, such as 5m. Likely failures run first.")
     ] = None,
     junit: Junit = None,
     markdown: Markdown = None,
@@ -44,10 +44,10 @@ def check(
     db: Db = None,
     config_file: ConfigFile = None,
 ) -> None:
-    """Run a change, and say what it broke.
+    """Run the cases on a change, and report what it broke.
 
-    What is not given is taken from the base's run, at the standard depth at most.
-    The defaults below hold where the base has no run.
+    Options that you do not give are taken from the base's run, at standard depth at most.
+    The defaults below apply if the base has no stored run.
     """
     from farm.check import base as bases
     from farm.check import job
@@ -56,31 +56,31 @@ def check(
     from farm.report.review import build_review
     from farm.report.review.delivery import Destinations
     from farm.report.terminal import console
-    from farm.run.interrupt import stop_requests
     from farm.run.options import RunOptions
     from farm.store.database import Database
+    from farm.system.interrupt import stop_requests
 
     deadline = math.inf if budget is None else time.monotonic() + durations.parse_seconds(budget, "--budget", "s")
-    order = RunOptions(
+    run_options = RunOptions(
         suites or (), backends or (), query or (), depth, seed, name, timeout, expected or (), address, wait
     )
-    settings, outlets = config.load(config_file), Destinations(junit, markdown, json, github)
-    order.request(settings)
+    settings, destinations = config.load(config_file), Destinations(junit, markdown, json, github)
+    run_options.request(settings)
     with stop_requests() as stop, contextlib.closing(Database(db, create=True)) as database:
-        found = bases.find(database, base, order, settings)
-        own = [*outlets.paths, *(Path(x).resolve() for x in (base, str(database)))]
+        found = bases.find(database, base, run_options, settings)
+        own = [*destinations.paths, *(Path(x).resolve() for x in (base, str(database)))]
         with ProgressDisplay(console(stderr=True)) as progress:
-            thrift = job.CheckLimits(changed, deadline, own)
-            compared = job.check(order, found, thrift, settings, database, stop, progress)
-        outlets.deliver(
+            limits = job.CheckLimits(changed, deadline, own)
+            compared = job.check(run_options, found, limits, settings, database, stop, progress)
+        destinations.deliver(
             database, report := build_review(database, compared, location_options(db, config_file), found.problem)
         )
     raise Exit(report.exit_code(exit_zero))
 
 
 def diff(
-    base: Annotated[str, Argument(metavar="BASE", help="latest, an id, a name, a branch or a git ref.")],
-    head: Annotated[str, Argument(metavar="HEAD", help="Likewise.")] = "latest",
+    base: Annotated[str, Argument(metavar="BASE", help="The earlier run: an id, a name, a branch or a git ref.")],
+    head: Annotated[str, Argument(metavar="HEAD", help="The later run, named in the same way.")] = "latest",
     junit: Junit = None,
     markdown: Markdown = None,
     json: Json = None,
@@ -89,13 +89,13 @@ def diff(
     db: Db = None,
     config_file: ConfigFile = None,
 ) -> None:
-    """Say what broke, stopped running or was fixed between two stored runs."""
+    """Report what broke, stopped running or was fixed between two stored runs."""
     from farm.analysis.diff import stored_runs
     from farm.report.review import build_review
     from farm.report.review.delivery import Destinations
     from farm.store import runs
 
-    outlets, accept_accuracy = Destinations(junit, markdown, json, github), False
+    destinations, accept_accuracy = Destinations(junit, markdown, json, github), False
     if config_file or Path("farm.toml").exists():
         from farm.model import config
 
@@ -104,5 +104,5 @@ def diff(
         compared = stored_runs.diff_runs(
             database, runs.find(database, base), runs.find(database, head), accept_accuracy
         )
-        outlets.deliver(database, report := build_review(database, compared, location_options(db, config_file)))
+        destinations.deliver(database, report := build_review(database, compared, location_options(db, config_file)))
     raise Exit(report.exit_code(exit_zero))

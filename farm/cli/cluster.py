@@ -5,24 +5,24 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from typer import Argument, Option
+from typer import Argument
 
 from farm.model.errors import match_name
 
-from .options import ConfigFile, Db
+from .options import ConfigFile, Db, TableOrJsonl, option
 
-app = typer.Typer(help="Start a cluster, join one, or see who is in it.", no_args_is_help=True, rich_markup_mode=None)
+app = typer.Typer(help="Start a cluster, join one, or list its workers.", no_args_is_help=True, rich_markup_mode=None)
 
 Address = Annotated[str, Argument(metavar="ADDRESS", envvar="FARM_ADDRESS", help="The head's HOST or HOST:PORT.")]
 ReadyFile = Annotated[
-    Path | None, Option("--ready-file", metavar="FILE", help="For health checks: it exists while this host is in.")
+    Path | None, option("--ready-file FILE", "A file that exists while this host is in the cluster, for health checks.")
 ]
 
 
 @app.command()
 def start(
-    host: Annotated[str, Option(metavar="ADDRESS", help="The one at which other hosts reach this one.")] = "127.0.0.1",
-    port: Annotated[int, Option(min=1, max=65535, metavar="N")] = 6379,
+    host: Annotated[str, option("ADDRESS", "The address at which other hosts reach this host.")] = "127.0.0.1",
+    port: Annotated[int, option("N", "The port to listen on.", min=1, max=65535)] = 6379,
     ready_file: ReadyFile = None,
     db: Db = None,
     config_file: ConfigFile = None,
@@ -30,7 +30,7 @@ def start(
     """Run a cluster's head until it is stopped. It runs no cases itself."""
     from farm.cluster import membership
     from farm.report.terminal import say
-    from farm.run.interrupt import stop_requests
+    from farm.system.interrupt import stop_requests
 
     with stop_requests() as stop:
         membership.run_head(host, port, ready_file, stop, say)
@@ -41,7 +41,7 @@ def join(
     address: Address,
     backends: Annotated[
         list[str] | None,
-        Option("--backends", "--backend", "-b", metavar="NAMES", help="Such as cpu,cuda:1. Default: all that work."),
+        option("--backends --backend -b NAMES", "The devices to offer, such as cpu,cuda:1. Default: all that work."),
     ] = None,
     ready_file: ReadyFile = None,
     db: Db = None,
@@ -51,7 +51,7 @@ def join(
     from farm.cluster import detection, membership
     from farm.model import config
     from farm.report.terminal import say
-    from farm.run.interrupt import stop_requests
+    from farm.system.interrupt import stop_requests
 
     settings = config.load(config_file)
     with stop_requests() as stop:
@@ -62,10 +62,7 @@ def join(
 
 @app.command()
 def status(
-    address: Address = "127.0.0.1",
-    format: Annotated[str, Option("--format", metavar="table|jsonl")] = "table",
-    db: Db = None,
-    config_file: ConfigFile = None,
+    address: Address = "127.0.0.1", format: TableOrJsonl = "table", db: Db = None, config_file: ConfigFile = None
 ) -> None:
     """List a cluster's workers, and what they run."""
     from farm.cluster import status

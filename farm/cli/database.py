@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from farm.model.run import Run
     from farm.store.database import Database
-    from farm.store.runs import Run
 
 
 @contextlib.contextmanager

@@ -3,27 +3,25 @@
 import sys
 from typing import Annotated
 
-from typer import Option
-
 from farm.model.errors import UsageError, match_name
 from farm.model.query import Query, Term, parse
 
 from .database import location_options, open_database, warn_if_pruned
-from .options import CaseName, ConfigFile, Db, Queries, RunName, RunOfCase
+from .options import CaseName, ConfigFile, Db, Queries, RunName, RunOfCase, TableOrJsonl, option
 
 
 def findings(
     run: RunName = "latest",
     query: Queries = None,
-    format: Annotated[str, Option("--format", metavar="table|jsonl")] = "table",
-    limit: Annotated[int | None, Option(min=1, metavar="N", help="Show only the first N findings.")] = None,
+    format: TableOrJsonl = "table",
+    limit: Annotated[int | None, option("N", "Show only the first N findings.", min=1)] = None,
     db: Db = None,
     config_file: ConfigFile = None,
 ) -> None:
     """Show a run's failures grouped by cause, the most urgent first."""
+    from farm.analysis.findings import findings_of
     from farm.report import records, tables, terminal
     from farm.report.findings import print_findings
-    from farm.store.findings import findings_of
     from farm.store.results import matching
     from farm.store.runs import find
 
@@ -46,7 +44,7 @@ def findings(
 
 
 def show(case: CaseName, run: RunOfCase = None, db: Db = None, config_file: ConfigFile = None) -> None:
-    """Show one case: its inputs, what each backend made of it, and its history."""
+    """Show one case: its inputs, its result on each backend, and its history."""
     from farm.report import terminal
     from farm.report.findings import print_case
     from farm.store import history, results
@@ -62,8 +60,8 @@ def show(case: CaseName, run: RunOfCase = None, db: Db = None, config_file: Conf
 def expect(run: RunName = "latest", db: Db = None, config_file: ConfigFile = None) -> None:
     """Draft expectations for a run's unexpected failures. Add them to expectations.toml."""
     from farm.analysis.expectations.drafts import draft_expectations
+    from farm.analysis.findings import findings_of
     from farm.store import runs
-    from farm.store.findings import findings_of
     from farm.store.results import matching
 
     with open_database(db, config_file) as database:
@@ -81,8 +79,8 @@ def expect(run: RunName = "latest", db: Db = None, config_file: ConfigFile = Non
 
 def coverage(
     run: RunName = "latest",
-    backends: Annotated[str, Option("--backend", "-b", metavar="NAMES", help="Default: all of the run's.")] = "*",
-    format: Annotated[str, Option("--format", metavar="table|jsonl")] = "table",
+    backends: Annotated[str, option("--backend -b NAMES", "The backends to show. Default: all of the run's.")] = "*",
+    format: TableOrJsonl = "table",
     db: Db = None,
     config_file: ConfigFile = None,
 ) -> None:

@@ -13,9 +13,13 @@ from .options import ConfigFile, Db
 
 
 def infer(
-    op: Annotated[str, Argument(metavar="OP", help="Such as add or nn.functional.conv2d.")],
+    op: Annotated[str, Argument(metavar="OP", help="The operator, such as add or nn.functional.conv2d.")],
     arguments: Annotated[
-        list[str] | None, Argument(metavar="[ARGUMENT]...", help="float16[2,3], a Python literal, or NAME=either.")
+        list[str] | None,
+        Argument(
+            metavar="[ARGUMENT]...",
+            help="A tensor such as float16[2,3], or a Python literal. Write NAME=VALUE for a keyword.",
+        ),
     ] = None,
     db: Db = None,
     config_file: ConfigFile = None,

@@ -1,20 +1,25 @@
 """The arguments that several commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
+
+def option(usage: str, help: str, **settings: Any) -> Any:
+    """`usage` has the flags and then the value's name, as in `--query -q QUERY`. The manual is made from `help`."""
+    flags = [word for word in usage.split() if word.startswith("-")]
+    return Option(*flags, metavar=" ".join(usage.split()[len(flags) :]) or None, help=help, **settings)
+
+
 Db = Annotated[
-    str | None,
-    Option(
-        "--db", envvar="FARM_DB", metavar="URL", help="The database: a URL or a SQLite file. Default: .farm/results.db."
-    ),
+    str | None, option("--db URL", "The database: a URL or a SQLite file. Default: .farm/results.db.", envvar="FARM_DB")
 ]
-ConfigFile = Annotated[Path | None, Option("--config", metavar="FILE", help="Default: farm.toml, if present.")]
+ConfigFile = Annotated[
+    Path | None, option("--config FILE", "The configuration file. Default: farm.toml, if it exists.")
+]
 Queries = Annotated[
-    list[str] | None,
-    Option("--query", "-q", metavar="QUERY", help="Such as 'op:add,nn.functional.conv* dtype:float16'."),
+    list[str] | None, option("--query -q QUERY", "Use only what matches, such as 'op:add,mul dtype:float16'.")
 ]
 Suites = Annotated[
     list[str] | None,
@@ -22,39 +27,42 @@ Suites = Annotated[
 ]
 Backends = Annotated[
     list[str] | None,
-    Option(
-        "--backends",
-        "--backend",
-        "-b",
-        metavar="NAMES",
-        help="Such as cpu,opencl. A run's default: those in farm.toml, and cpu, opencl, cuda and metal where found.",
+    option(
+        "--backends --backend -b NAMES",
+        "The backends. A run's default: those in farm.toml, and cpu, opencl, cuda and metal where found.",
     ),
 ]
-DepthName = Annotated[str, Option("--depth", metavar="quick|standard|deep", help="Each includes the one before.")]
-RunName = Annotated[str, Argument(metavar="[RUN]", help="latest, an id, a name, a branch or a git ref.")]
-CaseName = Annotated[str, Argument(metavar="CASE", help="A case's id, or a finding's.")]
-RunOfCase = Annotated[str | None, Option("--run", metavar="RUN", help="Default: the newest that has the case.")]
+DepthName = Annotated[str, option("--depth quick|standard|deep", "How many cases. Each depth includes the one before.")]
+RunName = Annotated[str, Argument(metavar="[RUN]", help="The run: latest, an id, a name, a branch or a git ref.")]
+CaseName = Annotated[str, Argument(metavar="CASE", help="The id of a case, or of a finding.")]
+RunOfCase = Annotated[str | None, option("--run RUN", "The run to use. Default: the newest that has the case.")]
+TableOrJsonl = Annotated[str, option("--format table|jsonl", "The output format.")]
 
-# The options of a run. Each that is not given comes from the run that it follows, if there is one.
+# The options of a run. One that is not given is taken from the base or the resumed run, if there is one.
 RunDepth = Annotated[
     str | None,
-    Option("--depth", metavar="quick|standard|deep", help="Each includes the one before. Default: standard."),
+    option("--depth quick|standard|deep", "How many cases. Each depth includes the one before. Default: standard."),
 ]
 Seed = Annotated[
     int | None,
-    Option("--seed", min=-(2**63), max=2**63 - 1, metavar="N", help="Changes values, never ids. Default: 0."),
+    option(
+        "--seed N", "The seed for input values. Case ids do not depend on it. Default: 0.", min=-(2**63), max=2**63 - 1
+    ),
 ]
-Name = Annotated[str | None, Option("--name", metavar="NAME", help="A name to find the run by.")]
-Timeout = Annotated[float | None, Option("--timeout", metavar="SECONDS", help="The limit for each case. Default: 60.")]
-ExitZero = Annotated[bool, Option("--exit-zero", help="Exit with 0 even if cases fail.")]
+Name = Annotated[str | None, option("--name NAME", "A name for the run, which other commands accept as RUN.")]
+Timeout = Annotated[float | None, option("--timeout SECONDS", "The time limit for each case. Default: 60.")]
+ExitZero = Annotated[bool, option("--exit-zero", "Exit with 0 even if cases fail.")]
 Expected = Annotated[
-    list[Path] | None, Option("--expectations", metavar="FILE", help="Default: expectations.toml, if present.")
+    list[Path] | None,
+    option("--expectations FILE", "A file of known failures. Default: expectations.toml, if it exists."),
 ]
 ClusterAddress = Annotated[
     str | None,
-    Option("--address", envvar="FARM_ADDRESS", metavar="HOST:PORT", help="A cluster's head. Default: this host alone."),
+    option(
+        "--address HOST:PORT", "The head of the cluster to run on. Default: run on this host.", envvar="FARM_ADDRESS"
+    ),
 ]
 Wait = Annotated[
     float | None,
-    Option("--wait", metavar="SECONDS", help="How long a backend waits for a worker. Default: 120 on a cluster."),
+    option("--wait SECONDS", "How long to wait for a backend that has no worker. Default: 120 on a cluster."),
 ]

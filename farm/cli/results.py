@@ -4,19 +4,17 @@ import sys
 from itertools import chain
 from typing import Annotated
 
-from typer import Option
-
 from farm.model.errors import match_name
 from farm.model.query import parse
 
 from .database import open_database, warn_if_pruned
-from .options import ConfigFile, Db, Queries, RunName
+from .options import ConfigFile, Db, Queries, RunName, TableOrJsonl, option
 
 
 def results(
     run: RunName = "latest",
     query: Queries = None,
-    format: Annotated[str, Option("--format", metavar="table|jsonl|csv")] = "table",
+    format: Annotated[str, option("--format table|jsonl|csv", "The output format.")] = "table",
     db: Db = None,
     config_file: ConfigFile = None,
 ) -> None:
@@ -43,7 +41,7 @@ def results(
 def compare(
     run: RunName = "latest",
     query: Queries = None,
-    limit: Annotated[int | None, Option(min=1, metavar="N", help="Show only the first N operators.")] = None,
+    limit: Annotated[int | None, option("N", "Show only the first N operators.", min=1)] = None,
     db: Db = None,
     config_file: ConfigFile = None,
 ) -> None:
@@ -66,8 +64,8 @@ def compare(
 
 
 def runs(
-    limit: Annotated[int, Option(min=1, max=10**6, metavar="N", help="How many to show.")] = 20,
-    format: Annotated[str, Option("--format", metavar="table|jsonl")] = "table",
+    limit: Annotated[int, option("N", "How many runs to show.", min=1, max=10**6)] = 20,
+    format: TableOrJsonl = "table",
     db: Db = None,
     config_file: ConfigFile = None,
 ) -> None:

@@ -4,7 +4,7 @@ import contextlib
 import sys
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Exit, Option
+from typer import Exit
 
 from farm.model import DEPTHS, JUDGED, exit_code
 from farm.model.errors import UsageError, match_name
@@ -13,7 +13,7 @@ from farm.model.query import parse
 
 from . import options
 from .database import location_options
-from .options import Backends, ConfigFile, Db, DepthName, Queries, Suites
+from .options import Backends, ConfigFile, Db, DepthName, Queries, Suites, option
 
 if TYPE_CHECKING:
     from farm.store.database import Database
@@ -33,26 +33,26 @@ def run(
     expected: options.Expected = None,
     address: options.ClusterAddress = None,
     wait: options.Wait = None,
-    resume: Annotated[str | None, Option(metavar="RUN", help="Finish a run that did not.")] = None,
-    into: Annotated[str | None, Option(metavar="RUN", help="Add the backends to a run of the same commit.")] = None,
+    resume: Annotated[str | None, option("RUN", "Finish an interrupted or incomplete run.")] = None,
+    into: Annotated[str | None, option("RUN", "Add backends to a stored run of this commit.")] = None,
     db: Db = None,
     config_file: ConfigFile = None,
 ) -> None:
     """Run suites on backends, and store the results."""
     from farm.model import config
-    from farm.run.interrupt import stop_requests
+    from farm.model.run import Priority
     from farm.run.options import RunOptions, prestart_workers, start_workers
-    from farm.run.request import Priority
+    from farm.system.interrupt import stop_requests
 
     if resume and into:
         raise UsageError("--resume finishes a run and --into adds to one. Give only one of them.")
-    order = RunOptions(
+    run_options = RunOptions(
         suites or (), backends or (), query or (), depth, seed, name, timeout, expected or (), address, wait
     )
     settings, earlier, where = config.load(config_file), None, location_options(db, config_file)
     with stop_requests() as stop, contextlib.ExitStack() as stack:
-        begun = [] if resume or into else stack.enter_context(prestart_workers(order, settings))
-        # These take a second, in which the workers are importing too.
+        prestarted = [] if resume or into else stack.enter_context(prestart_workers(run_options, settings))
+        # These imports take a second, during which the workers are already starting.
         from farm.report.progress import ProgressDisplay
         from farm.report.terminal import console
         from farm.run import resumption
@@ -65,25 +65,27 @@ def run(
             earlier = runs.find(database, resume)
             if earlier.state == "complete":
                 print(f"Run {earlier.id} is complete already.", file=sys.stderr)
-                raise Exit(_conclude(database, earlier.id, settings.accept_accuracy, exit_zero, where))
+                raise Exit(_report_run(database, earlier.id, settings.accept_accuracy, exit_zero, where))
             settings = config.load(config_file or resumption.config_of(earlier))
-            order = resumption.resume_options(database, earlier, order, settings)
+            run_options = resumption.resume_options(database, earlier, run_options, settings)
         elif into:
-            order = resumption.append_options(database, earlier := runs.find(database, into), order, settings)
+            run_options = resumption.append_options(
+                database, earlier := runs.find(database, into), run_options, settings
+            )
         with (
             ProgressDisplay(console(stderr=True)) as progress,
-            start_workers(order, settings, Priority.RUN, stop, begun) as (request, fleet),
+            start_workers(run_options, settings, Priority.RUN, stop, prestarted) as (request, fleet),
         ):
             reopened = resumption.reopen(database, earlier, request, stop) if earlier else None
             run_id = coordinate(request, fleet, database, progress, reopened).run_id
-        raise Exit(_conclude(database, run_id, settings.accept_accuracy, exit_zero, where))
+        raise Exit(_report_run(database, run_id, settings.accept_accuracy, exit_zero, where))
 
 
-def _conclude(database: "Database", run_id: int, accept_accuracy: bool, exit_zero: bool, where: str) -> ExitCode:
+def _report_run(database: "Database", run_id: int, accept_accuracy: bool, exit_zero: bool, where: str) -> ExitCode:
+    from farm.analysis.findings import findings_of
     from farm.report import tables, terminal
     from farm.report.findings import print_findings
     from farm.store import excuses, results, runs
-    from farm.store.findings import findings_of
 
     out = terminal.console()
     stored = runs.find(database, str(run_id))
@@ -111,22 +113,20 @@ def _conclude(database: "Database", run_id: int, accept_accuracy: bool, exit_zer
 
 def list_cases(
     suites: Suites = None,
-    backends: Annotated[
-        str, Option("--backend", "-b", metavar="NAME", help="The backend whose torch lists the cases.")
-    ] = "cpu",
+    backends: Annotated[str, option("--backend -b NAME", "The backend whose torch lists the cases.")] = "cpu",
     query: Queries = None,
     depth: DepthName = "standard",
-    format: Annotated[str, Option("--format", metavar="ids|jsonl")] = "ids",
+    format: Annotated[str, option("--format ids|jsonl", "The output format.")] = "ids",
     db: Db = None,
     config_file: ConfigFile = None,
 ) -> None:
     """Show the cases that a run would have, without running them."""
+    from farm.cluster.fleet import Fleet
     from farm.model import config, registry
     from farm.report import records
-    from farm.run.fleet import Fleet
-    from farm.run.interrupt import Interrupted, stop_requests
     from farm.run.listings import Lister
     from farm.run.options import case_query
+    from farm.system.interrupt import Interrupted, stop_requests
 
     format = match_name("format", format, ("ids", "jsonl"))
     lister = Lister(case_query(query), match_name("depth", depth, DEPTHS))
@@ -134,10 +134,10 @@ def list_cases(
     specs = registry.find_suites(suites or [])
     count = 0
     with stop_requests() as stop, Fleet(registry.start_supervisor, stop) as fleet:
-        member = fleet.gather(chosen, specs)[0]
-        if not member.survey.catalogues:
-            raise UsageError(member.survey.bad_input or f"{chosen[0].spec.name} cannot list cases: {member.problem}")
-        for case in lister.all_cases(member.supervisor, member.survey.catalogues):
+        handle = fleet.gather(chosen, specs)[0]
+        if not handle.survey.catalogues:
+            raise UsageError(handle.survey.bad_input or f"{chosen[0].spec.name} cannot list cases: {handle.problem}")
+        for case in lister.all_cases(handle.supervisor, handle.survey.catalogues):
             if stop.is_set():
                 raise Interrupted
             count += 1

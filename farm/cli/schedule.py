@@ -5,25 +5,27 @@ import sys
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Exit, Option
+from typer import Argument, Exit
 
 from farm.model.errors import UsageError
 
-from .options import ClusterAddress, ConfigFile, Db
+from .options import ClusterAddress, ConfigFile, Db, option
 
 
 def schedule(
-    names: Annotated[list[str] | None, Argument(metavar="[NAME]...", help="Default: all in farm.toml.")] = None,
-    now: Annotated[bool, Option("--now", help="Run them once, at once, and exit.")] = False,
-    show: Annotated[bool, Option("--list", help="Only say when each is next due.")] = False,
+    names: Annotated[
+        list[str] | None, Argument(metavar="[NAME]...", help="The schedules to run. Default: all in farm.toml.")
+    ] = None,
+    now: Annotated[bool, option("--now", "Run each schedule once now, and exit.")] = False,
+    show: Annotated[bool, option("--list", "Show when each schedule runs next, and exit.")] = False,
     address: ClusterAddress = None,
     db: Db = None,
     config_file: ConfigFile = None,
 ) -> None:
-    """Run the schedules of farm.toml as they fall due, until it is stopped."""
+    """Run the schedules of farm.toml at their times, until you stop the command."""
     from farm.nightly import daemon, job, webhook
     from farm.report.terminal import console, print_table, say
-    from farm.run.interrupt import stop_requests
+    from farm.system.interrupt import stop_requests
 
     settings = job.settings_or_last_good(config_file)
     if not settings.schedules:

@@ -5,24 +5,25 @@ import sys
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
-
 from farm.model.errors import UsageError
 
 from .database import open_database
-from .options import ConfigFile, Db, RunName
+from .options import ConfigFile, Db, RunName, option
 
 
 def serve(
     host: Annotated[
-        str, Option("--host", metavar="HOST", help="Beyond loopback, set FARM_DASHBOARD_TOKEN or pass --public.")
+        str,
+        option(
+            "--host HOST", "The address to listen on. Unless it is loopback, set FARM_DASHBOARD_TOKEN or pass --public."
+        ),
     ] = "127.0.0.1",
-    port: Annotated[int, Option(min=0, max=65535, metavar="N", help="0 takes any that is free.")] = 8000,
-    public: Annotated[bool, Option("--public", help="Let anyone who can reach it read the results.")] = False,
+    port: Annotated[int, option("N", "The port to listen on. 0 picks a free one.", min=0, max=65535)] = 8000,
+    public: Annotated[bool, option("--public", "Let anyone read the results, with no token.")] = False,
     allowed: Annotated[
-        list[str] | None, Option("--allow-host", metavar="NAME", help="A name to answer to, such as a proxy's.")
+        list[str] | None, option("--allow-host NAME", "A host name to accept in requests, such as a proxy's.")
     ] = None,
-    time_limit: Annotated[float, Option(metavar="SECONDS", help="For the queries of one request.")] = 10.0,
+    time_limit: Annotated[float, option("SECONDS", "The time limit for the database queries of one request.")] = 10.0,
     db: Db = None,
     config_file: ConfigFile = None,
 ) -> None:
@@ -39,17 +40,15 @@ def serve(
 
 
 def report(
-    html: Annotated[Path, Option("--html", metavar="FILE", help="Where to write it.")],
+    html: Annotated[Path, option("--html FILE", "The file to write.")],
     run: RunName = "latest",
-    base: Annotated[
-        str | None, Option("--base", metavar="RUN", help="The run to compare with. Default: the last one like it.")
-    ] = None,
+    base: Annotated[str | None, option("--base RUN", "The run to compare with. Default: the last similar run.")] = None,
     db: Db = None,
     config_file: ConfigFile = None,
 ) -> None:
     """Write a run as one self-contained HTML file."""
-    from farm.report.files import atomic_write
     from farm.store.runs import find
+    from farm.system.files import atomic_write
     from farm.web.report import html_report
 
     with open_database(db, config_file) as database:

@@ -1,6 +1,4 @@
-"""What it takes to be let into a cluster: its address, its token, and the same versions."""
-
-from __future__ import annotations
+"""Connects to a cluster, and checks its address, its token and its versions."""
 
 import contextlib
 import hashlib
@@ -37,7 +35,7 @@ class Head:
     client: Any
 
     def nodes(self) -> list[Any]:
-        """Those that are alive."""
+        """The nodes that are alive."""
         import ray
 
         try:
@@ -52,7 +50,7 @@ def token_file() -> Path:
 
 
 def token(create: bool = False) -> str:
-    """From where Ray itself looks for it."""
+    """Reads the cluster's token from the places where Ray looks for it."""
     if given := os.environ.get("RAY_AUTH_TOKEN", "").strip():
         return given
     path = token_file()
@@ -71,7 +69,7 @@ def token(create: bool = False) -> str:
 
 @cache
 def versions() -> dict[str, str]:
-    """What all hosts must share. A checkout may lie between releases, so the farm's has a digest of its code."""
+    """The versions that all hosts must share. The farm's includes a digest of its code, to tell checkouts apart."""
     from importlib.metadata import version
 
     digest = hashlib.sha256()
@@ -111,7 +109,7 @@ def split_address(address: str) -> tuple[str, int]:
 
 
 def connect(address: str) -> Head:
-    """Asks the head whether this host may come in. Ray's own ways retry for minutes, and say less."""
+    """Connects to the head and checks this host's token and versions. Ray itself would retry for minutes."""
     import ray
 
     try:

@@ -13,7 +13,7 @@ from typing import IO, Any
 
 from farm.model import Case, Result, registry
 from farm.model.protocol import Supervisor, WorkerFailed, WorkerInfo, WorkerSpec
-from farm.run.request import Priority
+from farm.model.run import Priority
 from farm.system.cache import DiskCache
 
 from . import access, bundle, leases

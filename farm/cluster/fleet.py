@@ -1,139 +1,222 @@
-"""A fleet whose hosts are the nodes of a Ray cluster, as they come and go."""
+"""Finds a worker for each device of each backend, on each host, and sorts them into columns."""
 
-from __future__ import annotations
-
-import contextlib
+import re
+import socket
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from concurrent.futures import Future
-from dataclasses import replace
-from functools import partial
-from typing import Any
+from collections.abc import Callable, Collection, Hashable, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass, field, replace
+from typing import Protocol, Self
 
-from farm.model import registry
+from farm.model import backend_of, registry
 from farm.model.config import BackendConfig
-from farm.model.protocol import Supervisor, WorkerSpec
-from farm.run.fleet import Fleet, Host, WorkerHandle
-from farm.run.request import Priority
+from farm.model.errors import UsageError
+from farm.model.protocol import SuiteSpec, Supervisor, WorkerInfo, WorkerLost, WorkerSpec
+from farm.system.interrupt import Interrupted
 
-from . import access, node, offers
-from .bundle import Packer
-from .remote import AgentConnection, RemoteSupervisor
-
-_SECONDS_BETWEEN_LOOKS = 1.0
-_SECONDS_WITHOUT_HEAD = 60.0
-_MOST_AGENTS_PER_NODE = 3
+_MOST_AT_ONCE = 1024
+# Once some host has answered in full, the others have this long to do so before a run starts without them.
+_SECONDS_OF_GRACE = 15.0
 
 
-@contextlib.contextmanager
-def ray_fleet(
-    address: str | None, title: str, priority: Priority, stop: threading.Event, begun: Sequence[WorkerSpec] = ()
-) -> Iterator[RayFleet]:
-    """On the cluster at the address, or else on a private one. `title` is what `farm cluster status` shows."""
-    with contextlib.ExitStack() as stack:
-        # A token of its own keeps other users of this host out of a private one, and leaves nothing in ~/.ray.
-        stack.enter_context(node.private_environment(access.token() if address else node.new_token()))
-        if address:
-            head = access.connect(address)
-            # Ray can be driven only from one of its nodes, and this one offers nothing.
-            own = stack.enter_context(
-                node.start_node(head.own_address, head.address, resources=offers.ray_resources(()))
-            )
-            packer = stack.enter_context(contextlib.closing(Packer()))
-        else:
-            own, packer = stack.enter_context(node.start_node(node.LOOPBACK)), None
-            head = access.Head(own.gcs_address, node.LOOPBACK, own.get_gcs_client())
-        stack.enter_context(node.connect_driver(own))
-        yield stack.enter_context(RayFleet(head, packer, (title, priority), stop, begun))
-
-
-class RayFleet(Fleet):
-    def __init__(
-        self,
-        head: access.Head,
-        packer: Packer | None,
-        run: tuple[str, Priority],
-        stop: threading.Event,
-        begun: Sequence[WorkerSpec],
-    ):
-        super().__init__(registry.start_supervisor, stop)
-        self._head = head
-        self._packer = packer
-        self._run = run
-        self._begun = list(begun)
-        self._nodes = {each.node_id: each for each in head.nodes()}
-        self._hosts: dict[bytes, _Node] = {}
-        #: Lost agents since whose loss the head has answered. Only these can be replaced.
-        self._outlived: set[_Node] = set()
-        self._agents: Counter[bytes] = Counter()
-        self._closed = threading.Event()
-        self._watcher = threading.Thread(target=self._watch, daemon=True)
-        self._watcher.start()
-
-    def _watch(self) -> None:
-        heard = time.monotonic()
-        while not self._closed.wait(_SECONDS_BETWEEN_LOOKS):
-            lost = {host for host in list(self._hosts.values()) if host.lost}
-            try:
-                self._nodes, heard = {each.node_id: each for each in self._head.nodes()}, time.monotonic()
-                self._outlived = lost
-            except access.Unreachable:
-                if time.monotonic() - heard > _SECONDS_WITHOUT_HEAD:
-                    self._nodes = {}
-            for key, host in list(self._hosts.items()):
-                if key not in self._nodes:
-                    host.cut("its host left the cluster" if self._nodes else "the cluster's head does not answer")
-
-    def hosts(self) -> Sequence[Host]:
-        nodes = self._nodes
-        for key, found in nodes.items():
-            is_vacant = key not in self._hosts or self._hosts[key] in self._outlived
-            if is_vacant and self._agents[key] < _MOST_AGENTS_PER_NODE:
-                self._agents[key] += 1
-                self._hosts[key] = _Node(found, partial(AgentConnection, found, self._packer, *self._run))
-        return [host for key, host in self._hosts.items() if key in nodes]
-
-    def enlist(self, host: Host, backend: BackendConfig, assignment: WorkerSpec) -> Future[WorkerHandle]:
-        for early in self._begun:
-            if (early.backend, early.suites) == (assignment.backend, assignment.suites):
-                self._begun.remove(early)
-                return super().enlist(host, backend, replace(assignment, head_start=early.head_start))
-        return super().enlist(host, backend, assignment)
-
-    def offered(self) -> set[str] | None:
-        """The names under which devices are offered now. None if some node offers whatever it has."""
-        found = [offers.of_node(each.resources_total) for each in self._nodes.values()]
-        return None if None in found else {name for each in found for name in each or ()}
-
-    def close(self) -> None:
-        super().close()
-        self._closed.set()
-        for host in self._hosts.values():
-            host.cut("the run has ended")
-
-
-class _Node:
-    """Its agent starts only when a backend needs it."""
-
-    def __init__(self, found: Any, connect: partial[AgentConnection]) -> None:
-        self.name: str = found.node_manager_hostname
-        self._offers = offers.of_node(found.resources_total)
-        self._connect = connect
-        self._link: AgentConnection | None = None
+class Host(Hashable, Protocol):
+    name: str
 
     @property
     def lost(self) -> str:
-        return self._link.lost if self._link else ""
-
-    def cut(self, why: str) -> None:
-        if self._link:
-            self._link.lost = self._link.lost or why
+        """Why the host can no longer be reached, or an empty string."""
 
     def devices(self, backend: BackendConfig) -> Sequence[int] | None:
-        return offers.devices_for(self._offers, backend)
+        """The numbers of the devices that the host offers for a backend. None means all that it has."""
 
-    def start(self, backend: BackendConfig, assignment: WorkerSpec) -> Supervisor:
-        self._link = self._link or self._connect()
-        return RemoteSupervisor(self._link, backend.hardware, assignment)
+    def start(self, backend: BackendConfig, worker_spec: WorkerSpec) -> Supervisor: ...
+
+
+@dataclass(eq=False)
+class _ThisHost:
+    starter: Callable[[WorkerSpec], Supervisor]
+    name: str = field(default_factory=socket.gethostname)
+    lost: str = ""
+
+    def devices(self, backend: BackendConfig) -> None:
+        return None
+
+    def start(self, backend: BackendConfig, worker_spec: WorkerSpec) -> Supervisor:
+        return self.starter(worker_spec)
+
+
+@dataclass(frozen=True, eq=False)
+class WorkerHandle:
+    """A worker, and the way to reach it."""
+
+    backend: BackendConfig
+    supervisor: Supervisor
+    survey: WorkerInfo
+    host: Host
+    #: Which of its host's devices it is.
+    number: int = 0
+
+    @property
+    def problem(self) -> str:
+        """Why the worker cannot run cases, or an empty string."""
+        return self.survey.bad_input or self.survey.worker.problem
+
+    @property
+    def is_absent(self) -> bool:
+        return not (self.survey.devices or self.survey.bad_input)
+
+    @property
+    def advice(self) -> str:
+        lacks_driver = self.is_absent or self.survey.bundled
+        return registry.backend_kinds()[self.backend.kind].how_to_get if lacks_driver else ""
+
+
+class Fleet:
+    """Starts supervisors, and closes them all on exit. This base class uses only the local host."""
+
+    def __init__(self, start: Callable[[WorkerSpec], Supervisor], stop: threading.Event) -> None:
+        self._here = _ThisHost(start)
+        self.stop = stop
+        self._supervisors: list[Supervisor] = []
+        self._threads = ThreadPoolExecutor(_MOST_AT_ONCE)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+        self._threads.shutdown()
+
+    def hosts(self) -> Sequence[Host]:
+        return [self._here]
+
+    def close(self) -> None:
+        supervisors, self._supervisors = self._supervisors, []
+        with ThreadPoolExecutor(_MOST_AT_ONCE) as threads:
+            list(threads.map(lambda supervisor: supervisor.close(), supervisors))
+
+    def start_worker(self, host: Host, backend: BackendConfig, worker_spec: WorkerSpec) -> Future[WorkerHandle]:
+        self._supervisors.append(supervisor := host.start(backend, worker_spec))
+        number = worker_spec.device_index
+        return self._threads.submit(lambda: WorkerHandle(backend, supervisor, supervisor.survey(), host, number))
+
+    def gather(
+        self, backends: Sequence[BackendConfig], suites: tuple[SuiteSpec, ...], seed: int = 0, timeout: float = 60.0
+    ) -> list[WorkerHandle]:
+        return WorkerDiscovery(self, backends, suites, seed, timeout).initial_workers()
+
+
+class WorkerDiscovery:
+    """Starts a worker for each device of each host, in parallel, including hosts that join later."""
+
+    def __init__(
+        self, fleet: Fleet, backends: Sequence[BackendConfig], suites: tuple[SuiteSpec, ...], seed: int, timeout: float
+    ) -> None:
+        self._fleet = fleet
+        self._worker_specs = [(x, WorkerSpec(x.spec, suites, 0, seed, timeout)) for x in backends]
+        self._asked: set[Host] = set()
+        self._pending: dict[Future[WorkerHandle], tuple[Host, BackendConfig]] = {}
+        #: A message for each worker that could not start.
+        self.losses: list[str] = []
+
+    def is_pending(self, backend: BackendConfig) -> bool:
+        return any(each is backend for _, each in self._pending.values())
+
+    def initial_workers(self) -> list[WorkerHandle]:
+        """Waits for the workers that a run starts with, and returns them in the order of the backends."""
+        found, deadline = self.new_workers(), float("inf")
+        while self._pending and time.monotonic() < deadline:
+            wait(self._pending, timeout=0.1, return_when=FIRST_COMPLETED)
+            if self._fleet.stop.is_set():
+                raise Interrupted
+            found += self.new_workers()
+            if {handle.host for handle in found} - {host for host, _ in self._pending.values()}:
+                deadline = min(deadline, time.monotonic() + _SECONDS_OF_GRACE)
+        order = [backend.spec.name for backend, _ in self._worker_specs]
+        return sorted(found, key=lambda x: (order.index(x.backend.spec.name), x.host.name, x.number))
+
+    def new_workers(self) -> list[WorkerHandle]:
+        """The workers that have become ready since the last call. It does not wait."""
+        for host in self._fleet.hosts():
+            if host not in self._asked:
+                self._asked.add(host)
+                for backend, _ in self._worker_specs:
+                    offered = host.devices(backend)
+                    self._start_workers(host, backend, [0] if offered is None else offered)
+        arrived = []
+        for future in [future for future in self._pending if future.done()]:
+            host, backend = self._pending.pop(future)
+            try:
+                arrived.append(handle := future.result())
+            except WorkerLost as lost:
+                self.losses.append(f"{backend.spec.name} on {host.name} could not start: {lost}.")
+                continue
+            # If the host does not list its devices, the first worker reports how many there are.
+            if handle.number == 0 and host.devices(backend) is None:
+                self._start_workers(host, backend, range(1, handle.survey.devices))
+        return arrived
+
+    def _start_workers(self, host: Host, backend: BackendConfig, numbers: Sequence[int]) -> None:
+        worker_spec = next(x for each, x in self._worker_specs if each is backend)
+        for number in numbers:
+            self._pending[self._fleet.start_worker(host, backend, replace(worker_spec, device_index=number))] = (
+                host,
+                backend,
+            )
+
+
+def without_broken_bundled(handles: Sequence[WorkerHandle]) -> tuple[list[WorkerHandle], list[str]]:
+    """The workers to use, and the notes on their drivers.
+
+    A broken driver that came with the farm is not the user's concern. It stays only to fail a backend that was asked
+    for and has no other device.
+    """
+
+    def is_left_out(handle: WorkerHandle) -> bool:
+        has_other = any(x.backend is handle.backend and not (x.problem and x.survey.bundled) for x in handles)
+        return bool(handle.problem and handle.survey.bundled) and (has_other or not handle.backend.required)
+
+    notes = [f"{x.backend.spec.name}: {note}" for x in handles for note in x.survey.notes]
+    notes += [broken_bundled_note(handle) for handle in handles if is_left_out(handle)]
+    return [handle for handle in handles if not is_left_out(handle)], list(dict.fromkeys(notes))
+
+
+def broken_bundled_note(handle: WorkerHandle) -> str:
+    worker = handle.survey.worker
+    what = f"the driver that came with the farm, {worker.driver}, is left out on {worker.host}"
+    return f"{handle.backend.spec.name}: {what}: {handle.problem.rstrip('.')}. {handle.advice}"
+
+
+def usable_workers(handles: Sequence[WorkerHandle]) -> list[WorkerHandle]:
+    """Leaves out absent backends that nobody asked for, or that another host has. Raises for a broken suite."""
+
+    def able_elsewhere(handle: WorkerHandle) -> bool:
+        return any(x.backend is handle.backend and x.host is not handle.host and not x.problem for x in handles)
+
+    for handle in handles:
+        if handle.survey.bad_input and not able_elsewhere(handle):
+            raise UsageError(handle.survey.bad_input)
+    asked = [handle for handle in handles if handle.backend.required or not handle.is_absent]
+    return [handle for handle in asked if handle.survey.worker.device or not able_elsewhere(handle)]
+
+
+def assign_columns(handles: Sequence[WorkerHandle], taken: Collection[str] = ()) -> dict[str, list[WorkerHandle]]:
+    """Identical devices share their backend's column. Different ones get a column each, such as `opencl.pocl`."""
+    alike: dict[tuple[str, str, str], list[WorkerHandle]] = {}
+    for handle in handles:
+        worker = handle.survey.worker
+        alike.setdefault((worker.backend, worker.device, worker.driver), []).append(handle)
+    kinds = Counter([*(backend for backend, _, _ in alike), *(backend_of(name) for name in taken)])
+    labels = Counter((backend, group[0].survey.label) for (backend, _, _), group in alike.items())
+    named: dict[str, list[WorkerHandle]] = {}
+    for (backend, device, _), group in alike.items():
+        label = group[0].survey.label
+        # Two devices of one driver have the same label.
+        words = label if label and labels[backend, label] == 1 else f"{label} {device}"
+        suffix = "-".join(re.findall("[a-z0-9]+", words.lower())) or "broken"
+        name = backend if kinds[backend] == 1 else f"{backend}.{suffix}"
+        candidates = [name, *(f"{name}-{n}" for n in range(2, len(alike) + len(taken) + 2))]
+        named[next(each for each in candidates if each not in named and each not in taken)] = group
+    return named

@@ -3,8 +3,6 @@
 A lease is a lock on a file, so it ends with whoever holds it and no run's death can leak one.
 """
 
-from __future__ import annotations
-
 import contextlib
 import fcntl
 import time
@@ -13,17 +11,17 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO
 
-from farm.run.request import Priority
+from farm.model.run import Priority
 
-_SECONDS_BETWEEN_LOOKS = 0.01
-# For this long after a shard, a run keeps lesser ones out: its next shard is on the way.
+_POLL_SECONDS = 0.01
+# For this long after a shard, runs of lower priority must wait, because the next shard is on its way.
 _SECONDS_RESERVED = 0.2
 # A pull request's check that has waited this long behind other runs' long shards starts beside them.
 _SECONDS_OF_PATIENCE = 10.0
 
 
 class PrioritySemaphore:
-    """Lets so many in at once: the most urgent first, and among equals in turn."""
+    """A semaphore across processes. Waiters enter by priority, and then in order of arrival."""
 
     def __init__(self, folder: Path, capacity: int) -> None:
         self._folder = folder
@@ -37,10 +35,11 @@ class PrioritySemaphore:
         with self._ticket(priority) as ticket:
             while True:
                 impatient = priority == Priority.CHECK and time.monotonic() - start > _SECONDS_OF_PATIENCE
-                place = self._place(self._capacity * (1 + impatient)) if self._is_next(ticket, priority) else None
+                capacity = 2 * self._capacity if impatient else self._capacity
+                place = self._place(capacity) if self._is_next(ticket, priority) else None
                 if place or not wanted():
                     break
-                time.sleep(_SECONDS_BETWEEN_LOOKS)
+                time.sleep(_POLL_SECONDS)
         with place or contextlib.nullcontext():
             if place:
                 place.truncate(0)
@@ -55,7 +54,7 @@ class PrioritySemaphore:
         unique = uuid.uuid4().hex
         draft, ticket = self._folder / unique, self._folder / f"wait-{priority:d}-{time.time_ns():020}-{unique}"
         with draft.open("w") as file:
-            # Locked before it can be seen, or it would be taken for a dead run's.
+            # The ticket is locked before it is visible, or others would delete it as left by a dead run.
             fcntl.flock(file, fcntl.LOCK_EX)
             draft.rename(ticket)
             try:
@@ -86,7 +85,7 @@ class PrioritySemaphore:
 
 
 def purposes(folder: Path) -> list[str]:
-    """What the present leases of a gate are for."""
+    """The purpose of each current lease of the semaphore in this folder."""
     return [path.read_text(errors="replace") for path in sorted(folder.glob("place-*")) if _is_held(path)]
 
 

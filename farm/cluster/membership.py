@@ -1,7 +1,5 @@
 """Keeps this host in a cluster, as its head or as one of its workers."""
 
-from __future__ import annotations
-
 import contextlib
 import ipaddress
 import socket
@@ -14,15 +12,15 @@ from farm.model.errors import IncompleteError, UsageError
 
 from . import access, node, offers
 
-_SECONDS_BETWEEN_LOOKS = 1.0
-_LOOKS_WITHOUT_HEAD = 5
+_POLL_SECONDS = 1.0
+_POLLS_WITHOUT_HEAD = 5
 
 Say = Callable[[str], None]
 
 
 @contextlib.contextmanager
-def _showing(ready: Path | None) -> Iterator[None]:
-    """The file exists for as long as this lasts."""
+def _ready_file(ready: Path | None) -> Iterator[None]:
+    """Creates the file, and deletes it on exit."""
     try:
         if ready:
             ready.touch()
@@ -41,10 +39,10 @@ def run_head(host: str, port: int, ready: Path | None, stop: threading.Event, sa
     with (
         node.private_environment(access.token(create=True)),
         node.start_node(own, port=port, resources=offers.ray_resources(()), labels=access.labels()) as running,
-        _showing(ready),
+        _ready_file(ready),
     ):
         say(f"The head is up. On each host, with the same token: farm cluster join {running.gcs_address}")
-        while not stop.wait(_SECONDS_BETWEEN_LOOKS):
+        while not stop.wait(_POLL_SECONDS):
             if dead := running.dead_processes():
                 raise IncompleteError(
                     f"the head's {dead[0][0]} has died. Start it again, and its hosts will come back."
@@ -66,7 +64,7 @@ def _own_address(host: str, port: int) -> str:
 def run_worker(
     address: str, detect: Callable[[], Sequence[offers.Device]], ready: Path | None, stop: threading.Event, say: Say
 ) -> None:
-    """Offers devices until it is told to stop. If it is cut off, it comes back."""
+    """Offers devices until it is stopped. If the connection is lost, it joins again."""
     access.split_address(address)
     token, devices, waiting = access.token(), detect(), False
     resources, labels = offers.ray_resources(devices), access.labels() | offers.labels(devices)
@@ -77,20 +75,20 @@ def run_worker(
                 with node.start_node(head.own_address, head.address, resources=resources, labels=labels) as own:
                     say(f"Joined {address} as {head.own_address}.")
                     waiting = False
-                    with _showing(ready):
-                        _stay(own, head, stop)
+                    with _ready_file(ready):
+                        _wait_while_joined(own, head, stop)
             except (access.Unreachable, node.RayStartError) as error:
                 if not waiting:
                     say(f"Waiting: {error}")
                 waiting = True
-            stop.wait(_SECONDS_BETWEEN_LOOKS)
+            stop.wait(_POLL_SECONDS)
 
 
-def _stay(own: Any, head: access.Head, stop: threading.Event) -> None:
+def _wait_while_joined(own: Any, head: access.Head, stop: threading.Event) -> None:
     import ray
 
     node_id, silent = ray.NodeID.from_hex(own.node_id), 0
-    while not (stop.wait(_SECONDS_BETWEEN_LOOKS) or own.dead_processes() or silent >= _LOOKS_WITHOUT_HEAD):
+    while not (stop.wait(_POLL_SECONDS) or own.dead_processes() or silent >= _POLLS_WITHOUT_HEAD):
         try:
             if head.client.check_alive([node_id], timeout=3) == [False]:
                 return

@@ -3,8 +3,6 @@
 Ray reads its settings when it is imported, so every module here imports it late.
 """
 
-from __future__ import annotations
-
 import contextlib
 import logging
 import os
@@ -141,7 +139,7 @@ def _without_agents(start: Callable[..., Any], command: list[str], process: str,
 
 
 def _end(running: Any) -> None:
-    """Ray's own way takes over a second."""
+    """Kills the node's processes. Ray's own shutdown takes over a second."""
     import psutil
 
     own = [info.process for infos in getattr(running, "all_processes", {}).values() for info in infos]

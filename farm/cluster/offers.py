@@ -1,7 +1,5 @@
 """Which devices a host offers. They are Ray resources, named `farm/BACKEND/NUMBER`."""
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -26,7 +24,7 @@ def ray_resources(devices: Iterable[Device]) -> dict[str, float]:
 
 
 def labels(devices: Iterable[Device]) -> dict[str, str]:
-    """The devices' names, in the few letters that a label may have."""
+    """Ray labels with the devices' names, reduced to the characters that a label allows."""
     return {f"{_MARK}-{x.backend}-{x.number}": "_".join(re.findall(r"[\w.-]+", x.name, re.ASCII)) for x in devices}
 
 
@@ -53,13 +51,13 @@ def of_node(found: Iterable[str]) -> Offers | None:
 
 
 def devices_for(offers: Offers | None, backend: BackendConfig) -> tuple[int, ...] | None:
-    """Those that may run a backend: offered under its name, or else under that of its hardware."""
+    """The devices that may run a backend: those offered under its name, or else under that of its hardware."""
     if offers is None:
         return None
     if backend.spec.name in offers:
         return offers[backend.spec.name]
     offered = offers.get(backend.hardware, ())
     if backend.spec.device and offered:
-        # Its own `device` numbers them otherwise, so it must be free to choose among all.
+        # The backend chooses a device by its own numbering, so the host must offer all of them.
         return None if set(offered) == set(range(len(offered))) else ()
     return offered

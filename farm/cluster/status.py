@@ -1,7 +1,5 @@
 """Asks a cluster who is in it, and what each host is doing."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass

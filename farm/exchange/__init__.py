@@ -1,1 +1,1 @@
-"""Moves runs into and out of a database, as files."""
+"""The file formats of runs: the farm's own exports, and JUnit reports."""

@@ -1,12 +1,11 @@
 """The lines of an exported run. Files outlive releases: a field may be added with a default, and never changed."""
 
-from __future__ import annotations
-
 from typing import Annotated, Any, Literal
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
 from farm.model import ERROR_CAP, Depth, Reason, Rule, Status
+from farm.model.run import Omission
 
 NAME, VERSION = "conformance-farm run", 1
 
@@ -54,11 +53,6 @@ class Selection(_Line, extra="allow"):
     #: What the run was judged by, and for a check what its base's commit had.
     criteria: Criteria | None = None
     base_criteria: Criteria | None = None
-
-
-class LeftOut(_Line):
-    why: str
-    ops: list[str]
 
 
 class WorkerEntry(_Line):
@@ -124,7 +118,7 @@ class HeaderLine(_Line):
     seed: _Int64
     selection: Selection
     notes: list[str]
-    left_out: list[LeftOut]
+    left_out: list[Omission]
     farm_version: _Word
     columns: list[ColumnEntry]
     expectations: list[ExpectationEntry]

@@ -1,7 +1,5 @@
 """Reads an exported run, and refuses one that is damaged."""
 
-from __future__ import annotations
-
 import contextlib
 import gzip
 import json
@@ -13,8 +11,8 @@ from typing import IO
 
 from pydantic import ValidationError
 
-from farm.analysis.diff.criteria import Criteria
 from farm.model.errors import UsageError
+from farm.model.expectation import Criteria
 from farm.model.query import parse
 
 from .export_format import NAME, VERSION, HeaderLine, ResultLine
@@ -24,22 +22,22 @@ _GZIP = b"\x1f\x8b"
 
 
 def is_export(path: Path) -> bool:
-    """As opposed to XML. One that has been unpacked counts too."""
+    """Whether the file is an export, compressed or not, and so is not XML."""
     with _opened(path) as file:
         return file.read(100).lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{")
 
 
 def read_header(path: Path) -> HeaderLine:
     with _opened(path) as file:
-        return _opening(path, file)
+        return _parse_header(path, file)
 
 
 def read_results(path: Path) -> Iterator[ResultLine]:
-    """Only the end shows whether the file was whole."""
+    """Yields the results. A truncated file raises only after the last of them."""
     with _opened(path) as file:
-        first, count = _opening(path, file), 0
+        first, count = _parse_header(path, file), 0
         for count, line in enumerate(_lines(path, file), 1):
-            with _blaming(path, count + 1):
+            with _errors_at(path, count + 1):
                 found = ResultLine.model_validate_json(line)
                 # Each raises if the position is not in its list.
                 column = first.columns[found.column]
@@ -50,7 +48,7 @@ def read_results(path: Path) -> Iterator[ResultLine]:
         raise UsageError(f"{path} has {count:,} of its {first.results:,} results. Copy or export it again.")
 
 
-def _opening(path: Path, file: IO[bytes]) -> HeaderLine:
+def _parse_header(path: Path, file: IO[bytes]) -> HeaderLine:
     try:
         document = json.loads(next(_lines(path, file), b""))
     except (ValueError, RecursionError):
@@ -61,14 +59,14 @@ def _opening(path: Path, file: IO[bytes]) -> HeaderLine:
         raise UsageError(f"{path} was exported by a newer farm. Upgrade this one.")
     if version != VERSION:
         raise UsageError(f"{path} is damaged: its version is {version!r:.40}, and not the number {VERSION}.")
-    with _blaming(path, 1):
+    with _errors_at(path, 1):
         found = HeaderLine.model_validate(document)
     selection = found.selection
     for query in (selection.query, *(part.query for part in selection.parts)):
         parse(query).require_cases_only()
     for criteria in filter(None, [selection.criteria, selection.base_criteria]):
         try:
-            Criteria.of(criteria.model_dump())
+            Criteria.from_json(criteria.model_dump())
         except (UsageError, ValueError) as error:
             raise UsageError(f"{path}:1: an expectation is damaged: {error}. Export the run again.") from None
     return found
@@ -94,7 +92,7 @@ def _opened(path: Path) -> Iterator[IO[bytes]]:
 
 
 @contextlib.contextmanager
-def _blaming(path: Path, line: int) -> Iterator[None]:
+def _errors_at(path: Path, line: int) -> Iterator[None]:
     try:
         yield
     except ValidationError as error:

@@ -1,7 +1,5 @@
 """Reads the JUnit reports of pytest, GoogleTest and CTest as cases and results. See docs/pytest.md."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -45,7 +43,7 @@ def read(path: Path, suite: str | None = None) -> list[tuple[Case, Result]]:
 
 def _case(namer: CaseNamer, suite: str, entry: CaseElement) -> Case:
     name, owner = (entry.attributes.get(key, "").strip() for key in ("name", "classname"))
-    if any(remark.message in ("collection failure", "collection skipped") for remark in entry.remarks):
+    if any(child.message in ("collection failure", "collection skipped") for child in entry.children):
         return namer.case(_below(suite, [*owner.split("."), *name.split(".")]), COLLECTION)
     # CTest repeats the name as the class. Where there is no class, the suites say where the test belongs.
     owner = "" if owner == name and name else owner or ".".join(entry.suites)
@@ -70,23 +68,23 @@ def _below(suite: str, names: list[str]) -> list[str]:
 def _result(case: Case, entries: Sequence[CaseElement]) -> Result:
     verdicts = list(map(_verdict, entries))
     verdict = min(verdicts, key=lambda verdict: _WORST_FIRST.index(verdict.status))
-    remarks = [remark for entry in entries for remark in entry.remarks]
-    if (count := len(entries) + sum(remark.tag in _RETRIES for remark in remarks)) > 1:
+    children = [child for entry in entries for child in entry.children]
+    if (count := len(entries) + sum(child.tag in _RETRIES for child in children)) > 1:
         note = f"the report has {count} entries for it"
         verdict = replace(verdict, message="; ".join(filter(None, [verdict.message, note])))
     # The failure comes last, since it is the end of a log that is kept.
-    texts = (x.text.strip() for x in sorted(remarks, key=lambda x: x.tag in ("failure", "error")))
+    texts = (x.text.strip() for x in sorted(children, key=lambda x: x.tag in ("failure", "error")))
     log = "\n".join(filter(None, texts))[-TEXT_KEPT:]
     return Result(case.id, verdict, sum(_seconds(entry.attributes.get("time", "")) for entry in entries), log=log)
 
 
 def _verdict(entry: CaseElement) -> Verdict:
     states = [entry.attributes.get(key, "").strip().lower() for key in ("result", "status")]
-    if failure := next((x for x in entry.remarks if x.tag in ("failure", "error")), None):
+    if failure := next((x for x in entry.children if x.tag in ("failure", "error")), None):
         return _failure(failure, entry)
     if any(state in _FAILED for state in states):
         return _failure(ChildElement("failure"), entry)
-    if skip := next((x for x in entry.remarks if x.tag in ("skipped", "skip")), None):
+    if skip := next((x for x in entry.children if x.tag in ("skipped", "skip")), None):
         if skip.message.startswith(_NEVER_STARTED):
             return Verdict("missing", one_line(skip.message))
         why = skip.text if skip.message in ("", "collection skipped") else skip.message
@@ -102,23 +100,23 @@ def _verdict(entry: CaseElement) -> Verdict:
     return Verdict("pass")
 
 
-def _failure(remark: ChildElement, entry: CaseElement) -> Verdict:
-    message = remark.message.strip()
+def _failure(child: ChildElement, entry: CaseElement) -> Verdict:
+    message = child.message.strip()
     if message == "Timeout" or message.startswith("Failed: Timeout"):
         return Verdict("timeout", one_line(message))
     if _CRASHED.fullmatch(message) or re.search(r"worker '\w+' crashed while running", message):
         return Verdict("crash", one_line(message))
     if message == "collection failure":
-        return failure_verdict(last_error(remark.text), "collection")
+        return failure_verdict(last_error(child.text), "collection")
     if fixture := _FIXTURE_ERROR.fullmatch(message):
         # For an unknown fixture it quotes the test's source first.
-        why = last_error(remark.text) if fixture[2].startswith("file ") else fixture[2]
+        why = last_error(child.text) if fixture[2].startswith("file ") else fixture[2]
         return failure_verdict(why, "setup" if fixture[1] == "setup" else "teardown")
     if message in ("", "Failed"):
         # CTest says no more than that, and keeps the test's output.
-        output = "".join(x.text for x in entry.remarks if x.tag.startswith("system-")).strip()
-        return failure_verdict(remark.text.strip() or output.rpartition("\n")[2], "assertion")
-    if remark.tag == "error" or "thrown in the test body" in message:
+        output = "".join(x.text for x in entry.children if x.tag.startswith("system-")).strip()
+        return failure_verdict(child.text.strip() or output.rpartition("\n")[2], "assertion")
+    if child.tag == "error" or "thrown in the test body" in message:
         return failure_verdict(message, "raised")
     # GoogleTest begins with the file and the line, which is no exception's name.
     return failure_verdict(

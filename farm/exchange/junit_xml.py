@@ -1,7 +1,5 @@
 """Parses a JUnit report into its `testcase` elements, within limits, and gives them no meaning yet."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from pathlib import Path
 from xml.sax import SAXParseException
@@ -37,7 +35,7 @@ class CaseElement:
     #: The names of the suites around it, and the ordinal of the innermost in the report.
     suites: tuple[str, ...]
     suite_number: int
-    remarks: list[ChildElement] = field(default_factory=list)
+    children: list[ChildElement] = field(default_factory=list)
 
 
 @dataclass
@@ -105,7 +103,7 @@ class _Handler(ContentHandler):
             opened = self._entry(dict(attrs.items()))
         elif isinstance(parent, CaseElement) or (parent in _SUITES and tag in ("error", "failure")):
             opened = ChildElement(tag, attrs.get("message", ""), attrs.get("type", ""))
-            (parent if isinstance(parent, CaseElement) else self._entry({})).remarks.append(opened)
+            (parent if isinstance(parent, CaseElement) else self._entry({})).children.append(opened)
         self._open.append(opened)
 
     def _entry(self, attributes: dict[str, str]) -> CaseElement:
@@ -117,5 +115,5 @@ class _Handler(ContentHandler):
             self._suites.pop()
 
     def characters(self, content: str) -> None:
-        if isinstance(remark := self._open[-1], ChildElement):
-            remark.text = (remark.text + content)[-TEXT_KEPT:]
+        if isinstance(child := self._open[-1], ChildElement):
+            child.text = (child.text + content)[-TEXT_KEPT:]

@@ -1,4 +1,4 @@
-"""The nouns that every part of the farm shares. docs/architecture.md defines each."""
+"""The types that every part of the farm shares. docs/architecture.md defines each."""
 
 from __future__ import annotations
 
@@ -46,6 +46,13 @@ ERROR_CAP = 1e30
 
 #: In a result's log, faulthandler's stack of a crash or a hang follows this, with the innermost frame first.
 STACK_TITLE = "(most recent call first):"
+#: A case with one of these variants is a program of several ops. Its `op` does not say which of them is at fault.
+PROGRAM_VARIANTS = ("program", "intermediates")
+
+
+def backend_of(column: str) -> str:
+    """`opencl` for the column `opencl.pocl`, and for the column `opencl`."""
+    return column.partition(".")[0]
 
 
 @dataclass(frozen=True)
@@ -114,7 +121,7 @@ class Promise:
             raise ValueError(f"accumulator {self.accumulator!r} is not one of {', '.join(accumulators)}")
 
     def __or__(self, other: Promise) -> Promise:
-        """Both promises together. Where both speak, `other` wins."""
+        """Both promises together. If both set a field, `other` wins."""
         if not any(vars(other).values()):
             return self
         return Promise(**{f.name: getattr(other, f.name) or getattr(self, f.name) for f in fields(self)})
@@ -159,7 +166,7 @@ class Detail(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class Verdict:
-    """What the judge, or the supervisor in its place, made of a case."""
+    """The outcome of a case, from the judge. After a crash or a timeout it comes from the supervisor."""
 
     status: Status
     message: str = ""

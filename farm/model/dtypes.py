@@ -40,7 +40,7 @@ def normalize_dtype(dtype: object) -> str:
 
 
 def parse_dtype(dtype: object) -> str:
-    """Like `spelled`, but refuses what is not a dtype."""
+    """Like `normalize_dtype`, but raises UsageError for an unknown dtype."""
     name = normalize_dtype(dtype)
     if name not in _ALIASES:
         raise unknown_name_error("dtype", name, _ALIASES)

@@ -13,7 +13,7 @@ _PART = r"([0-9]{1,6}(?:\.[0-9]+)?) *(s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:
 def parse_seconds(text: str, option: str, unit: str) -> float:
     """Such as 90s, 5m or 1h30m. A bare number is in `unit`."""
     typed = text.strip().lower()
-    typed += unit * bool(re.fullmatch(r"[0-9.]+", typed))
+    typed += unit if re.fullmatch(r"[0-9.]+", typed) else ""
     if not re.fullmatch(f"(?:{_PART}){{1,5}}", typed):
         raise UsageError(f"{option} takes a length of time such as 90s, 5m, 1h30m or 30d, not {text[:80]!r}.")
     return sum(float(number) * _SECONDS[name[0]] for number, name in re.findall(_PART, typed))

@@ -29,6 +29,8 @@ class BackendKind:
     requires: tuple[str, ...] = ()
     #: Whether it compiles each form of a call, which takes seconds, so that it can afford only some.
     compiles: bool = False
+    #: Whether ATen's kernels do its work, so that two operators can fail because of one kernel.
+    uses_aten: bool = True
 
 
 @dataclass(frozen=True)

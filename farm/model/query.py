@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from . import AXES, REASONS, RULES, STATUSES, Case, Group, dtypes
+from . import AXES, REASONS, RULES, STATUSES, Case, Group, Verdict, backend_of, dtypes
 from .errors import UsageError, match_name, unknown_name_error
 from .pytests import NO_DTYPE
 
@@ -31,12 +31,7 @@ COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     "<": operator.lt,
     "<=": operator.le,
 }
-_CLOSED_SETS: dict[str, tuple[str, ...]] = {
-    "status": STATUSES,
-    "reason": REASONS,
-    "rule": RULES,
-    "known": ("yes", "no"),
-}
+CLOSED_SETS: dict[str, tuple[str, ...]] = {"status": STATUSES, "reason": REASONS, "rule": RULES, "known": ("yes", "no")}
 _TERM = re.compile(r"([-!]?)([\w.-]+)(>=|<=|[:<>=])(.*)")
 
 
@@ -63,9 +58,22 @@ class Term:
             return any(COMPARISONS[self.comparison](candidate, value) for value in self.values)
         return self._pattern.match(candidate.lower()) is not None
 
-    def accepts(self, subject: Case | Group) -> bool:
-        found = getattr(subject, "id" if self.key == "case" else self.key)
-        return any(map(self.names, found if self.key == "aten" else [found])) != self.negated
+    def names_column(self, column: str) -> bool:
+        """Like `names`, but `opencl` also names the column `opencl.pocl`."""
+        return self.names(column) or self.names(backend_of(column))
+
+    def accepts(self, subject: Case | Group, column: str = "", verdict: Verdict | None = None) -> bool:
+        """The definition of the query language. farm/store/filters.py translates it to SQL.
+
+        `duration`, `known`, `finding` and terms about other backends need the database, and have no value here.
+        """
+        if self.key in CASE_KEYS:
+            value = getattr(subject, "id" if self.key == "case" else self.key)
+            return any(map(self.names, value if self.key == "aten" else [value])) != self.negated
+        if self.key == "backend":
+            return self.names_column(column) != self.negated
+        value = getattr(verdict, self.key, None)
+        return self.key in KEYS and (value is not None and self.names(value)) != self.negated
 
 
 @dataclass(frozen=True)
@@ -78,15 +86,15 @@ class Query:
     def uses(self, key: str) -> bool:
         return any(term.key == key for term in self.terms)
 
-    def selects(self, case: Case) -> bool:
-        return all(term.accepts(case) for term in self.terms)
+    def selects(self, case: Case, column: str = "", verdict: Verdict | None = None) -> bool:
+        return all(term.accepts(case, column, verdict) for term in self.terms)
 
     def only(self, key: str) -> Query:
-        """Its terms about one key."""
+        """A query with only the terms about this key."""
         return Query(terms=tuple(term for term in self.terms if term.key == key))
 
     def about_cases(self, *also: str) -> Query:
-        """Its terms that are about cases, and those about the keys given."""
+        """A query with only the terms about cases, and those about the keys in `also`."""
         return Query(self.text, tuple(term for term in self.terms if term.key in (*CASE_KEYS, *also)))
 
     def admits(self, key: str, value: str) -> bool:
@@ -167,12 +175,12 @@ def _number(key: str, text: str) -> float:
 
 
 def _spell(key: str, value: str) -> Iterable[str]:
-    """The stored spellings of what the user typed."""
+    """The stored spellings of a value that the user typed, such as `float16` for `fp16`."""
     if key == "known":
         value = {"true": "yes", "false": "no"}.get(value, value)
-    if key in _CLOSED_SETS:
-        matching = [name for name in _CLOSED_SETS[key] if Term(key, ":", (value,)).names(name)]
-        return matching or [match_name(key, value.replace("_", "-"), _CLOSED_SETS[key])]
+    if key in CLOSED_SETS:
+        matching = [name for name in CLOSED_SETS[key] if Term(key, ":", (value,)).names(name)]
+        return matching or [match_name(key, value.replace("_", "-"), CLOSED_SETS[key])]
     if key == "dtype":
         return [dtypes.normalize_dtype(value) if "*" in value or value == NO_DTYPE else dtypes.parse_dtype(value)]
     if key == "aten":

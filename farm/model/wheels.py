@@ -12,7 +12,7 @@ class AmbiguousWheels(Exception):
 
 
 def find_wheels(patterns: Iterable[str], required: bool = True) -> dict[str, str]:
-    """By package. Two for one means that an old one is lying about."""
+    """The wheel of each package. Two wheels of one package are an error, because one is probably old."""
     found: dict[str, str] = {}
     for pattern in patterns:
         wheels = sorted(glob.glob(pattern))  # noqa: PTH207  (they are absolute)

@@ -1,7 +1,5 @@
 """Starts each schedule when it is due, one at a time."""
 
-from __future__ import annotations
-
 import subprocess
 import threading
 from collections.abc import Callable, Mapping, Sequence

@@ -1,6 +1,4 @@
-"""One run of a schedule: update the checkout, run, compare with the run before, and tell."""
-
-from __future__ import annotations
+"""Runs a schedule once: updates the checkout, runs, compares with the previous run, and notifies."""
 
 import contextlib
 import json
@@ -18,13 +16,13 @@ from farm.model import config
 from farm.model.config import Config, Schedule
 from farm.model.errors import IncompleteError, UsageError, unknown_name_error
 from farm.model.exit_code import ExitCode
+from farm.model.run import Priority
 from farm.report.progress import ProgressDisplay
 from farm.report.review import Review, build_review
 from farm.report.review.text import print_review
 from farm.report.terminal import console, plain
 from farm.run.coordinator import coordinate
 from farm.run.options import RunOptions, start_workers
-from farm.run.request import Priority
 from farm.store import runs, schema
 from farm.store.database import Database, state_folder
 from farm.system import cache
@@ -35,12 +33,12 @@ _LAST_GOOD = "FARM_LAST_GOOD_SCHEDULES"
 
 
 def remember_updates(schedules: Mapping[str, Schedule]) -> None:
-    """For the processes that this one starts."""
+    """Passes the schedules to child processes, which use them if an update breaks farm.toml."""
     os.environ[_LAST_GOOD] = json.dumps({name: x.model_dump(exclude_unset=True) for name, x in schedules.items()})
 
 
 def settings_or_last_good(path: Path | None) -> Config:
-    """If an update has broken farm.toml, the next one must still run, since it may mend it."""
+    """Loads farm.toml. If an update has broken it, uses the last good schedules, so the next update can fix it."""
     remembered = os.environ.pop(_LAST_GOOD, None)
     try:
         return config.load(path)
@@ -59,11 +57,11 @@ def schedule_named(settings: Config, name: str) -> Schedule:
 def run_each(
     names: Sequence[str], settings: Config, db: str | None, address: str | None, stop: threading.Event
 ) -> ExitCode:
-    """One that cannot run does not hold up the others."""
+    """Runs the schedules in turn. If one cannot run, the others still do."""
     codes = []
     for name in names:
         try:
-            codes.append(_run_and_tell(name, settings, db, address, stop))
+            codes.append(_run_and_notify(name, settings, db, address, stop))
         except (UsageError, IncompleteError) as error:
             console(stderr=True).print(plain(f"error: {name}: {error}"), soft_wrap=True)
             codes.append(ExitCode.BAD_INPUT if isinstance(error, UsageError) else ExitCode.INCOMPLETE)
@@ -72,12 +70,14 @@ def run_each(
     return max(codes)
 
 
-def _run_and_tell(name: str, settings: Config, db: str | None, address: str | None, stop: threading.Event) -> ExitCode:
+def _run_and_notify(
+    name: str, settings: Config, db: str | None, address: str | None, stop: threading.Event
+) -> ExitCode:
     schedule = schedule_named(settings, name)
     url = webhook.url_of(schedule)
     assert settings.path is not None
     try:
-        # Also against another `farm schedule` in this folder, whose update would change the files under this run.
+        # The lock keeps another `farm schedule` in this folder from updating the files during this run.
         with cache.locked(state_folder() / "schedule.lock"):
             if schedule.update:
                 _update(schedule.update, settings.path.parent, stop)
@@ -85,16 +85,16 @@ def _run_and_tell(name: str, settings: Config, db: str | None, address: str | No
                 report = _run(name, config.load(settings.path), database, address, stop)
                 message = webhook.run_message(name, report, database)
     except (UsageError, IncompleteError) as error:
-        _tell(url, webhook.failure_message(name, str(error)))
+        _notify(url, webhook.failure_message(name, str(error)))
         raise
     print_review(console(), report)
-    _tell(url, message)
+    _notify(url, message)
     return report.exit_code()
 
 
-def _tell(url: str | None, message: dict[str, object] | None) -> None:
-    if url and message and (trouble := webhook.post(url, message)):
-        console(stderr=True).print(plain(f"The webhook was not told: {trouble}.", "yellow"))
+def _notify(url: str | None, message: dict[str, object] | None) -> None:
+    if url and message and (problem := webhook.post(url, message)):
+        console(stderr=True).print(plain(f"The webhook was not told: {problem}.", "yellow"))
 
 
 def _update(command: str, folder: Path, stop: threading.Event) -> None:
@@ -108,16 +108,16 @@ def _update(command: str, folder: Path, stop: threading.Event) -> None:
 
 def _run(name: str, settings: Config, database: Database, address: str | None, stop: threading.Event) -> Review:
     schedule = schedule_named(settings, name)
-    order = RunOptions(schedule.suites, schedule.backends, [schedule.query], schedule.depth, schedule.seed, name)
-    order = replace(order, address=address)
-    order.request(settings)
+    options = RunOptions(schedule.suites, schedule.backends, [schedule.query], schedule.depth, schedule.seed, name)
+    options = replace(options, address=address)
+    options.request(settings)
     before = (schema.runs.c.name == name) & (schema.runs.c.state == "complete") & ~schema.runs.c.pruned
     base = Baseline(next(iter(runs.where(database, before, 1)), None))
     with (
         ProgressDisplay(console(stderr=True)) as progress,
-        start_workers(order, settings, Priority.SCHEDULED, stop) as (request, fleet),
+        start_workers(options, settings, Priority.SCHEDULED, stop) as (request, fleet),
     ):
-        request = replace(request, origin={**request.origin, "schedule": name})
+        request = replace(request, origin=replace(request.origin, schedule=name))
         compared = rerun_failures(
             database, base, coordinate(request, fleet, database, progress), request, settings, fleet
         )

@@ -1,6 +1,4 @@
-"""Tells a webhook of new findings, and of a night that went wrong. Its URL is a secret, and is never shown."""
-
-from __future__ import annotations
+"""Posts new findings and failed runs to a webhook. Its URL is a secret, and is never shown."""
 
 import html
 import os
@@ -8,13 +6,14 @@ import time
 
 import httpx
 
-from farm.analysis.diff import BLAMED
+from farm.analysis.findings import findings_of
 from farm.model.config import Schedule
+from farm.model.diff import BLAMED
 from farm.model.errors import UsageError
-from farm.report.review import Item, Review, counted
+from farm.model.wording import counted
+from farm.report.review import Item, Review
 from farm.report.terminal import plain
 from farm.store.database import Database
-from farm.store.findings import findings_of
 
 _TRIES, _MOST_LINES, _LONGEST_LINE = 4, 10, 300
 
@@ -33,31 +32,25 @@ def url_of(schedule: Schedule) -> str | None:
 
 
 def run_message(name: str, review: Review, database: Database) -> Message | None:
-    """None after a quiet night."""
+    """The message about a run. None if the run is complete and has no new findings."""
     base, head = review.diff.base, review.diff.head
     old = {finding.id for finding in findings_of(database, base)} if base else set()
 
     def is_news(item: Item) -> bool:
-        # More cases of an old finding, which only this run has, are not.
+        # An old finding is not new just because this run has more of its cases.
         return item.kind in BLAMED and not (item.kind == "unclassified" and item.finding and item.finding.id in old)
 
     news = list(filter(is_news, review.items))
     if not news and review.diff.complete and review.judged:
         return None
     state = "" if review.diff.complete and review.judged else ", and is incomplete"
-    lines = [*(f"{x.title}. {x.facts.get('when', x.facts['why'])}" for x in news), *head.notes * bool(state)]
+    lines = [*(f"{x.title}. {x.facts.get('when', x.facts['why'])}" for x in news), *(head.notes if state else ())]
     findings = [
         {"id": x.finding and x.finding.id, "class": x.kind, "title": x.title, **x.facts, **x.commands} for x in news
     ]
     text = _text(f"run {head.id} has {counted(len(news), 'new finding')}{state}", name, lines)
-    return {
-        "text": text,
-        "schedule": name,
-        "run": head.id,
-        "commit": head.commit,
-        "state": head.state,
-        "findings": findings,
-    }
+    run = {"run": head.id, "commit": head.commit, "state": head.state}
+    return {"text": text, "schedule": name, **run, "findings": findings}
 
 
 def failure_message(name: str, why: str) -> Message:
@@ -66,21 +59,21 @@ def failure_message(name: str, why: str) -> Message:
 
 
 def _text(headline: str, name: str, lines: list[str]) -> str:
-    """For Slack and its like, in which `<!here>`, `@all` and a backtick would each act."""
+    """Quotes the text for Slack and similar services, where `<!here>`, `@all` and backticks have effects."""
     quoted = "\n".join(plain(line).plain[:_LONGEST_LINE] for line in [f"{name}: {headline}", *lines[:_MOST_LINES]])
     return f"```\n{html.escape(quoted, quote=False).replace('`', chr(39))}\n```"
 
 
 def post(url: str, message: Message) -> str:
-    """Gives what went wrong, or nothing."""
+    """Posts the message, with retries. Returns what went wrong, or an empty string."""
     for attempt in range(_TRIES):
         time.sleep(2**attempt - 1)
         try:
             answer = httpx.post(url, json=message, timeout=20)
         except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
-            trouble = type(error).__name__
+            problem = type(error).__name__
         else:
-            trouble = "" if answer.is_success else f"it answered {answer.status_code}"
+            problem = "" if answer.is_success else f"it answered {answer.status_code}"
             if answer.status_code < 500 and answer.status_code != 429:
                 break
-    return trouble
+    return problem

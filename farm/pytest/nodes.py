@@ -13,11 +13,11 @@ import pytest
 
 from farm import Kernel, Operator
 from farm.analysis import expectations
+from farm.cluster.fleet import Fleet, WorkerHandle, assign_columns, usable_workers, without_broken_bundled
 from farm.model import DEPTHS, FAILURES, JUDGED, Case, Verdict, config, registry
 from farm.model.errors import UsageError, match_name
 from farm.model.protocol import SuiteSpec, Supervisor, WorkerFailed, WorkerSpec
 from farm.model.query import parse
-from farm.run.fleet import Fleet, WorkerHandle, assign_columns, usable_workers, without_broken_bundled
 from farm.run.listings import Lister, no_match_error
 
 

@@ -1,7 +1,5 @@
 """A script, wrapped as a bug report in Markdown."""
 
-from __future__ import annotations
-
 from farm.model import Worker
 from farm.model.protocol import Repro
 

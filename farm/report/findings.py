@@ -1,6 +1,4 @@
-"""Findings, and one case in depth, on the terminal."""
-
-from __future__ import annotations
+"""Prints findings, and the details of one case, on the terminal."""
 
 import shlex
 from collections.abc import Sequence
@@ -10,11 +8,12 @@ from operator import attrgetter
 from rich.console import Console
 from rich.text import Text
 
-from farm.analysis.findings import Finding
 from farm.model import AXES, STACK_TITLE, Detail
+from farm.model.finding import Finding
 from farm.model.pytests import TEST
+from farm.model.run import StoredResult
+from farm.model.wording import counted, listed
 from farm.store.history import PastResult
-from farm.store.results import StoredResult
 
 from .terminal import plain, print_table, status_text
 
@@ -25,19 +24,17 @@ _LINES_BEFORE_A_STACK = 8
 def print_findings(
     out: Console, findings: Sequence[Finding], run_id: int, where: str = "", brief: bool = False
 ) -> None:
-    """`where` is what the commands need to find the same database."""
+    """`where` has the options, such as --db, that the suggested commands need."""
     for finding in findings:
         age = "known" if finding.known else "new" if finding.first_run == run_id else f"since run {finding.first_run}"
         style = "dim" if finding.known else "yellow" if finding.severity == "accuracy" else "bold red"
-        results = f"{finding.count:,} result{'s' * (finding.count != 1)}"
+        results = counted(finding.count, "result")
         out.print()
         out.print(Text.assemble(plain(finding.id, "bold"), "  ", plain(finding.symptom, style), f", {results}, {age}"))
-        others = finding.ops[1:]
-        more = f" and {len(others) - _OPS_NAMED} more" if len(others) > _OPS_NAMED else ""
         lines = {
             "when": finding.trigger,
             "whose": finding.whose,
-            "also in": ", ".join(others[:_OPS_NAMED]) + more,
+            "also in": listed(finding.ops[1:], _OPS_NAMED),
             "right on": ", ".join(finding.right_on),
             "known": finding.known,
             "example": finding.message,
@@ -66,12 +63,10 @@ def print_case(out: Console, results: Sequence[StoredResult], run_id: int, histo
         _print_result(out, stored, detail)
     out.print()
     out.print(plain("History", "bold"))
-    backends = list(dict.fromkeys(appearance.backend for appearance in history))
+    backends = list(dict.fromkeys(past.backend for past in history))
     rows = []
-    for run, appearances in islice(groupby(history, attrgetter("run_id")), _RUNS_SHOWN):
-        cells = {
-            x.backend: Text.assemble(status_text(x.status), plain(_figures(x.reason, x.error))) for x in appearances
-        }
+    for run, of_run in islice(groupby(history, attrgetter("run_id")), _RUNS_SHOWN):
+        cells = {x.backend: Text.assemble(status_text(x.status), plain(_figures(x.reason, x.error))) for x in of_run}
         rows.append([f"  {run}", *(cells.get(backend, "-") for backend in backends)])
     print_table(out, ["  run", *backends], rows)
 
@@ -88,7 +83,7 @@ def _print_result(out: Console, stored: StoredResult, detail: Detail) -> None:
     lines = {"message": verdict.message, "where": detail.get("where"), "finding": stored.finding, "known": stored.known}
     print_table(out, (), ([plain(f"  {label}", "dim"), text] for label, text in lines.items() if text))
     if worst := detail.get("elements") or ([vars(verdict.worst)] if verdict.worst else []):
-        header = ["  output", "index", "expected", "observed", "inputs" * any(x["inputs"] for x in worst)]
+        header = ["  output", "index", "expected", "observed", "inputs" if any(x["inputs"] for x in worst) else ""]
         rows = (
             [f"  {x['output']}", list(x["index"]), x["expected"], x["observed"], ", ".join(x["inputs"])] for x in worst
         )

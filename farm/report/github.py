@@ -1,7 +1,5 @@
 """Publishes a report on GitHub Actions: as the job's summary, and as one comment that is kept up to date."""
 
-from __future__ import annotations
-
 import contextlib
 import hashlib
 import json
@@ -61,10 +59,12 @@ def truncated(markdown: str, limit: int, notice: str) -> str:
             details = max(0, details + tags.count("<details") - tags.count("</details>"))
         elif found and found[2].startswith(fence) and not found[3].strip() and _closes(found[1], indent):
             fence = ""
-        ending = f"{indent}{fence}\n" * bool(fence) + "\n</details>\n" * details + f"\n{notice}\n"
+        ending = (f"{indent}{fence}\n" if fence else "") + "\n</details>\n" * details + f"\n{notice}\n"
         if size + len(ending.encode()) <= limit:
             best, best_ending = count, ending
-    return "".join(f"{line}\n" for line in lines[:best]) + (best_ending or notice * (len(notice.encode()) <= limit))
+    return "".join(f"{line}\n" for line in lines[:best]) + (
+        best_ending or (notice if len(notice.encode()) <= limit else "")
+    )
 
 
 def _closes(prefix: str, indent: str) -> bool:

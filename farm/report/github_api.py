@@ -1,7 +1,5 @@
 """Talks to GitHub's REST API: one origin, paged lists, rate limits and a bounded number of retries."""
 
-from __future__ import annotations
-
 import math
 import time
 from collections.abc import Iterator

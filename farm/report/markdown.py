@@ -1,7 +1,5 @@
 """Quotes text in Markdown, so that it is never markup, a link or a mention."""
 
-from __future__ import annotations
-
 import re
 
 
@@ -11,7 +9,7 @@ def _ticks(text: str, least: int) -> str:
 
 
 def code(text: str) -> str:
-    ticks, pad = _ticks(text, 1), " " * ("`" in text)
+    ticks, pad = _ticks(text, 1), " " if "`" in text else ""
     return f"{ticks}{pad}{' '.join(text.split()) or ' '}{pad}{ticks}"
 
 

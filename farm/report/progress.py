@@ -10,7 +10,7 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 
-from farm.run.recorder import ColumnProgress
+from farm.model.run import ColumnProgress
 
 from .terminal import counts_text, plain
 
@@ -26,7 +26,7 @@ class ProgressDisplay:
         )
         self._start = time.monotonic()
         self._shown = 0.0
-        self._troubles: Sequence[str] = ()
+        self._warnings: Sequence[str] = ()
 
     def __enter__(self) -> ProgressDisplay:
         if self._live:
@@ -37,22 +37,24 @@ class ProgressDisplay:
         if self._live:
             self._live.stop()
 
-    def __call__(self, tallies: Mapping[str, ColumnProgress], listing: bool, troubles: Sequence[str]) -> None:
-        for trouble in troubles:
-            if trouble not in self._troubles:
-                self._out.print(plain(trouble, "yellow"))
-        self._troubles = troubles
+    def __call__(self, columns: Mapping[str, ColumnProgress], listing: bool, warnings: Sequence[str]) -> None:
+        for warning in warnings:
+            if warning not in self._warnings:
+                self._out.print(plain(warning, "yellow"))
+        self._warnings = warnings
         now = time.monotonic()
         pause = _SECONDS_BETWEEN_FRAMES if self._live else _SECONDS_BETWEEN_LINES
-        if now - self._shown < pause or not any(tally.planned for tally in tallies.values()):
+        if now - self._shown < pause or not any(progress.planned for progress in columns.values()):
             return
         self._shown = now
         grid = Table.grid(padding=(0, 2))
-        for column, tally in tallies.items():
-            done = f"{tally.statuses.total():,}/{tally.planned:,}{'+' if listing else ''}"
-            counts = counts_text(tally.statuses)
+        for column, progress in columns.items():
+            done = f"{progress.statuses.total():,}/{progress.planned:,}{'+' if listing else ''}"
+            counts = counts_text(progress.statuses)
             if self._live:
-                grid.add_row(column, ProgressBar(tally.planned or 1, tally.statuses.total(), width=20), done, counts)
+                grid.add_row(
+                    column, ProgressBar(progress.planned or 1, progress.statuses.total(), width=20), done, counts
+                )
             else:
                 self._out.print(f"[{now - self._start:4.0f} s] {column}: {done}  {counts}".rstrip())
         if self._live:

@@ -1,7 +1,5 @@
 """Results as JSON lines and as CSV. docs/commands.md lists the fields."""
 
-from __future__ import annotations
-
 import csv
 import json
 from collections.abc import Iterable, Mapping
@@ -9,24 +7,9 @@ from datetime import datetime
 from typing import Any, TextIO
 
 from farm.model import AXES, Case, Status, Worker
-from farm.store.results import StoredResult
-from farm.store.runs import Run
+from farm.model.run import Run, StoredResult
 
-_CSV_FIELDS = (
-    "case",
-    "suite",
-    "op",
-    *AXES,
-    "backend",
-    "status",
-    "reason",
-    "error",
-    "ulp",
-    "duration",
-    "message",
-    "known",
-    "finding",
-)
+_CSV_FIELDS = ("case", "suite", "op", *AXES, *"backend status reason error ulp duration message known finding".split())
 
 
 def case_record(case: Case) -> dict[str, Any]:
@@ -60,7 +43,8 @@ def record(stored: StoredResult) -> dict[str, Any]:
 def run_record(run: Run, totals: Mapping[str, Mapping[Status, int]], workers: Iterable[Worker]) -> dict[str, Any]:
     times = {name: x.isoformat() for name, x in vars(run).items() if isinstance(x, datetime)}
     facts = [{key: x for key, x in vars(worker).items() if key != "registered"} for worker in workers]
-    return {**vars(run), **times, "left_out": [vars(x) for x in run.left_out], "backends": totals, "workers": facts}
+    nested = {"selection": run.selection.to_json(), "left_out": [vars(x) for x in run.left_out]}
+    return {**vars(run), **times, **nested, "backends": totals, "workers": facts}
 
 
 def write_jsonl(records: Iterable[dict[str, Any]], out: TextIO) -> None:
@@ -79,7 +63,6 @@ def write_csv(records: Iterable[dict[str, Any]], out: TextIO, header: bool = Tru
 
 def _inert(value: Any) -> Any:
     """Keeps a spreadsheet from reading text as a formula."""
-    is_formula = isinstance(value, str) and (
-        value.lstrip().startswith(tuple("=+-@")) or value.startswith(tuple("\t\r"))
-    )
-    return f"'{value}" if is_formula else value
+    if isinstance(value, str) and (value.lstrip().startswith(tuple("=+-@")) or value.startswith(tuple("\t\r"))):
+        return f"'{value}"
+    return value

@@ -1,7 +1,5 @@
 """The tables that the commands print."""
 
-from __future__ import annotations
-
 import shlex
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,11 +7,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from rich.console import Console
 from rich.text import Text
 
-from farm.analysis.compare import Row
-from farm.analysis.findings import Finding
 from farm.model import FAILURES, Status, Worker
-from farm.store.results import StoredResult
-from farm.store.runs import Run
+from farm.model.finding import Finding
+from farm.model.matrix import Row
+from farm.model.run import Run, StoredResult
+from farm.model.wording import counted
 
 from .terminal import counts_text, plain, print_table, status_text
 
@@ -23,7 +21,7 @@ Totals = Mapping[str, Counter[Status]]
 
 
 def headline(run: Run) -> Text:
-    facts = [_state(run), f"depth {run.selection['depth']}", f"seed {run.seed}", _revision(run)]
+    facts = [_state(run), f"depth {run.selection.depth}", f"seed {run.seed}", _revision(run)]
     if run.finished:
         facts.append(f"{(run.finished - run.started).total_seconds():.1f} s")
     name = f" ({run.name})" if run.name else ""
@@ -52,13 +50,12 @@ def print_summary(out: Console, run: Run, totals: Totals, workers: Sequence[Work
 
 
 def findings_line(findings: Sequence[Finding]) -> str:
-    def counted(some: list[Finding], what: str) -> str:
-        failures = sum(finding.count for finding in some)
-        return f"{len(some):,} {what} finding{'s' * (len(some) != 1)} from {failures:,} failure{'s' * (failures != 1)}"
+    def phrase(some: list[Finding], what: str) -> str:
+        return f"{counted(len(some), f'{what} finding')} from {counted(sum(x.count for x in some), 'failure')}"
 
     known, unexpected = ([x for x in findings if bool(x.known) == wanted] for wanted in (True, False))
-    parts = [counted(unexpected, "unexpected") if unexpected else "No unexpected findings"]
-    return ", and ".join([*parts, *[counted(known, "known")] * bool(known)]) + "."
+    line = phrase(unexpected, "unexpected") if unexpected else "No unexpected findings"
+    return f"{line}, and {phrase(known, 'known')}." if known else f"{line}."
 
 
 def print_matrix(out: Console, backends: Sequence[str], rows: Sequence[Row], limit: int | None) -> None:
@@ -107,8 +104,8 @@ def print_runs(out: Console, runs: Iterable[tuple[Run, Totals]]) -> None:
     def cells(run: Run, totals: Totals) -> list[object]:
         counts: Counter[Status] = sum(totals.values(), Counter())
         selection = run.selection
-        query = f" -q {shlex.quote(selection['query'])}" if selection["query"] else ""
-        asked = f"{' '.join(selection['suites'])} --depth {selection['depth']} --seed {run.seed}{query}"
+        query = f" -q {shlex.quote(selection.query)}" if selection.query else ""
+        asked = f"{' '.join(selection.suites)} --depth {selection.depth} --seed {run.seed}{query}"
         started = run.started.astimezone().strftime("%Y-%m-%d %H:%M")
         figures = (f"{n:,}" for n in (counts.total(), counts["pass"], sum(counts[s] for s in FAILURES)))
         return [run.id, run.name or "", started, _state(run), _revision(run), ",".join(totals), *figures, asked]

@@ -1,7 +1,5 @@
 """The pieces from which all terminal output is made."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -21,7 +19,7 @@ def console(stderr: bool = False) -> Console:
 
 
 def plain(text: object, style: str = "") -> Text:
-    """Text from anywhere, on one line, with nothing in it that a terminal would obey."""
+    """Any text as one line, with no control characters."""
     return Text(_CONTROL.sub(lambda match: " " if match[0].isspace() else "\ufffd", str(text)), style)
 
 

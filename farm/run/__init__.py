@@ -1,1 +1,1 @@
-"""The coordinator: it finds workers, plans shards, sends them out and stores what comes back."""
+"""Runs cases: finds workers, plans shards, sends them out and stores the results."""

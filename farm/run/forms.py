@@ -1,6 +1,8 @@
-"""Chooses the cases of a backend that compiles each form of a call, which takes a second or two."""
+"""Chooses which cases to run on a backend that compiles.
 
-from __future__ import annotations
+A form is a set of cases that differ only in values, so one compilation serves them all. A compilation takes a second or
+two, so each operator gets a quota of forms.
+"""
 
 import heapq
 from collections import defaultdict
@@ -19,24 +21,24 @@ _USUAL_WEIGHT, _COMPLEX_WEIGHT = 1, 0.4
 
 
 def names_cases(query: Query) -> bool:
-    """Whoever spells out cases wants each of them."""
+    """Whether the query names cases by their full ids. Then no quota applies."""
     return any(t.key == "case" and not t.negated and "*" not in "".join(t.values) for t in query.terms)
 
 
 def quotas(groups: Iterable[Group], forms: int) -> dict[Group, int]:
-    """Shares each operator's forms among its selected dtypes, so that a narrower query goes deeper."""
+    """Divides each operator's quota among its selected dtypes. With fewer dtypes, each gets more forms."""
     by_op: defaultdict[tuple[str, str], list[Group]] = defaultdict(list)
     for group in groups:
         by_op[group.suite, group.op].append(group)
     shares: dict[Group, int] = defaultdict(int)
     for siblings in by_op.values():
-        # Seats by highest averages: each form goes to the dtype that has least for its weight.
-        claims = [(1 / _weight(group), n) for n, group in enumerate(siblings)]
-        heapq.heapify(claims)
+        # The Sainte-Lague method: each form goes to the dtype that has the fewest for its weight.
+        priorities = [(1 / _weight(group), n) for n, group in enumerate(siblings)]
+        heapq.heapify(priorities)
         for _ in range(min(forms, 100_000)):
-            group = siblings[n := claims[0][1]]
+            group = siblings[n := priorities[0][1]]
             shares[group] += 1
-            heapq.heapreplace(claims, ((2 * shares[group] + 1) / _weight(group), n))
+            heapq.heapreplace(priorities, ((2 * shares[group] + 1) / _weight(group), n))
     return shares
 
 
@@ -45,19 +47,19 @@ def _weight(group: Group) -> float:
 
 
 def within_quota(cases: Sequence[Case], quota: dict[Group, int] | None) -> list[Case]:
-    """The cases of each group's chosen forms, a form's together. With no quota, of all forms."""
+    """The cases of the chosen forms, with those of one form next to each other. With no quota, all forms."""
     chosen: list[Case] = []
-    for group, members in groupby(cases, attrgetter("group")):
+    for group, group_cases in groupby(cases, attrgetter("group")):
         forms: defaultdict[int, list[Case]] = defaultdict(list)
-        for case in members:
+        for case in group_cases:
             forms[case.form].append(case)
         chosen += forms.pop(0, [])
-        chosen += chain.from_iterable(islice(_by_merit(forms.values()), None if quota is None else quota[group]))
+        chosen += chain.from_iterable(islice(_ranked(forms.values()), None if quota is None else quota[group]))
     return chosen
 
 
-def _by_merit(forms: Iterable[list[Case]]) -> Iterable[list[Case]]:
-    """Each kind of form in turn. Within a kind, those that serve most cases come first."""
+def _ranked(forms: Iterable[list[Case]]) -> Iterable[list[Case]]:
+    """Takes one form of each kind in turn. Within a kind, the forms with most cases come first."""
     kinds: defaultdict[tuple[object, ...], list[list[Case]]] = defaultdict(list)
     for form in sorted(forms, key=len, reverse=True):
         case = form[0]

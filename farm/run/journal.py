@@ -1,6 +1,4 @@
-"""Gets a run's entries into the database, by way of a file for as long as the database is away."""
-
-from __future__ import annotations
+"""Writes a run's entries to the database. While the database is down, they are kept in a file."""
 
 import contextlib
 import os
@@ -21,17 +19,17 @@ T = TypeVar("T")
 
 SECONDS_BETWEEN_BEATS = 3.0
 _SECONDS_BETWEEN_TRIES = 1.0
-_PATIENCE = 30 * 60
+_SECONDS_TO_WAIT = 30 * 60
 
 
 class Journal:
-    """A thread of its own keeps up the run's heartbeat, and so notices when the database is back."""
+    """A background thread writes the run's heartbeat, and so also notices when the database is back."""
 
-    def __init__(self, database: Database, header: RunHeader, hold: RunLease | None, stop: threading.Event) -> None:
-        """With no `hold`, the run is begun by the first write."""
+    def __init__(self, database: Database, header: RunHeader, lease: RunLease | None, stop: threading.Event) -> None:
+        """Without a `lease`, the first write creates the run."""
         self._database = database
         self._header = header
-        self._hold = hold
+        self._lease = lease
         self._stop = stop
         self._writer: RunWriter | None = None
         # The name cannot be guessed, so a checkout cannot bring a file that would be unpickled.
@@ -41,23 +39,23 @@ class Journal:
         self._taken_over = False
         #: Why the database cannot be written, while that lasts.
         self.outage = ""
-        self._heart = threading.Thread(target=self._beat, daemon=True)
-        self._heart.start()
+        self._heartbeat_thread = threading.Thread(target=self._send_heartbeats, daemon=True)
+        self._heartbeat_thread.start()
 
     def close(self) -> None:
         self._closed.set()
 
-    def _beat(self) -> None:
+    def _send_heartbeats(self) -> None:
         while not self._closed.wait(_SECONDS_BETWEEN_TRIES if self.outage else SECONDS_BETWEEN_BEATS):
             with contextlib.suppress(DatabaseUnavailable):
-                if self._hold and not lifecycle.heartbeat(self._database, self._hold):
+                if self._lease and not lifecycle.heartbeat(self._database, self._lease):
                     self._taken_over = True
                 self.outage = ""
 
     def write(self, entries: Sequence[Entry]) -> None:
         if not self.outage:
             try:
-                self._catch_up().write(entries)
+                self._replay().write(entries)
                 return
             except DatabaseUnavailable as error:
                 self.outage = str(error)
@@ -70,12 +68,12 @@ class Journal:
         except OSError as error:
             raise IncompleteError(f"{self.outage} Nor can results wait in {self._path}: {error.strerror}.") from None
 
-    def _catch_up(self) -> RunWriter:
-        """Writes what waits in the file. An earlier coordinator of the run may have left it."""
-        self._hold = self._hold or lifecycle.begin(self._database, self._header)
+    def _replay(self) -> RunWriter:
+        """Writes the entries from the file to the database. An earlier coordinator of the run may have left them."""
+        self._lease = self._lease or lifecycle.begin(self._database, self._header)
         if self._taken_over:
-            raise IncompleteError(f"another coordinator has taken over run {self._hold.run_id}, so this one stops.")
-        self._writer = self._writer or RunWriter(self._database, self._hold.run_id)
+            raise IncompleteError(f"another coordinator has taken over run {self._lease.run_id}, so this one stops.")
+        self._writer = self._writer or RunWriter(self._database, self._lease.run_id)
         if self._path.exists():
             with self._path.open("rb") as file:
                 file.seek(self._replayed)
@@ -89,16 +87,18 @@ class Journal:
         return self._writer
 
     def once_written(self, work: Callable[[RunLease], T], waiting: Callable[[], None] = lambda: None) -> T:
-        """Does `work` when all is in the database, again and again if that goes away in the middle."""
-        deadline = time.monotonic() + _PATIENCE
+        """Calls `work` once all entries are in the database. If the database goes down meanwhile, it tries again."""
+        deadline = time.monotonic() + _SECONDS_TO_WAIT
         while True:
             try:
-                self._catch_up()
-                assert self._hold is not None
-                return work(self._hold)
+                self._replay()
+                assert self._lease is not None
+                return work(self._lease)
             except DatabaseUnavailable as error:
                 self.outage = str(error)
             waiting()
             if self._stop.wait(_SECONDS_BETWEEN_TRIES) or time.monotonic() > deadline:
-                rest = f" `farm run --resume {self._hold.run_id}` in this folder stores the rest." if self._hold else ""
+                rest = (
+                    f" `farm run --resume {self._lease.run_id}` in this folder stores the rest." if self._lease else ""
+                )
                 raise IncompleteError(f"{self.outage}{rest}")

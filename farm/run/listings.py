@@ -1,6 +1,4 @@
-"""Lists the cases that a query selects, through a cache that is kept for each build of a suite."""
-
-from __future__ import annotations
+"""Lists the cases that a query selects. Listings are cached for each build of a suite."""
 
 import contextlib
 import hashlib
@@ -24,18 +22,18 @@ _GROUPS_PER_BATCH = 40
 _BUILDS_KEPT = 8
 
 
-def selected_groups(catalogues: Sequence[SuiteIndex], query: Query) -> dict[SuiteIndex, list[Group]]:
+def selected_groups(suite_indexes: Sequence[SuiteIndex], query: Query) -> dict[SuiteIndex, list[Group]]:
     """The groups that may hold selected cases. Refuses a query that names what no suite has."""
     for key in ("suite", "op"):
-        query.require_known(key, {getattr(group, key) for catalogue in catalogues for group in catalogue.groups})
-    selected = {catalogue: list(filter(query.may_select, catalogue.groups)) for catalogue in catalogues}
+        query.require_known(key, {getattr(group, key) for suite_index in suite_indexes for group in suite_index.groups})
+    selected = {suite_index: list(filter(query.may_select, suite_index.groups)) for suite_index in suite_indexes}
     if not any(selected.values()):
         raise no_match_error(query)
     return selected
 
 
 def batches(groups: Sequence[Group]) -> Iterator[Sequence[Group]]:
-    """An operator's dtypes stay together, since they are listed from the same trials."""
+    """Splits groups into batches. An operator's dtypes stay together, because listing them shares work."""
     batch: list[Group] = []
     for _, siblings in groupby(groups, attrgetter("op")):
         batch += siblings
@@ -56,13 +54,13 @@ class Lister:
     query: Query
     depth: Depth
 
-    def cases(self, supervisor: Supervisor, catalogue: SuiteIndex, groups: Sequence[Group]) -> list[Case]:
+    def cases(self, supervisor: Supervisor, suite_index: SuiteIndex, groups: Sequence[Group]) -> list[Case]:
         """The selected cases of these groups. The supervisor is asked only for what is not cached."""
-        scope = ListingOptions(self.depth, self.query.only("variant"), trace=self.query.uses("aten"))
-        cached = _Cache(catalogue.fingerprint, repr(scope))
+        options = ListingOptions(self.depth, self.query.only("variant"), trace=self.query.uses("aten"))
+        cached = _Cache(suite_index.fingerprint, repr(options))
         listed = {group: cached.read(group) for group in groups}
         if unknown := [group for group in groups if listed[group] is None]:
-            for group, cases in zip(unknown, supervisor.list_cases(unknown, scope), strict=True):
+            for group, cases in zip(unknown, supervisor.list_cases(unknown, options), strict=True):
                 listed[group] = cases
                 cached.write(group, cases)
         # A group that could not be listed may hold selected cases, so its placeholder always stays.
@@ -73,12 +71,12 @@ class Lister:
             if case == group.placeholder() or self.query.selects(case)
         ]
 
-    def all_cases(self, supervisor: Supervisor, catalogues: Sequence[SuiteIndex]) -> Iterator[Case]:
+    def all_cases(self, supervisor: Supervisor, suite_indexes: Sequence[SuiteIndex]) -> Iterator[Case]:
         """Every selected case, from one supervisor."""
         found = False
-        for catalogue, groups in selected_groups(catalogues, self.query).items():
+        for suite_index, groups in selected_groups(suite_indexes, self.query).items():
             for batch in batches(groups):
-                cases = self.cases(supervisor, catalogue, batch)
+                cases = self.cases(supervisor, suite_index, batch)
                 found |= bool(cases)
                 yield from cases
         if not found:
@@ -86,14 +84,14 @@ class Lister:
 
 
 class _Cache:
-    """A file for each group. Whatever goes wrong with it costs time and nothing else."""
+    """One file for each group. Errors are ignored, because the cases can always be listed again."""
 
-    def __init__(self, fingerprint: str | None, flavour: str) -> None:
+    def __init__(self, fingerprint: str | None, options_key: str) -> None:
         self._folder = cache.folder("listings") / _short_hash(fingerprint) if fingerprint else None
-        self._flavour = flavour
+        self._options_key = options_key
 
     def _path(self, folder: Path, group: Group) -> Path:
-        return folder / f"{_short_hash(f'{group} {self._flavour} {list(Case.__annotations__)}')}.json"
+        return folder / f"{_short_hash(f'{group} {self._options_key} {list(Case.__annotations__)}')}.json"
 
     def read(self, group: Group) -> list[Case] | None:
         if self._folder:
@@ -103,7 +101,7 @@ class _Cache:
         return None
 
     def write(self, group: Group, cases: list[Case]) -> None:
-        # A failure to list may not happen next time.
+        # A failed listing is not cached, because it may succeed next time.
         if not self._folder or group.placeholder() in cases[:1] + cases[-1:]:
             return
         with contextlib.suppress(OSError):

@@ -1,4 +1,4 @@
-"""A run as the user described it, and the way from there to a request and its workers."""
+"""The options of a run as the user gave them, and how they become a request and a fleet of workers."""
 
 from __future__ import annotations
 
@@ -8,22 +8,19 @@ import threading
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from farm.analysis import expectations
 from farm.analysis.diff.criteria import settings_texts
+from farm.cluster.fleet import Fleet
 from farm.model import DEPTHS, registry
 from farm.model.config import Config
 from farm.model.errors import UsageError, match_name
 from farm.model.protocol import WorkerSpec
 from farm.model.query import Query, parse
-from farm.model.selection import Part
+from farm.model.run import Priority, Run
+from farm.model.selection import DEFAULT_TIMEOUT, Part, Selection
 
-from .fleet import Fleet
-from .request import Priority, RunRequest, local_path
-
-if TYPE_CHECKING:
-    from farm.store.runs import Run
+from .request import RunRequest, local_path
 
 _LONGEST_NAME = 200
 _SECONDS_FOR_A_WORKER = 120.0
@@ -31,7 +28,7 @@ _SECONDS_FOR_A_WORKER = 120.0
 
 @dataclass(frozen=True)
 class RunOptions:
-    """What is empty or None was not said. It comes from another run, or else has a default."""
+    """An empty or None field was not given. It is then taken from another run, or has a default."""
 
     suites: Sequence[str] = ()
     backends: Sequence[str] = ()
@@ -53,24 +50,21 @@ class RunOptions:
         require_name(self.name)
 
     def like(self, run: Run) -> RunOptions:
-        """With the run's cases and seed wherever nothing else was said."""
+        """These options, with the suites, query, depth, seed and timeout of `run` wherever none was given."""
         stored = run.selection
-        suites = registry.stored_suites(stored).items()
+        suites = stored.suite_paths.items()
         return replace(
             self,
             suites=self.suites or [registry.typed_suite(name, local_path(path, run)) for name, path in suites],
-            query=self.query or [stored["query"]],
-            depth=self.depth or stored["depth"],
+            query=self.query or [stored.query],
+            depth=self.depth or stored.depth,
             seed=run.seed if self.seed is None else self.seed,
-            timeout=self.timeout or stored["timeout"],
+            timeout=self.timeout or stored.timeout,
         )
 
     def request(self, settings: Config, offered: Collection[str] | None = None) -> RunRequest:
-        origin = {
-            "address": self.address,
-            "config": settings.path and str(settings.path),
-            "expectations": [str(path.resolve()) for path in self.expectations],
-        }
+        config_file = str(settings.path) if settings.path else None
+        expectation_files = [str(path.resolve()) for path in self.expectations]
         return RunRequest(
             registry.find_suites(list(self.suites)),
             tuple(settings.select(self.backends, offered)),
@@ -78,10 +72,10 @@ class RunOptions:
             match_name("depth", self.depth or "standard", DEPTHS),
             self.seed or 0,
             self.name,
-            self.timeout or 60.0,
+            self.timeout or DEFAULT_TIMEOUT,
             tuple(expectations.load(settings, self.expectations)),
-            _SECONDS_FOR_A_WORKER * bool(self.address) if self.wait is None else self.wait,
-            origin={key: value for key, value in origin.items() if value},
+            (_SECONDS_FOR_A_WORKER if self.address else 0.0) if self.wait is None else self.wait,
+            origin=Selection(address=self.address, config=config_file, expectations=expectation_files),
             parts=self.parts,
             settings=settings_texts(settings),
         )
@@ -99,27 +93,31 @@ def case_query(parts: Sequence[str] | None) -> Query:
 
 
 @contextlib.contextmanager
-def prestart_workers(order: RunOptions, settings: Config) -> Iterator[list[WorkerSpec]]:
-    """On this host alone, the slow imports can begin before Ray is there. Refuses a bad order first."""
-    request, begun = order.request(settings), []
+def prestart_workers(options: RunOptions, settings: Config) -> Iterator[list[WorkerSpec]]:
+    """For a local run, starts the workers' slow imports before Ray is up. Bad options raise first."""
+    request, prestarted = options.request(settings), []
     specs = [backend.spec for backend in request.backends]
-    # What a setup builds, any backend may import.
-    may_begin = not (order.address or any(spec.setup for spec in specs))
+    # Any backend may import what a `setup` command builds, so none may start before that has run.
+    may_prestart = not (options.address or any(spec.setup for spec in specs))
     with contextlib.ExitStack() as stack:
-        for spec in (spec for spec in specs if may_begin and spec.forkable and not spec.wheels):
-            # Its supervisor meets a missing interpreter too, and reports it.
+        for spec in (spec for spec in specs if may_prestart and spec.forkable and not spec.wheels):
+            # If the interpreter is missing, the supervisor reports that later.
             with contextlib.suppress(OSError):
-                begun.append(stack.enter_context(registry.prestart(WorkerSpec(spec, request.suites))))
-        yield begun
+                prestarted.append(stack.enter_context(registry.prestart(WorkerSpec(spec, request.suites))))
+        yield prestarted
 
 
 @contextlib.contextmanager
 def start_workers(
-    order: RunOptions, settings: Config, priority: Priority, stop: threading.Event, begun: Sequence[WorkerSpec] = ()
+    options: RunOptions,
+    settings: Config,
+    priority: Priority,
+    stop: threading.Event,
+    prestarted: Sequence[WorkerSpec] = (),
 ) -> Iterator[tuple[RunRequest, Fleet]]:
-    """On a cluster, the default backends are those that its hosts offer."""
-    from farm.cluster.fleet import ray_fleet
+    """Yields the request and its fleet. On a cluster, the default backends are those that its hosts offer."""
+    from farm.cluster.ray_fleet import ray_fleet
 
-    title = order.name or ("a check" if priority == Priority.CHECK else "a run")
-    with ray_fleet(order.address, title, priority, stop, begun) as fleet:
-        yield order.request(settings, fleet.offered()), fleet
+    title = options.name or ("a check" if priority == Priority.CHECK else "a run")
+    with ray_fleet(options.address, title, priority, stop, prestarted) as fleet:
+        yield options.request(settings, fleet.offered()), fleet

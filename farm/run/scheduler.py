@@ -1,7 +1,5 @@
 """Decides which worker does which job next. It knows nothing of Ray, cases or clocks."""
 
-from __future__ import annotations
-
 import heapq
 import itertools
 from collections import Counter, defaultdict
@@ -24,9 +22,10 @@ class Capacity:
 
 
 class Scheduler(Generic[W, J]):
-    """Starts the weightiest waiting job that some worker has room for. Weighed by length, short ones fill the end.
+    """Starts the heaviest waiting job that some worker has room for.
 
-    No step looks at more than one host's workers, so its cost does not grow with the cluster.
+    A job's weight is usually its expected duration, so long jobs start first and short ones fill the end of the run. No
+    step looks at more than one host's workers, so its cost does not grow with the cluster.
     """
 
     def __init__(self) -> None:
@@ -55,7 +54,7 @@ class Scheduler(Generic[W, J]):
         heapq.heappush(self._queues[queue], (-weight, next(self._order), job))
 
     def finished(self, worker: W) -> None:
-        """One of the worker's jobs has ended, in whatever way."""
+        """Frees a slot, after one of the worker's jobs has ended for any reason."""
         self._count(worker, -1)
 
     def _count(self, worker: W, jobs: int) -> None:
@@ -85,11 +84,11 @@ class Scheduler(Generic[W, J]):
         return any(self._queues.values())
 
     def stranded(self, awaited: Collection[Hashable] = ()) -> Iterator[J]:
-        """Takes out the jobs that no worker can do, but for those whose worker is `awaited`."""
+        """Removes and returns the jobs that no worker can do, except those in the `awaited` queues."""
         return self._take([queue for queue in self._queues if not (self._served[queue] or queue in awaited)])
 
     def clear(self) -> Iterator[J]:
-        """Takes out every job that waits."""
+        """Removes and returns all waiting jobs."""
         return self._take(list(self._queues))
 
     def _take(self, queues: list[Hashable]) -> Iterator[J]:

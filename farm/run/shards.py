@@ -1,6 +1,4 @@
-"""Cuts cases into shards of about equal length."""
-
-from __future__ import annotations
+"""Splits cases into shards of about equal duration."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import zip_longest
@@ -8,7 +6,7 @@ from itertools import zip_longest
 from farm.model import Case, Group
 from farm.model.pytests import TEST
 
-# Long enough that sending a shard costs little beside it, and short enough that the run's end is even.
+# Long enough to make the cost of sending a shard small, and short enough that all workers finish together.
 TARGET_SECONDS = 0.5
 MOST_CASES = 1000
 # The ordinary tests of one file share fixtures, so they stay together for longer.
@@ -24,7 +22,7 @@ _SECONDS_PER_TEST = 0.25
 def make_shards(
     cases: Sequence[Case], recorded: Mapping[Group, float], compiles: bool = False
 ) -> Iterator[tuple[list[Case], float]]:
-    """Each shard with its expected seconds. The order stays, since a group's inputs are made together."""
+    """Yields each shard with its expected seconds. Cases keep their order, because a group shares inputs."""
     shard: list[Case] = []
     seconds = 0.0
     mean, last = None, None
@@ -35,7 +33,8 @@ def make_shards(
         guess = _SECONDS_PER_TEST if case.variant == TEST else _SECONDS_PER_CASE + _SECONDS_PER_ELEMENT * case.size
         shares_file = case.variant == TEST and following is not None and following.recipe == case.recipe
         shares_form = compiles and following is not None and 0 != following.form == case.form
-        seconds += guess + _SECONDS_PER_COMPILATION * (compiles and not shares_form) if mean is None else mean
+        guess += _SECONDS_PER_COMPILATION if compiles and not shares_form else 0
+        seconds += guess if mean is None else mean
         is_long = seconds >= (FILE_SECONDS if shares_file else TARGET_SECONDS)
         if (is_long and not shares_form) or len(shard) == MOST_CASES:
             yield shard, seconds

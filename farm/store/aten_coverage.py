@@ -1,17 +1,15 @@
 """Compares the ATen ops that a run's devices register with those that its cases reached."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from sqlalchemy import select
 
 from farm.model import JUDGED
 from farm.model.query import Query
+from farm.model.run import Run
 
 from .database import Database
 from .results import compared_backends
-from .runs import Run
 from .schema import aten_sets, results, workers
 
 

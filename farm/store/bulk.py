@@ -1,18 +1,24 @@
-"""Inserts many rows at the driver's own speed. Rows that are already there are passed over."""
-
-from __future__ import annotations
+"""Statements about many rows: inserts through the driver, and lookups in batches."""
 
 import contextlib
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, TypeVar
 
 from sqlalchemy import Connection, Table
 
+T = TypeVar("T")
 Rows = Sequence[tuple[Any, ...]]
+# Well below the limit that either database has on the parameters of one statement.
+_VALUES_PER_QUERY = 5000
+
+
+def batches(values: Collection[T]) -> Iterator[list[T]]:
+    listed = list(values)
+    return (listed[start : start + _VALUES_PER_QUERY] for start in range(0, len(listed), _VALUES_PER_QUERY))
 
 
 def insert_new(connection: Connection, table: Table, columns: Sequence[str], rows: Rows) -> None:
-    """Values go in as they are, past the columns' own conversions. The caller has begun a transaction."""
+    """Skips rows that exist, and bypasses the columns' type conversions. The caller must begin a transaction."""
     if not rows:
         return
     target = f"{table.name} ({', '.join(map(connection.dialect.identifier_preparer.quote, columns))})"
@@ -23,7 +29,7 @@ def insert_new(connection: Connection, table: Table, columns: Sequence[str], row
 
 
 def _copied(connection: Connection, target: str, rows: Rows) -> bool:
-    """COPY is ten times as fast as INSERT, but cannot pass over a row."""
+    """COPY is ten times as fast as INSERT, but cannot skip a row. Returns False if a row already exists."""
     from psycopg.errors import UniqueViolation
 
     with contextlib.suppress(UniqueViolation):

@@ -1,7 +1,5 @@
 """Reads two columns side by side, case by case. The second may be of another run."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,15 +8,15 @@ from sqlalchemy import and_, func, or_, select
 
 from farm.model import Status
 from farm.model.query import Query
+from farm.model.run import Run
 
 from .database import Database
 from .filters import JOINED, chosen_cases, require_backends
 from .results import require_cases
-from .runs import Run
 from .schema import cases, results
 
 _THEIRS = results.alias("theirs")
-# A crash leaves no digest, which is no sign of other inputs.
+# A crash has no digest, and that does not mean that its inputs differed.
 _UNLIKE = func.coalesce(results.c.digest != _THEIRS.c.digest, False)
 _FACTS = ("status", "reason", "error", "ulp")
 
@@ -33,7 +31,7 @@ class CrosstabCell:
 
 
 def count_cells(database: Database, run: Run, query: Query, columns: tuple[int, int]) -> tuple[list[CrosstabCell], int]:
-    """The crossings of the cases with the same inputs on both, and the number of the others."""
+    """Counts the cases that had the same inputs on both columns. Also returns how many had different inputs."""
     require_backends(query, run)
     key = (results.c.status, _THEIRS.c.status, _UNLIKE.label("unlike"))
     statement = _paired(select(*key, func.count()), JOINED if query.terms else results, run, query, columns)
@@ -52,7 +50,7 @@ def list_cases(
     offset: int,
     limit: int,
 ) -> list[tuple[str, Any, Any]]:
-    """A page of the cases of these crossings, each with its status, reason, error and ULP on either column."""
+    """A page of the cases in these cells, each with its status, reason, error and ULP on both columns."""
     if not among:
         return []
     facts = select(cases.c.name, *(side.c[name] for side in (results, _THEIRS) for name in _FACTS))

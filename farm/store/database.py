@@ -1,7 +1,5 @@
 """Opens a SQLite or PostgreSQL database, and brings its schema up to date."""
 
-from __future__ import annotations
-
 import contextlib
 import re
 import sqlite3
@@ -20,8 +18,13 @@ from .schema import REVISION
 
 DEFAULT_PATH = Path(".farm/results.db")
 _BUSY_SECONDS = 60
-# Without these, a server that drops off the network would be waited for over many minutes.
-_PATIENCE = {"connect_timeout": 10, "tcp_user_timeout": 20_000, "keepalives_idle": 10, "keepalives_interval": 5}
+# Without these, a client waits many minutes for a server that has left the network.
+_POSTGRES_TIMEOUTS = {
+    "connect_timeout": 10,
+    "tcp_user_timeout": 20_000,
+    "keepalives_idle": 10,
+    "keepalives_interval": 5,
+}
 _MIGRATION_LOCK = 0x6661726D
 
 
@@ -30,7 +33,7 @@ class DatabaseError(UsageError):
 
 
 class DatabaseUnavailable(DatabaseError):
-    """The same may work later: the server is down, or the database is locked or full."""
+    """A temporary error: the server is down, or the database is locked or full."""
 
 
 class Database:
@@ -43,7 +46,7 @@ class Database:
             self._engine = create_engine(self._url, connect_args={"timeout": _BUSY_SECONDS, "isolation_level": None})
             event.listen(self._engine, "connect", _configure_sqlite)
         else:
-            options = {name: value for name, value in _PATIENCE.items() if name not in self._url.query}
+            options = {name: value for name, value in _POSTGRES_TIMEOUTS.items() if name not in self._url.query}
             self._engine = create_engine(self._url, connect_args=options, pool_pre_ping=True)
         self._driver: Any = self._engine.dialect.loaded_dbapi
         try:
@@ -68,23 +71,23 @@ class Database:
                 yield connection
         except (DBAPIError, self._driver.Error) as error:
             original = getattr(error, "orig", error)
-            passing = isinstance(original, (self._driver.OperationalError, self._driver.InterfaceError))
+            is_transient = isinstance(original, (self._driver.OperationalError, self._driver.InterfaceError))
             cause = str(original).strip().partition("\n")[0]
             message = f"cannot use the database {self}: {cause}. Check --db or FARM_DB."
-            raise (DatabaseUnavailable if passing else DatabaseError)(message) from None
+            raise (DatabaseUnavailable if is_transient else DatabaseError)(message) from None
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[Connection]:
         """A transaction."""
         with self.reading() as connection, connection.begin():
             if self.is_sqlite:
-                # One that reads and only then writes can fail at once, whatever the busy timeout.
+                # A transaction that reads before it writes can fail at once, whatever the busy timeout.
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             yield connection
 
     @contextlib.contextmanager
     def counting(self) -> Iterator[Connection]:
-        """A transaction that groups all of a run's results."""
+        """A transaction with settings for aggregating all of a run's results."""
         with self.writing() as connection:
             if not self.is_sqlite:
                 # By default a million results are grouped on disk, by code that takes long to compile.
@@ -92,7 +95,7 @@ class Database:
             yield connection
 
     def insert_new(self, table: Table) -> Any:
-        """An INSERT that passes over the rows that are already there."""
+        """An INSERT that skips the rows that already exist."""
         return (sqlite if self.is_sqlite else postgresql).insert(table).on_conflict_do_nothing()
 
     def _prepare_file(self, create: bool) -> None:
@@ -111,7 +114,7 @@ class Database:
 
     def _migrate(self, create: bool) -> None:
         with self.reading() as connection:
-            revision = _revision(connection)
+            revision = stored_revision(connection)
         if revision == REVISION:
             return
         if revision is None and not create:
@@ -129,11 +132,11 @@ class Database:
             command.upgrade(settings, "head")
         if self.is_sqlite:
             with self.reading() as connection:
-                _let_readers_in(connection)
+                _enable_wal(connection)
 
 
 def state_folder(create: bool = True) -> Path:
-    """Where the farm keeps what belongs to the current folder."""
+    """The folder .farm, which holds the state of the current project."""
     folder = DEFAULT_PATH.parent
     if create and not folder.exists():
         folder.mkdir(exist_ok=True)
@@ -171,8 +174,8 @@ def _configure_sqlite(connection: sqlite3.Connection, record: object) -> None:
     connection.execute("PRAGMA cache_size = -32768")
 
 
-def _let_readers_in(connection: Connection) -> None:
-    """Turns on the write-ahead log, for good. This one statement does not wait for a lock by itself."""
+def _enable_wal(connection: Connection) -> None:
+    """Turns on the write-ahead log permanently. SQLite does not wait for a lock here, so this retries."""
     for attempts_left in reversed(range(100)):
         try:
             connection.exec_driver_sql("PRAGMA journal_mode = WAL")
@@ -184,7 +187,7 @@ def _let_readers_in(connection: Connection) -> None:
             return
 
 
-def _revision(connection: Connection) -> str | None:
+def stored_revision(connection: Connection) -> str | None:
     if not inspect(connection).has_table("alembic_version"):
         return None
     found: str | None = connection.scalar(text("SELECT version_num FROM alembic_version"))

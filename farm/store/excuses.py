@@ -1,22 +1,19 @@
 """Records which of a run's results its expectations excuse. A result's status stays as it is."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from sqlalchemy import Select, and_, exists, func, insert, literal, select
+
+from farm.model.expectation import SHIPPED, Expectation
+from farm.model.run import Run
 
 from . import bulk
 from .database import Database
 from .filters import JOINED, condition, in_torch, same_result
-from .runs import Run, ops_of
+from .runs import ops_of
 from .schema import backends, cases, excuses, expectations, results, runs
 from .writer import case_ids
-
-if TYPE_CHECKING:
-    from farm.analysis.expectations import Expectation
 
 
 @dataclass(frozen=True)
@@ -29,19 +26,22 @@ class StaleExpectation:
     entirely: bool
 
 
-def record(database: Database, run: Run, held: Sequence[tuple[Expectation, Sequence[str]]]) -> None:
-    """`held` has each expectation with the columns on which it holds. Of two that fit, the first counts."""
+def record(database: Database, run: Run, applicable: Sequence[tuple[Expectation, Sequence[str]]]) -> None:
+    """Does in SQL what `Expectation.excuses` defines. If two expectations match a result, the first counts.
+
+    `applicable` has each expectation with the columns to which it applies.
+    """
     excused = exists().where(same_result(excuses.alias()))
     ops = {op for _, op in ops_of(database, run)}
     with database.writing() as connection:
-        for expectation, columns in held:
+        for expectation, columns in applicable:
             query = expectation.query
             named = [op for op in ops if query.admits("op", op)]
             if not (columns and named):
                 continue
             within = [results.c.backend_id.in_([run.backends[name] for name in columns])]
             if query.uses("op"):
-                # This spares a scan of the run for each entry.
+                # This avoids a scan of the whole run for each expectation.
                 within.append(results.c.case_id.in_(select(cases.c.id).where(cases.c.op.in_(named)).correlate(None)))
             source = select(results.c.backend_id, results.c.case_id).select_from(JOINED).where(*within)
             fitting = source.where(condition(query, run), results.c.status.in_(expectation.statuses))
@@ -52,21 +52,21 @@ def record(database: Database, run: Run, held: Sequence[tuple[Expectation, Seque
                 passing = source.where(condition(query.about_cases("backend"), run), results.c.status == "pass")
                 if not (passed := connection.scalar(select(func.count()).select_from(passing.subquery())) or 0):
                     continue
-            facts = {"query": query.text, "reason": expectation.reason, "place": expectation.place, "passed": passed}
-            added = insert(expectations).values(run_id=run.id, **facts).returning(expectations.c.id)
+            fields = {"query": query.text, "reason": expectation.reason, "place": expectation.place, "passed": passed}
+            added = insert(expectations).values(run_id=run.id, **fields).returning(expectations.c.id)
             rows = fitting.where(~excused).add_columns(literal(connection.execute(added).scalar_one()))
             connection.execute(insert(excuses).from_select(list(excuses.c), rows))
 
 
-def restore_expectations(database: Database, run: Run, facts: Sequence[Mapping[str, str]]) -> list[int]:
-    """Stores the query, reason and place of expectations that were met elsewhere. Gives their ids."""
+def restore_expectations(database: Database, run: Run, fields: Sequence[Mapping[str, str]]) -> list[int]:
+    """Stores the query, reason and place of imported expectations, and returns their ids."""
     added = insert(expectations).values(run_id=run.id, passed=0).returning(expectations.c.id)
     with database.writing() as connection:
-        return [connection.execute(added, each).scalar_one() for each in facts]
+        return [connection.execute(added, each).scalar_one() for each in fields]
 
 
 def restore(database: Database, run: Run, excused: Sequence[tuple[str, str, int]]) -> None:
-    """Each is a column, a case and an expectation's id."""
+    """Stores imported excuses. Each is a column, a case and an expectation's id."""
     with database.writing() as connection:
         ids = case_ids(connection, [case for _, case, _ in excused])
         rows = [(run.backends[column], ids[case], expectation) for column, case, expectation in excused]
@@ -74,18 +74,18 @@ def restore(database: Database, run: Run, excused: Sequence[tuple[str, str, int]
 
 
 def met_by(database: Database, run: Run) -> list[tuple[str, str]]:
-    """The query and the reason of each of the user's expectations that met one of the run's cases."""
+    """The query and reason of each of the user's expectations that matched a case of the run."""
     found = select(expectations.c.query, expectations.c.reason).where(
-        expectations.c.run_id == run.id, expectations.c.place != "shipped"
+        expectations.c.run_id == run.id, expectations.c.place != SHIPPED
     )
     with database.reading() as connection:
         return [(query, reason) for query, reason in connection.execute(found.order_by(expectations.c.id))]
 
 
 def stale_expectations(database: Database, run: Run) -> list[StaleExpectation]:
-    """Those that come with the farm are left out: the user cannot remove them, and many depend on the processor."""
+    """Only the user's own. The user cannot remove those that come with the farm, and many depend on the CPU."""
     found = select(expectations.c.place, expectations.c.query, expectations.c.passed).where(
-        expectations.c.run_id == run.id, expectations.c.passed > 0, expectations.c.place != "shipped"
+        expectations.c.run_id == run.id, expectations.c.passed > 0, expectations.c.place != SHIPPED
     )
     with database.reading() as connection:
         whole = [StaleExpectation(*row, entirely=True) for row in connection.execute(found.order_by(expectations.c.id))]
@@ -95,7 +95,7 @@ def stale_expectations(database: Database, run: Run) -> list[StaleExpectation]:
 
 def _passing_since_last_run(run: Run) -> Select[str, str, int]:
     """For each of the user's expectations in the last run that had any: how many of its cases pass now."""
-    own = expectations.c.place != "shipped"
+    own = expectations.c.place != SHIPPED
     last = select(func.max(expectations.c.run_id)).where(expectations.c.run_id < run.id, own).correlate(None)
     then, now = backends.alias(), backends.alias()
     return (

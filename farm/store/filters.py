@@ -1,6 +1,7 @@
-"""Turns a query into SQL over one run's results. Every value goes in as a parameter."""
+"""Translates a query to SQL over one run's results. Every value is passed as a parameter.
 
-from __future__ import annotations
+`Term.accepts` defines the language, and a property test checks that the two agree.
+"""
 
 import re
 from typing import Any
@@ -10,8 +11,8 @@ from sqlalchemy import REAL, ColumnElement, FromClause, Table, and_, cast, exist
 from farm.model import ERROR_CAP
 from farm.model.errors import unknown_name_error
 from farm.model.query import CASE_KEYS, COMPARISONS, GROUP_KEYS, KEYS, NUMERIC_KEYS, Query, Term
+from farm.model.run import Run
 
-from .runs import Run
 from .schema import aten_sets, cases, excuses, failures, results
 
 Condition = ColumnElement[bool]
@@ -44,8 +45,8 @@ def chosen_cases(query: Query, run: Run) -> Condition:
 
 def columns_named(run: Run, pattern: str) -> list[int]:
     """The run's backends that a pattern means. `opencl` also means `opencl.pocl`."""
-    term = Term("backend", ":", (pattern, f"{pattern}.*"))
-    return [column for name, column in run.backends.items() if term.names(name)]
+    term = Term("backend", ":", (pattern,))
+    return [column for name, column in run.backends.items() if term.names_column(name)]
 
 
 def require_backends(query: Query, run: Run) -> None:
@@ -61,7 +62,7 @@ def _term(term: Term, run: Run) -> Condition:
     if term.key == "backend":
         return results.c.backend_id.in_([n for pattern in term.values for n in columns_named(run, pattern)])
     if term.key not in KEYS:
-        # Results on other input bits are another experiment.
+        # Results are comparable only if their inputs had the same bits.
         other = results.alias()
         comparable = or_(other.c.digest == results.c.digest, other.c.digest.is_(None), results.c.digest.is_(None))
         return _some_result(other, columns_named(run, term.key), other.c.status.in_(term.values), comparable)
@@ -71,7 +72,7 @@ def _term(term: Term, run: Run) -> Condition:
     if term.key == "finding":
         return _has_row(failures, _matches(failures.c.finding_id, term.values))
     if term.key == "aten":
-        # It is a fact about the case, which a backend that turned the case down has not recorded.
+        # Any backend's result will do, because one that did not run the case has not recorded its ops.
         other = results.alias()
         sets = select(aten_sets.c.id).where(_matches(aten_sets.c.op, term.values))
         return _some_result(other, list(run.backends.values()), other.c.aten_id.in_(sets))
@@ -87,7 +88,7 @@ def _term(term: Term, run: Run) -> Condition:
 def _number(column: ColumnElement[Any], value: float) -> Any:
     if not isinstance(column.type, REAL):
         return value
-    # Rounded as the column is, so that a figure that was printed selects its own row.
+    # Rounded to 32 bits like the column, so that a printed value matches its own row.
     return cast(0 if abs(value) < 1 / ERROR_CAP / 10 else max(-10 * ERROR_CAP, min(value, 10 * ERROR_CAP)), REAL)
 
 

@@ -1,32 +1,25 @@
 """Reads a run's findings."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Collection
 
 from sqlalchemy import select
 
-from farm.analysis.findings import Finding
+from farm.model.finding import Finding
 from farm.model.query import Query
+from farm.model.run import Run
 
 from .database import Database
 from .filters import JOINED, condition, require_backends, same_result
 from .results import require_cases
-from .runs import Run
 from .schema import failures, findings
 
 
-def findings_of(database: Database, run: Run) -> list[Finding]:
-    """The most urgent first. Those of a run that has not ended are worked out from its results so far."""
+def stored_findings(database: Database, run: Run) -> list[Finding]:
+    """The findings that were stored when the run ended, the most urgent first."""
     with database.reading() as connection:
         stored = select(findings.c.facts).where(findings.c.run_id == run.id).order_by(findings.c.position)
-        found = [Finding(**facts) for facts in connection.scalars(stored)]
-    if found or run.finished:
-        return found
-    from farm.analysis.findings.stored_runs import compute_findings
-
-    return [finding for finding, _ in compute_findings(database, run)]
+        return [Finding(**facts) for facts in connection.scalars(stored)]
 
 
 def with_a_match(database: Database, run: Run, query: Query) -> set[str]:

@@ -1,6 +1,4 @@
-"""Reads what one case has done, run after run."""
-
-from __future__ import annotations
+"""Reads the results of one case across runs."""
 
 import difflib
 from dataclasses import dataclass
@@ -9,9 +7,10 @@ from sqlalchemy import Connection, func, select
 
 from farm.model import Reason, Status
 from farm.model.errors import UsageError, unknown_name_error
+from farm.model.run import Run
 
 from .database import Database
-from .runs import Run, find
+from .runs import find
 from .schema import backends, cases, findings, results, sanitize_text
 
 _RUNS_SEARCHED = 2000
@@ -30,15 +29,15 @@ class PastResult:
 
 
 def case_named(database: Database, typed: str) -> str:
-    """The id of the case that this means: itself in any letter case, or the example of a finding."""
+    """Resolves what the user typed to a case's id. It may be in any letter case, or be the id of a finding."""
     with database.reading() as connection:
         # The name of an imported test may be any text.
         if connection.scalar(select(cases.c.id).where(cases.c.name == sanitize_text(typed))):
             return sanitize_text(typed)
         typed = "".join(x if x.isprintable() else "?" for x in typed.strip()[:_LONGEST_NAME])
         latest = select(findings.c.facts).where(findings.c.id == typed.lower()).order_by(findings.c.run_id.desc())
-        if facts := connection.scalar(latest.limit(1)):
-            return str(facts["case"])
+        if fields := connection.scalar(latest.limit(1)):
+            return str(fields["case"])
         for spelled in (cases.c.name == typed, func.lower(cases.c.name) == typed.lower()):
             if name := connection.scalar(select(cases.c.name).where(spelled).limit(1)):
                 return str(name)
@@ -51,7 +50,7 @@ def case_named(database: Database, typed: str) -> str:
 
 
 def _near(connection: Connection, typed: str) -> list[str]:
-    """Among the cases of the operator that was most likely meant."""
+    """Suggests similar ids, from the operator that was most likely meant."""
     parts = typed.split("/")
     ops = list(connection.scalars(select(cases.c.op).distinct()))
     spellings = {spelling: op for op in ops for spelling in (op.rpartition(".")[2], op)}
@@ -66,18 +65,18 @@ def _near(connection: Connection, typed: str) -> list[str]:
 def run_with(database: Database, case: str, past: list[PastResult], reference: str | None) -> Run:
     """The run that was asked for, or else the newest that has the case."""
     run = find(database, reference or str(past[0].run_id if past else "latest"))
-    if not any(appearance.run_id == run.id for appearance in past):
+    if not any(result.run_id == run.id for result in past):
         others = f" Run {past[0].run_id} has." if past else ""
         raise UsageError(f"run {run.id} has no result for {case}.{others}")
     return run
 
 
 def case_history(database: Database, case: str) -> list[PastResult]:
-    """Newest first."""
+    """The case's results in recent runs, newest first."""
     recent = select(backends.c.id).order_by(backends.c.id.desc()).limit(_RUNS_SEARCHED)
-    facts = (results.c[name] for name in ("status", "reason", "error", "ulp", "digest"))
+    fields = (results.c[name] for name in ("status", "reason", "error", "ulp", "digest"))
     found = (
-        select(backends.c.run_id, backends.c.name, *facts)
+        select(backends.c.run_id, backends.c.name, *fields)
         .join_from(results, backends, backends.c.id == results.c.backend_id)
         .where(results.c.backend_id.in_(recent.correlate(None)))
         .where(results.c.case_id == select(cases.c.id).where(cases.c.name == case).scalar_subquery())

@@ -1,20 +1,18 @@
 """Reads the values that a key of the query language has in the database."""
 
-from __future__ import annotations
-
 from sqlalchemy import func, select
 
 from farm.model.query import GROUP_KEYS
+from farm.model.run import Run
 
 from .database import Database
-from .runs import Run
 from .schema import aten_sets, cases, cells, findings
 
 _MOST_VALUES = 200
 
 
 def values_of(database: Database, run: Run, key: str, containing: str) -> list[str]:
-    """The shortest ones. Only groups and findings are those of this run: for others that would take too long."""
+    """The shortest values that contain the text. Only groups and findings are limited to this run, for speed."""
     if key == "finding":
         column, within = findings.c.id, [findings.c.run_id == run.id]
     elif key in GROUP_KEYS and run.finished:

@@ -1,11 +1,9 @@
-"""Begins, reopens and ends a stored run. One coordinator holds it at a time, and shows that it is alive."""
-
-from __future__ import annotations
+"""Begins, reopens and ends a stored run. One coordinator at a time has its lease and writes its heartbeat."""
 
 import struct
 import uuid
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -13,11 +11,12 @@ from sqlalchemy import BigInteger, ColumnElement, Connection, case, cast, delete
 
 import farm
 from farm.model import STATUSES
+from farm.model.run import Omission, Run
+from farm.model.selection import Selection
 from farm.system.git import GitState
 
 from . import bulk
 from .database import Database
-from .runs import Omission, Run
 from .schema import backends, cases, excuses, expectations, failures, findings, results, runs, shards, tallies, texts
 from .writer import content_id
 
@@ -37,7 +36,7 @@ def _new_key() -> str:
 class RunHeader:
     """What is known of a run when it begins."""
 
-    selection: dict[str, Any]
+    selection: Selection
     name: str | None = None
     seed: int = 0
     checkout: GitState = field(default_factory=GitState)
@@ -49,7 +48,7 @@ class RunHeader:
 
 @dataclass(frozen=True)
 class RunLease:
-    """A coordinator's claim on a run. It lapses when another takes the run over."""
+    """A coordinator's right to write a run. It ends when another coordinator takes the run over."""
 
     run_id: int
     token: str = field(default_factory=_new_key)
@@ -60,27 +59,27 @@ class RunLease:
 
 
 def begin(database: Database, header: RunHeader) -> RunLease:
-    facts = {name: value for name, value in vars(header).items() if name in runs.c} | vars(header.checkout)
+    fields = {name: value for name, value in vars(header).items() if name in runs.c} | vars(header.checkout)
     fresh = {"state": "running", "notes": [], "left_out": [], "pruned": False, "heartbeat": _now()}
     with database.writing() as connection:
-        connection.execute(database.insert_new(runs), {**facts, **fresh, "coordinator": _new_key()})
+        connection.execute(database.insert_new(runs), {**fields, **fresh, "coordinator": _new_key()})
         return RunLease(
             *connection.execute(select(runs.c.id, runs.c.coordinator).where(runs.c.key == header.key)).one()
         )
 
 
 def take_over(database: Database, run: Run) -> RunLease | None:
-    """Reopens a run, unless its coordinator has shown life since `run` was read."""
-    hold = RunLease(run.id)
+    """Reopens a run. Returns None if its coordinator has written a heartbeat since `run` was read."""
+    lease = RunLease(run.id)
     unchanged = update(runs).where(runs.c.id == run.id, runs.c.heartbeat == run.heartbeat)
-    reopened = unchanged.values(coordinator=hold.token, heartbeat=_now(), state="running", finished=None)
+    reopened = unchanged.values(coordinator=lease.token, heartbeat=_now(), state="running", finished=None)
     with database.writing() as connection:
-        return hold if connection.execute(reopened).rowcount else None
+        return lease if connection.execute(reopened).rowcount else None
 
 
 def unfinished_columns(database: Database, run: Run) -> list[str]:
     lacking = select(tallies.c.backend_id).where(tallies.c.backend_id == backends.c.id, tallies.c.status == "missing")
-    # A coordinator may have died with all listed and nothing counted.
+    # A coordinator may have died after listing all cases and before counting the results.
     counted = select(tallies.c.backend_id).where(tallies.c.backend_id == backends.c.id)
     found = select(backends.c.name).where(
         backends.c.run_id == run.id, ~backends.c.listed | lacking.exists() | ~counted.exists()
@@ -90,30 +89,30 @@ def unfinished_columns(database: Database, run: Run) -> list[str]:
 
 
 def replan(database: Database, columns: Collection[int]) -> None:
-    """Forgets what these columns had planned and not run, since it is about to be planned again."""
+    """Deletes these columns' unfinished shards and `missing` results, before they are planned again."""
     with database.writing() as connection:
         connection.execute(delete(shards).where(shards.c.backend_id.in_(columns)))
         connection.execute(delete(results).where(results.c.backend_id.in_(columns), results.c.status == "missing"))
         connection.execute(update(backends).where(backends.c.id.in_(columns)).values(listed=False))
 
 
-def heartbeat(database: Database, hold: RunLease) -> bool:
-    """Whether the hold still stands."""
+def heartbeat(database: Database, lease: RunLease) -> bool:
+    """Writes a heartbeat, and returns whether the lease is still valid."""
     with database.writing() as connection:
-        return bool(connection.execute(update(runs).where(hold.where).values(heartbeat=_now())).rowcount)
+        return bool(connection.execute(update(runs).where(lease.where).values(heartbeat=_now())).rowcount)
 
 
-def annotate(database: Database, run_id: int, **facts: object) -> None:
-    """Adds JSON values to what is stored with the run's selection."""
+def annotate(database: Database, run_id: int, **fields: Any) -> None:
+    """Sets fields of the run's stored selection."""
     with database.writing() as connection:
         selection = connection.execute(select(runs.c.selection).where(runs.c.id == run_id)).scalar_one()
-        connection.execute(update(runs).where(runs.c.id == run_id).values(selection=selection | facts))
+        connection.execute(update(runs).where(runs.c.id == run_id).values(selection=replace(selection, **fields)))
 
 
 def mark_missing(database: Database, run: Run, own: Collection[str]) -> None:
-    """Makes `missing` whatever is planned and has no result, and forgets what is about to be worked out anew.
+    """Gives each planned case without a result the status `missing`, and counts the results.
 
-    Columns other than its `own` keep their excuses.
+    It also deletes the run's findings and the excuses of its `own` columns, which the caller computes again.
     """
     columns = list(run.backends.values())
     with database.counting() as connection:
@@ -131,7 +130,7 @@ def mark_missing(database: Database, run: Run, own: Collection[str]) -> None:
             delete(expectations).where(expectations.c.run_id == run.id, expectations.c.id.not_in(in_use))
         )
         if not database.is_sqlite:
-            # The planner knows nothing yet of this run's rows.
+            # PostgreSQL's query planner has no statistics for this run's rows yet.
             connection.exec_driver_sql("ANALYZE (SKIP_LOCKED) results (backend_id, case_id, status), cases (id, op)")
         _tally(connection, columns)
 
@@ -150,25 +149,27 @@ def _tally(connection: Connection, columns: Sequence[int]) -> None:
 
 
 def _checksum(fact: ColumnElement[Any]) -> ColumnElement[Any]:
-    """Of the cases, each with a fact about it. Two moduli keep sums of different cases from agreeing by algebra."""
+    """A checksum of the cases, each with one value. Two moduli make accidental equal sums unlikely."""
     mixed = (cast(results.c.case_id, BigInteger) * 1_103_515_245 + fact * 7_919_993) % _MODULI[0]
     return func.sum(mixed * mixed % _MODULI[1])
 
 
 def end(
     database: Database,
-    hold: RunLease,
+    lease: RunLease,
     notes: Sequence[str] = (),
     left_out: Sequence[Omission] = (),
     stopped: bool = False,
     finished: datetime | None = None,
 ) -> None:
-    """Closes a settled run. It is complete if all was planned, and all that was planned has run."""
-    ours = select(backends.c.id).where(backends.c.run_id == hold.run_id)
+    """Ends a summarized run. It is complete if all of its cases were listed and all of them ran."""
+    ours = select(backends.c.id).where(backends.c.run_id == lease.run_id)
     with database.writing() as connection:
         gaps = connection.scalar(ours.where(~backends.c.listed).limit(1)) or connection.scalar(
             select(tallies.c.backend_id).where(tallies.c.backend_id.in_(ours), tallies.c.status == "missing").limit(1)
         )
         state = "interrupted" if stopped else "incomplete" if gaps else "complete"
-        said = {"notes": list(notes), "left_out": [vars(each) for each in left_out]}
-        connection.execute(update(runs).where(hold.where).values(state=state, finished=finished or _now(), **said))
+        described = {"notes": list(notes), "left_out": [vars(each) for each in left_out]}
+        connection.execute(
+            update(runs).where(lease.where).values(state=state, finished=finished or _now(), **described)
+        )

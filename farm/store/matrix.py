@@ -1,7 +1,5 @@
 """Reads a run as operators by backends, from its stored counts where the query allows."""
 
-from __future__ import annotations
-
 import json
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -11,14 +9,14 @@ from typing import Any
 
 from sqlalchemy import Connection, FromClause, func, select
 
-from farm.analysis.compare import Row, disagree, inputs_differ
 from farm.model import FAILURES
+from farm.model.matrix import Row, disagree, inputs_differ
 from farm.model.query import GROUP_KEYS, Query
+from farm.model.run import Run
 
 from .database import Database
 from .filters import Condition, chosen_cases, counted_condition
 from .results import compared_backends, require_cases
-from .runs import Run
 from .schema import cases, cells, splits
 from .summaries import counted_cells, counted_splits
 
@@ -47,7 +45,7 @@ class Part:
 
 
 def is_counted(run: Run, query: Query, *also: str) -> bool:
-    """Whether stored counts can answer for this query, if they need not mind the keys given."""
+    """Whether the stored counts can answer this query. The caller handles the keys in `also` itself."""
     return run.finished is not None and all(term.key in (*GROUP_KEYS, "backend", *also) for term in query.terms)
 
 
@@ -59,12 +57,8 @@ def rows(database: Database, run: Run, query: Query, part: Part, by_dtype: bool)
     with database.reading() as connection:
         source, parted = _counts(connection, run, query, part, list(names))
         key = (source.c.backend_id, source.c.status, *(source.c[name] for name in keys))
-        figures = (
-            func.sum(source.c["count"]),
-            func.sum(source.c.known),
-            func.max(source.c.error),
-            func.max(source.c.ulp),
-        )
+        figures: list[Any] = [func.sum(source.c[x]) for x in ("count", "known")]
+        figures += [func.max(source.c[x]) for x in ("error", "ulp")]
         counted = connection.execute(select(*figures, *key).group_by(*key)).all()
         if not counted:
             require_cases(connection, run, query)
@@ -96,12 +90,11 @@ def rows(database: Database, run: Run, query: Query, part: Part, by_dtype: bool)
 def _counts(
     connection: Connection, run: Run, query: Query, part: Part, columns: Sequence[int]
 ) -> tuple[FromClause, Sequence[Any]]:
-    """The cells, still in the database, and the splits."""
+    """A subquery with the columns of `cells`, and the rows of `splits`."""
     if not is_counted(run, query):
         chosen = [chosen_cases(query, run), *part.conditions()]
         return counted_cells(columns, *chosen).subquery(), counted_splits(connection, columns, *chosen)
     stored = select(cells).where(cells.c.backend_id.in_(columns), counted_condition(query, cells))
     parted = select(*list(splits.c)[2:]).where(splits.c.run_id == run.id, counted_condition(query, splits))
-    return stored.where(*part.conditions(cells)).subquery(), connection.execute(
-        parted.where(*part.conditions(splits))
-    ).all()
+    split_rows = connection.execute(parted.where(*part.conditions(splits))).all()
+    return stored.where(*part.conditions(cells)).subquery(), split_rows

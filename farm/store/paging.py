@@ -1,23 +1,21 @@
 """Reads the results that match a query a page at a time, in the order of `farm results`."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from dataclasses import dataclass
 
 from sqlalchemy import Connection, and_, func, or_, select
 
 from farm.model.query import CASE_KEYS, Query
+from farm.model.run import Run, StoredResult
 
+from . import bulk
 from .database import Database
 from .filters import JOINED, condition, counted_condition
 from .matrix import is_counted
-from .results import StoredResult, compared_backends, matching, require_cases
-from .runs import Run
+from .results import compared_backends, matching, require_cases
 from .schema import cases, cells, results
 
 _MOST_SORTED = 100_000
-_NAMES_PER_QUERY = 5000
 
 #: The ids of a result's case and column. Unlike an offset, it keeps its place while a run grows.
 Position = tuple[int, int]
@@ -27,7 +25,7 @@ Position = tuple[int, int]
 class Page:
     total: int
     results: list[StoredResult]
-    #: That of its last result, if more follow.
+    #: The position of its last result, if more results follow.
     end: Position | None
 
 
@@ -41,7 +39,7 @@ def page(database: Database, run: Run, query: Query, limit: int, after: Position
         if after:
             name = connection.scalar(select(cases.c.name).where(cases.c.id == after[0])) or ""
             found = found.where(and_(cases.c.name >= name, or_(cases.c.name > name, results.c.backend_id > after[1])))
-        # Left to itself, a planner hopes to meet a few matches early, and walks through every case by name.
+        # Without this, the query planner expects early matches and scans every case by name.
         keys = found.cte().prefix_with("MATERIALIZED") if total <= _MOST_SORTED else found.subquery()
         rows = connection.execute(select(keys).order_by(keys.c.name, keys.c.backend_id).limit(limit + 1)).all()
     shown = rows[:limit]
@@ -64,10 +62,6 @@ def _total(connection: Connection, run: Run, query: Query) -> int:
 def matching_among(database: Database, run: Run, query: Query, names: Collection[str]) -> set[tuple[str, int]]:
     """The case and the column of each result of these cases that matches."""
     found = select(cases.c.name, results.c.backend_id).select_from(JOINED).where(condition(query, run))
-    listed = list(names)
+    queries = (found.where(cases.c.name.in_(some)) for some in bulk.batches(names))
     with database.reading() as connection:
-        return {
-            (name, column)
-            for start in range(0, len(listed), _NAMES_PER_QUERY)
-            for name, column in connection.execute(found.where(cases.c.name.in_(listed[start:][:_NAMES_PER_QUERY])))
-        }
+        return {(name, column) for each in queries for name, column in connection.execute(each)}

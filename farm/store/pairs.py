@@ -1,6 +1,4 @@
-"""Reads the cases in which a column may differ from its base. Tallies say which groups need no look."""
-
-from __future__ import annotations
+"""Reads the cases whose results may differ between two columns. Groups with equal checksums are skipped."""
 
 from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
@@ -8,16 +6,15 @@ from typing import Any
 
 from sqlalchemy import BigInteger, FromClause, and_, bindparam, case, func, or_, select, true, type_coerce
 
-from farm.analysis.diff import ResultPair, ResultSummary
-from farm.analysis.diff.classify import GROWTH, NOTABLE_ERROR
-from farm.model import AXES, FAILURES, Case, Group
+from farm.model import FAILURES, Case, Group
+from farm.model.diff import GROWTH, NOTABLE_ERROR, ResultPair, ResultSummary
 
+from . import bulk
 from .database import Database
 from .filters import Condition
-from .schema import cases, excuses, expectations, failures, results, tallies, texts
+from .schema import CASE_COLUMNS, cases, excuses, expectations, failures, results, tallies, texts
 
-_MOST_OPS_NAMED = _CASES_KEPT = _CASES_PER_QUERY = 5000
-_CASE = [cases.c[name] for name in ("name", "suite", "op", *AXES)]
+_MOST_OPS_NAMED = _CASES_KEPT = 5000
 _FACTS = ("status", "reason", "digest", "error", "ulp", "rule")
 _DECLINED = ("unsupported", "bypassed", "unjudged")
 _BASE, _HEAD = bindparam("base", type_=results.c.backend_id.type), bindparam("head", type_=results.c.backend_id.type)
@@ -31,14 +28,15 @@ def pairs(
     due: Callable[[Group], bool],
     every_failure: bool,
 ) -> list[ResultPair]:
-    """`ids` are those of the base's column and the head's. A group that only the base has counts if it is `due`.
+    """The pairs that `classify` may report. `ids` are those of the base's column and the head's.
 
-    Without `every_failure`, groups that fail exactly as they did are passed over.
+    A group that only the base has is read if it is `due`. Without `every_failure`, groups that fail exactly as before
+    are skipped.
     """
     columns = {"base": ids[0] or 0, "head": ids[1]}
     with database.reading() as connection:
         if not database.is_sqlite:
-            # Starting its helpers, or compiling the query, takes longer than it saves.
+            # Starting parallel workers, or compiling the query, takes longer than it saves.
             connection.exec_driver_sql("SET LOCAL max_parallel_workers_per_gather = 0; SET LOCAL jit = off")
         tallied = connection.execute(_suspect_groups(same_seed, every_failure), columns).all()
         groups = {
@@ -46,7 +44,7 @@ def pairs(
         }
         if not groups:
             return []
-        # A database tries a list of tuples one by one for each row, so it gets a wider filter that it can hash.
+        # A list of tuples is searched linearly for each row. These wider filters can be hashed.
         _, ops, dtypes = (list(set(names)) for names in zip(*groups, strict=True))
         differing = _differing(database.is_sqlite, len(ops) <= _MOST_OPS_NAMED)
         rows = connection.execute(differing, {**columns, "ops": ops, "dtypes": dtypes}).all()
@@ -61,8 +59,7 @@ def declined(database: Database, column: str, ids: tuple[int | None, int]) -> li
 
 def named(database: Database, column: str, ids: tuple[int | None, int], names: Sequence[str]) -> list[ResultPair]:
     """These cases, whatever their results. One that no run has stored is left out."""
-    starts = range(0, len(names), _CASES_PER_QUERY)
-    return _where(database, column, ids, [cases.c.name.in_(names[n : n + _CASES_PER_QUERY]) for n in starts])
+    return _where(database, column, ids, [cases.c.name.in_(some) for some in bulk.batches(names)])
 
 
 def _where(
@@ -89,7 +86,7 @@ def _pair(column: str, row: Any) -> ResultPair:
 
 @cache
 def _suspect_groups(same_seed: bool, every_failure: bool) -> Any:
-    """Each with whether the head has it. A group that only the head has is suspect only if it is unwell."""
+    """Selects the groups that may have changed, and whether the head has each. A new one must have a failure."""
     group = (tallies.c.suite, tallies.c.op, tallies.c.dtype)
     base, head = tallies.c.backend_id == _BASE, tallies.c.backend_id == _HEAD
 
@@ -97,14 +94,15 @@ def _suspect_groups(same_seed: bool, every_failure: bool) -> Any:
         return func.max(case((and_(*conditions), 1), else_=0)) == 1
 
     def differs(figure: Any) -> Any:
-        # Weighing by status tells a case that has changed its status from one that has not.
+        # Weighting by status makes the sum change when a case changes its status.
         weighed = figure * (type_coerce(tallies.c.status, BigInteger) + 1)
         return func.sum(case((head, weighed), else_=-weighed)) != 0
 
-    changed = or_(*(differs(tallies.c[name]) for name in ("count", "members", *["errors"] * same_seed)))
-    unwell = some(head, tallies.c.status.in_((*FAILURES, "missing")))
-    always = unwell if every_failure else some(head, tallies.c.status == "missing")
-    suspect = or_(always, and_(changed, or_(unwell, some(base))))
+    checked = ("count", "members", "errors") if same_seed else ("count", "members")
+    changed = or_(*(differs(tallies.c[name]) for name in checked))
+    has_failure = some(head, tallies.c.status.in_((*FAILURES, "missing")))
+    always = has_failure if every_failure else some(head, tallies.c.status == "missing")
+    suspect = or_(always, and_(changed, or_(has_failure, some(base))))
     return select(*group, some(head)).where(or_(base, head)).group_by(*group).having(suspect)
 
 
@@ -122,15 +120,15 @@ def _described(query: Any, message_id: Any) -> Any:
     query = query.outerjoin(excused, _of_case(excused, _BASE)).outerjoin(
         earlier, earlier.c.id == excused.c.expectation_id
     )
-    said = (texts.c.text, entry.reason, failures.c.finding_id, entry.query, entry.place)
-    return query.add_columns(*said, earlier.c.reason.label("base_known"))
+    described = (texts.c.text, entry.reason, failures.c.finding_id, entry.query, entry.place)
+    return query.add_columns(*described, earlier.c.reason.label("base_known"))
 
 
 def _looked_up(within: Sequence[Condition], notable: bool = True) -> tuple[Any, Any]:
     """A query for the notable cases and both their results, and the id of the head's message."""
     base, head = results.alias(), results.alias()
     source = cases.outerjoin(base, _of_case(base, _BASE)).outerjoin(head, _of_case(head, _HEAD))
-    query = select(*_CASE, *_facts(base, head)).select_from(source).where(*within)
+    query = select(*CASE_COLUMNS, *_facts(base, head)).select_from(source).where(*within)
     return query.where(_notable(base, head)) if notable else query, head.c.message_id
 
 
@@ -149,9 +147,9 @@ def _merged(within: Sequence[Condition]) -> tuple[Any, Any]:
     both = select(func.coalesce(base.c.case_id, head.c.case_id), head.c.message_id, *_facts(base, head))
     both = both.select_from(base.join(head, base.c.case_id == head.c.case_id, full=True))
     notable = both.where(_notable(base, head)).lateral()
-    case_id, message_id, *facts = notable.c
+    case_id, message_id, *fields = notable.c
     source = spans.join(notable, true()).join(cases, cases.c.id == case_id)
-    return select(*_CASE, *facts).select_from(source).where(*within), message_id
+    return select(*CASE_COLUMNS, *fields).select_from(source).where(*within), message_id
 
 
 def _of_case(table: FromClause, column: Any) -> Condition:
@@ -163,6 +161,7 @@ def _facts(base: FromClause, head: FromClause) -> list[Any]:
 
 
 def _notable(base: FromClause, head: FromClause) -> Condition:
+    """A filter, for speed, that keeps every pair that `classify` may report. A property test checks that."""
     grown = or_(
         and_(head.c.error >= NOTABLE_ERROR, or_(base.c.error.is_(None), head.c.error >= GROWTH * base.c.error)),
         and_(head.c.rule != base.c.rule, head.c.ulp >= GROWTH),

@@ -1,25 +1,24 @@
-"""Thins old runs. Their counts, findings and failures stay."""
-
-from __future__ import annotations
+"""Deletes the passing results of old runs. Their counts, findings and failures stay."""
 
 from datetime import UTC, datetime
 
 from sqlalchemy import delete, exists, update
 
 from farm.model import FAILURES
+from farm.model.run import Run
 
 from . import runs, schema
 from .database import Database
-from .runs import Run
+from .filters import same_result
 from .schema import excuses, results
 
 _ALL = 10**9
 
 
 def due(database: Database, older_than: float, keep: int) -> list[Run]:
-    """Never the `keep` newest, one that can still be resumed, or what a schedule's next run is compared with."""
+    """The runs to prune. Never the `keep` newest, an unfinished one, or the last complete run of a schedule."""
     whole = sorted(runs.where(database, ~schema.runs.c.pruned, _ALL), key=lambda run: run.started)
-    last = {run.selection.get("schedule"): run.id for run in whole if run.state == "complete"}
+    last = {run.selection.schedule: run.id for run in whole if run.state == "complete"}
     spared = {number for schedule, number in last.items() if schedule}
     now = datetime.now(UTC)
     return [
@@ -30,7 +29,7 @@ def due(database: Database, older_than: float, keep: int) -> list[Run]:
 
 
 def prune(database: Database, run: Run) -> int:
-    """Gives the number of results removed."""
+    """Returns the number of results removed."""
     columns = run.backends.values()
     unchanged = update(schema.runs).where(schema.runs.c.id == run.id, schema.runs.c.finished == run.finished)
     with database.writing() as connection:
@@ -39,13 +38,13 @@ def prune(database: Database, run: Run) -> int:
             return 0
         gone = delete(results).where(results.c.backend_id.in_(columns), results.c.status.not_in(FAILURES))
         count = connection.execute(gone).rowcount
-        kept = exists().where(results.c.backend_id == excuses.c.backend_id, results.c.case_id == excuses.c.case_id)
+        kept = exists().where(same_result(excuses))
         connection.execute(delete(excuses).where(excuses.c.backend_id.in_(columns), ~kept))
     return count
 
 
 def shrink(database: Database) -> None:
-    """Gives a SQLite file's free space back, unless that would hold up a run. PostgreSQL reuses its own."""
+    """Shrinks a SQLite file, unless that would block a run. PostgreSQL reuses its free space."""
     if database.is_sqlite and all(run.state != "running" for run in runs.recent(database, _ALL)):
         with database.reading() as connection:
             connection.exec_driver_sql("VACUUM")

@@ -14,10 +14,10 @@ from sqlalchemy.exc import DBAPIError
 
 from farm.model.errors import UsageError
 
-from .database import Database, DatabaseError, _revision
+from .database import Database, DatabaseError, stored_revision
 from .schema import REVISION
 
-_STEPS_BETWEEN_LOOKS = 20_000
+_STEPS_BETWEEN_CHECKS = 20_000
 # They last for one transaction, so a pooler may share the connection. Compiling a query would take longer than it runs.
 _SETTINGS = text(
     "SELECT set_config('transaction_read_only', 'on', true), set_config('statement_timeout', :milliseconds, true),"
@@ -42,7 +42,7 @@ class ReadOnlyDatabase(Database):
         self._file = self._file_now()
 
     def within(self, seconds: float) -> ReadOnlyDatabase:
-        """The same connections, for queries that must all have ended so many seconds from now."""
+        """A view of this database whose queries must all end within `seconds` from now."""
         limited = copy.copy(self)
         limited._seconds, limited._deadline = seconds, time.monotonic() + seconds
         return limited
@@ -58,7 +58,7 @@ class ReadOnlyDatabase(Database):
         with super().reading() as connection:
             if self.is_sqlite:
                 driver: Any = connection.connection.driver_connection
-                driver.set_progress_handler(lambda: time.monotonic() > deadline, _STEPS_BETWEEN_LOOKS)
+                driver.set_progress_handler(lambda: time.monotonic() > deadline, _STEPS_BETWEEN_CHECKS)
             else:
                 left = max(int((deadline - time.monotonic()) * 1000), 1)
                 connection.execute(_SETTINGS, {"milliseconds": str(left)})
@@ -92,7 +92,7 @@ class ReadOnlyDatabase(Database):
                 arguments[0], options["uri"] = location, True
 
         with self.reading() as connection:
-            revision = _revision(connection)
+            revision = stored_revision(connection)
         if revision is None:
             raise self._empty()
         if revision != REVISION:

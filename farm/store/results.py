@@ -1,21 +1,21 @@
 """Reads a run's results through a query."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from itertools import groupby
+from operator import itemgetter
 from typing import Any, TypeAlias
 
 from sqlalchemy import Connection, Executable, select
 
-from farm.model import AXES, Case, Result, Status, Verdict, WorstElement
+from farm.model import AXES, Case, Result, Verdict, WorstElement
 from farm.model.errors import UsageError
+from farm.model.matrix import ResultStatus
 from farm.model.query import Query
+from farm.model.run import Run, StoredResult
 
 from .database import Database
-from .filters import JOINED, Condition, chosen_cases, columns_named, condition, require_backends, same_result
-from .runs import Run
+from .filters import JOINED, Condition, chosen_cases, condition, require_backends, same_result
 from .schema import aten_sets, cases, excuses, expectations, failures, results, texts
 
 _ROWS_PER_FETCH = 5000
@@ -23,34 +23,12 @@ _ROWS_PER_FETCH = 5000
 _Row: TypeAlias = Any
 
 
-@dataclass(frozen=True)
-class StoredResult:
-    backend: str
-    case: Case
-    result: Result
-    #: The reason of the expectation that excuses it, and the id of its finding.
-    known: str | None = None
-    finding: str | None = None
-
-
-@dataclass(frozen=True)
-class ResultStatus:
-    """As much of a result as a comparison of backends needs."""
-
-    case_id: int
-    suite: str
-    op: str
-    backend: str
-    status: Status
-    digest: int | None
-
-
 def of_case(database: Database, run: Run, name: str) -> list[StoredResult]:
     return list(matching(database, run, Query(), cases.c.name == name))
 
 
 def of_cases(database: Database, run: Run, ids: Sequence[int]) -> dict[int, list[StoredResult]]:
-    """By the ids of the cases, in their order."""
+    """The results of these cases, by their database ids and in the order given."""
     with database.reading() as connection:
         numbers = dict(connection.execute(select(cases.c.name, cases.c.id).where(cases.c.id.in_(ids))).all())
     found: dict[int, list[StoredResult]] = {number: [] for number in ids}
@@ -67,44 +45,42 @@ def matching(database: Database, run: Run, query: Query, *also: Condition) -> It
     excuse, failure = excuses.alias(), failures.alias()
     source = source.outerjoin(excuse, same_result(excuse)).outerjoin(failure, same_result(failure))
     source = source.outerjoin(expectations, expectations.c.id == excuse.c.expectation_id)
-    said = (message.c.text.label("message"), promise.c.text.label("promise"))
+    described = (message.c.text.label("message"), promise.c.text.label("promise"))
     statement = (
-        select(results, *list(cases.c)[1:], *said, expectations.c.reason.label("known"), failure.c.finding_id)
+        select(results, *list(cases.c)[1:], *described, expectations.c.reason.label("known"), failure.c.finding_id)
         .select_from(source)
         .where(condition(query, run), *also)
         .order_by(cases.c.name, results.c.backend_id)
     )
     names = {column: name for name, column in run.backends.items()}
-    aten: dict[int, tuple[str, ...]] = {}
+    # A few results need few of the sets.
+    used = select(results.c.aten_id).select_from(JOINED).where(condition(Query(), run), *also)
     with database.reading() as connection:
-        wanted = select(aten_sets).order_by(aten_sets.c.op)
-        if also:
-            # A few results need few of the sets.
-            theirs = select(results.c.aten_id).select_from(JOINED).where(condition(Query(), run), *also)
-            wanted = wanted.where(aten_sets.c.id.in_(theirs))
-        for key, op in connection.execute(wanted):
-            aten[key] = (*aten.get(key, ()), op)
+        aten = read_aten_sets(connection, aten_sets.c.id.in_(used)) if also else read_aten_sets(connection)
     for row in _rows(database, run, query, statement):
         result = _result(row, aten.get(row.aten_id, ()))
         yield StoredResult(names[row.backend_id], _case(row), result, row.known, row.finding_id)
 
 
+def read_aten_sets(connection: Connection, *conditions: Condition) -> dict[int, tuple[str, ...]]:
+    """The sorted ops of each set, by its id."""
+    rows = connection.execute(select(aten_sets).where(*conditions).order_by(aten_sets.c.id, aten_sets.c.op))
+    return {key: tuple(op for _, op in ops) for key, ops in groupby(rows, itemgetter(0))}
+
+
 def compared_backends(run: Run, query: Query) -> dict[str, int]:
     """The columns that the query's `backend:` terms leave."""
     require_backends(query, run)
-    kept = dict(run.backends)
-    for term in (term for term in query.terms if term.key == "backend"):
-        named = {column for pattern in term.values for column in columns_named(run, pattern)}
-        kept = {name: column for name, column in kept.items() if (column in named) != term.negated}
-    return kept
+    terms = query.only("backend").terms
+    return {name: id for name, id in run.backends.items() if all(x.names_column(name) != x.negated for x in terms)}
 
 
 def statuses_by_case(database: Database, run: Run, query: Query, *also: Condition) -> Iterator[ResultStatus]:
     """Every backend's result, case by case, for the cases where any result matches."""
     names = {column: name for name, column in compared_backends(run, query).items()}
-    facts = (results.c.case_id, cases.c.suite, cases.c.op, results.c.backend_id, results.c.status, results.c.digest)
+    fields = (results.c.case_id, cases.c.suite, cases.c.op, results.c.backend_id, results.c.status, results.c.digest)
     statement = (
-        select(*facts).select_from(JOINED).where(results.c.backend_id.in_(names), chosen_cases(query, run), *also)
+        select(*fields).select_from(JOINED).where(results.c.backend_id.in_(names), chosen_cases(query, run), *also)
     )
     for case_id, suite, op, column, status, digest in _rows(
         database, run, query, statement.order_by(results.c.case_id)
@@ -124,7 +100,7 @@ def _rows(database: Database, run: Run, query: Query, statement: Executable) -> 
 
 
 def require_cases(connection: Connection, run: Run, query: Query) -> None:
-    """Finding no failures is an answer. Asking about cases that the run does not have is a mistake."""
+    """Raises UsageError if the query matches no case of the run, because that is probably a typing mistake."""
     about_cases = query.about_cases()
     some = select(results.c.case_id).select_from(JOINED).where(condition(about_cases, run)).limit(1)
     # A pruned run no longer tells which cases it had.

@@ -1,6 +1,4 @@
-"""Keeps what failing cases did when they were tried again, and reads which cases have flaked."""
-
-from __future__ import annotations
+"""Stores the retries of failing cases, and reads which cases were flaky."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
@@ -8,15 +6,13 @@ from dataclasses import dataclass
 
 from sqlalchemy import select
 
-from farm.analysis.diff import ResultSummary
-from farm.analysis.diff.classify import is_flaky
+from farm.model.diff import ResultSummary, is_flaky
+from farm.model.run import Run
 
+from . import bulk
 from .database import Database
-from .runs import Run
-from .schema import cases, results, retrials
+from .schema import cases, results, retry_results
 from .writer import case_ids
-
-_CASES_PER_QUERY = 2000
 
 
 @dataclass(frozen=True)
@@ -35,19 +31,19 @@ def record(database: Database, run: Run, made: Sequence[Retry]) -> None:
         ids = case_ids(connection, [each.case for each in made])
         rows = [
             {"backend_id": run.backends[x.column], "case_id": ids[x.case], "on_base": x.on_base, "flaky": x.flaky}
-            | {"tries": [(side.status, side.reason, side.digest, side.error) for side in x.tries]}
+            | {"tries": [(summary.status, summary.reason, summary.digest, summary.error) for summary in x.tries]}
             for x in made
         ]
-        connection.execute(database.insert_new(retrials), rows)
+        connection.execute(database.insert_new(retry_results), rows)
 
 
 def of_run(database: Database, run: Run) -> list[Retry]:
     names = {column: name for name, column in run.backends.items()}
-    found = select(retrials, cases.c.name).join_from(retrials, cases, cases.c.id == retrials.c.case_id)
+    found = select(retry_results, cases.c.name).join_from(retry_results, cases, cases.c.id == retry_results.c.case_id)
     with database.reading() as connection:
         return [
             Retry(names[x.backend_id], x.name, x.on_base, [ResultSummary(*each) for each in x.tries], x.flaky)
-            for x in connection.execute(found.where(retrials.c.backend_id.in_(names)))
+            for x in connection.execute(found.where(retry_results.c.backend_id.in_(names)))
         ]
 
 
@@ -62,11 +58,12 @@ def flaked(database: Database, history: Iterable[Run], column: str, names: Colle
     seen: defaultdict[tuple[int, object], set[ResultSummary]] = defaultdict(set)
     with database.reading() as connection:
         named = {number: name for name, number in case_ids(connection, list(names) if code else []).items()}
-        for start in range(0, len(named), _CASES_PER_QUERY):
-            some = list(named)[start : start + _CASES_PER_QUERY]
-            retried = select(retrials.c.case_id).where(retrials.c.backend_id.in_(code), retrials.c.case_id.in_(some))
-            found.update(named[number] for number in connection.scalars(retried.where(retrials.c.flaky)))
+        for some in bulk.batches(named):
+            retried = select(retry_results.c.case_id).where(
+                retry_results.c.backend_id.in_(code), retry_results.c.case_id.in_(some)
+            )
+            found.update(named[number] for number in connection.scalars(retried.where(retry_results.c.flaky)))
             facts = select(results.c.backend_id, results.c.case_id, results.c.status, results.c.digest)
             for x in connection.execute(facts.where(results.c.backend_id.in_(code), results.c.case_id.in_(some))):
                 seen[x.case_id, code[x.backend_id]].add(ResultSummary(x.status, digest=x.digest))
-    return found | {named[number] for (number, _), sides in seen.items() if is_flaky(list(sides))}
+    return found | {named[number] for (number, _), summaries in seen.items() if is_flaky(list(summaries))}

@@ -1,63 +1,27 @@
 """Reads runs: which there are, what they ran on, and their totals."""
 
-from __future__ import annotations
-
 from collections import Counter
-from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from typing import Any, Literal
 
 from sqlalchemy import ColumnElement, Connection, case, func, select
 
 from farm.model import FAILURES, Group, Status, Worker
 from farm.model.errors import UsageError, unknown_name_error
+from farm.model.run import Omission, Run
 from farm.system import git
 
 from .database import Database
 from .schema import backends, results, runs, tallies, workers
 
-#: `incomplete` means that some case did not run, `interrupted` that someone stopped the run, and `abandoned`
-#: that its coordinator has fallen silent.
-State = Literal["running", "complete", "incomplete", "interrupted", "abandoned"]
+#: A running run with no heartbeat for this long is `abandoned`.
 SILENCE = timedelta(seconds=60)
-_COLUMNS_OF_HISTORY = 20
-
-
-@dataclass(frozen=True)
-class Omission:
-    """What a check chose not to run, and why."""
-
-    why: str
-    #: As `suite/op`. Some of their cases may have run.
-    ops: list[str]
-
-
-@dataclass(frozen=True)
-class Run:
-    id: int
-    name: str | None
-    state: State
-    started: datetime
-    finished: datetime | None
-    commit: str | None
-    branch: str | None
-    dirty: bool
-    seed: int
-    selection: dict[str, Any]
-    notes: list[str]
-    farm_version: str
-    key: str
-    left_out: list[Omission]
-    #: Whether only its failures and its tallies are left.
-    pruned: bool
-    heartbeat: datetime
-    #: The id of each backend's column, by name, in the order in which they were asked for.
-    backends: dict[str, int]
+# Enough history to smooth out noise, and little enough to follow the code.
+_RUNS_TIMED, _COLUMNS_OF_HISTORY = 5, 20
 
 
 def _load(connection: Connection, where: ColumnElement[bool], limit: int) -> list[Run]:
-    facts = (column for column in runs.c if column is not runs.c.coordinator)
-    newest = select(*facts).where(where).order_by(runs.c.id.desc()).limit(limit)
+    fields = (column for column in runs.c if column is not runs.c.coordinator)
+    newest = select(*fields).where(where).order_by(runs.c.id.desc()).limit(limit)
     found = {row["id"]: {**row, "backends": {}} for row in connection.execute(newest).mappings()}
     columns = select(backends.c.run_id, backends.c.name, backends.c.id).order_by(backends.c.id)
     for run_id, name, column in connection.execute(
@@ -73,7 +37,7 @@ def _load(connection: Connection, where: ColumnElement[bool], limit: int) -> lis
 
 
 def where(database: Database, condition: ColumnElement[bool], limit: int) -> list[Run]:
-    """Newest first."""
+    """The runs that meet the condition, newest first."""
     with database.reading() as connection:
         return _load(connection, condition, limit)
 
@@ -106,8 +70,8 @@ def find(database: Database, reference: str) -> Run:
 
 
 def workers_of(database: Database, run: Run) -> list[Worker]:
-    facts = [workers.c[name] for name in ("host", "device", "driver", "build", "versions", "problem")]
-    query = select(backends.c.name, *facts).join_from(workers, backends).where(backends.c.run_id == run.id)
+    fields = [workers.c[name] for name in ("host", "device", "driver", "build", "versions", "problem")]
+    query = select(backends.c.name, *fields).join_from(workers, backends).where(backends.c.run_id == run.id)
     with database.reading() as connection:
         return [Worker(*row) for row in connection.execute(query.order_by(workers.c.id))]
 
@@ -132,7 +96,7 @@ def ops_of(database: Database, run: Run) -> set[tuple[str, str]]:
 
 def recorded_seconds(database: Database, backend: str) -> dict[Group, float]:
     """The mean duration of a case of each group, over this backend's last few runs."""
-    last_few = select(backends.c.id).where(backends.c.name == backend).order_by(backends.c.id.desc()).limit(5)
+    last_few = select(backends.c.id).where(backends.c.name == backend).order_by(backends.c.id.desc()).limit(_RUNS_TIMED)
     group = (tallies.c.suite, tallies.c.op, tallies.c.dtype)
     query = (
         select(*group, func.sum(tallies.c.seconds) / func.sum(tallies.c["count"]))

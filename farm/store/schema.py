@@ -1,7 +1,5 @@
 """The tables. A change here needs a migration, and a test checks that the two agree."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable
 from datetime import UTC, datetime
@@ -27,9 +25,10 @@ from sqlalchemy import (
     UniqueConstraint,
 )
 
-from farm.model import REASONS, RULES, STATUSES
+from farm.model import AXES, REASONS, RULES, STATUSES
+from farm.model.selection import Selection
 
-#: The newest migration. Comparing with it spares most commands the import of Alembic.
+#: The newest migration. If the database has it, Alembic need not be imported.
 REVISION = "0001"
 
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
@@ -41,7 +40,7 @@ def sanitize_text(text: str) -> str:
 
 
 class AnyText(TypeDecorator[str]):
-    """Text from anywhere."""
+    """Text that may hold any character."""
 
     impl = Text
     cache_ok = True
@@ -82,6 +81,17 @@ class UtcDateTime(TypeDecorator[datetime]):
         return None if value is None else value.replace(tzinfo=UTC)
 
 
+class SelectionJson(TypeDecorator[Selection]):
+    impl = JSON
+    cache_ok = True
+
+    def process_bind_param(self, value: Selection | None, dialect: Dialect) -> dict[str, Any] | None:
+        return value.to_json() if value else None
+
+    def process_result_value(self, value: Any, dialect: Dialect) -> Selection:
+        return Selection.from_json(value)
+
+
 # In SQLite only a key of type INTEGER is the row's own id, and it has 64 bits anyway.
 _Hash = BigInteger().with_variant(Integer(), "sqlite")
 
@@ -105,13 +115,13 @@ runs = Table(
     Column("branch", AnyText),
     Column("dirty", Boolean, nullable=False),
     Column("seed", BigInteger, nullable=False),
-    Column("selection", JSON, nullable=False),
+    Column("selection", SelectionJson, nullable=False),
     Column("notes", JSON, nullable=False),
     Column("farm_version", Text, nullable=False),
     Column("key", Text, nullable=False, unique=True),
     Column("left_out", JSON, nullable=False),
     Column("pruned", Boolean, nullable=False),
-    # Who holds the run, and when it last showed life.
+    # The token of the run's lease, and the time of its last heartbeat.
     Column("coordinator", Text, nullable=False),
     Column("heartbeat", UtcDateTime, nullable=False),
     # An id in someone's report must never come to mean another run.
@@ -166,8 +176,10 @@ cases = Table(
     Column("size", BigInteger, nullable=False),
     Index("ix_cases_op", "op"),
 )
+#: In the order of the fields of `Case`.
+CASE_COLUMNS = [cases.c[name] for name in ("name", "suite", "op", *AXES)]
 
-# The plan: what a run has still to hear about. A shard is stored before it is sent.
+# The plan: the shards whose results have not all arrived. A shard is stored before it is sent.
 shards = Table(
     "shards",
     metadata,
@@ -184,7 +196,7 @@ texts = Table(
     Column("text", AnyText, nullable=False),
 )
 
-# So do the sets of ATen ops that cases dispatch.
+# The sets of ATen ops that cases dispatch are stored once too.
 aten_sets = Table(
     "aten_sets",
     metadata,
@@ -235,7 +247,7 @@ tallies = Table(
     sqlite_with_rowid=False,
 )
 
-# The expectations that met a run's cases, as they stood then. `passed` is 0 unless one excused nothing.
+# The expectations that matched a run's cases. `passed` counts the passing cases of one that excused nothing.
 expectations = Table(
     "expectations",
     metadata,
@@ -282,7 +294,7 @@ failures = Table(
 
 # Failing cases that were tried again, each time alone in a fresh process: on the run's own code, or on its base's.
 # `flaky` tells that the case both passed and failed there, on the same inputs.
-retrials = Table(
+retry_results = Table(
     "retrials",
     metadata,
     Column("backend_id", Integer, primary_key=True),
@@ -325,8 +337,8 @@ sums = Table(
     sqlite_with_rowid=False,
 )
 
-# The cases of a group on which the columns part, by outcome or by inputs, counted by how they part. A pattern
-# has each column's id, status and which of the case's digests it saw, so it serves any choice of columns.
+# Counts the cases of a group on which the columns differ in status or inputs. A pattern has each column's id, status
+# and digest number, so it serves any choice of columns.
 splits = Table(
     "splits",
     metadata,

@@ -1,20 +1,19 @@
-"""Reads runs as a series: those that are alike, their totals, and how far an unfinished one has come."""
-
-from __future__ import annotations
+"""Reads runs for the dashboard: similar earlier runs, their totals, and the progress of unfinished ones."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import Any
 
 from sqlalchemy import and_, func, select
 
 from farm.model import FAILURES, Status
+from farm.model.run import Run
+from farm.model.selection import Selection
 
 from .database import Database
 from .filters import Condition
-from .runs import Run, recent, totals, where
+from .runs import recent, totals, where
 from .schema import backends, runs, shards, sums
 
 _RUNS_SEARCHED, _MOST_ELSEWHERE = 5000, 20
@@ -38,16 +37,16 @@ def has_runs(database: Database) -> bool:
 
 def default_run(database: Database) -> Run | None:
     """The run to show first: the newest that ran to its end and is no check, or else the newest."""
-    found = _newest(database, _ENDED, lambda selection: not selection.get("check"), 1) or recent(database, 1)
+    found = _newest(database, _ENDED, lambda selection: not selection.check, 1) or recent(database, 1)
     return found[0] if found else None
 
 
 def similar_runs(database: Database, run: Run, limit: int) -> list[Run]:
-    """The earlier runs that asked for the same on the same branch, and ran to their end. Newest first.
+    """The earlier finished runs with the same selection and branch, newest first.
 
-    They share a backend with this one. A check is like no other run: each selects its own cases.
+    They share a backend with this run. A check has none, because each check selects its own cases.
     """
-    if run.selection.get("check"):
+    if run.selection.check:
         return []
     sharing = select(backends.c.run_id).where(backends.c.name.in_(run.backends))
     earlier = and_(_ENDED, runs.c.id < run.id, runs.c.branch.is_not_distinct_from(run.branch), runs.c.id.in_(sharing))
@@ -55,12 +54,11 @@ def similar_runs(database: Database, run: Run, limit: int) -> list[Run]:
     return _newest(database, earlier, lambda selection: _asked(selection) == asked, limit)
 
 
-def _asked(selection: dict[str, Any]) -> tuple[object, ...]:
-    facts = (selection.get(key) or None for key in ("depth", "query", "schedule", "check"))
-    return sorted(selection.get("suites", ())), *facts
+def _asked(selection: Selection) -> tuple[object, ...]:
+    return sorted(selection.suites), selection.depth, selection.query, selection.schedule, selection.check
 
 
-def _newest(database: Database, condition: Condition, fits: Callable[[Any], bool], limit: int) -> list[Run]:
+def _newest(database: Database, condition: Condition, fits: Callable[[Selection], bool], limit: int) -> list[Run]:
     searched = select(runs.c.id, runs.c.selection).where(condition).order_by(runs.c.id.desc()).limit(_RUNS_SEARCHED)
     with database.reading() as connection, connection.execute(searched) as rows:
         ids = list(islice((id for id, selection in rows if fits(selection)), limit))
@@ -72,7 +70,7 @@ def by_ids(database: Database, ids: Sequence[int]) -> list[Run]:
 
 
 def unfinished(database: Database, limit: int) -> list[Run]:
-    """Abandoned ones too."""
+    """The runs that have not ended, including abandoned ones."""
     return where(database, runs.c.finished.is_(None), limit)
 
 
@@ -93,7 +91,7 @@ def other_backends(database: Database, run: Run) -> dict[str, int]:
 
 
 def sums_of(database: Database, several: Sequence[Run]) -> dict[int, ColumnTotals]:
-    """By the id of each of their columns."""
+    """The totals of these runs, by column id."""
     found: defaultdict[int, ColumnTotals] = defaultdict(ColumnTotals)
     ended = [column for run in several if run.finished for column in run.backends.values()]
     with database.reading() as connection:

@@ -1,7 +1,5 @@
 """Counts a run's results for the dashboard. The counts of an ended run are stored, and others are made on demand."""
 
-from __future__ import annotations
-
 import json
 from collections import Counter
 from collections.abc import Collection
@@ -12,18 +10,18 @@ from typing import Any
 from sqlalchemy import Connection, and_, case, delete, func, insert, or_, select
 
 from farm.model import FAILURES
+from farm.model.run import Run
 
 from . import bulk
 from .database import Database
 from .filters import JOINED, Condition, same_result
-from .runs import Run
 from .schema import cases, cells, excuses, results, splits, sums
 
 _ROWS_PER_FETCH = 20_000
 
 
 def record(database: Database, run: Run) -> None:
-    """It comes after the excuses, and may be done again."""
+    """Stores the run's counts. Call it after the excuses are recorded. It is safe to repeat."""
     columns = list(run.backends.values())
     with database.counting() as connection:
         for table in (cells, sums):

@@ -1,7 +1,5 @@
 """Writes a run's plan and results. Every write is one transaction, and doing it twice changes nothing."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import struct
@@ -20,7 +18,6 @@ from . import bulk
 from .database import Database
 from .schema import aten_sets, backends, cases, results, sanitize_text, shards, texts, workers
 
-_NAMES_PER_LOOKUP = 5000
 _MOST_REMEMBERED = 300_000
 # PostgreSQL refuses a number that its 32-bit float would round to zero.
 _SMALLEST = 1e-30
@@ -49,7 +46,7 @@ class WorkerJoined:
 
 @dataclass(frozen=True)
 class ShardPlanned:
-    """These cases are due on a column."""
+    """These cases are planned on a column."""
 
     column: str
     shard: int
@@ -58,7 +55,7 @@ class ShardPlanned:
 
 @dataclass(frozen=True)
 class ResultsReceived:
-    """A result for each of these cases. With them, the shard that it `ends` leaves the plan."""
+    """A result for each of these cases. `ends` is the number of the shard that they complete, if any."""
 
     column: str
     worker: WorkerJoined | None
@@ -74,7 +71,7 @@ class ListingDone:
     column: str
 
 
-#: No entry holds an id of the database's, so entries can wait in a file while it is away.
+#: Entries hold no database ids, so they can be kept in a file while the database is down.
 Entry = ColumnAdded | WorkerJoined | ShardPlanned | ResultsReceived | ListingDone
 
 
@@ -95,17 +92,17 @@ class RunWriter:
             with self._database.writing() as connection:
                 self._write(connection, entries)
         except BaseException:
-            # What it has learnt may have been rolled back.
+            # The cached ids may belong to rows that were rolled back.
             self._forget()
             raise
 
     def _write(self, connection: Connection, entries: Sequence[Entry]) -> None:
         # Every run fills the shared tables in one order, each sorted, so that two cannot deadlock.
         planned = [entry for entry in entries if isinstance(entry, ShardPlanned)]
-        heard = [entry for entry in entries if isinstance(entry, ResultsReceived)]
-        joined = [x for x in entries if isinstance(x, WorkerJoined)] + [x.worker for x in heard if x.worker]
-        ids = self._ids(connection, [case for each in (planned, heard) for entry in each for case in entry.cases])
-        self._add_shared(connection, [result for entry in heard for result in entry.results], joined)
+        received = [entry for entry in entries if isinstance(entry, ResultsReceived)]
+        joined = [x for x in entries if isinstance(x, WorkerJoined)] + [x.worker for x in received if x.worker]
+        ids = self._ids(connection, [case for each in (planned, received) for entry in each for case in entry.cases])
+        self._add_shared(connection, [result for entry in received for result in entry.results], joined)
         self._add_columns(connection, [entry for entry in entries if isinstance(entry, ColumnAdded)])
         for entry in joined:
             self._worker_id(connection, entry)
@@ -115,12 +112,12 @@ class RunWriter:
         ]
         bulk.insert_new(connection, shards, shards.c.keys(), plan)
         rows = []
-        for each in heard:
+        for each in received:
             column = self._columns[each.column]
             worker = self._worker_id(connection, each.worker) if each.worker else None
             rows += [_row(column, ids[result.case], worker, result) for result in each.results]
         bulk.insert_new(connection, results, results.c.keys(), rows)
-        if ended := [(self._columns[entry.column], entry.ends) for entry in heard if entry.ends is not None]:
+        if ended := [(self._columns[entry.column], entry.ends) for entry in received if entry.ends is not None]:
             ours = shards.c.backend_id.in_(self._columns.values())
             connection.execute(delete(shards).where(ours, tuple_(shards.c.backend_id, shards.c.number).in_(ended)))
         if listed := [self._columns[entry.column] for entry in entries if isinstance(entry, ListingDone)]:
@@ -140,15 +137,15 @@ class RunWriter:
         return recent
 
     def _add_shared(self, connection: Connection, batch: Sequence[Result], joined: Sequence[WorkerJoined]) -> None:
-        said = {result.verdict.message for result in batch} | {result.promise for result in batch}
+        messages = {result.verdict.message for result in batch} | {result.promise for result in batch}
         sets = {result.aten for result in batch} | {entry.worker.registered for entry in joined}
-        new_texts = {key: text for text in said if text and (key := content_id(text)) not in self._hashes}
+        new_texts = {key: text for text in messages if text and (key := content_id(text)) not in self._hashes}
         new_sets = {key: ops for ops in sets if ops and (key := content_id(ops)) not in self._hashes}
         for table, rows in (
             (texts, [(key, sanitize_text(text)) for key, text in new_texts.items()]),
             (aten_sets, [(key, op) for key, ops in new_sets.items() for op in set(ops)]),
         ):
-            # Earlier runs have stored most of them, which makes COPY no use.
+            # Earlier runs have stored most of them, so COPY would fail.
             if rows:
                 named = [dict(zip(table.c.keys(), row, strict=True)) for row in sorted(rows)]
                 connection.execute(self._database.insert_new(table), named)
@@ -165,13 +162,13 @@ class RunWriter:
             self._columns = dict(connection.execute(ours).all())
 
     def _worker_id(self, connection: Connection, entry: WorkerJoined) -> int:
-        facts = {name: getattr(entry.worker, name) for name in ("host", "device", "driver", "build", "problem")}
-        facts |= {"backend_id": self._columns[entry.column], "number": entry.number}
-        if (key := tuple(facts.values())) not in self._workers:
+        fields = {name: getattr(entry.worker, name) for name in ("host", "device", "driver", "build", "problem")}
+        fields |= {"backend_id": self._columns[entry.column], "number": entry.number}
+        if (key := tuple(fields.values())) not in self._workers:
             registered = content_id(entry.worker.registered) if entry.worker.registered else None
-            added = insert(workers).values(**facts, versions=entry.worker.versions, aten_id=registered)
+            added = insert(workers).values(**fields, versions=entry.worker.versions, aten_id=registered)
             self._workers[key] = (
-                connection.scalar(select(workers.c.id).filter_by(**facts))
+                connection.scalar(select(workers.c.id).filter_by(**fields))
                 or connection.execute(added.returning(workers.c.id)).scalar_one()
             )
         return self._workers[key]
@@ -189,22 +186,16 @@ def finished_among(database: Database, column: int, names: Sequence[str]) -> set
     """Those of the cases that have a result on the column."""
     with database.reading() as connection:
         named = {number: name for name, number in case_ids(connection, names).items()}
-        numbers, ours = list(named), select(results.c.case_id).where(results.c.backend_id == column)
-        return {
-            named[number]
-            for start in range(0, len(numbers), _NAMES_PER_LOOKUP)
-            for number in connection.scalars(
-                ours.where(results.c.case_id.in_(numbers[start : start + _NAMES_PER_LOOKUP]))
-            )
-        }
+        ours = select(results.c.case_id).where(results.c.backend_id == column)
+        queries = (ours.where(results.c.case_id.in_(some)) for some in bulk.batches(named))
+        return {named[number] for query in queries for number in connection.scalars(query)}
 
 
 def case_ids(connection: Connection, names: Sequence[str]) -> dict[str, int]:
     """The ids of those cases that are stored."""
     found: dict[str, int] = {}
-    for start in range(0, len(names), _NAMES_PER_LOOKUP):
-        some = list(names[start : start + _NAMES_PER_LOOKUP])
-        # One parameter for the whole list spares the database a new statement each time.
+    for some in bulk.batches(names):
+        # With one parameter for the whole list, the database can reuse its prepared statement.
         if connection.dialect.name == "sqlite":
             lookup = "SELECT name, cases.id FROM json_each(?) AS wanted CROSS JOIN cases ON name = wanted.value"
             found.update(connection.exec_driver_sql(lookup, (json.dumps(some),)).all())

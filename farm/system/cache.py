@@ -13,7 +13,7 @@ from pathlib import Path
 
 
 def folder(name: str) -> Path:
-    """In the user's cache. If that cannot be written, it is a temporary folder that ends with this process."""
+    """A folder in the user's cache. If that is not writable, a temporary folder that ends with this process."""
     path = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "farm", name)  # noqa: PTH111
     with contextlib.suppress(OSError):
         path.mkdir(parents=True, exist_ok=True)
@@ -49,7 +49,7 @@ class DiskCache:
         self._in_use.close()
 
     def get(self, key: str) -> Path | None:
-        """From now until `close`, the folder stays."""
+        """The key's folder, or None. It is not evicted until `close`."""
         self._in_use.enter_context(locked(self._root / f"{key}.use", fcntl.LOCK_SH))
         with contextlib.suppress(FileNotFoundError):
             os.utime(self._root / f"{key}.ready")
@@ -57,7 +57,7 @@ class DiskCache:
         return None
 
     def make(self, key: str, fill: Callable[[Path], None]) -> Path:
-        """`fill` makes the folder, unless that has been done."""
+        """The key's folder. `fill` is called to create it if it is not cached."""
         with locked(self._root / f"{key}.make"):
             if not self.get(key):
                 shutil.rmtree(self._root / key, ignore_errors=True)

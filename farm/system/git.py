@@ -43,7 +43,7 @@ def commit_of(ref: str, folder: Path = Path()) -> str | None:
 
 
 def current_state(sources: Collection[Path] = ()) -> GitState:
-    """Code that git has yet to be told of makes it dirty if it lies in one of the `sources` folders."""
+    """The current commit and branch. Untracked code in one of the `sources` folders makes it dirty."""
     changes = _git("--no-optional-locks", "status", "--porcelain", "--untracked-files=no", _SEE_SUBMODULES)
     new = untracked(root) if sources and (root := repository_root()) else []
     added = any(path.suffix in _CODE and any(map(path.is_relative_to, sources)) for path in new)
@@ -74,7 +74,7 @@ def tracked(root: Path) -> list[Path] | None:
 
 
 def changed_files(root: Path, since: str) -> list[Path] | None:
-    """Committed or not. A renamed file counts under both names, and a changed submodule as its folder."""
+    """The changed files, committed or not. A renamed file counts under both names, a submodule as its folder."""
     options = ("-z", "--name-only", "--no-renames", _SEE_SUBMODULES)
     changed = _paths(root, "diff", *options, "--end-of-options", since, "--")
     return None if changed is None else changed + _unwatched(root) + untracked(root)
@@ -87,7 +87,7 @@ def code_changed_between(root: Path, older: str, newer: str) -> list[Path]:
 
 
 def _unwatched(root: Path) -> list[Path]:
-    """Those marked assume-unchanged or skip-worktree, whose edits git does not report."""
+    """The files marked assume-unchanged or skip-worktree, whose edits git does not report."""
     entries = (_output("-C", root, "ls-files", "-z", "-v") or b"").split(b"\0")
     return [path for x in entries if x and x[:1] not in b"HM" and (path := root / os.fsdecode(x[2:])).exists()]
 
@@ -115,7 +115,7 @@ def _others(root: Path, *options: str) -> list[Path]:
 
 
 def untracked(root: Path) -> list[Path]:
-    """Those that are not ignored."""
+    """The untracked files that are not ignored."""
     return [path for path in _others(root) if "__pycache__" not in path.parts]
 
 

@@ -1,7 +1,5 @@
 """Who may read the dashboard, and what a browser may do with its pages."""
 
-from __future__ import annotations
-
 import base64
 import ipaddress
 import re
@@ -73,7 +71,7 @@ def _credential(headers: Headers) -> bytes:
 
 
 class Guard:
-    """Stands before every route and file."""
+    """Middleware that checks the access to every route and file, and adds the security headers."""
 
     def __init__(self, app: ASGIApp, access: Access) -> None:
         self._app, self._access = app, access

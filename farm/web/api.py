@@ -32,7 +32,7 @@ class Problem:
 
 
 async def _refuse_unknown_parameters(request: Request) -> None:
-    """Passing over a misspelt `q` would answer with every result."""
+    """Rejects unknown parameters. If a misspelt `q` were ignored, the answer would have every result."""
     described = request.app.openapi()["paths"][request.scope["path"]]["get"]
     known = [parameter["name"] for parameter in described["parameters"]]
     for name in request.query_params:

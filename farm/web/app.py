@@ -1,7 +1,5 @@
 """Puts the pages, the API and the files together, and turns errors into answers."""
 
-from __future__ import annotations
-
 import logging
 
 from fastapi import Depends, FastAPI, Request

@@ -1,7 +1,5 @@
 """The scripts and styles. Those of libraries come from their installed packages, so no other site is asked."""
 
-from __future__ import annotations
-
 import gzip
 import mimetypes
 import zlib

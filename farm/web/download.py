@@ -1,7 +1,5 @@
 """Streams all the results that match a query, in constant memory."""
 
-from __future__ import annotations
-
 import io
 import threading
 from collections.abc import Generator
@@ -13,9 +11,9 @@ from fastapi.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from farm.model.query import Query
+from farm.model.run import Run
 from farm.report import records
 from farm.store.results import matching
-from farm.store.runs import Run
 
 from .source import DatabaseSource
 

@@ -1,6 +1,4 @@
-"""Figures and times as a reader wants them."""
-
-from __future__ import annotations
+"""Formats numbers and times for the pages."""
 
 import math
 from collections.abc import Callable
@@ -9,14 +7,15 @@ from datetime import datetime, timedelta
 from markupsafe import Markup, escape
 
 from farm.model import ERROR_CAP
+from farm.model.wording import counted
 
 
 def count(number: int, noun: str = "") -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}" if noun else f"{number:,}"
+    return counted(number, noun) if noun else f"{number:,}"
 
 
 def percent(share: float | None) -> str:
-    """Rounded down, so that only all is 100%."""
+    """Rounds down, so that 100% means all."""
     if share is None:
         return "n/a"
     if share == 1:
@@ -44,13 +43,9 @@ def duration(length: timedelta | float) -> str:
     seconds = length.total_seconds() if isinstance(length, timedelta) else length
     if seconds < 1:
         return f"{seconds * 1000:.3g} ms"
-    return (
-        f"{seconds:.0f} s"
-        if seconds < 100
-        else f"{seconds / 60:.0f} min"
-        if seconds < 6000
-        else f"{seconds / 3600:.1f} h"
-    )
+    if seconds < 100:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
 
 
 def breakable(name: str) -> Markup:

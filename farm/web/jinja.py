@@ -1,11 +1,9 @@
 """Renders templates. Whatever they are given is escaped."""
 
-from __future__ import annotations
-
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from farm.analysis.diff import BLAMED, TITLES
 from farm.model import FAILURES, STATUSES
+from farm.model.diff import BLAMED, TITLES
 
 from . import assets, formats, plots
 

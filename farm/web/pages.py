@@ -22,19 +22,8 @@ from .views.results import results
 from .views.runs import facts, runs
 from .views.workers import workers
 
-VIEWS: tuple[Callable[..., object], ...] = (
-    overview,
-    matrix,
-    findings,
-    results,
-    math,
-    diff,
-    compare,
-    flaky,
-    workers,
-    runs,
-    case,
-)
+View = Callable[..., object]
+VIEWS: tuple[View, ...] = (overview, matrix, findings, results, math, diff, compare, flaky, workers, runs, case)
 _RUNS_OFFERED = 12
 
 router = APIRouter(include_in_schema=False)
@@ -61,7 +50,7 @@ def render(request: Request, template: str, status: int = 200, **data: object) -
     return HTMLResponse(render_template(template, **context, **data), status)
 
 
-def _add(view: Callable[..., object]) -> None:
+def _add(view: View) -> None:
     def route(request: Request, data: Annotated[Any, Depends(view)]) -> Response:
         # The view may have used up its time, so this opens the database anew.
         offered = [facts(run) for run in recent(request.app.state.source.open(), _RUNS_OFFERED)]

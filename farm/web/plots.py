@@ -34,7 +34,7 @@ class _Point:
 
 @dataclass(frozen=True)
 class _Decades:
-    """A logarithmic axis with room for zero at its foot, and for the absurd at its head."""
+    """A logarithmic axis with a place for zero at the bottom, and one for huge values at the top."""
 
     least: float
     most: float
@@ -60,8 +60,8 @@ class _Decades:
     def axis(self, title: str) -> Figure:
         powers = range(self.low, self.high + 1)
         labels = [f"{10.0**power:g}" if power < 4 else f"1e{power}" for power in powers]
-        labels[0] = "≤" * (self.least < self.low) + labels[0]
-        labels[-1] = "≥" * (self.most > self.high) + labels[-1]
+        labels[0] = ("≤" if self.least < self.low else "") + labels[0]
+        labels[-1] = ("≥" if self.most > self.high else "") + labels[-1]
         ticks = {"tickvals": [self.low - 1, *powers], "ticktext": ["0", *labels]}
         return {"title": {"text": title, "standoff": 14}, "range": [self.low - 1.4, self.high + 0.4], **ticks}
 

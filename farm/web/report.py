@@ -1,10 +1,8 @@
 """A run as one HTML file, with no script and no link to anything else."""
 
-from __future__ import annotations
-
 from farm.model.query import Query
+from farm.model.run import Run
 from farm.store.database import Database
-from farm.store.runs import Run
 
 from . import assets
 from .jinja import render_template

@@ -1,7 +1,5 @@
 """Listens, and serves the dashboard until it is stopped."""
 
-from __future__ import annotations
-
 import contextlib
 import gc
 import socket

@@ -1,7 +1,5 @@
 """The dashboard's database, which may be made or replaced while it runs."""
 
-from __future__ import annotations
-
 import threading
 
 from farm.store.read_only import ReadOnlyDatabase

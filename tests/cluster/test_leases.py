@@ -3,7 +3,7 @@ import sys
 import threading
 
 from farm.cluster import leases
-from farm.run.request import Priority
+from farm.model.run import Priority
 from tests.waiting import wait_until
 
 
@@ -34,8 +34,8 @@ def test_a_check_does_not_wait_out_a_long_shard(tmp_path, monkeypatch):
 
 
 def test_a_lease_ends_with_its_holder(tmp_path):
-    script = "import sys, pathlib; from farm.cluster.leases import Gate\n"
-    script += "with Gate(pathlib.Path(sys.argv[1]), 1).lease(1, 'doomed'): sys.stdin.read()"
+    script = "import sys, pathlib; from farm.cluster.leases import PrioritySemaphore\n"
+    script += "with PrioritySemaphore(pathlib.Path(sys.argv[1]), 1).lease(1, 'doomed'): sys.stdin.read()"
     with subprocess.Popen([sys.executable, "-c", script, tmp_path], stdin=subprocess.PIPE) as holder:
         wait_until(lambda: leases.purposes(tmp_path) == ["doomed"])
         holder.kill()

@@ -9,12 +9,12 @@ import threading
 from pathlib import Path
 
 from farm.check import base, job
+from farm.cluster.fleet import Fleet
 from farm.model import Result, Verdict, Worker, config
 from farm.model.protocol import SuiteIndex, WorkerInfo
 from farm.model.pytests import COLLECTION, CaseNamer, failure_verdict, is_teardown, skip_verdict
 from farm.report.review import build_review
 from farm.run.coordinator import coordinate
-from farm.run.fleet import Fleet
 from farm.run.options import RunOptions
 from farm.store import runs
 from farm.store.database import Database

@@ -3,13 +3,16 @@
 from itertools import product
 
 from farm import Case
+from farm.analysis.summary import summarize_run
 from farm.model import Result, Verdict, Worker
-from farm.run.summary import summarize_run
+from farm.model.selection import Selection
 from farm.store import lifecycle, runs
 from farm.store.lifecycle import RunHeader
 from farm.store.writer import ColumnAdded, ListingDone, ResultsReceived, RunWriter, ShardPlanned, WorkerJoined
 
-SELECTION = {"suites": ["ops"], "backends": ["cpu"], "depth": "standard", "query": "", "timeout": 60.0}
+SELECTION = Selection.from_json(
+    {"suites": ["ops"], "backends": ["cpu"], "depth": "standard", "query": "", "timeout": 60.0}
+)
 WRONG = Verdict("fail", "3 of 5 elements are wrong", "values", error=9.0)
 LAYOUTS = ("contiguous", "stepped", "channels_last", "offset")
 VALUES = ("uniform", "nan", "large_mean", "ties", "huge")
@@ -35,8 +38,8 @@ def cases_of(*ops):
 
 def whole_run(database, columns, expectations=(), header=None, notes=(), left_out=(), device="device"):
     """Stores a run from {column: {case: result, or None if it never ran}}, and reads it back."""
-    hold = lifecycle.begin(database, header or RunHeader(SELECTION))
-    writer = RunWriter(database, hold.run_id)
+    lease = lifecycle.begin(database, header or RunHeader(SELECTION))
+    writer = RunWriter(database, lease.run_id)
     for name, outcomes in columns.items():
         worker = WorkerJoined(name, Worker(name, "host", device, "driver", "build", {"torch": "2.13.0+cpu"}))
         ran = {case: result for case, result in outcomes.items() if result}
@@ -46,9 +49,9 @@ def whole_run(database, columns, expectations=(), header=None, notes=(), left_ou
             writer.write(
                 [ColumnAdded(name, "cpu"), worker, ShardPlanned(name, 0, list(outcomes)), heard, ListingDone(name)]
             )
-    summarize_run(database, hold.run_id, columns, [(each, list(columns)) for each in expectations])
-    lifecycle.end(database, hold, notes, left_out)
-    return runs.find(database, str(hold.run_id))
+    summarize_run(database, lease.run_id, columns, [(each, list(columns)) for each in expectations])
+    lifecycle.end(database, lease, notes, left_out)
+    return runs.find(database, str(lease.run_id))
 
 
 def stored(database, cases, verdicts, aten=lambda case: (case.op,), **more):

@@ -33,7 +33,7 @@ def history(tmp_path, monkeypatch):
     with contextlib.closing(Database(None, create=True)) as database:
 
         def run_at(commit, dirty=False, column="cpu", **selection):
-            header = RunHeader(SELECTION | selection, checkout=git.GitState(commit, "main", dirty))
+            header = RunHeader(replace(SELECTION, **selection), checkout=git.GitState(commit, "main", dirty))
             return stored(database, cases_of("add")[:1], {column: lambda case: None}, header=header)
 
         yield repository, commits, run_at, lambda ref: base.find(database, ref, ORDER, config.Config())

@@ -8,11 +8,11 @@ import pytest
 from farm import cli
 from farm.analysis.diff.stored_runs import diff_runs
 from farm.exchange.export_writer import export
-from farm.exchange.importer import import_export
 from farm.model import registry
 from farm.model.errors import UsageError
 from farm.model.query import Query
 from farm.report.review import build_review, data
+from farm.run.importer import import_export
 from farm.store.database import Database
 from farm.store.results import matching
 from farm.system import git

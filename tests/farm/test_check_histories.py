@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pytest
 
-from farm.model import registry
 from tests.farm.small_project import CRASHES, FAILS, PASSES, SETTINGS, SKIPS, collected, project_in
 
 SUITES = ("a/tests", "b/tests", "more")
@@ -117,7 +116,7 @@ def test_the_exit_code_is_that_of_running_everything_on_both_checkouts(tmp_path,
             *() if inherits else SUITES, backends=[] if inherits else ["cpu"], changed=chance() < 0.5
         )
 
-    paths = registry.stored_suites(report.diff.head.selection)
+    paths = report.diff.head.selection.suite_paths
 
     def key(case):
         return f"{Path(paths[case.suite]).relative_to(project.folder)}/{case.op.partition('.')[0]}.py", case.op

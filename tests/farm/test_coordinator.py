@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 import pytest
 
 from farm import Case, Group
+from farm.cluster.fleet import Fleet
 from farm.model import Result, Verdict, Worker, config
 from farm.model.errors import UsageError
 from farm.model.protocol import SuiteIndex, WorkerFailed, WorkerInfo, WorkerLost
 from farm.model.query import parse
 from farm.run.coordinator import coordinate
-from farm.run.fleet import Fleet
 from farm.run.request import Focus, RunRequest
 from farm.store import results, runs
 

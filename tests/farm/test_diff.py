@@ -6,17 +6,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from farm import Case
-from farm.analysis.diff import BLAMED, ResultPair, ResultSummary
 from farm.analysis.diff.classify import classify
-from farm.analysis.diff.criteria import Criteria
 from farm.analysis.diff.stored_runs import diff_runs
-from farm.analysis.expectations import Expectation
 from farm.model import STATUSES, Result, Verdict
+from farm.model.diff import BLAMED, ResultPair, ResultSummary
 from farm.model.errors import UsageError
+from farm.model.expectation import Criteria, Expectation
 from farm.model.query import parse
+from farm.model.run import Omission
 from farm.store import lifecycle, retries, runs
 from farm.store.lifecycle import RunHeader
-from farm.store.runs import Omission
 from farm.system.git import GitState
 from tests.farm.synthetic import SELECTION, WRONG, whole_run
 
@@ -164,9 +163,9 @@ def test_cases_that_were_stored_far_apart_are_each_compared_once(database, monke
 
 def test_what_the_head_did_not_ask_for_has_not_stopped(database):
     base = run(database, {"a/1": GOOD, "a/2": GOOD, "b/1": GOOD})
-    narrower = run(database, {"a/1": GOOD, "a/2": GOOD}, header=RunHeader(SELECTION | {"query": "op:a"}))
+    narrower = run(database, {"a/1": GOOD, "a/2": GOOD}, header=RunHeader(replace(SELECTION, query="op:a")))
     partial = run(database, {"a/1": GOOD}, left_out=[Omission("no time", ["ops/a", "ops/b"])])
-    shallower = run(database, {"a/1": GOOD}, header=RunHeader(SELECTION | {"depth": "quick"}))
+    shallower = run(database, {"a/1": GOOD}, header=RunHeader(replace(SELECTION, depth="quick")))
     assert [kinds(diff_runs(database, base, head)) for head in (narrower, partial, shallower)] == [
         {},
         {},
@@ -195,8 +194,8 @@ def test_history_flakes_only_on_one_commit(database, earlier, kind):
 @pytest.mark.parametrize(("before", "kind"), [("false", "expected"), ("true", "new"), (None, "new")])
 def test_accepting_accuracy_excuses_a_new_failure_only_in_the_change_that_begins_to(database, before, kind):
     inaccurate = replace(WRONG, reason="accuracy")
-    criteria = {"criteria": Criteria({"accept_accuracy in farm.toml": before}).record()} if before else {}
-    base = run(database, {"a/1": GOOD, "a/2": inaccurate}, header=RunHeader(SELECTION | criteria))
+    criteria = {"criteria": Criteria({"accept_accuracy in farm.toml": before}).to_json()} if before else {}
+    base = run(database, {"a/1": GOOD, "a/2": inaccurate}, header=RunHeader(replace(SELECTION, **criteria)))
     head = run(database, {"a/1": inaccurate, "a/2": inaccurate})
     assert kinds(diff_runs(database, base, head, accept_accuracy=True)) == {"a/1": kind, "a/2": "expected"}
 

@@ -8,15 +8,15 @@ from dataclasses import replace
 import pytest
 
 from farm.analysis import expectations
+from farm.analysis.findings import findings_of
 from farm.exchange import export_reader
 from farm.exchange.export_writer import export
-from farm.exchange.importer import import_export
 from farm.model import Result, Verdict, WorstElement
 from farm.model.errors import UsageError
 from farm.model.query import Query, parse
+from farm.run.importer import import_export
 from farm.store import pruning, results, runs
 from farm.store.database import Database
-from farm.store.findings import findings_of
 from farm.store.lifecycle import RunHeader
 from tests.command import ROOT, farm, records
 from tests.farm.synthetic import SELECTION, WRONG, cases_of, stored, whole_run
@@ -42,13 +42,15 @@ def source(tmp_path):
 @pytest.fixture
 def exported(source, tmp_path):
     columns = {name: {case: result_of(case) for case in CASES} for name in ("cpu", "cuda")}
-    run = whole_run(source, columns, [KNOWN], RunHeader(SELECTION | {"address": "elsewhere"}, "night", 5), ["a note"])
+    run = whole_run(
+        source, columns, [KNOWN], RunHeader(replace(SELECTION, address="elsewhere"), "night", 5), ["a note"]
+    )
     export(source, run, tmp_path / "run.gz")
     return tmp_path / "run.gz"
 
 
 def everything(database, run):
-    facts = replace(run, heartbeat=None, selection=run.selection | {"address": None})
+    facts = replace(run, heartbeat=None, selection=replace(run.selection, address=None))
     return (
         facts,
         list(results.matching(database, run, Query())),
@@ -62,7 +64,7 @@ def test_a_run_arrives_whole_and_only_once(source, exported, database):
     assert news == ["cpu", "cuda"]
     assert everything(database, run) == everything(source, runs.find(source, "night"))
     assert any(each.known for each in everything(database, run)[1])
-    assert "address" not in run.selection
+    assert "address" not in run.selection.to_json()
     import_export(database, exported)
     assert len(runs.recent(database, 9)) == 1
     assert everything(database, runs.find(database, "night")) == everything(database, run)
@@ -119,7 +121,7 @@ def test_the_first_format_still_opens(database):
 
 def test_pruning_keeps_counts_findings_and_failures(database, tmp_path):
     verdicts = {"cpu": lambda case: case.values == "nan" and WRONG}
-    nightly = RunHeader(SELECTION | {"schedule": "nightly"})
+    nightly = RunHeader(replace(SELECTION, schedule="nightly"))
     old, last_night, newest = (stored(database, CASES, verdicts, header=x) for x in (None, nightly, None))
     before = runs.totals(database, old), findings_of(database, old)
     assert pruning.due(database, 3600, 0) == []

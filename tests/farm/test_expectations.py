@@ -6,12 +6,12 @@ import pytest
 from farm import Case
 from farm.analysis import expectations
 from farm.analysis.expectations.drafts import draft_expectations
+from farm.analysis.findings import findings_of
 from farm.model import ERROR_CAP, Verdict, Worker, config
 from farm.model.errors import UsageError
 from farm.model.query import parse
 from farm.store.database import Database
 from farm.store.excuses import stale_expectations
-from farm.store.findings import findings_of
 from farm.store.results import matching
 from tests.farm.synthetic import WRONG, cases_of, stored
 

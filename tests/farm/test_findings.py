@@ -5,9 +5,10 @@ from dataclasses import replace
 
 import pytest
 
+from farm import Case
+from farm.analysis.findings import findings_of
 from farm.model import Verdict
 from farm.model.query import parse
-from farm.store.findings import findings_of
 from farm.store.results import matching
 from tests.farm.synthetic import WRONG, cases_of, stored
 
@@ -123,3 +124,12 @@ def test_torchs_bugs_are_told_apart_from_those_of_a_backend(database):
         ("op:fmod values:huge", "cpu", "mine", True),
         ("op:fmod values:nan", "mine", False),
     }
+
+
+def test_the_failures_of_programs_are_blamed_on_the_op_that_they_share(database):
+    programs = [(first, second) for first in ("add", "mul", "cumsum") for second in ("sin", "cos", "exp", "log")]
+    cases = [Case(f"mine/{a}.{b}/float32/t4", "mine", f"{a}.{b}", "float32", "program") for a, b in programs]
+    verdicts = {"cpu": lambda case: case.op.startswith("cumsum") and WRONG}
+    (finding,) = findings_of(database, stored(database, cases, verdicts, aten=lambda case: tuple(case.op.split("."))))
+    assert (finding.suite, finding.ops, finding.cases) == ("mine", ["cumsum"], "suite:mine aten:cumsum")
+    assert finding.trigger.startswith("a program with cumsum on cpu")

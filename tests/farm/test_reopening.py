@@ -2,6 +2,7 @@
 
 import contextlib
 import subprocess
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -28,13 +29,13 @@ def test_a_killed_run_is_finished_and_then_gains_a_column(tmp_path):
         finally:
             run.kill()
     with contextlib.closing(Database(str(folder / ".farm/results.db"), create=False)) as db, db.writing() as connection:
-        asked = connection.scalar(select(schema.runs.c.selection)) | {"backends": ["cpu", "meta"]}
+        asked = replace(connection.scalar(select(schema.runs.c.selection)), backends=["cpu", "meta"])
         connection.execute(
             update(schema.runs).values(heartbeat=datetime.now(UTC) - timedelta(minutes=2), selection=asked)
         )
     assert "has not begun on meta" in farm(folder, "run", "--resume", "1", "-b", "cpu", exits=2).stderr
     with contextlib.closing(Database(str(folder / ".farm/results.db"), create=False)) as db, db.writing() as connection:
-        connection.execute(update(schema.runs).values(selection=asked | {"backends": ["cpu"]}))
+        connection.execute(update(schema.runs).values(selection=replace(asked, backends=["cpu"])))
     assert records(folder, "runs")[0]["state"] == "abandoned"
     kept = records(folder, "results")
 

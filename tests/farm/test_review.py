@@ -8,14 +8,14 @@ from xml.etree import ElementTree
 from markdown_it import MarkdownIt
 from rich.console import Console
 
-from farm.analysis.diff.criteria import Criteria
 from farm.analysis.diff.stored_runs import diff_runs
 from farm.model import Verdict
+from farm.model.expectation import Criteria
 from farm.model.query import Query
+from farm.model.run import Omission
 from farm.report.review import build_review, data, text
 from farm.store.lifecycle import RunHeader
 from farm.store.results import matching
-from farm.store.runs import Omission
 from farm.web.views.diff import differences
 from tests.farm.synthetic import SELECTION, WRONG, cases_of, stored
 
@@ -42,8 +42,8 @@ def test_text_stays_text(database):
 
 def test_altered_criteria_come_first_in_every_report(database):
     def run(promise):
-        criteria = Criteria({"promise of mine/add": promise}).record()
-        header = RunHeader(SELECTION | {"criteria": criteria})
+        criteria = Criteria({"promise of mine/add": promise}).to_json()
+        header = RunHeader(replace(SELECTION, criteria=criteria))
         return stored(database, cases_of("add")[:2], {"cpu": lambda case: None}, header=header)
 
     report = build_review(database, diff_runs(database, run("none"), run("absolute=0.5")))

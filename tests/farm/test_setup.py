@@ -15,11 +15,11 @@ from pathlib import Path
 
 import pytest
 
+from farm.cluster.fleet import WorkerHandle, without_broken_bundled
 from farm.model import Worker
 from farm.model.config import BackendConfig
 from farm.model.protocol import BackendSpec, WorkerInfo
 from farm.run.columns import ColumnTable
-from farm.run.fleet import WorkerHandle, without_broken_bundled
 from farm.system import drivers
 from tests.command import FARM, ROOT, SOFTMAX_SUITE, farm, records
 from tests.conftest import need
@@ -177,7 +177,7 @@ def test_only_a_broken_bundled_driver_is_left_out(required, found, used):
 
 def test_a_host_that_joins_late_with_a_broken_bundled_driver_gets_no_column():
     working, late = members(True, "gpu", "broken bundled")
-    roster = ColumnTable([working.backend], 0, {})
-    roster.enlist(*roster.begin([working]))
-    assert roster.enlist(late) is None
-    assert [column.name for column in roster.columns] == ["opencl"]
+    table = ColumnTable([working.backend], 0, {})
+    table.add_worker(*table.begin([working]))
+    assert table.add_worker(late) is None
+    assert [column.name for column in table.columns] == ["opencl"]

@@ -19,6 +19,7 @@ from farm.analysis.compare import matrix
 from farm.model import ERROR_CAP, Result, Verdict, Worker, WorstElement
 from farm.model.errors import UsageError
 from farm.model.query import parse
+from farm.model.selection import Selection
 from farm.report import records, tables, terminal
 from farm.store import results, runs, schema
 from farm.store.database import Database
@@ -37,7 +38,7 @@ def case(op, dtype="float32", **axes):
 
 def store(database, columns, name=None, checkout=None):
     """Stores a run from {backend: {case: verdict, result or None}}, and reads it back."""
-    header = RunHeader({"depth": "quick"}, name, 7, checkout or GitState(), STARTED)
+    header = RunHeader(Selection(depth="quick"), name, 7, checkout or GitState(), STARTED)
     filled = {
         column: {c: Result(c.id, x, 0.5, 1) if isinstance(x, Verdict) else x for c, x in outcomes.items()}
         for column, outcomes in columns.items()

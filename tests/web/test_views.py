@@ -14,9 +14,9 @@ from sqlalchemy import text, update
 
 from farm import Case
 from farm.analysis import compare
-from farm.analysis.diff import ResultSummary
-from farm.analysis.expectations import Expectation
 from farm.model import Result, Verdict, WorstElement
+from farm.model.diff import ResultSummary
+from farm.model.expectation import Expectation
 from farm.model.query import parse
 from farm.report import records
 from farm.store import lifecycle, pruning, retries, runs, schema
@@ -129,7 +129,7 @@ def test_other_inputs_are_no_disagreement(database, client):
 def test_nights_show_what_is_new_fixed_and_back(database, client):
     for broken in (["mul"], ["add"], ["add", "mul"], ["mul", "t"]):
         night(database, *broken)
-    check = night(database, header=lifecycle.RunHeader(SELECTION | {"check": True}))
+    check = night(database, header=lifecycle.RunHeader(replace(SELECTION, check=True)))
     overview = get(client, "/api/overview", run=4)
     cpu, gpu = overview["scores"]
     assert (cpu["pass_rate"], cpu["coverage"], cpu["known"]) == (608 / 640, 1, 32)

@@ -36,6 +36,7 @@ OPENCL = BackendKind(
     forkable=_FORKS,
     how_to_get="Run `farm setup`, which installs PoCL for the CPU, or install your device's OpenCL driver.",
     likely_here=lambda: True,
+    uses_aten=False,
 )
 CUDA = BackendKind(
     "farm.workers.backends.cuda:Cuda",

@@ -2,25 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain
 
-from farm.analysis.expectations import EXCUSABLE, Expectation
-from farm.model import DEPTHS, Case, Group, Worker, registry, selection
-from farm.model.errors import UsageError
+from farm.model import Case, Group, Worker, backend_of, selection
+from farm.model.diff import KINDS, Alteration, Diff, ResultPair, ResultSummary, is_flaky
+from farm.model.expectation import EXCUSABLE, Criteria, Expectation
 from farm.model.query import parse
-from farm.model.selection import Part
+from farm.model.run import Run
 from farm.store import excuses, pairs, retries, runs
 from farm.store.database import Database
-from farm.store.runs import Run
 from farm.system import git
 
-from . import KINDS, Alteration, Diff, ResultPair, ResultSummary
-from .classify import classify, is_flaky
-from .criteria import Criteria, alterations, apply_excuses
+from .classify import classify
+from .criteria import alterations, apply_excuses
 
 _RUNS_OF_HISTORY = 200
 _COLUMNS_AT_ONCE = 4
@@ -32,28 +30,26 @@ Tries = Mapping[tuple[str, str, bool], Sequence[ResultSummary]]
 def diff_runs(
     database: Database, base: Run | None, head: Run, accept_accuracy: bool = False, every_failure: bool = True
 ) -> Diff:
-    """Without `every_failure`, it may leave out failures that are as they were. That is much quicker."""
+    """Compares two runs. Without `every_failure` it is much faster, and may leave out unchanged failures."""
     return Comparison(database, [base] if base else [], head, accept_accuracy).diff(every_failure)
 
 
 class Comparison:
-    """A run beside the stored runs of its base. Each case is compared with the first of those that selected it."""
+    """Compares a run with the stored runs of its base. Each case uses the first of them that selected it."""
 
     def __init__(self, database: Database, bases: Sequence[Run], head: Run, accept_accuracy: bool) -> None:
         for run in (*bases, head):
-            if run.finished is None or run.pruned:
-                why = "was pruned, so its passes are gone" if run.pruned else f"is {run.state}, and has not ended"
-                raise UsageError(f"run {run.id} {why}. Choose another from `farm runs`.")
+            run.require_whole(f"run {run.id}")
         self._database = database
         self._head = head
         self._accept_accuracy = accept_accuracy
         self._workers = runs.workers_of(database, head)
         self._criteria = _criteria(database, head)
-        #: What a check read at the commit where its change began.
-        self._at_fork = Criteria.of(head.selection.get("base_criteria"))
+        #: For a check: the criteria at the commit where its change began.
+        self._at_fork = Criteria.from_json(head.selection.base_criteria)
         self._bases = [_BaseRun(database, run, head, self._workers) for run in bases]
         #: With no stored run, the head is compared with nothing.
-        self._sides: list[_BaseRun | None] = [*self._bases] or [None]
+        self._bases_or_none: list[_BaseRun | None] = [*self._bases] or [None]
 
     def diff(self, every_failure: bool = True) -> Diff:
         retried = {(x.column, x.case, x.on_base): x.tries for x in retries.of_run(self._database, self._head)}
@@ -66,8 +62,8 @@ class Comparison:
         return replace(found_diff, altered=self._altered(), doubts=self._doubts(), other_bases=bases[1:])
 
     def _doubts(self) -> list[str]:
-        """A check compares such a suite with the base's own checkout. Nothing else can."""
-        names = sorted({name for base in self._bases for name in base.namesakes})
+        """Reports suites that share only a name with the base's. A check runs those on the base's checkout."""
+        names = sorted({name for base in self._bases for name in base.name_clashes})
         return [f"the base has no results for {', '.join(names)}"] if names and not self._at_fork else []
 
     def _warnings(self) -> Iterator[str]:
@@ -83,13 +79,15 @@ class Comparison:
             return []
         before = replace(known[0], texts={title: text for x in reversed(known) for title, text in x.texts.items()})
         if before.partial:
-            return alterations(before, replace(_met(self._database, self._head), texts=self._criteria.texts))
+            return alterations(
+                before, replace(_criteria_of_old_run(self._database, self._head), texts=self._criteria.texts)
+            )
         return alterations(before, self._criteria)
 
     def _pairs(self, column: str, retried: Tries, every_failure: bool) -> list[ResultPair]:
         found = []
-        for base in self._sides:
-            due = _Due(base, self._head, column)
+        for base in self._bases_or_none:
+            due = _ExpectedCases(base, self._head, column)
             same_seed = not base or base.run.seed == self._head.seed
             notable = pairs.pairs(self._database, column, self._ids(base, column), same_seed, due.group, every_failure)
             found += self._own(base, [pair for pair in notable if pair.head or due.case(pair.case, self._ops)])
@@ -100,30 +98,27 @@ class Comparison:
         return self.with_tries(found, retried) if retried else list(map(self._excused, found))
 
     def named(self, column: str, names: Sequence[str]) -> list[ResultPair]:
-        """These stored cases, whatever their results."""
-        return [
-            x
-            for b in self._sides
-            for x in self._own(b, pairs.named(self._database, column, self._ids(b, column), names))
-        ]
+        """The pairs of these stored cases, whatever their results."""
+        return self._read(column, lambda ids: pairs.named(self._database, column, ids, names))
 
     def declined(self, column: str) -> list[ResultPair]:
-        """Those that the head neither passed nor failed."""
-        return [
-            x for b in self._sides for x in self._own(b, pairs.declined(self._database, column, self._ids(b, column)))
-        ]
+        """The pairs whose head neither passed nor failed, such as unsupported cases."""
+        return self._read(column, lambda ids: pairs.declined(self._database, column, ids))
+
+    def _read(self, column: str, read: Callable[[tuple[int | None, int]], list[ResultPair]]) -> list[ResultPair]:
+        return [pair for base in self._bases_or_none for pair in self._own(base, read(self._ids(base, column)))]
 
     def covering(self, column: str, suite: str) -> list[Run]:
         """The stored runs that have every case of the suite that the head selected on this column."""
-        parts = [Part.of(each) for each in self._head.selection.get("parts", ())]
-        backend, own = column.partition(".")[0], parse(self._head.selection["query"])
+        parts = self._head.selection.parts
+        backend, own = backend_of(column), parse(self._head.selection.query)
         queries = [part.query for part in parts if suite in part.suites and backend in part.backends] or [own]
         able = [x.run for x in self._bases if x.columns[column] and suite in x.part.suites and x.is_whole]
-        found = [next((x for x in able if selection.implies(q, parse(x.selection["query"]))), None) for q in queries]
+        found = [next((x for x in able if selection.implies(q, parse(x.selection.query))), None) for q in queries]
         return [] if None in found else list(filter(None, found))
 
     def with_tries(self, found: Sequence[ResultPair], retried: Tries) -> list[ResultPair]:
-        """The pairs of one column with their further tries, and with what follows from those."""
+        """Adds to one column's pairs their retries, their history of flakiness and their excuses."""
 
         def tries(pair: ResultPair, on_base: bool) -> Sequence[ResultSummary] | None:
             return retried.get((pair.column, pair.case.id, on_base))
@@ -135,7 +130,7 @@ class Comparison:
         return [self._excused(x._replace(flaked_before=(x.column, x.case.id) in old)) for x in found]
 
     def flaked_before(self, found: Sequence[ResultPair]) -> set[tuple[str, str]]:
-        """By column and case."""
+        """The column and id of each case that was flaky at the base or before it."""
         return {
             (column, name)
             for base in self._bases
@@ -153,14 +148,14 @@ class Comparison:
         return base.run.backends[theirs] if base and theirs else None, self._head.backends[column]
 
     def _own(self, base: _BaseRun | None, found: list[ResultPair]) -> list[ResultPair]:
-        """Those for which this run stands for the base."""
+        """The pairs for which this run is the base."""
         if base is None:
             return found
         if len(self._bases) > 1:
             found = [pair for pair in found if self._owner(pair) is base]
         return [
             pair._replace(
-                base=None if pair.case.suite in base.namesakes else pair.base,
+                base=None if pair.case.suite in base.name_clashes else pair.base,
                 base_run=base.run,
                 other_device=pair.column in base.other_devices,
             )
@@ -172,7 +167,7 @@ class Comparison:
         return next(owners, self._bases[0])
 
     def _excused(self, pair: ResultPair) -> ResultPair:
-        """An excuse is old if it was there when the base's result was made."""
+        """Adds the pair's excuse. It is old if it already applied when the base's result was made."""
         if pair.head and not (pair.head.known or (self._accept_accuracy and pair.head.reason == "accuracy")):
             return pair
         stored = next((base for base in self._bases if base.run is pair.base_run), None)
@@ -190,22 +185,17 @@ class _BaseRun:
         self.criteria = _criteria(database, run)
         #: Its column for each of the head's.
         self.columns = {column: counterpart(column, now, self._workers, run.backends) for column in head.backends}
-        self.other_devices = {
-            column
-            for column, theirs in self.columns.items()
-            if {x.device for x in now if x.backend == column}.isdisjoint(
-                x.device for x in self._workers if x.backend == theirs
-            )
-        }
-        theirs, ours = registry.stored_suites(run.selection), registry.stored_suites(head.selection)
-        #: Its suites that have only their name in common with one of the head's.
-        self.namesakes = {
+        before = self._workers
+        self.other_devices = {x for x, old in self.columns.items() if not _devices(now, x) & _devices(before, old)}
+        theirs, ours = run.selection.suite_paths, head.selection.suite_paths
+        #: Its suites that have the same name as one of the head's, but are another suite.
+        self.name_clashes = {
             name: path
             for name, path in theirs.items()
-            if name in ours and not selection.same_suite(path, run.selection, ours[name], head.selection)
+            if name in ours and not selection.same_suite(path, run.selection.root, ours[name], head.selection.root)
         }
-        self.part = replace(selection.of_run(run), suites=tuple(x for x in theirs if x not in self.namesakes))
-        self.deep_enough = DEPTHS.index(run.selection["depth"]) >= DEPTHS.index(head.selection["depth"])
+        self.part = replace(run.part, suites=tuple(x for x in theirs if x not in self.name_clashes))
+        self.deep_enough = run.selection.is_as_deep_as(head.selection.depth)
         self.is_whole = self.deep_enough and run.state == "complete" and not run.left_out
 
     def warnings(self, now: Sequence[Worker]) -> Iterator[str]:
@@ -214,24 +204,24 @@ class _BaseRun:
             yield f"the seeds differ, {run.seed} and {self._head.seed}"
         if run.state != "complete":
             yield f"the base, run {run.id}, is {run.state}"
-        for name, path in self.namesakes.items():
+        for name, path in self.name_clashes.items():
             yield f"in run {run.id} the suite {name} is {path}, which is another, so its results are not compared"
         for column, theirs in self.columns.items():
-            yield from _unlike(column, theirs, now, self._workers) if theirs else ()
+            yield from _device_warnings(column, theirs, now, self._workers) if theirs else ()
 
 
 def _criteria(database: Database, run: Run) -> Criteria:
-    return Criteria.of(run.selection.get("criteria")) or _met(database, run)
+    return Criteria.from_json(run.selection.criteria) or _criteria_of_old_run(database, run)
 
 
-def _met(database: Database, run: Run) -> Criteria:
+def _criteria_of_old_run(database: Database, run: Run) -> Criteria:
     """Older runs stored only the expectations that met their cases, and not their statuses."""
     met = [Expectation(parse(query), EXCUSABLE, reason, "") for query, reason in excuses.met_by(database, run)]
     return Criteria(expectations=met, partial=True)
 
 
 def _flaked_before(database: Database, base: Run, column: str, cases: Sequence[str]) -> set[str]:
-    """In the base and in the runs of what led to it. The change's own earlier checks are no excuse."""
+    """The cases that were flaky in the base or its ancestors. Earlier checks of the change do not count."""
     if not cases:
         return set()
     ancestors = set(git.ancestors(base.commit)) if base.commit else set()
@@ -239,52 +229,49 @@ def _flaked_before(database: Database, base: Run, column: str, cases: Sequence[s
     def led_to_base(run: Run) -> bool:
         if ancestors:
             return run.commit in ancestors and not run.dirty
-        return run.id < base.id and run.branch == base.branch and not run.selection.get("check")
+        return run.id < base.id and run.branch == base.branch and not run.selection.check
 
     history = [base, *filter(led_to_base, runs.recent(database, _RUNS_OF_HISTORY))]
     return retries.flaked(database, history, column, cases)
 
 
+def _devices(workers: Sequence[Worker], column: str | None) -> set[str]:
+    return {worker.device for worker in workers if worker.backend == column}
+
+
 def counterpart(column: str, now: Sequence[Worker], before: Sequence[Worker], columns: dict[str, int]) -> str | None:
     """The base's column for the same device. A column's name depends on which other devices its run had."""
-    devices = {worker.device for worker in now if worker.backend == column}
-    related = sorted((x for x in columns if x.partition(".")[0] == column.partition(".")[0]), key=lambda x: x != column)
-    alike = (name for name in related if any(x.backend == name and x.device in devices for x in before))
+    related = sorted((x for x in columns if backend_of(x) == backend_of(column)), key=lambda x: x != column)
+    alike = (name for name in related if _devices(before, name) & _devices(now, column))
     return next(alike, related[0] if column in related or len(related) == 1 else None)
 
 
-def _unlike(column: str, theirs: str, now: Sequence[Worker], before: Sequence[Worker]) -> Iterator[str]:
-    old, new = (
-        next(
-            (
-                {"device": x.device, "driver": x.driver, **x.versions}
-                for x in workers
-                if x.backend == name and not x.problem
-            ),
-            {},
-        )
-        for name, workers in ((theirs, before), (column, now))
-    )
+def _device_warnings(column: str, theirs: str, now: Sequence[Worker], before: Sequence[Worker]) -> Iterator[str]:
+    def described(name: str, workers: Sequence[Worker]) -> dict[str, str]:
+        working = (x for x in workers if x.backend == name and not x.problem)
+        return next(({"device": x.device, "driver": x.driver, **x.versions} for x in working), {})
+
+    old, new = described(theirs, before), described(column, now)
     if changed := [f"{key} was {old[key]} and is {new[key]}" for key in old if key in new and old[key] != new[key]]:
         yield f"{column} is not what the base ran on: {'; '.join(changed)}"
 
 
-class _Due:
-    """Whether the head would have a case of the base's, had nothing removed it."""
+class _ExpectedCases:
+    """Says whether the head should have a case of the base. If it should and does not, the case was removed."""
 
     def __init__(self, base: _BaseRun | None, head: Run, column: str) -> None:
         selection = head.selection
         self._column = column
-        self._query = parse(selection["query"])
-        self._parts = [Part.of(each) for each in selection.get("parts", ())]
-        self._suites = set(registry.stored_suites(selection)) - set(base.namesakes if base else ())
-        self._left_out = {op for omission in head.left_out for op in omission.ops}
+        self._query = parse(selection.query)
+        self._parts = selection.parts
+        self._suites = set(selection.suite_paths) - set(base.name_clashes if base else ())
+        self._left_out = head.omitted_ops
         before = base.run.selection if base else selection
         # A case does not say at which depth it begins, but an operator has cases at every depth.
-        self._deep_enough = DEPTHS.index(selection["depth"]) >= DEPTHS.index(before["depth"])
+        self._deep_enough = selection.is_as_deep_as(before.depth)
         # Which forms a backend compiles depends on the whole selection, and the ops of a case are not stored with it.
-        sampled = column.partition(".")[0] in selection.get("compiling", ()) or self._query.uses("aten")
-        self._as_base = all(selection[key] == before[key] for key in ("query", "depth")) and not self._parts
+        sampled = backend_of(column) in selection.compiling or self._query.uses("aten")
+        self._as_base = (selection.query, selection.depth) == (before.query, before.depth) and not self._parts
         self._unknown = head.state != "complete" or (sampled and not self._as_base)
 
     def group(self, group: Group) -> bool:
@@ -292,7 +279,7 @@ class _Due:
         return selected and f"{group.suite}/{group.op}" not in self._left_out
 
     def case(self, case: Case, ops: Collection[tuple[str, str]]) -> bool:
-        """`ops` are those of which the head has some case."""
+        """`ops` are the operators of which the head has at least one case."""
         gone = (case.suite, case.op) not in ops and all(term.key in ("suite", "op") for term in self._query.terms)
         in_part = not self._parts or any(part.selects(self._column, case) for part in self._parts)
         selected = self._as_base or (in_part and self._query.selects(case))

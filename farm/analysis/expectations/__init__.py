@@ -1,10 +1,8 @@
 """Expectations: failures that are known, and why. See docs/expectations.md."""
 
-from __future__ import annotations
-
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,15 +10,13 @@ from typing import Any
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from pydantic import Field
 
-from farm.model import Case, Status, Verdict, Worker, toml_file
-from farm.model.config import BackendConfig, Config
+from farm.model import toml_file
+from farm.model.config import Config
 from farm.model.errors import UsageError, match_name
-from farm.model.query import CASE_KEYS, KEYS, Query, Term, parse
+from farm.model.expectation import EXCUSABLE, REMOVED, SHIPPED, Expectation
+from farm.model.query import parse
 from farm.model.toml_file import InvalidEntry, Table
 
-EXCUSABLE: tuple[Status, ...] = ("fail", "crash", "timeout", "unsupported", "bypassed", "unjudged")
-#: In place of a status: the case is gone, or has another name, on purpose.
-REMOVED = "removed"
 _SHIPPED = Path(__file__).with_name("shipped")
 
 
@@ -35,56 +31,13 @@ class _File(Table):
     expect: list[_Entry] = Field(default=[])
 
 
-@dataclass(frozen=True)
-class Expectation:
-    query: Query
-    statuses: tuple[Status, ...]
-    reason: str
-    #: Its file and line.
-    place: str
-    versions: Mapping[str, SpecifierSet] = field(default_factory=dict)
-    #: For one that comes with the farm: the kind of backend that it is about.
-    kind: str | None = None
-    #: Whether it accepts that its cases are no longer listed.
-    removal: bool = False
-    #: Whether it is limited to the failures that torch also gives without the backend's context.
-    only_in_torch: bool = False
-
-    def holds_on(self, backend: BackendConfig, worker: Worker) -> bool:
-        # A context may replace any kernel, so there the bugs of torch excuse only what has been shown to be torch's.
-        if self.kind and (backend.kind != self.kind or bool(backend.spec.context) != self.only_in_torch):
-            return False
-        return self.fits_versions(worker)
-
-    def fits_versions(self, worker: Worker) -> bool:
-        reported = {name.lower(): x for name, x in worker.versions.items()} | {"driver": worker.driver}
-        numbers = {name: re.search(r"\d+(\.\d+)*", reported.get(name, "")) for name in self.versions}
-        return all(found and found[0] in self.versions[name] for name, found in numbers.items())
-
-    def excuses(self, column: str, case: Case, verdict: Verdict | None) -> bool:
-        """For a result that is in no database, or with no verdict for a case that is no longer listed.
-
-        Terms about other backends or its duration cannot hold.
-        """
-
-        def holds(term: Term) -> bool:
-            if term.key in CASE_KEYS:
-                return term.accepts(case)
-            found = [column, column.partition(".")[0]] if term.key == "backend" else [getattr(verdict, term.key, None)]
-            return term.key in KEYS and any(x is not None and term.names(x) for x in found) != term.negated
-
-        if self.only_in_torch and not (verdict and verdict.in_torch):
-            return False
-        return (verdict.status in self.statuses if verdict else self.removal) and all(map(holds, self.query.terms))
-
-
 def load(config: Config, given: Sequence[Path] = ()) -> list[Expectation]:
-    """The user's, from the given files or else the configured ones, and then those that come with the farm."""
+    """The user's expectations, from the given or the configured files, and then those that come with the farm."""
     found = [each for path in given or config.expectations for each in read(path)]
     for path in sorted(_SHIPPED.glob("*.toml")) if config.shipped_expectations else ():
         # A user's own operator may have the name of one of torch's.
         about_torch = (replace(each, query=parse(f"suite:ops,ops-huge {each.query.text}")) for each in read(path))
-        shipped = [replace(each, kind=path.stem, place="shipped") for each in about_torch]
+        shipped = [replace(each, kind=path.stem, place=SHIPPED) for each in about_torch]
         found += [*shipped, *(replace(each, only_in_torch=True) for each in shipped)]
     return found
 

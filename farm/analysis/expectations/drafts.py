@@ -1,19 +1,14 @@
 """Drafts an expectation for each finding that has none."""
 
-from __future__ import annotations
-
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from decimal import ROUND_CEILING, Context
-from typing import TYPE_CHECKING
 
-from farm.analysis.findings import Finding
 from farm.model import ERROR_CAP, Status, Verdict
+from farm.model.finding import Finding
 from farm.model.query import parse
-
-if TYPE_CHECKING:
-    from farm.store.results import StoredResult
+from farm.model.run import StoredResult
 
 #: An entry allows this many times the worst error seen, since another seed gives other errors.
 _HEADROOM = 4
@@ -23,7 +18,7 @@ _OPS_PER_ENTRY = 100
 def draft_expectations(
     findings: Iterable[Finding], failures: Iterable[StoredResult], torch_versions: Mapping[str, str]
 ) -> str:
-    """TOML, bound to the release of torch where all of a finding's backends have the same."""
+    """Returns TOML. An entry is limited to one release of torch if all of the finding's backends have it."""
     verdicts: defaultdict[str | None, list[Verdict]] = defaultdict(list)
     for failure in failures:
         verdicts[failure.finding].append(failure.result.verdict)
@@ -41,10 +36,10 @@ def draft_expectations(
 
 
 def _bounds(verdicts: Sequence[Verdict]) -> Iterator[tuple[Status, str]]:
-    """For each way in which they fail: its status, and the terms that leave out any worse failure."""
+    """Yields each status, with the query terms that keep a worse failure from being excused."""
     errors: defaultdict[tuple[Status, str, bool], list[float]] = defaultdict(list)
     for verdict in verdicts:
-        # An error at the cap, such as that of a NaN, has no size. It must not lift the bound on the others.
+        # An error at the cap, such as that of a NaN, must not raise the bound for the other errors.
         is_capped = (verdict.error or 0) * _HEADROOM >= ERROR_CAP
         errors[verdict.status, verdict.reason or "", is_capped].append(verdict.error or 0)
     for (status, reason, is_capped), found in sorted(errors.items()):
@@ -58,7 +53,7 @@ def _bounds(verdicts: Sequence[Verdict]) -> Iterator[tuple[Status, str]]:
 
 
 def _cases(finding: Finding) -> list[str]:
-    """A query that names no operator, for having too many, would excuse all that fail later."""
+    """The finding's query, with its operators added if it names none. Otherwise it would excuse too much."""
     if any(map(parse(finding.cases).uses, ("op", "aten", "case"))):
         return [finding.cases]
     starts = range(0, len(finding.ops), _OPS_PER_ENTRY)

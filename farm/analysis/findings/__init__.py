@@ -1,43 +1,16 @@
-"""Findings: the failing results that share one cause. See docs/findings.md."""
+"""Groups a run's failures into findings. See docs/findings.md."""
 
-from __future__ import annotations
-
-from dataclasses import dataclass, field
-from typing import Literal
-
-#: From the most urgent down.
-Severity = Literal["crash", "memory", "wrong", "accuracy"]
+from farm.model.finding import Finding
+from farm.model.run import Run
+from farm.store.database import Database
+from farm.store.findings import stored_findings
 
 
-@dataclass(frozen=True)
-class Finding:
-    id: str
-    severity: Severity
-    #: What happens, and the sentence that says when.
-    symptom: str
-    trigger: str
-    suite: str
-    #: The first is the simplest place where it shows.
-    ops: list[str]
-    backends: list[str]
-    #: The backends that pass the very cases that fail.
-    right_on: list[str]
-    count: int
-    statuses: list[str]
-    reasons: list[str]
-    #: Selects its results. `cases` is the part of it that `farm run` takes.
-    query: str
-    cases: str
-    #: A failure to look at first.
-    case: str
-    backend: str
-    message: str
-    #: The reason of the expectation that excuses it.
-    known: str | None
-    first_run: int
-    #: Whether torch fails in the same way without the `context` of its backends, so that the bug is not theirs.
-    in_torch: bool = field(default=False, kw_only=True)
+def findings_of(database: Database, run: Run) -> list[Finding]:
+    """The most urgent first. If the run has not ended, they are computed from its results so far."""
+    if (stored := stored_findings(database, run)) or run.finished:
+        return stored
+    # Imported late, because it needs NumPy and most commands do not.
+    from .stored_runs import compute_findings
 
-    @property
-    def whose(self) -> str:
-        return "The bug is torch's: it fails in the same way without the backend's context." if self.in_torch else ""
+    return [finding for finding, _ in compute_findings(database, run)]

@@ -1,4 +1,9 @@
-"""Sorts failures by cause: apart within an operator, then together across backends and operators."""
+"""Groups failures by cause, in three steps.
+
+First, the failures of one operator are split by symptom and by trigger. Second, backends that fail the same cases are
+joined. Third, an operator joins a simpler one whose ATen ops it also dispatches. For example, failures of `softmin`
+join those of `softmax`.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +24,7 @@ from .triggers import Trigger, infer_trigger
 # One fault in a kernel can show as any of these, depending on what the stray memory held.
 _WRONG = ("values", "accuracy", "gradient", "unwritten", "out-of-bounds", "race", "input-changed")
 # Nearly every operator dispatches some of these, and they say nothing of where a fault lies.
-_PLUMBING = frozenset(
+_UNINFORMATIVE_OPS = frozenset(
     """
     _local_scalar_dense _reshape_alias _to_copy _unsafe_view alias as_strided clone copy detach empty empty_like
     empty_strided expand fill full full_like lift_fresh new_empty new_empty_strided new_full new_ones new_zeros
@@ -29,12 +34,29 @@ _PLUMBING = frozenset(
 )
 # These come from something that several operators or tests use: a source, a fixture, an import.
 _SHARED = ("build", "setup", "teardown", "collection")
-_FEWEST_APART = 3
+# An ATen op belongs to a cause if this share of its failures dispatch it. A few cases take another path.
+_COMMON_SHARE = 0.8
+# Two sets of failing cases, or of ATen ops, are the same for grouping if they overlap by this share.
+_OVERLAP = 0.5
+# A cause whose trigger is right less often than this may hide two bugs, so a split is tried.
+_VAGUE_PRECISION = 0.5
+# The trigger for a split may leave this share of the failures to the other part.
+_SPLIT_SLACK = 0.85
+# Each part needs this many failures, and one in so many of all. Fewer would fit some trigger by chance.
+_SMALLEST_PART, _SMALLEST_PART_ONE_IN = 3, 20
+# A split is kept if both triggers reach this precision, and this many times that of the whole.
+_SHARP_PRECISION, _SHARP_GAIN = 0.3, 2
+# It may also be kept if neither trigger covers this share of the other part's failures.
+_SEPARATE_SHARE = 0.3
+# A cause follows from another only if this share of its failures meet each of the other's conditions.
+_INHERITED_SHARE = 1 / 3
+# A cause that fails at this rate, and this many times as often as another, has a bug of its own.
+_OWN_BUG_RATE, _OWN_BUG_FACTOR = 0.5, 4
 _NONE: Rows = np.zeros(0, np.int64)
 
 
 def symptom_of(failure: Failure) -> str:
-    """Failures with unlike symptoms never share a finding."""
+    """Failures with different symptoms never share a finding."""
     if failure.reason in _WRONG:
         return "wrong answer"
     if failure.status == "crash":
@@ -46,7 +68,7 @@ def symptom_of(failure: Failure) -> str:
 
 @dataclass(eq=False)
 class Cause:
-    """The failures of one operator that go together, beside that operator's passes on the same backends."""
+    """Failures of one operator with one cause, and that operator's passes on the same backends."""
 
     outcomes: ResultTable
     suite: str
@@ -56,11 +78,11 @@ class Cause:
     failures: list[Failure]
     passing: dict[str, Rows]
     #: The causes in other operators that follow from this one.
-    echoes: list[Cause] = field(default_factory=list)
+    dependents: list[Cause] = field(default_factory=list)
 
     @property
     def in_torch(self) -> bool:
-        """Any will do: a backend's own failures never join those of torch, but plain `cpu`'s do."""
+        """One failure is enough: a backend's own failures never join torch's, but those of plain `cpu` do."""
         return any(failure.in_torch for failure in self.failures)
 
     @cached_property
@@ -76,19 +98,19 @@ class Cause:
         return infer_trigger(self.outcomes.cases, self.failing_rows, self.passing_rows)
 
     @cached_property
-    def work(self) -> frozenset[str]:
+    def common_ops(self) -> frozenset[str]:
         """The ATen ops that nearly all of its failures dispatch."""
         counts: Counter[str] = Counter()
         for aten, times in Counter(failure.aten for failure in self.failures).items():
             counts.update(dict.fromkeys(_families(aten), times))
-        common = frozenset(name for name, count in counts.items() if count >= 0.8 * len(self.failures))
-        return common - _PLUMBING or common
+        common = frozenset(name for name, count in counts.items() if count >= _COMMON_SHARE * len(self.failures))
+        return common - _UNINFORMATIVE_OPS or common
 
 
 def group_by_cause(outcomes: ResultTable) -> list[Cause]:
     by_op: defaultdict[tuple[str, str, str, str | None], list[Cause]] = defaultdict(list)
     for whole in _by_operator(outcomes):
-        for part in _apart(whole):
+        for part in _split(whole):
             _join_backends(by_op[part.suite, part.op, part.symptom, part.failures[0].known], part)
     alike: defaultdict[tuple[str, str | None, bool], list[Cause]] = defaultdict(list)
     for (_, _, symptom, known), found in by_op.items():
@@ -116,8 +138,9 @@ def _by_operator(outcomes: ResultTable) -> Iterator[Cause]:
         passing |= {(backend, int(unit)): part for unit, part in zip(found, np.split(rows, starts[1:]), strict=False)}
     grouped: defaultdict[tuple[str, int, str, str | None, bool], list[Failure]] = defaultdict(list)
     for failure in outcomes.failures:
-        is_program = table.word("suite", failure.row) == "graphs" and failure.aten
-        unit = -1 if is_program else int(units[failure.row])
+        # The programs of a suite form one unit, with a negative number, until `_by_suspect` splits them.
+        is_program = table.is_program(failure.row) and failure.aten
+        unit = -1 - int(table.values["suite"][failure.row]) if is_program else int(units[failure.row])
         grouped[failure.backend, unit, symptom_of(failure), failure.known, failure.in_torch].append(failure)
     for (backend, unit, symptom, *_), failures in grouped.items():
         if unit < 0:
@@ -128,9 +151,13 @@ def _by_operator(outcomes: ResultTable) -> Iterator[Cause]:
 
 
 def _by_suspect(outcomes: ResultTable, backend: str, symptom: str, failures: list[Failure]) -> Iterator[Cause]:
-    """A program has several ops. The one whose presence best predicts failure takes its failures, and so on."""
+    """Blames the failures of programs on ATen ops.
+
+    The op whose presence best predicts failure takes all the failures that dispatch it. This repeats for the rest.
+    """
     table, passes = outcomes.cases, outcomes.passes[backend]
-    programs = table.values["suite"][passes.rows] == table.levels["suite"].index("graphs")
+    suite = table.word("suite", failures[0].row)
+    programs = table.values["suite"][passes.rows] == table.values["suite"][failures[0].row]
     passing: defaultdict[str, list[int]] = defaultdict(list)
     for row, key in zip(passes.rows[programs].tolist(), passes.aten[programs].tolist(), strict=True):
         for name in {x.partition(".")[0] for x in outcomes.aten_sets.get(key, ())}:
@@ -141,35 +168,33 @@ def _by_suspect(outcomes: ResultTable, backend: str, symptom: str, failures: lis
         suspect = max(counts, key=lambda name: counts[name] / math.sqrt(counts[name] + len(passing[name])))
         taken = [failure for failure, names in left.items() if suspect in names]
         left = {failure: names for failure, names in left.items() if suspect not in names}
-        yield Cause(outcomes, "graphs", suspect, symptom, taken, {backend: np.array(passing[suspect], np.int64)})
+        yield Cause(outcomes, suite, suspect, symptom, taken, {backend: np.array(passing[suspect], np.int64)})
 
 
-def _apart(whole: Cause) -> Iterator[Cause]:
-    """Splits where two triggers each explain their failures far better than one explains all."""
+def _split(whole: Cause) -> Iterator[Cause]:
+    """Splits a cause if two triggers explain its failures far better than one does."""
 
     def part(keep: np.ndarray) -> Cause:
         failures = [failure for failure, kept in zip(whole.failures, keep, strict=True) if kept]
         return Cause(whole.outcomes, whole.suite, whole.op, whole.symptom, failures, whole.passing)
 
     table, count = whole.outcomes.cases, len(whole.failures)
-    if count >= 2 * _FEWEST_APART and whole.trigger.precision < 0.5 and not whole.failures[0].known:
+    if count >= 2 * _SMALLEST_PART and whole.trigger.precision < _VAGUE_PRECISION and not whole.failures[0].known:
         by_reason = np.array([failure.reason == "accuracy" for failure in whole.failures])
-        sharpest = infer_trigger(table, whole.failing_rows, whole.passing_rows, slack=0.85)
+        sharpest = infer_trigger(table, whole.failing_rows, whole.passing_rows, slack=_SPLIT_SLACK)
         for first in (sharpest.holds(table, whole.failing_rows), by_reason):
-            if min(first.sum(), count - first.sum()) < max(_FEWEST_APART, count / 20):
+            if min(first.sum(), count - first.sum()) < max(_SMALLEST_PART, count / _SMALLEST_PART_ONE_IN):
                 continue
             one, rest = part(first), part(~first)
-            # Those that one trigger explains as well as the other are just degrees of one fault.
+            # If one part's trigger also covers the other part, they are degrees of one bug.
             shared = max(a.trigger.holds(table, b.failing_rows).mean() for a, b in ((one, rest), (rest, one)))
             axes = [{condition.axis for condition in x.trigger.conditions} for x in (one, rest)]
-            sharp = min(one.trigger.precision, rest.trigger.precision) > max(0.3, 2 * whole.trigger.precision)
-            if (
-                axes[0] != axes[1]
-                and all(axes)
-                and (sharp or (shared < 0.3 and (first is by_reason or not whole.trigger.conditions)))
-            ):
+            needed = max(_SHARP_PRECISION, _SHARP_GAIN * whole.trigger.precision)
+            sharp = min(one.trigger.precision, rest.trigger.precision) > needed
+            separate = shared < _SEPARATE_SHARE and (first is by_reason or not whole.trigger.conditions)
+            if axes[0] != axes[1] and all(axes) and (sharp or separate):
                 yield one
-                yield from _apart(rest)
+                yield from _split(rest)
                 return
     yield whole
 
@@ -179,7 +204,7 @@ def _join_backends(found: list[Cause], new: Cause) -> None:
     rows = set(new.failing_rows.tolist())
     for position, old in enumerate(found):
         theirs = set(old.failing_rows.tolist())
-        if new.passing.keys() - old.passing.keys() and len(rows & theirs) >= 0.5 * max(len(rows), len(theirs)):
+        if new.passing.keys() - old.passing.keys() and len(rows & theirs) >= _OVERLAP * max(len(rows), len(theirs)):
             passing = old.passing | new.passing
             found[position] = Cause(old.outcomes, old.suite, old.op, old.symptom, old.failures + new.failures, passing)
             return
@@ -187,12 +212,14 @@ def _join_backends(found: list[Cause], new: Cause) -> None:
 
 
 def _join_operators(found: list[Cause]) -> list[Cause]:
-    """Each cause joins the simpler one whose trigger fits it best. Causes that one expectation excuses are one."""
+    """Joins each cause to the simpler one whose trigger fits it best. Causes with one expectation are joined."""
     leads: list[Cause] = []
-    for cause in sorted(found, key=lambda cause: (len(cause.work), -cause.trigger.precision, len(cause.op), cause.op)):
+    for cause in sorted(
+        found, key=lambda cause: (len(cause.common_ops), -cause.trigger.precision, len(cause.op), cause.op)
+    ):
         if able := [lead for lead in leads if _explains(lead, cause)]:
             fits = [lead.trigger.holds(cause.outcomes.cases, cause.failing_rows).mean() for lead in able]
-            able[int(np.argmax(fits))].echoes.append(cause)
+            able[int(np.argmax(fits))].dependents.append(cause)
         else:
             leads.append(cause)
     return leads
@@ -207,25 +234,21 @@ def _explains(lead: Cause, other: Cause) -> bool:
     shared = first.reason in _SHARED or (is_test and first.reason == "raised")
     if shared and backends and first.message == other.failures[0].message:
         return True
-    if not (backends & lead.outcomes.through_aten and lead.work & other.work) or (lead.suite, lead.op) == (
-        other.suite,
-        other.op,
-    ):
+    is_same_op = (lead.suite, lead.op) == (other.suite, other.op)
+    if is_same_op or not (backends & lead.outcomes.through_aten and lead.common_ops & other.common_ops):
         return False
-    if not lead.work <= other.work and len(lead.work & other.work) < 0.5 * len(lead.work | other.work):
+    ours, theirs = lead.common_ops, other.common_ops
+    if not ours <= theirs and len(ours & theirs) < _OVERLAP * len(ours | theirs):
         return False
     table, rows = lead.outcomes.cases, other.failing_rows
     if not np.isin(table.values["dtype"][rows], table.values["dtype"][lead.failing_rows]).any():
         return False
     # Inside a composite operator the faulty op sees other sizes and layouts, so those need not match.
-    direct = lead.work == other.work
-    carried = (
-        x
-        for x in lead.trigger.conditions
-        if x.axis in ("dtype", "variant", "values") or (direct and x.axis == "layout")
-    )
-    if any(condition.holds(table, rows).mean() < 1 / 3 for condition in carried):
+    direct = ours == theirs
+    axes = ("dtype", "variant", "values", "layout") if direct else ("dtype", "variant", "values")
+    carried = (condition for condition in lead.trigger.conditions if condition.axis in axes)
+    if any(condition.holds(table, rows).mean() < _INHERITED_SHARE for condition in carried):
         return False
-    # If it fails nearly always, and the lead only sometimes, then the lead cannot be all that is wrong.
+    # If the other fails nearly always, and the lead only sometimes, then the other has a bug of its own.
     rates = [len(x.failures) / (len(x.failures) + len(x.passing_rows)) for x in (lead, other)]
-    return not (direct or lead.trigger.conditions) or rates[1] < max(0.5, 4 * rates[0])
+    return not (direct or lead.trigger.conditions) or rates[1] < max(_OWN_BUG_RATE, _OWN_BUG_FACTOR * rates[0])

@@ -1,6 +1,4 @@
-"""Writes up a cause as a finding."""
-
-from __future__ import annotations
+"""Describes a cause as a finding."""
 
 import hashlib
 import re
@@ -10,13 +8,16 @@ from typing import get_args
 
 import numpy as np
 
+from farm.model import Reason, registry
+from farm.model.finding import Finding, Severity
 from farm.model.pytests import TEST
 
-from . import Finding, Severity
 from .causes import Cause
 from .table import CaseTable, Failure
 from .triggers import infer_trigger
 
+# A finding's query must stay below the limit on a query's values, and it names cases only if they are very few.
+_MOST_OPS_NAMED, _MOST_CASES_NAMED = 150, 2
 _MEMORY = ("out-of-bounds", "unwritten", "race", "input-changed")
 _SYMPTOMS = {
     "values": "wrong values",
@@ -39,11 +40,11 @@ _SYMPTOMS = {
 
 
 def all_failures(cause: Cause) -> list[Failure]:
-    return [failure for part in (cause, *cause.echoes) for failure in part.failures]
+    return [failure for part in (cause, *cause.dependents) for failure in part.failures]
 
 
 def candidate_ids(cause: Cause) -> Iterator[str]:
-    """Ids for a finding with no history. The first depends on least, so that other databases agree on it."""
+    """Ids for a new finding. The first depends on the fewest facts, so that other databases give the same id."""
     # A test's name ends with the part that tells it from its neighbours.
     is_test = cause.outcomes.cases.word("variant", cause.failures[0].row) == TEST
     name = cause.op.rpartition(".")[2] if is_test else cause.op.removeprefix("nn.functional.")
@@ -55,15 +56,15 @@ def candidate_ids(cause: Cause) -> Iterator[str]:
 
 
 def describe_cause(cause: Cause, id: str, first_run: int) -> Finding:
-    table, parts, failures = cause.outcomes.cases, (cause, *cause.echoes), all_failures(cause)
+    table, parts, failures = cause.outcomes.cases, (cause, *cause.dependents), all_failures(cause)
     backends = sorted({failure.backend for failure in failures})
     reasons = Counter(failure.reason for failure in failures if failure.reason)
     statuses = sorted({failure.status for failure in failures})
     severity, what = _severity(cause, statuses, reasons)
-    example = min(cause.failures, key=lambda failure: _plainness(table, failure, what))
+    example = min(cause.failures, key=lambda failure: _example_key(table, failure, what))
     cases = _cases_query(parts)
     outcome = f"reason:{','.join(sorted(reasons))}" if statuses == ["fail"] else f"status:{','.join(statuses)}"
-    name = f"a program with {cause.op}" if cause.suite == "graphs" else cause.op.removeprefix("nn.functional.")
+    name = f"a program with {cause.op}" if table.is_program(example.row) else cause.op.removeprefix("nn.functional.")
     return Finding(
         id,
         severity,
@@ -93,8 +94,8 @@ def sort_key(finding: Finding, run_id: int) -> tuple[object, ...]:
     return finding.known is not None, severity, finding.first_run != run_id, -finding.count, finding.id
 
 
-def _severity(cause: Cause, statuses: Collection[str], reasons: Counter) -> tuple[Severity, str]:  # type: ignore[type-arg]
-    """With the reason, or the symptom, that earns it."""
+def _severity(cause: Cause, statuses: Collection[str], reasons: Counter[Reason]) -> tuple[Severity, str]:
+    """The severity, and the reason or symptom that gives it."""
     if "crash" in statuses or "timeout" in statuses:
         return "crash", cause.symptom if cause.symptom.startswith(("crash", "timeout")) else "crash"
     if memory := [reason for reason, _ in reasons.most_common() if reason in _MEMORY]:
@@ -103,7 +104,7 @@ def _severity(cause: Cause, statuses: Collection[str], reasons: Counter) -> tupl
     return ("wrong", worse[0]) if worse else ("accuracy", "accuracy")
 
 
-def _plainness(table: CaseTable, failure: Failure, reason: str) -> tuple[object, ...]:
+def _example_key(table: CaseTable, failure: Failure, reason: str) -> tuple[object, ...]:
     """The best example has the finding's own reason, few hard axes, a common dtype and few elements."""
     words = [table.word(axis, failure.row) for axis in ("variant", "layout", "values", "args", "dtype")]
     hard = sum(word not in ("plain", "forward", "contiguous", "sample", "uniform", "float32") for word in words)
@@ -111,34 +112,30 @@ def _plainness(table: CaseTable, failure: Failure, reason: str) -> tuple[object,
 
 
 def _cases_query(parts: tuple[Cause, ...]) -> str:
-    """It holds for every failure, and for as few passes as conditions on the axes allow."""
+    """A query that matches every failure, and as few passes as conditions on the axes allow."""
     table = parts[0].outcomes.cases
     failing = np.concatenate([part.failing_rows for part in parts])
     passing = np.concatenate([part.passing_rows for part in parts])
     suites = sorted({part.suite for part in parts})
-    terms = [] if suites == ["ops"] else [f"suite:{','.join(suites)}"]
-    if suites == ["graphs"] and all(failure.aten for part in parts for failure in part.failures):
+    default_suites = [suite.name for suite in registry.find_suites([])]
+    terms = [] if suites == default_suites else [f"suite:{','.join(suites)}"]
+    if all(x.aten and table.is_program(x.row) for part in parts for x in part.failures):
         terms.append(f"aten:{','.join(sorted({part.op for part in parts}))}")
-    elif len(ops := sorted({table.word("op", row) for row in failing})) <= 150:
+    elif len(ops := sorted({table.word("op", row) for row in failing})) <= _MOST_OPS_NAMED:
         terms.append(f"op:{','.join(ops)}")
     conditions = infer_trigger(table, failing, passing, slack=0).conditions
-    if len(set(failing.tolist())) <= 2 and not conditions and len(passing):
+    if len(set(failing.tolist())) <= _MOST_CASES_NAMED and not conditions and len(passing):
         return f"case:{','.join(sorted({table.names[row] for row in failing}))}"
     return " ".join([*terms, *(condition.term() for condition in conditions)])
 
 
 def _right_on(cause: Cause, wrong_on: Collection[str]) -> list[str]:
     rows = np.unique(cause.failing_rows)
-    outcomes = cause.outcomes
-    return [
-        backend
-        for backend, passes in outcomes.passes.items()
-        if backend not in wrong_on
-        and _among(rows, passes.rows).any()
-        and not _among(rows, outcomes.failing[backend]).any()
-    ]
+    table = cause.outcomes
+    passing = (name for name, passes in table.passes.items() if name not in wrong_on and _overlap(rows, passes.rows))
+    return [name for name in passing if not _overlap(rows, table.failing[name])]
 
 
-def _among(rows: np.ndarray, ordered: np.ndarray) -> np.ndarray:
+def _overlap(rows: np.ndarray, ordered: np.ndarray) -> bool:
     places = np.searchsorted(ordered, rows)
-    return np.asarray(ordered[places[places < len(ordered)]] == rows[places < len(ordered)])
+    return bool((ordered[places[places < len(ordered)]] == rows[places < len(ordered)]).any())

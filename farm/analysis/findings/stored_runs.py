@@ -1,8 +1,6 @@
 """Groups a stored run's failures, and stores the findings under the ids that earlier runs gave them."""
 
-from __future__ import annotations
-
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Any
@@ -10,14 +8,15 @@ from typing import Any
 import numpy as np
 from sqlalchemy import Connection, Executable, func, insert, select
 
-from farm.model import FAILURES
+from farm.model import FAILURES, registry
+from farm.model.finding import Finding
+from farm.model.run import Run
 from farm.store import bulk
 from farm.store.database import Database
 from farm.store.filters import in_torch, same_result
-from farm.store.runs import Run
-from farm.store.schema import aten_sets, backends, cases, excuses, expectations, failures, findings, results, texts
+from farm.store.results import read_aten_sets
+from farm.store.schema import backends, cases, excuses, expectations, failures, findings, results, texts
 
-from . import Finding
 from .causes import Cause, group_by_cause
 from .description import all_failures, candidate_ids, describe_cause, sort_key
 from .table import CHUNK, KEYS, CaseTable, Failure, Passes, ResultTable
@@ -43,21 +42,15 @@ def record_findings(database: Database, run: Run) -> None:
 
 
 def compute_findings(database: Database, run: Run) -> list[tuple[Finding, Cause]]:
-    """The run's findings as its results stand, the most urgent first."""
+    """The findings of the run's current results, the most urgent first."""
     with database.reading() as connection:
-        outcomes = _outcomes(connection, run)
+        outcomes = _load_results(connection, run)
         if outcomes is None:
             return []
-        earlier = select(findings.c.id, findings.c.symptom, func.min(findings.c.run_id)).where(
-            findings.c.run_id < run.id
-        )
-        history = {
-            id: (symptom, first)
-            for id, symptom, first in connection.execute(earlier.group_by(findings.c.id, findings.c.symptom))
-        }
-        grouped = sorted(
-            group_by_cause(outcomes), key=lambda cause: (-len(cause.failures), cause.op, min(cause.passing))
-        )
+        key = (findings.c.id, findings.c.symptom)
+        earlier = select(*key, func.min(findings.c.run_id)).where(findings.c.run_id < run.id).group_by(*key)
+        history = {id: (symptom, first) for id, symptom, first in connection.execute(earlier)}
+        grouped = sorted(group_by_cause(outcomes), key=lambda x: (-len(x.failures), x.op, min(x.passing)))
         ids: dict[Cause, str] = {}
         for cause in grouped if history else ():
             kept = (id for id in _earlier_ids(connection, run, cause) if history[id][0] == cause.symptom)
@@ -73,9 +66,9 @@ def compute_findings(database: Database, run: Run) -> list[tuple[Finding, Cause]
 
 
 def _earlier_ids(connection: Connection, run: Run, cause: Cause) -> list[str]:
-    """The findings to which these cases belonged on these backends before, those with most of them first."""
+    """The ids of the earlier findings that had these cases on these backends, the best match first."""
     rows = np.unique([failure.row for failure in all_failures(cause)])
-    # Ids grow as cases are first met, so the oldest are those that earlier runs are likeliest to have had.
+    # Cases get their ids in order, so earlier runs most likely had those with the lowest ids.
     sample = np.unique([*rows[: _CASES_LOOKED_UP // 2], *rows[:: max(len(rows) // _CASES_LOOKED_UP, 1)]])
     before = (
         select(failures.c.finding_id)
@@ -86,11 +79,11 @@ def _earlier_ids(connection: Connection, run: Run, cause: Cause) -> list[str]:
     return [id for id, _ in Counter(connection.scalars(before)).most_common()]
 
 
-def _outcomes(connection: Connection, run: Run) -> ResultTable | None:
+def _load_results(connection: Connection, run: Run) -> ResultTable | None:
     names = {column: name for name, column in run.backends.items()}
     source = results.outerjoin(texts, texts.c.id == results.c.message_id).outerjoin(excuses, same_result(excuses))
     source = source.outerjoin(expectations, expectations.c.id == excuses.c.expectation_id)
-    facts = (results.c[name] for name in ("backend_id", "case_id", "status", "reason", "error", "aten_id"))
+    facts = (results.c[name] for name in ("backend_id", "case_id", "status", "reason", "aten_id"))
     failing = select(*facts, texts.c.text, expectations.c.reason.label("known"), in_torch().label("in_torch"))
     failing = failing.select_from(source)
     failed = connection.execute(failing.where(results.c.backend_id.in_(names), results.c.status.in_(FAILURES))).all()
@@ -104,31 +97,18 @@ def _outcomes(connection: Connection, run: Run) -> ResultTable | None:
         passed[name] = (numbers[::2], numbers[1::2].copy())
     ours = cases.c.id.in_(select(results.c.case_id).where(results.c.backend_id.in_(names)))
     table = CaseTable(_chunks(connection, select(*(cases.c[key] for key in KEYS)).where(ours).order_by(cases.c.id)))
-    members: defaultdict[int, set[str]] = defaultdict(set)
-    for key, op in connection.execute(select(aten_sets)):
-        members[key].add(op)
-    sets = {key: frozenset(ops) for key, ops in members.items()}
+    sets = {key: frozenset(ops) for key, ops in read_aten_sets(connection).items()}
     kinds = connection.execute(select(backends.c.name, backends.c.kind).where(backends.c.run_id == run.id))
-    return ResultTable(
-        table,
-        [
-            Failure(
-                names[x.backend_id],
-                row,
-                x.status,
-                x.reason,
-                x.text or "",
-                x.error,
-                sets.get(x.aten_id, frozenset()),
-                x.known,
-                bool(x.in_torch),
-            )
-            for x, row in zip(failed, table.rows([x.case_id for x in failed]).tolist(), strict=True)
-        ],
-        {name: Passes(table.rows(ids), aten) for name, (ids, aten) in passed.items()},
-        sets,
-        through_aten=frozenset(name for name, kind in kinds if kind != "opencl"),
-    )
+    without_aten = {name for name, kind in registry.backend_kinds().items() if not kind.uses_aten}
+    through_aten = frozenset(name for name, kind in kinds if kind not in without_aten)
+
+    def failure(x: Any, row: int) -> Failure:
+        aten = sets.get(x.aten_id, frozenset())
+        return Failure(names[x.backend_id], row, x.status, x.reason, x.text or "", aten, x.known, bool(x.in_torch))
+
+    rows = table.rows([x.case_id for x in failed]).tolist()
+    passes = {name: Passes(table.rows(ids), aten) for name, (ids, aten) in passed.items()}
+    return ResultTable(table, list(map(failure, failed, rows)), passes, sets, through_aten)
 
 
 def _chunks(connection: Connection, statement: Executable) -> Iterator[Sequence[Sequence[Any]]]:

@@ -1,7 +1,5 @@
 """A run's cases and results in arrays, so that millions can be searched at once."""
 
-from __future__ import annotations
-
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,9 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from farm.model import Reason, Status
+from farm.model import PROGRAM_VARIANTS, Reason, Status
 
-#: Positions in a CaseTable. One may come twice, for two backends.
+#: Positions in a CaseTable. A position appears twice if it stands for two backends.
 Rows = NDArray[np.int64]
 
 WORD_AXES = ("dtype", "variant", "layout", "values", "args", "shape")
@@ -61,6 +59,9 @@ class CaseTable:
     def word(self, axis: str, row: int) -> str:
         return self.levels[axis][int(self.values[axis][row])]
 
+    def is_program(self, row: int) -> bool:
+        return self.word("variant", row) in PROGRAM_VARIANTS
+
     def rows(self, ids: Sequence[int] | Rows) -> Rows:
         return np.searchsorted(self.ids, ids).astype(np.int64)
 
@@ -72,7 +73,6 @@ class Failure:
     status: Status
     reason: Reason | None
     message: str
-    error: float | None
     aten: frozenset[str]
     known: str | None
     in_torch: bool = False
@@ -93,7 +93,7 @@ class ResultTable:
     failures: Sequence[Failure]
     passes: Mapping[str, Passes]
     aten_sets: Mapping[int, frozenset[str]]
-    #: The backends whose work is done by ATen's ops, so that two operators can share a faulty one.
+    #: The backends that run ATen's kernels, so that two operators can fail because of one kernel.
     through_aten: frozenset[str]
 
     @cached_property

@@ -1,10 +1,9 @@
-"""Infers when a fault shows, from the axes of the cases that fail and of those that pass.
+"""Infers the conditions under which a bug shows, from the axes of failing and passing cases.
 
-A condition earns its place by how much likelier it makes the outcomes, less what it takes to state it.
-So a coincidence among few failures is not reported.
+For example, if 40 of 40 cases with `layout:channels_last` fail and 0 of 120 others do, that is the trigger. Conditions
+are added greedily. Each is scored by its gain in log-likelihood minus a fixed cost, so a coincidence among a few
+failures is not reported.
 """
-
-from __future__ import annotations
 
 import math
 import re
@@ -18,8 +17,16 @@ from farm.model.query import COMPARISONS
 
 from .table import NUMBER_AXES, WORD_AXES, CaseTable, Rows
 
+# A reader cannot use a longer trigger.
 _MOST_CONDITIONS = 4
+# Costs are in units of log-likelihood. Each condition must make the results about 12 times as likely.
 _COST_OF_A_CONDITION = 2.5
+# Numbers and options cost more, so that `layout is channels_last` wins over `rank is 4` where both fit.
+_EXTRA_COST = {"rank": 1.5, "size": 3, "option": 2}
+# With this many failures for each pass that is left, a trigger is precise enough.
+_FAILURES_PER_PASS = 5
+# Options are parsed from each case's id, which is too slow for this many passes.
+_MOST_PASSES_FOR_OPTIONS = 50_000
 #: The share of the failures that a trigger may leave unexplained.
 USUAL_SLACK = 0.1
 _OPTION = re.compile(r"(?<=\+)[a-z_]+=[\w.-]+")
@@ -39,7 +46,7 @@ class Condition:
     axis: str
     comparison: str
     values: tuple[str, ...] | tuple[int]
-    #: The other words that the cases at hand have.
+    #: The other values that this axis has among the cases.
     others: tuple[str, ...] = ()
 
     def holds(self, table: CaseTable, rows: Rows) -> NDArray[np.bool_]:
@@ -102,27 +109,28 @@ def infer_trigger(table: CaseTable, failing: Rows, passing: Rows, slack: float =
     """`slack` is the share of the failures that may be left outside the conditions."""
     chosen: list[Condition] = []
     least = math.ceil(len(failing) * (1 - slack))
-    bad, good = failing, passing
-    while len(chosen) < _MOST_CONDITIONS and len(good) > (len(bad) / 5 if chosen and slack else 0):
+    failures, passes_left = failing, passing
+    while len(chosen) < _MOST_CONDITIONS and len(passes_left) > (
+        len(failures) / _FAILURES_PER_PASS if chosen and slack else 0
+    ):
         used = {condition.axis for condition in chosen}
-        offers = (x for x in _candidates(table, bad, good, max(least, 1), slack > 0) if x[1].axis not in used)
-        worth, best = max(offers, key=lambda offer: offer[0], default=(0.0, None))
+        candidates = (
+            x for x in _candidates(table, failures, passes_left, max(least, 1), slack > 0) if x[1].axis not in used
+        )
+        worth, best = max(candidates, key=lambda candidate: candidate[0], default=(0.0, None))
         if best is None or worth <= len(chosen):
             break
-        spared = good[best.holds(table, good)]
+        spared = passes_left[best.holds(table, passes_left)]
         # To be worth reading, a further condition must rule out most of the passes that are left.
-        if chosen and slack and len(spared) > len(good) / 2:
+        if chosen and slack and len(spared) > len(passes_left) / 2:
             break
         chosen.append(best)
-        bad, good = bad[best.holds(table, bad)], spared
-    # An early condition may have been only a stand-in for later ones.
+        failures, passes_left = failures[best.holds(table, failures)], spared
+    # Drop a condition that later ones have made redundant.
     for condition in list(chosen):
         rest = [other for other in chosen if other is not condition]
-        if (
-            rest
-            and _fit(_measured(chosen, table, failing, passing)) - _fit(_measured(rest, table, failing, passing))
-            < _COST_OF_A_CONDITION
-        ):
+        with_it, without = (_fit(_measured(some, table, failing, passing)) for some in (chosen, rest))
+        if rest and with_it - without < _COST_OF_A_CONDITION:
             chosen = rest
     order = (*WORD_AXES, *NUMBER_AXES, "option")
     return _measured(sorted(chosen, key=lambda condition: order.index(condition.axis)), table, failing, passing)
@@ -141,7 +149,7 @@ def _measured(conditions: Sequence[Condition], table: CaseTable, failing: Rows, 
 
 
 def _likelihood(failed: int, passed: int) -> float:
-    """The logarithm of the chance of these outcomes, if all such cases fail at one rate."""
+    """The log-likelihood of these counts, if all of the cases fail at one rate."""
     return sum(count * math.log(count / (failed + passed)) for count in (failed, passed) if count)
 
 
@@ -150,20 +158,22 @@ def _fit(trigger: Trigger) -> float:
 
 
 def _candidates(
-    table: CaseTable, bad: Rows, good: Rows, least: int, options: bool
+    table: CaseTable, failures: Rows, passes_left: Rows, least: int, options: bool
 ) -> Iterator[tuple[float, Condition]]:
-    """The conditions that keep at least so many failures, each with what it is worth."""
-    before = _likelihood(len(bad), len(good))
+    """Yields each condition that keeps at least `least` failures, with its score."""
+    before = _likelihood(len(failures), len(passes_left))
 
     def worth(failed: int, passed: int, cost: float) -> float:
-        if failed < least or failed * len(good) <= passed * len(bad):
+        if failed < least or failed * len(passes_left) <= passed * len(failures):
             return 0
-        after = _likelihood(failed, passed) + _likelihood(len(bad) - failed, len(good) - passed)
+        after = _likelihood(failed, passed) + _likelihood(len(failures) - failed, len(passes_left) - passed)
         return after - before - cost - _COST_OF_A_CONDITION
 
     for axis in WORD_AXES:
         levels = table.levels[axis]
-        fails, passes = (np.bincount(table.values[axis][rows], minlength=len(levels)).tolist() for rows in (bad, good))
+        fails, passes = (
+            np.bincount(table.values[axis][rows], minlength=len(levels)).tolist() for rows in (failures, passes_left)
+        )
         present = [n for n in range(len(levels)) if fails[n] or passes[n]]
         present.sort(key=lambda n: -fails[n] / (fails[n] + passes[n]))
         failed = passed = 0
@@ -175,22 +185,25 @@ def _candidates(
                 )
                 yield value, Condition(axis, ":", inside, outside)
     for axis in NUMBER_AXES:
-        fails_at, passes_at = (np.sort(table.values[axis][rows]) for rows in (bad, good))
-        # A word is the likelier cause where both fit alike, as a rank of 4 does beside channels_last.
-        cost = 1.5 if axis == "rank" else 3
-        for spared in {0, len(bad) - least}:
+        fails_at, passes_at = (np.sort(table.values[axis][rows]) for rows in (failures, passes_left))
+        cost = _EXTRA_COST[axis]
+        for spared in {0, len(failures) - least}:
             low, high = int(fails_at[spared]), int(fails_at[-1 - spared])
             above = [len(x) - int(np.searchsorted(x, low)) for x in (fails_at, passes_at)]
             below = [int(np.searchsorted(x, high, "right")) for x in (fails_at, passes_at)]
             yield worth(above[0], above[1], cost), Condition(axis, ">=", (low,))
             yield worth(below[0], below[1], cost), Condition(axis, "<=", (high,))
-    shared = set(_OPTION.findall(table.names[bad[0]])) if options and len(good) < 50_000 else set()
-    for row in bad[1:]:
+    shared = (
+        set(_OPTION.findall(table.names[failures[0]]))
+        if options and len(passes_left) < _MOST_PASSES_FOR_OPTIONS
+        else set()
+    )
+    for row in failures[1:]:
         shared = shared and shared & set(_OPTION.findall(table.names[row]))
     for option in sorted(shared):
         if not option.startswith(("layout=", "values=")):
             condition = Condition("option", ":", (option,))
-            yield worth(len(bad), int(condition.holds(table, good).sum()), 2), condition
+            yield worth(len(failures), int(condition.holds(table, passes_left).sum()), _EXTRA_COST["option"]), condition
 
 
 def _either(words: Sequence[object]) -> str:

@@ -1,6 +1,4 @@
-"""A comparison of two runs, arranged for people: the verdict, then each cause that the change brought in."""
-
-from __future__ import annotations
+"""Arranges a diff for readers: the verdict, and then the changes grouped by cause."""
 
 import shlex
 from collections import Counter, defaultdict
@@ -8,14 +6,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from farm.analysis.diff import BLAMED, KINDS, TITLES, Change, ChangeKind, Diff
-from farm.analysis.findings import Finding
-from farm.model import JUDGED, Status, exit_code, registry
+from farm.model import JUDGED, Status, backend_of, exit_code, registry
+from farm.model.diff import BLAMED, KINDS, Change, ChangeKind, Diff
 from farm.model.exit_code import ExitCode
+from farm.model.finding import Finding
 from farm.model.pytests import is_teardown
+from farm.model.run import Run
+from farm.model.wording import counted, listed
 from farm.store import runs
 from farm.store.database import Database
-from farm.store.findings import findings_of
+from farm.store.findings import stored_findings
 
 _OPS_NAMED = 8
 _PASSED = "Passed: this change broke nothing"
@@ -81,8 +81,8 @@ class Review:
     def verdict(self) -> str:
         counts = self.diff.counts
         broke, open_cases = sum(counts[kind] for kind in BLAMED) - counts["unclassified"], counts["unclassified"]
-        found = [f"this change broke {counted(broke, 'case')}"] * bool(broke)
-        found += [f"{counted(open_cases, 'failure')} could not be compared with the base"] * bool(open_cases)
+        found = [f"this change broke {counted(broke, 'case')}"] if broke else []
+        found += [f"{counted(open_cases, 'failure')} could not be compared with the base"] if open_cases else []
         if self.problem:
             return "No verdict: the base could not be used"
         if self.gap:
@@ -100,34 +100,24 @@ class Review:
         results = sum(counts.total() for counts in self.totals.values())
         return f"Run {self.diff.head.id} against {against}: {passed:,} of {counted(results, 'result')} pass."
 
-    @property
-    def tally(self) -> list[tuple[str, int]]:
-        counts = self.diff.counts
-        return [(TITLES[kind], counts[kind]) for kind in KINDS if counts[kind]]
-
     def remarks(self) -> Iterator[tuple[str, str]]:
-        """Each with its label."""
-        yield from (("error", self.problem),) * bool(self.problem)
+        """Yields the label and text of each error, warning and note."""
+        if self.problem:
+            yield "error", self.problem
         selection = self.diff.head.selection
-        suites = ", ".join(registry.stored_suites(selection))
-        query = f", where {selection['query']}" * bool(selection["query"])
-        yield "selection", f"{suites} on {', '.join(self.totals)} at depth {selection['depth']}{query}"
+        suites = ", ".join(selection.suite_paths)
+        query = f", where {selection.query}" if selection.query else ""
+        yield "selection", f"{suites} on {', '.join(self.totals)} at depth {selection.depth}{query}"
         yield from (("warning", text) for text in (*self.diff.doubts, *self.diff.warnings))
         yield from (("note", text) for text in self.diff.head.notes)
         for omission in self.diff.head.left_out:
-            ops = omission.ops
-            more = f" and {len(ops) - _OPS_NAMED:,} more" * (len(ops) > _OPS_NAMED)
-            named = f"{', '.join(ops[:_OPS_NAMED])}{more}"
-            yield "left out", f"cases of {counted(len(ops), 'operator')}, since {omission.why}: {named}"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+            named = listed(omission.ops, _OPS_NAMED)
+            yield "left out", f"cases of {counted(len(omission.ops), 'operator')}, since {omission.why}: {named}"
 
 
 def build_review(database: Database, diff: Diff, where: str = "", problem: str = "") -> Review:
-    """`where` is what a command needs to find the same database."""
-    findings = {finding.id: finding for finding in findings_of(database, diff.head)}
+    """`where` has the options, such as --db, that the suggested commands need."""
+    findings = {finding.id: finding for finding in stored_findings(database, diff.head)}
     rank = {name: n for n, name in enumerate(findings)}
     grouped: defaultdict[tuple[ChangeKind, str | tuple[str, str]], list[Change]] = defaultdict(list)
     for change in diff.changes:
@@ -147,15 +137,15 @@ def _commands(change: Change, diff: Diff, where: str) -> dict[str, str]:
     """`rerun` is for a reader who does not have the database, such as a pull request's author."""
     pair, run = change.pair, diff.head
     case, backend = shlex.quote(pair.case.id), shlex.quote(pair.column)
-    if not (pair.head and pair.head.failed) or run.selection.get("imported") or is_teardown(pair.case):
+    if not (pair.head and pair.head.failed) or run.selection.imported or is_teardown(pair.case):
         return {"look": f"farm show {case}{where}"}
-    rerun = ["farm", "run", *_suite_of(run, pair.case.suite), "-b", pair.column.partition(".")[0], "-q", pair.case.id]
-    rerun += ["--depth", run.selection["depth"], "--seed", str(run.seed)]
+    rerun = ["farm", "run", *_suite_of(run, pair.case.suite), "-b", backend_of(pair.column), "-q", pair.case.id]
+    rerun += ["--depth", run.selection.depth, "--seed", str(run.seed)]
     return {"repro": f"farm repro {case} -b {backend} --run {run.id}{where}", "rerun": shlex.join(rerun)}
 
 
-def _suite_of(run: runs.Run, name: str) -> list[str]:
-    """As it would be typed at the root of a checkout."""
-    root = run.selection.get("root") or "/"
-    given = (Path(path) for each, path in registry.stored_suites(run.selection).items() if each == name)
+def _suite_of(run: Run, name: str) -> list[str]:
+    """The suite as an argument of `farm run`, typed at the root of a checkout."""
+    root = run.selection.root or "/"
+    given = (Path(path) for each, path in run.selection.suite_paths.items() if each == name)
     return [registry.typed_suite(name, f"./{x.relative_to(root)}" if x.is_relative_to(root) else str(x)) for x in given]

@@ -1,7 +1,5 @@
 """A review for programs: as JSON, and as JUnit XML. docs/checks.md lists the fields."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections import Counter
@@ -9,9 +7,9 @@ from collections.abc import Iterable
 from typing import Any
 from xml.sax.saxutils import escape, quoteattr
 
-from farm.analysis.diff import BLAMED, KINDS, TITLES, Change
+from farm.model.diff import BLAMED, KINDS, TITLES, Change
+from farm.model.run import StoredResult
 from farm.report.records import case_record
-from farm.store.results import StoredResult
 
 from . import ALTERED, Review
 
@@ -28,18 +26,9 @@ def as_json(review: Review) -> str:
     def change(each: Change) -> dict[str, Any]:
         pair = each.pair
         tries = {"tries": [x.status for x in pair.tries], "base_tries": [x.status for x in pair.base_tries or ()]}
-        facts = {
-            "backend": pair.column,
-            "class": each.kind,
-            "why": each.why,
-            "finding": pair.head and pair.head.finding,
-        }
-        return (
-            case_record(pair.case)
-            | facts
-            | {"base": facts_of(pair.base, *_OF_SIDE), "head": facts_of(pair.head, *_OF_SIDE)}
-            | tries
-        )
+        facts = {"backend": pair.column, "class": each.kind, "why": each.why}
+        sides = {"base": facts_of(pair.base, *_OF_SIDE), "head": facts_of(pair.head, *_OF_SIDE)}
+        return case_record(pair.case) | facts | {"finding": pair.head and pair.head.finding} | sides | tries
 
     diff = review.diff
     counts = diff.counts
@@ -72,7 +61,7 @@ class _Suite:
         self.counts = Counter(dict.fromkeys(["tests", *_COUNTED.values()], 0))
 
     def add(self, owner: str, name: str, seconds: float, tag: str = "", message: str = "", text: str = "") -> None:
-        self.counts.update(["tests", *[_COUNTED.get(tag, "")] * bool(tag)])
+        self.counts.update(["tests", _COUNTED[tag]] if tag else ["tests"])
         inner = f"<{tag} message={quoteattr(message)}>{escape(text)}</{tag}>" if tag else ""
         facts = f'classname={quoteattr(f"{self._name}.{owner}")} name={quoteattr(name)} time="{seconds:.4f}"'
         self._entries.append(f"<testcase {facts}>{inner}</testcase>\n")
@@ -100,7 +89,7 @@ def as_junit(review: Review, results: Iterable[StoredResult]) -> str:
         if change := changes.pop((stored.backend, case.id), None):
             tag = "failure" if change.kind in BLAMED else "error" if change.kind == "infrastructure" else "skipped"
             said = f"{TITLES[change.kind]}: {said} ({change.why})"
-        suites[stored.backend].add(case.op, case.id, result.duration, tag, said, result.log * (tag == "failure"))
+        suites[stored.backend].add(case.op, case.id, result.duration, tag, said, result.log if tag == "failure" else "")
     for (column, name), change in changes.items():
         tag = "failure" if change.kind in BLAMED else "skipped"
         suites[column].add(change.pair.case.op, name, 0, tag, f"{TITLES[change.kind]}: {change.why}")

@@ -1,19 +1,16 @@
-"""Sends a review to each place that was asked for. One that fails does not keep it from the others."""
-
-from __future__ import annotations
+"""Writes a review to each requested destination. If one fails, the others are still written."""
 
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from farm.model import registry
 from farm.model.errors import UsageError
 from farm.model.query import Query
-from farm.report import files
 from farm.report.terminal import console, plain
 from farm.store.database import Database
 from farm.store.results import matching
+from farm.system import files
 
 from . import Review, data, text
 
@@ -53,8 +50,8 @@ class Destinations:
             from farm.report.github import publish
 
             # Each job of a matrix gets a comment of its own.
-            suites = registry.stored_suites(head.selection)
-            key = repr([os.environ.get("GITHUB_JOB"), *suites, *head.selection["backends"], head.selection["query"]])
+            suites = head.selection.suite_paths
+            key = repr([os.environ.get("GITHUB_JOB"), *suites, *head.selection.backends, head.selection.query])
             for message in publish(text.markdown(review), os.environ, key):
                 console(stderr=True).print(plain(message, "yellow"))
         if errors:

@@ -1,19 +1,18 @@
 """A review on the terminal, and in Markdown."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from itertools import groupby
 from operator import attrgetter
 
 from rich.console import Console
 
-from farm.analysis.diff import BLAMED, TITLES, ChangeKind
+from farm.model.diff import BLAMED, TITLES, ChangeKind
 from farm.model.exit_code import ExitCode
+from farm.model.wording import counted
 from farm.report.markdown import code, fenced
 from farm.report.terminal import plain, print_table
 
-from . import ALTERED, Item, Review, counted
+from . import ALTERED, Item, Review
 
 _MOST_BLAMED, _MOST_OTHERS, _LONGEST_FACT = 10, 5, 400
 _MOST_ALTERED = 20
@@ -25,7 +24,7 @@ def _sections(review: Review) -> Iterator[tuple[ChangeKind, str, list[Item], str
     counts = review.diff.counts
     for kind, grouped in groupby(review.items, attrgetter("kind")):
         items, most = list(grouped), _MOST_BLAMED if kind in BLAMED else _MOST_OTHERS
-        rest = f"and {counted(sum(len(item.changes) for item in items[most:]), 'more case')}" * (len(items) > most)
+        rest = f"and {counted(sum(len(item.changes) for item in items[most:]), 'more case')}" if items[most:] else ""
         yield kind, f"{TITLES[kind].capitalize()}: {counts[kind]:,}", items[:most], rest
 
 

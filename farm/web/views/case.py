@@ -1,14 +1,12 @@
-"""One case in depth."""
-
-from __future__ import annotations
+"""The details of one case."""
 
 from dataclasses import dataclass
 from typing import Annotated
 
 from fastapi import Request
 
-from farm.analysis.compare import inputs_differ
 from farm.model import FAILURES, Reason, Status, WorstElement
+from farm.model.matrix import inputs_differ
 from farm.store import history
 from farm.store.results import of_case
 

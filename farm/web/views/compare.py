@@ -1,18 +1,16 @@
 """Two backends case by case, of one run or of two."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Annotated
 
 import fastapi
 
-from farm.analysis.compare import disagree
 from farm.model import Status
 from farm.model.errors import UsageError, unknown_name_error
+from farm.model.matrix import disagree
+from farm.model.run import Run
 from farm.store import crosstab, series
 from farm.store.crosstab import CrosstabCell
-from farm.store.runs import Run
 
 from .diff import Glimpse
 from .parameters import Db, OneRun, Page, Paged, Search, find_run, named

@@ -1,13 +1,11 @@
 """The parts of a verdict's `detail` that the dashboard draws."""
 
-from __future__ import annotations
-
 from typing import Annotated
 
 from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 
 from farm.model import WorstElement
-from farm.store.results import StoredResult
+from farm.model.run import StoredResult
 
 _Exponent = Annotated[int, Field(ge=-20_000, le=20_000)]
 

@@ -1,21 +1,20 @@
 """What became of each case from one run to another."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Annotated
 
-from farm.analysis.diff import Alteration, Change, ChangeKind, Diff, ResultSummary, stored_runs
+from farm.analysis.diff import stored_runs
 from farm.model import Reason, Status
+from farm.model.diff import Alteration, Change, ChangeKind, Diff, ResultSummary
 from farm.model.query import Query
+from farm.model.run import Run
 from farm.store import retries, series
 from farm.store.database import Database
 from farm.store.paging import matching_among
 from farm.store.results import compared_backends
-from farm.store.runs import Run
 
 from .parameters import Db, OneRun, Op, Page, Paged, Search, Suite, find_run, named
 from .runs import RunFacts, facts
@@ -143,7 +142,7 @@ def _matching(database: Database, run: Run, query: Query, changes: Sequence[Chan
         x
         for x in changes
         if (x.pair.case.id, columns.get(x.pair.column)) in matched
-        or (not x.pair.head and about_cases and x.pair.column in columns and query.about_cases().selects(x.pair.case))
+        or (not x.pair.head and about_cases and query.selects(x.pair.case, x.pair.column))
     ]
 
 

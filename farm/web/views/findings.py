@@ -1,17 +1,16 @@
 """A run's findings, with how long each has been there."""
 
-from __future__ import annotations
-
 import shlex
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 
-from farm.analysis.findings import Finding
+from farm.analysis.findings import findings_of
 from farm.model.errors import UsageError
+from farm.model.finding import Finding
+from farm.model.run import Run
 from farm.store import series
-from farm.store.findings import findings_of, runs_having, with_a_match
-from farm.store.runs import Run
+from farm.store.findings import runs_having, with_a_match
 
 from .parameters import Db, OneRun, Page, Paged, Search
 from .runs import RunFacts, facts

@@ -1,14 +1,13 @@
 """The error of math functions, by the magnitude of their input."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from farm.model import WorstElement
+from farm.model.run import StoredResult
 from farm.store import matrix
 from farm.store.matrix import Part
-from farm.store.results import StoredResult, compared_backends, matching
+from farm.store.results import compared_backends, matching
 
 from .detail import detail_of
 from .matrix import Line, line_of

@@ -1,7 +1,5 @@
 """Operators by backends, opening into dtypes and then into cases."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -11,14 +9,15 @@ from typing import Annotated, Literal
 
 import fastapi
 
-from farm.analysis.compare import disagree, inputs_differ, sort_key
+from farm.analysis.compare import sort_key
 from farm.model import FAILURES, STATUSES, Status
+from farm.model.matrix import disagree, inputs_differ
 from farm.model.query import Query
+from farm.model.run import Run, StoredResult
 from farm.store import matrix as stored
 from farm.store.database import Database
 from farm.store.matrix import MeasuredRow, Part
-from farm.store.results import StoredResult, compared_backends, of_cases, statuses_by_case
-from farm.store.runs import Run
+from farm.store.results import compared_backends, of_cases, statuses_by_case
 
 from .parameters import Db, Dtype, OneRun, Op, Page, Paged, Search, Suite, Window
 from .runs import RunFacts, facts

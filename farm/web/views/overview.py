@@ -1,16 +1,15 @@
 """How each backend did in a run, and beside the runs before it."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
-from farm.analysis.findings import Finding
+from farm.analysis.findings import findings_of
 from farm.model.errors import UsageError
+from farm.model.finding import Finding
+from farm.model.run import Run
 from farm.store import series
 from farm.store.database import Database, DatabaseError
-from farm.store.findings import findings_of
-from farm.store.runs import Run, workers_of
+from farm.store.runs import workers_of
 
 from .diff import ChangedOp, by_operator, differences
 from .parameters import Db, OneRun

@@ -1,7 +1,5 @@
 """The parameters that views share. FastAPI fills them in from a request, and the report passes them itself."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -13,10 +11,10 @@ from starlette.datastructures import URL
 
 from farm.model.errors import UsageError
 from farm.model.query import MAX_LENGTH, Query, parse
+from farm.model.run import Run
 from farm.store import runs, series
 from farm.store.database import Database, DatabaseError
 from farm.store.read_only import NoRuns, QueryTimeout
-from farm.store.runs import Run
 
 ROWS_PER_PAGE, ROWS_PER_ANSWER, MOST_ROWS = 100, 1000, 5000
 _LONGEST_NAME = 2000

@@ -1,7 +1,5 @@
 """The results that match a query."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Annotated, Any, cast
 
@@ -10,9 +8,9 @@ from fastapi import Request
 from typing_extensions import TypedDict
 
 from farm.model import Reason, Rule, Status, WorstElement
+from farm.model.run import StoredResult
 from farm.report.records import record
 from farm.store import paging
-from farm.store.results import StoredResult
 
 from .parameters import Db, Limit, OneRun, Paged, Search, continued
 from .runs import RunFacts, facts

@@ -1,18 +1,17 @@
 """Runs, and the totals of their backends."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Any
 
 from fastapi import Request
 
-from farm.model import FAILURES, JUDGED, STATUSES, Status, registry
+from farm.model import FAILURES, JUDGED, STATUSES, Status
+from farm.model.run import Omission, Run, State
 from farm.store import series
 from farm.store.database import Database
 from farm.store.read_only import NoRuns
-from farm.store.runs import Omission, Run, State
 
 from .parameters import Page, Paged, is_api, opened
 
@@ -40,10 +39,11 @@ class RunFacts:
 
 
 def facts(run: Run) -> RunFacts:
-    asked = {
-        "suites": list(registry.stored_suites(run.selection)),
+    asked: dict[str, Any] = {
+        "suites": list(run.selection.suite_paths),
         "backends": list(run.backends),
-        **{key: run.selection.get(key, "") for key in ("depth", "query")},
+        "depth": run.selection.depth,
+        "query": run.selection.query,
     }
     return RunFacts(**{key: x for key, x in vars(run).items() if key in RunFacts.__dataclass_fields__} | asked)
 

@@ -1,24 +1,21 @@
 """Completes the last term of a query as it is typed."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from farm.model import REASONS, RULES, STATUSES
+from farm.model import STATUSES, backend_of
 from farm.model.errors import UsageError
-from farm.model.query import KEYS, MAX_LENGTH, NUMERIC_KEYS, parse
+from farm.model.query import CLOSED_SETS, KEYS, MAX_LENGTH, NUMERIC_KEYS, parse
+from farm.model.run import Run
 from farm.store.database import Database
 from farm.store.filters import require_backends
 from farm.store.key_values import values_of
-from farm.store.runs import Run
 
 from .parameters import Db, OneRun, QueryText
 
 _MOST_SUGGESTED = 10
 _TERM = re.compile(r"([-!]?)([\w.-]*)(?::(.*))?")
-_FIXED: dict[str, Sequence[str]] = {"status": STATUSES, "reason": REASONS, "rule": RULES, "known": ("yes", "no")}
 _HINTS = {
     "op": "an operator, such as add or *conv*",
     "dtype": "float16, bf16, ...",
@@ -77,7 +74,7 @@ def _values(database: Database, run: Run, key: str, typed: str) -> Sequence[str]
     if key == "backend":
         return list(run.backends)
     if key not in KEYS:
-        return STATUSES if any(key in (name, name.partition(".")[0]) for name in run.backends) else ()
-    if key in (*_FIXED, *NUMERIC_KEYS):
-        return _FIXED.get(key, ())
+        return STATUSES if any(key in (name, backend_of(name)) for name in run.backends) else ()
+    if key in (*CLOSED_SETS, *NUMERIC_KEYS):
+        return CLOSED_SETS.get(key, ())
     return values_of(database, run, "name" if key == "case" else key, typed)

@@ -1,7 +1,5 @@
 """The devices and drivers that a run had."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

@@ -9,18 +9,15 @@ from collections.abc import Iterator
 
 
 class Interrupted(Exception):
-    """The user stopped a command before it had anything to keep."""
+    """The user stopped a command before it had any results to store."""
 
 
 @contextlib.contextmanager
 def stop_requests() -> Iterator[threading.Event]:
     stop = threading.Event()
     # Under nohup SIGHUP is ignored, and must stay so.
-    handled = [
-        s
-        for s in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-        if s != signal.SIGHUP or signal.getsignal(s) != signal.SIG_IGN
-    ]
+    hangup = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]
+    handled = [signal.SIGINT, signal.SIGTERM, *hangup]
     before = {number: signal.signal(number, lambda *_: stop.set()) for number in handled}
     try:
         yield stop

@@ -12,7 +12,7 @@ from farm.model.errors import UsageError
 
 
 def require_writable(path: Path) -> None:
-    """Makes its folder. It is for asking before the work, so that a slip of the pen costs none."""
+    """Creates the file's folder. Call it before long work, so that a wrong path is reported early."""
     if path.is_dir():
         raise UsageError(f"cannot write {path}: it is a folder.")
     try:
@@ -24,7 +24,7 @@ def require_writable(path: Path) -> None:
 @contextlib.contextmanager
 def atomic_write(path: Path) -> Iterator[IO[bytes]]:
     require_writable(path)
-    # Such as /dev/stdout.
+    # A link or a device, such as /dev/stdout, cannot be replaced by renaming.
     in_place = path.is_symlink() or (path.exists() and not path.is_file())
     draft = path if in_place else path.with_name(f".{uuid.uuid4().hex}")
     try:
