@@ -1,9 +1,10 @@
 """The conformance farm.
 
-The names below are its whole public Python API. Every submodule is private.
+The public Python API is the names below, and those in `farm.authoring.__all__`. Everything else is private.
 Importing this package loads only the standard library, because executors import it too.
 """
 
+from farm.authoring.backend import Backend, Bypassed
 from farm.authoring.device import Buffer, Device, Limits, Texture
 from farm.authoring.inputs import choice, scalar, size, tensor
 from farm.authoring.kernel import Kernel, kernel
@@ -15,7 +16,9 @@ from farm.model import Case, Depth, Group, Promise
 __version__ = "0.1.0"
 
 __all__ = [
+    "Backend",
     "Buffer",
+    "Bypassed",
     "Call",
     "Case",
     "Depth",

@@ -1,1 +1,1 @@
-"""All that runs beside a device. Only the supervisor's modules may assume more than torch and NumPy."""
+"""The code that runs beside a device. Executors need only torch and NumPy. Supervisors do not need torch."""

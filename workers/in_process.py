@@ -6,41 +6,45 @@ import contextlib
 import threading
 import warnings
 from collections.abc import Iterator, Sequence
+from typing import TypeVar
 
 import torch
 
+from farm.authoring import DeviceAbsent
 from farm.model import Case, Group, Reason, Result, Status, Verdict
 from farm.model.errors import UsageError
 from farm.model.protocol import ListingOptions, Repro, WorkerInfo, WorkerSpec
 
 from .backend_fixture import BackendFixture
-from .backends.base import DeviceAbsent
+from .process.messages import Request
 from .repro import shrink
 from .runner import Runner
 from .torch_settings import native_and_ieee
+
+T = TypeVar("T")
 
 # Importing suites and changing torch's settings are not safe from two threads at once.
 _ONE_AT_A_TIME = threading.Lock()
 
 
 class InProcess:
-    def __init__(self, assignment: WorkerSpec) -> None:
-        self._assignment = assignment
-        self._runner = Runner(assignment)
+    def __init__(self, spec: WorkerSpec) -> None:
+        self._spec = spec
+        self._runner = Runner(spec)
 
     @contextlib.contextmanager
     def _as_an_executor(self) -> Iterator[None]:
-        """The caller's other tests get their settings and their random numbers back."""
+        """Applies an executor's settings, and afterwards restores the caller's settings and random state."""
         with _ONE_AT_A_TIME, warnings.catch_warnings(), torch.random.fork_rng(devices=[]), native_and_ieee():
             warnings.simplefilter("ignore")
             yield
 
     def survey(self) -> WorkerInfo:
         with self._as_an_executor():
-            survey = self._runner.catalogue()
-            if survey.bad_input or (survey := self._runner.probe(survey)).worker.problem:
-                return survey
-            return survey.with_problem(self._runner.problem())
+            info = self._runner.describe_host()
+            if info.bad_input or not (info := self._runner.describe_device(info)).is_usable:
+                return info
+            return info.with_problem(self._runner.self_test())
 
     def list_cases(self, groups: Sequence[Group], scope: ListingOptions) -> list[list[Case]]:
         with self._as_an_executor():
@@ -58,18 +62,18 @@ class InProcess:
         return Result(case.id, Verdict("missing", "only a supervised case can have a process to itself"))
 
     def reproduce(self, case: Case, budget: float) -> Repro:
-        def ask(method: str, args: tuple[object, ...], timeout: float) -> object:
-            return self._runner.reproducing(method, args)
+        def ask(request: Request[T], timeout: float) -> T:
+            return request.handle(self._runner)
 
         with self._as_an_executor():
-            return shrink.reproduce(ask, self._assignment.backend, case, self._assignment.timeout, budget)
+            return shrink.reproduce(ask, self._spec.backend, case, self._spec.timeout, budget)
 
-    def bench(self) -> BackendFixture:
-        """For the caller's ordinary tests."""
+    def fixture(self) -> BackendFixture:
+        """The backend, for the caller's pytest tests."""
         try:
-            return self._runner.bench
+            return self._runner.fixture
         except DeviceAbsent as absent:
-            raise UsageError(f"backend {self._assignment.backend.name} is absent: {absent}.") from None
+            raise UsageError(f"backend {self._spec.backend.name} is absent: {absent}.") from None
 
     def close(self) -> None:
         """There is no process to end."""

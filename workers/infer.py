@@ -14,29 +14,31 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
+from farm.authoring import describe_error
 from farm.authoring.suite import leaves
 from farm.model.dtypes import normalize_dtype, parse_dtype
 from farm.model.errors import UsageError, unknown_name_error
 
-from .outcome import describe_error
+from .torch_internals import aten_schemas
 
 _TENSOR = re.compile(r"([A-Za-z][\w.]*)\[([\d,\s]*)\]")
-_LONGEST_ARGUMENT = 1000
-_MOST_REAL_ELEMENTS = 1 << 22
+_MAX_ARGUMENT_LENGTH = 1000
+_MAX_REAL_ELEMENTS = 1 << 22
+_MAX_ELEMENTS = 1 << 56
 _NAMESPACES = ("torch", "torch.nn.functional", "torch.linalg", "torch.special", "torch.fft", "torch.Tensor")
 
 
 def infer(op: str, arguments: Sequence[str]) -> tuple[str, str | None]:
-    """What inference gives, and what the CPU gives, unless it was not tried."""
+    """The outputs on meta tensors, and those on the CPU. The second is None if the tensors are too large."""
     function = _function(op)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         inferred, elements = _outputs(function, arguments, "meta")
-        if elements > _MOST_REAL_ELEMENTS:
+        if elements > _MAX_REAL_ELEMENTS:
             return inferred, None
-        # Zero is an index into anything, and one is a divisor.
+        # Zeros are valid as indices, and ones as divisors.
         real = [_outputs(function, arguments, "cpu", fill)[0] for fill in (0, 1)]
-    return inferred, next((said for said in real if not said.startswith("raises")), real[0])
+    return inferred, next((text for text in real if not text.startswith("raises")), real[0])
 
 
 def _function(op: str) -> Callable[..., Any]:
@@ -57,7 +59,7 @@ def _is_operator(function: object) -> bool:
     if inspect.isfunction(function):
         return function.__module__ in ("torch.nn.functional", "torch.functional", "torch._tensor")
     builtin = inspect.isbuiltin(function) or inspect.ismethoddescriptor(function)
-    return builtin and bool(torch._C._jit_get_schemas_for_operator(f"aten::{getattr(function, '__name__', '')}"))
+    return builtin and bool(aten_schemas(getattr(function, "__name__", "")))
 
 
 def _outputs(function: Callable[..., Any], arguments: Sequence[str], device: str, fill: int = 0) -> tuple[str, int]:
@@ -74,15 +76,15 @@ def _outputs(function: Callable[..., Any], arguments: Sequence[str], device: str
     try:
         with torch.device(device):
             returned = list(leaves([function(*args, **kwargs)]))
-        said = ", ".join(map(_spell, returned))
+        text = ", ".join(map(_format, returned))
     except Exception as error:  # noqa: BLE001
-        said = f"raises {describe_error(error)}"
-    return said, sum(x.numel() for x in (*leaves((args, kwargs)), *returned) if isinstance(x, Tensor))
+        text = f"raises {describe_error(error)}"
+    return text, sum(x.numel() for x in (*leaves((args, kwargs)), *returned) if isinstance(x, Tensor))
 
 
 def _value(text: str, device: str) -> Any:
-    if len(text) > _LONGEST_ARGUMENT:
-        raise UsageError(f"an argument has {len(text):,} characters, and the limit is {_LONGEST_ARGUMENT:,}.")
+    if len(text) > _MAX_ARGUMENT_LENGTH:
+        raise UsageError(f"an argument has {len(text):,} characters, and the limit is {_MAX_ARGUMENT_LENGTH:,}.")
     tensors = [_tensor(dtype, sizes, device) for dtype, sizes in _TENSOR.findall(text)]
     if _TENSOR.fullmatch(text.strip()):
         return tensors[0]
@@ -102,12 +104,12 @@ def _value(text: str, device: str) -> Any:
 
 def _tensor(dtype: str, sizes: str, device: str) -> Tensor:
     shape = [int(size) for size in sizes.replace(",", " ").split()]
-    if math.prod(shape) >= 2**56 or max(shape, default=0) >= 2**56:
+    if math.prod(shape) >= _MAX_ELEMENTS or max(shape, default=0) >= _MAX_ELEMENTS:
         raise UsageError(f"{dtype}[{sizes}] has more elements than a tensor can.")
     return torch.zeros(shape, dtype=getattr(torch, parse_dtype(dtype)), device=device)
 
 
-def _spell(value: Any) -> str:
+def _format(value: Any) -> str:
     if isinstance(value, Tensor):
         return f"{normalize_dtype(value.dtype)}[{','.join(map(str, value.shape))}]"
     return repr(value)

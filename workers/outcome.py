@@ -1,78 +1,32 @@
-"""What a backend hands to the judge."""
+"""Makes a call on prepared arguments, and collects and compares its outputs."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from farm import Call, Promise
+from farm import Call
+from farm.authoring import CallOutputs as CallOutputs
+from farm.authoring import Context as Context
+from farm.authoring import Fault as Fault
+from farm.authoring import Rejected as Rejected
+from farm.authoring import describe_error as describe_error
 from farm.authoring.outputs import order_of, outputs_by_path
 from farm.authoring.suite import leaves, map_leaves
-from farm.model import Reason
 
 from .tensors import as_tensors, bits_differ
 
-#: Makes what is entered around the call under test.
-Context = Callable[[], AbstractContextManager[Any]]
-
-_NO_PROMISE = Promise()
 _PATHS_SHOWN = 12
 _NUMBERS = frozenset((int, float, bool, type(None)))
 _REJECTIONS = (RuntimeError, ValueError, LookupError, TypeError, AssertionError, ArithmeticError, AttributeError)
 
 
-@dataclass(frozen=True)
-class CallOutputs:
-    """A finished call, on the CPU: its outputs, and its tensor arguments as it left them."""
-
-    outputs: list[Tensor | None]
-    inputs: list[Tensor]
-    #: The place of each output in what the call returned. Without them, the outputs are compared in order.
-    paths: tuple[str, ...] = ()
-    #: The positions of the tensor arguments that hold its outputs, and so may have changed.
-    reused: frozenset[int] = frozenset()
-    #: What the kernel that did the work promises.
-    promise: Promise = _NO_PROMISE
-    #: The language of the kernel that did the work, if one did.
-    language: str | None = None
-    #: Repeats of the call that came out differently. Each must be right too.
-    repeats: tuple[CallOutputs, ...] = ()
-    #: How it was run, where a backend has several ways.
-    path: str = ""
-    #: Why the backend did not do the work, if it did not. A wrong answer of its own making still fails.
-    idle: str = ""
-    #: The ATen ops that it dispatched, where they may differ from the CPU's.
-    aten: tuple[str, ...] = ()
-    #: Whether the outputs have only shapes and dtypes.
-    inferred: bool = False
-    #: What the repeats suggest, should any be wrong: a reason, and the evidence.
-    suspicion: tuple[Reason, str] | None = None
-
-
-class Bypassed(Exception):
-    """The call finished, but the backend did not do the work."""
-
-
-class Rejected(Exception):
-    """The function itself refused an invalid call, as it should."""
-
-
-class Fault(Exception):
-    """The backend saw for itself that the case failed."""
-
-    def __init__(self, reason: Reason, message: str, log: str = "") -> None:
-        super().__init__(message)
-        self.reason = reason
-        self.log = log
-
-
 class WrongStructure(Fault):
-    """The outputs lie in another pytree than the reference's."""
+    """The outputs are nested differently from the reference's."""
 
     def __init__(self, message: str) -> None:
         super().__init__("shape", message)
@@ -81,8 +35,8 @@ class WrongStructure(Fault):
 def invoke(call: Call, prepare: Callable[[Any], Any], around: Context) -> CallOutputs:
     """Makes the call on prepared arguments, inside the context `around()`. Numbers stay as they are."""
     inputs: list[Tensor] = []
-    args = _prepared(call.args, prepare, inputs)
-    kwargs = dict(zip(call.kwargs, _prepared(call.kwargs.values(), prepare, inputs), strict=True))
+    args = _prepare_all(call.args, prepare, inputs)
+    kwargs = dict(zip(call.kwargs, _prepare_all(call.kwargs.values(), prepare, inputs), strict=True))
     if call.backward:
         cotangents = map_leaves(prepare, call.backward.cotangents)
         wanted = [inputs[n].requires_grad_() for n in call.backward.inputs]
@@ -107,12 +61,12 @@ def invoke(call: Call, prepare: Callable[[Any], Any], around: Context) -> CallOu
     return CallOutputs(targets, inputs, reused=frozenset(n for n, x in enumerate(inputs) if x is targets[0]))
 
 
-def _prepared(items: Iterable[Any], prepare: Callable[[Any], Any], tensors: list[Tensor]) -> list[Any]:
-    """As `mapped` would make them, but for numbers, and in the same pass adds their tensors to `tensors`."""
+def _prepare_all(items: Iterable[Any], prepare: Callable[[Any], Any], tensors: list[Tensor]) -> list[Any]:
+    """A faster `map_leaves` that skips numbers, and appends each tensor that it makes to `tensors`."""
     made = []
     for item in items:
         if (kind := type(item)) in (list, tuple):
-            item = kind(_prepared(item, prepare, tensors))
+            item = kind(_prepare_all(item, prepare, tensors))
         elif kind not in _NUMBERS:
             item = map_leaves(prepare, item)
             tensors += [item] if type(item) is Tensor else (x for x in leaves([item]) if isinstance(x, Tensor))
@@ -139,11 +93,11 @@ def in_order(outputs: list[Any], paths: Sequence[str], wanted: Sequence[str]) ->
     return [outputs[n] for n in order]
 
 
-def aligned(outcome: CallOutputs, model: CallOutputs) -> CallOutputs:
-    """The outcome with its outputs in the model's order. Raises WrongStructure if they lie in another pytree."""
-    if outcome.paths == model.paths:
-        return outcome
-    return replace(outcome, outputs=in_order(outcome.outputs, outcome.paths, model.paths), paths=model.paths)
+def aligned(result: CallOutputs, model: CallOutputs) -> CallOutputs:
+    """`result` with its outputs in the order of `model`. Raises WrongStructure if they are nested differently."""
+    if result.paths == model.paths:
+        return result
+    return replace(result, outputs=in_order(result.outputs, result.paths, model.paths), paths=model.paths)
 
 
 def outputs_differ(one: CallOutputs, other: CallOutputs) -> bool:
@@ -153,9 +107,3 @@ def outputs_differ(one: CallOutputs, other: CallOutputs) -> bool:
         return True
     ours, theirs = ([x for x in (*each.outputs, *each.inputs) if x is not None] for each in (one, other))
     return len(ours) != len(theirs) or any(map(bits_differ, ours, theirs))
-
-
-def describe_error(error: BaseException) -> str:
-    """An exception in one line."""
-    first_line = str(error).strip().partition("\n")[0][:400]
-    return f"{type(error).__name__}: {first_line}" if first_line else type(error).__name__

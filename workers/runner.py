@@ -1,4 +1,4 @@
-"""Lists and runs the cases of one backend, in this process."""
+"""Loads a worker's suites and backend, and lists and runs cases in this process."""
 
 from __future__ import annotations
 
@@ -8,245 +8,196 @@ import os
 import pkgutil
 import sys
 import time
-import traceback
 import zlib
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
 import torch
 
-from farm import Call, Case, Group, Suite, Unjudgeable, Unsupported
-from farm.authoring.dependencies import SharedSources
-from farm.model import Detail, Result, Verdict
-from farm.model.errors import unknown_name_error
+from farm import Backend, Call, Case, Group, Suite, Unjudgeable
+from farm.authoring import BackendOptions, Context, DeviceAbsent, describe_error
+from farm.model import Result, Verdict
+from farm.model.errors import UsageError
 from farm.model.protocol import ListingOptions, WorkerInfo, WorkerSpec
 from farm.model.pytests import TEST
-from farm.system.user_code import load_file, user_errors
+from farm.system.user_code import load_object, user_errors
 
 from . import worker_info
 from .backend_fixture import BackendFixture
-from .backends.base import Backend, DeviceAbsent
-from .judge import judge, judge_error, reference
-from .outcome import Bypassed, CallOutputs, Context, Fault, describe_error
+from .evaluate import Evaluator, check_declarations
+from .judge import reference
 from .process.wire import Stage
 from .repro.reproducer import Reproducer
 from .self_test import known_answers, run_self_test
-from .tensors import describe_inputs, digest
+from .suite_protocols import PytestRunner, TorchSuite
+from .tensors import digest
 
 
 class Runner:
-    def __init__(self, assignment: WorkerSpec) -> None:
-        self._assignment = assignment
-        self._spec = assignment.backend
-        #: Told of each stage that a case enters.
+    def __init__(self, spec: WorkerSpec) -> None:
+        self.spec = spec
+        #: Called when a case enters each stage.
         self.on_stage: Callable[[Stage], None] | None = None
+        #: Whether a case may have written to memory that later cases will use.
+        self.may_be_corrupted = False
+        self.reproducer = Reproducer(self)
+        self._pytest_suites: dict[str, PytestRunner] = {}
 
     @cached_property
     def suites(self) -> dict[str, Suite]:
-        if workdir := self._assignment.workdir:
-            # Tests open files by relative paths. A copy lacks the folders that git ignores.
+        if workdir := self.spec.workdir:
+            # Tests open files by relative paths. A copy of the project lacks the folders that git ignores.
             Path(workdir).mkdir(parents=True, exist_ok=True)
             os.chdir(workdir)
         self._import_extensions()
-        made = {
+        suites = {
             spec.name: pkgutil.resolve_name(spec.implementation)(*([spec.name, Path(spec.path)] if spec.path else []))
-            for spec in self._assignment.suites
+            for spec in self.spec.suites
         }
-        users = [suite for suite in made.values() if hasattr(suite, "surroundings")]
-        around = SharedSources(self._spec, tuple(kernel for suite in users for kernel in suite.raw_kernels.values()))
-        for suite in users:
-            suite.surroundings = around
-        return made
+        self._pytest_suites = {name: suite for name, suite in suites.items() if isinstance(suite, PytestRunner)}
+        return suites
+
+    @cached_property
+    def _torch_suites(self) -> set[str]:
+        return {name for name, suite in self.suites.items() if isinstance(suite, TorchSuite) and suite.calls_torch}
 
     def _import_extensions(self) -> None:
-        if self._spec.folder and self._spec.folder not in sys.path:
-            sys.path.append(self._spec.folder)
-        for module in self._spec.imports:
-            with user_errors(f"imports of backend {self._spec.name}"):
+        spec = self.spec.backend
+        if spec.folder and spec.folder not in sys.path:
+            sys.path.append(spec.folder)
+        for module in spec.imports:
+            with user_errors(f"imports of backend {spec.name}"):
                 importlib.import_module(module)
 
     @cached_property
     def context(self) -> Context:
-        if self._spec.context is None:
+        spec = self.spec.backend
+        if spec.context is None:
             return contextlib.nullcontext
-        source, _, name = self._spec.context.rpartition(":")
-        with user_errors(f"context of backend {self._spec.name}"):
-            module = load_file(Path(source)) if source.endswith(".py") else importlib.import_module(source)
-            if not callable(function := getattr(module, name, None)):
-                raise unknown_name_error("function", name, (n for n, x in vars(module).items() if callable(x)))
-        return cast(Context, function)
+        with user_errors(f"context of backend {spec.name}"):
+            return cast(Context, load_object(spec.context, "function"))
 
     @cached_property
     def backend(self) -> Backend:
+        """Raises DeviceAbsent, or UsageError for a mistake in a user's class."""
         self._import_extensions()
+        spec = self.spec.backend
+        options = BackendOptions(spec.device, self.spec.device_index, spec.oclgrind)
+        if spec.custom:
+            return _load_custom_backend(spec.name, spec.implementation, options)
         try:
-            implementation = pkgutil.resolve_name(self._spec.implementation)
+            implementation = pkgutil.resolve_name(spec.implementation)
         except ImportError as error:
             raise DeviceAbsent(describe_error(error)) from error
-        return cast(Backend, implementation(self._assignment))
+        return cast(Backend, implementation(options))
 
     @cached_property
-    def bench(self) -> BackendFixture:
-        return BackendFixture(self.backend, self.context)
+    def fixture(self) -> BackendFixture:
+        return BackendFixture(self.spec, self.backend, self.context)
 
-    def catalogue(self) -> WorkerInfo:
-        return worker_info.describe_host(self, self._spec)
+    def _evaluator(self) -> Evaluator:
+        return Evaluator(self.backend, self.context, self.spec.backend.promise)
 
-    def probe(self, catalogued: WorkerInfo) -> WorkerInfo:
-        return worker_info.describe_device(self, catalogued)
+    def describe_host(self) -> WorkerInfo:
+        return worker_info.describe_host(self)
 
-    def drop_context(self) -> None:
-        """From now on, cases run on the built-in backend alone."""
-        self.context = contextlib.nullcontext
+    def describe_device(self, host: WorkerInfo) -> WorkerInfo:
+        return worker_info.describe_device(self, host)
 
-    def problem(self) -> str:
-        """What the device gets wrong in its known-answer test, or nothing."""
-        return run_self_test(self.backend)
+    def self_test(self) -> str:
+        """What the device gets wrong in its known-answer test, or an empty string."""
+        # A user's backend may implement any few operators.
+        return run_self_test(self.backend, must_answer=not self.spec.backend.custom)
 
-    def survive(self, which: int) -> None:
-        """Makes a trivial call as a case would be made. Only whether it returns matters."""
+    def run_trivial_call(self, index: int) -> None:
+        """Shows whether the simplest calls kill the process too. The answer does not matter."""
         self._enter("inputs")
         with contextlib.suppress(Exception):
             backend, context = self.backend, self.context
             self._enter("backend")
-            backend.run(known_answers()[which][0], context)
+            backend.run(known_answers()[index][0], context)
 
-    def list_cases(self, group: Group, scope: ListingOptions) -> list[Case]:
+    def run_reference(self, case: Case) -> None:
+        """Shows whether a case kills the process without its backend. The verdict does not matter."""
+        with contextlib.suppress(Exception):
+            call = self.inflate(case)
+            if (native := reference.native(call)).outcome:
+                with contextlib.suppress(Exception):
+                    self._evaluator().judge(reference.functional(call), native.outcome)
+            reference.wide(call)
+
+    def list_cases(self, group: Group, options: ListingOptions) -> list[Case]:
         suite = self.suites[group.suite]
         try:
-            cases = list(suite.cases(group, scope.depth, partial(scope.variants.admits, "variant")))
+            cases = list(suite.cases(group, options.depth, partial(options.variants.admits, "variant")))
         except Exception:  # noqa: BLE001  (running the placeholder meets the error again, and reports it)
             return [group.placeholder()]
-        return [self._traced(case) for case in cases] if scope.trace else cases
+        return [self._with_aten_ops(case) for case in cases] if options.trace else cases
 
-    def _traced(self, case: Case) -> Case:
+    def _with_aten_ops(self, case: Case) -> Case:
         try:
             return replace(case, aten=reference.native(self.suites[case.suite].inflate(case, 0)).aten)
         except Exception:  # noqa: BLE001  (a case without inputs dispatches nothing)
             return case
 
-    def rehearse(self, case: Case) -> None:
-        """Does all that a case does but for the backend's part. Only whether it returns matters."""
-        with contextlib.suppress(Exception):
-            call = self.inflate(case)
-            if (native := reference.native(call)).outcome:
-                self._judged(case, reference.functional(call), native.outcome)
-            reference.wide(call)
-
-    @cached_property
-    def _reproducer(self) -> Reproducer:
-        return Reproducer(self, self._spec)
-
-    def reproducing(self, method: str, args: tuple[object, ...]) -> object:
-        case: Any = args[0]
-        if method == "attempt" or not (tests := self._tests_with(case)):
-            return getattr(self._reproducer, method)(*args)
-        # An ordinary test offers nothing to shrink.
-        return [tests.rerun_script(case, *args[2:], self._assignment.seed)] if method == "scripts" else []
-
-    def _tests_with(self, case: Case) -> Any:
-        """The suite, if the case is an ordinary test, which its suite runs and judges."""
-        return (
-            self.suites[case.suite] if case.variant == TEST and hasattr(self.suites[case.suite], "run_test") else None
-        )
+    def pytest_suite_of(self, case: Case) -> PytestRunner | None:
+        """The case's suite, if the case is a pytest test."""
+        return self._pytest_suites.get(case.suite) if case.variant == TEST and self.suites else None
 
     def inflate(self, case: Case) -> Call:
-        return self.suites[case.suite].inflate(case, self._assignment.seed)
+        return self.suites[case.suite].inflate(case, self.spec.seed)
 
     def run_case(self, case: Case, inflate: Callable[[Case], Call] | None = None) -> Result:
         self._enter("inputs")
-        if tests := self._tests_with(case):
-            bench = self.bench
+        if suite := self.pytest_suite_of(case):
+            fixture = self.fixture
             self._enter("backend")
-            return cast(Result, tests.run_test(case, bench, alone=self.on_stage is not None))
+            return suite.run_test(case, fixture, alone=self.on_stage is not None)
         start = time.perf_counter()
-        result = self._run_case(case, inflate or self.inflate)
-        return replace(result, duration=time.perf_counter() - start)
+        if why := self._why_unsupported(case):
+            return Result(case.id, Verdict("unsupported", why), time.perf_counter() - start)
+        try:
+            call = (inflate or self.inflate)(case)
+        except Exception as error:  # noqa: BLE001
+            why = f"its inputs cannot be made: {describe_error(error)}"
+            verdict = Verdict("unjudged", str(error) if isinstance(error, Unjudgeable) else why)
+            return Result(case.id, verdict, time.perf_counter() - start)
+        seed = zlib.crc32(f"{case.id} {self.spec.seed}".encode())
+        torch.default_generator.manual_seed(seed)
+        self.backend.seed(seed)
+        inputs, evaluator = digest(call), self._evaluator()
+        self._enter("backend")
+        result = evaluator.result(call, before_judging=partial(self._enter, "judge"))
+        # Raw kernels and users' operators run between guard bands, which catch their stray writes.
+        if result.verdict.status == "fail" and not (call.kernel or call.custom):
+            self.may_be_corrupted |= case.variant == "out" or result.verdict.reason == "out-of-bounds"
+        return replace(result, case=case.id, digest=inputs, duration=time.perf_counter() - start)
+
+    def _why_unsupported(self, case: Case) -> str | None:
+        if case.suite in self._torch_suites and (why := self.backend.why_unsupported(case)):
+            return why
+        if (limit := self.spec.backend.memory) and case.memory > limit:
+            return f"it needs {case.memory / 2**30:.1f} GiB, and `memory` allows {limit / 2**30:.1f}"
+        return None
 
     def close(self) -> None:
-        """Lets ordinary tests tear down their fixtures."""
-        for suite in vars(self).get("suites", {}).values():
-            if hasattr(suite, "close"):
-                suite.close()
+        for suite in self._pytest_suites.values():
+            suite.close()
 
     def _enter(self, stage: Stage) -> None:
         if self.on_stage:
             self.on_stage(stage)
 
-    def _run_case(self, case: Case, inflate: Callable[[Case], Call]) -> Result:
-        if lacking := self.backend.lacks(case):
-            return Result(case.id, Verdict("unsupported", lacking))
-        if self._spec.memory and case.memory > self._spec.memory:
-            why = f"it needs {case.memory / 2**30:.1f} GiB, and `memory` allows {self._spec.memory / 2**30:.1f}"
-            return Result(case.id, Verdict("unsupported", why))
-        try:
-            call = inflate(case)
-        except Exception as error:  # noqa: BLE001
-            why = (
-                str(error) if isinstance(error, Unjudgeable) else f"its inputs cannot be made: {describe_error(error)}"
-            )
-            return Result(case.id, Verdict("unjudged", why))
-        seed = zlib.crc32(f"{case.id} {self._assignment.seed}".encode())
-        torch.default_generator.manual_seed(seed)
-        self.backend.seed(seed)
-        inputs, context = digest(call), self.context
 
-        self._enter("backend")
-        observed: CallOutputs | BaseException
-        try:
-            observed = self.backend.run(call, context)
-        except (Unsupported, Bypassed) as declined:
-            status = Verdict("unsupported" if isinstance(declined, Unsupported) else "bypassed", str(declined))
-            return Result(case.id, status, digest=inputs)
-        except (Exception, SystemExit) as error:  # noqa: BLE001
-            observed = error
-            # If this raises, the process ends, and the case is reported as its cause.
-            self.backend.check_health()
-
-        self._enter("judge")
-        return replace(self._judged(case, call, observed), digest=inputs)
-
-    def _judged(self, case: Case, call: Call, observed: CallOutputs | BaseException) -> Result:
-        try:
-            return self._judge(case, call, observed)
-        except Exception as error:  # noqa: BLE001
-            # The answer may be wrong, and nobody has looked at it. That makes the run incomplete.
-            why = f"the judge itself failed: {describe_error(error)}"
-            return Result(case.id, Verdict("missing", why), log=traceback.format_exc())
-
-    def _draw_again(self, call: Call) -> CallOutputs:
-        try:
-            return self.backend.run(call, self.context)
-        except Fault:
-            raise
-        except Exception as error:
-            raise Fault("raised", f"a later draw raised {describe_error(error)}", traceback.format_exc(-8)) from error
-
-    def _judge(self, case: Case, call: Call, observed: CallOutputs | BaseException) -> Result:
-        native = reference.native(call)
-        promise, log = self._spec.promise | call.promise, ""
-        try:
-            if isinstance(observed, CallOutputs):
-                promise |= observed.promise
-                verdict = judge(call, observed, native, promise, partial(self._draw_again, call))
-                if observed.idle and (verdict.status != "fail" or native.equals(observed)):
-                    verdict = Verdict("bypassed", observed.idle)
-            elif isinstance(observed, Fault):
-                raise observed
-            else:
-                verdict = judge_error(call, observed, native)
-                log = "".join(traceback.format_exception(observed, limit=-8)) if verdict.status == "fail" else ""
-        except Fault as fault:
-            verdict, log = Verdict("fail", str(fault), fault.reason, "structure"), fault.log
-        except Unjudgeable as why:
-            verdict = Verdict("unjudged", str(why))
-        detail = cast(Detail, dict(call.detail or {}))
-        if verdict.status == "fail":
-            detail["inputs"] = describe_inputs(call)
-        if detail:
-            verdict = replace(verdict, detail=detail | (verdict.detail or {}))
-        aten = observed.aten if isinstance(observed, CallOutputs) and observed.aten else native.aten
-        return Result(case.id, verdict, aten=aten, promise=str(promise), log=log)
+def _load_custom_backend(name: str, target: str, options: BackendOptions) -> Backend:
+    with user_errors(f"kind of backend {name}"):
+        implementation = load_object(target, "class")
+        if not (isinstance(implementation, type) and issubclass(implementation, Backend)):
+            raise UsageError(f"{target} must be a subclass of farm.Backend.")
+    with user_errors(target.rpartition(":")[0], passing=(DeviceAbsent,)):
+        backend = implementation(options)
+        check_declarations(backend)
+    return backend

@@ -6,11 +6,11 @@ import contextlib
 
 import torch
 
-from farm import Call, Unsupported
+from farm import Backend, Bypassed, Call, Unsupported
+from farm.authoring import describe_error
 
-from .backends.base import Backend
+from .evaluate import run_on_backend
 from .judge import is_lacking
-from .outcome import Bypassed, describe_error
 
 _NUMBERS = list(range(-30, 37))
 
@@ -27,12 +27,12 @@ def known_answers() -> list[tuple[Call, list[int]]]:
     ]
 
 
-def run_self_test(backend: Backend) -> str:
-    """What the device gets wrong, or nothing. It need not have every operator, but must have one."""
-    answered = False
-    for call, right in known_answers():
+def run_self_test(backend: Backend, must_answer: bool) -> str:
+    """What the device gets wrong, or an empty string. If it `must_answer`, it must have one of the operators."""
+    answered = not must_answer
+    for call, expected in known_answers():
         try:
-            (output,) = backend.run(call, contextlib.nullcontext).outputs
+            (output,) = run_on_backend(call, backend, contextlib.nullcontext).outputs
         except (Unsupported, Bypassed):
             continue
         except Exception as error:  # noqa: BLE001
@@ -40,9 +40,9 @@ def run_self_test(backend: Backend) -> str:
                 continue
             return f"it failed the known-answer test: {call.op} raised {describe_error(error)}"
         if output is not None and output.is_meta:
-            output = torch.tensor(right if output.numel() == len(right) else [])
+            output = torch.tensor(expected if output.numel() == len(expected) else [])
         found = [] if output is None else output.flatten().tolist()
-        if found != right:
-            return f"it failed the known-answer test: {call.op} began {found[:4]}, for {right[:4]}"
+        if found != expected:
+            return f"it failed the known-answer test: {call.op} began {found[:4]}, for {expected[:4]}"
         answered = True
     return "" if answered else "it failed the known-answer test: it has none of add, neg and sum in float32"

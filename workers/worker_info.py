@@ -19,18 +19,20 @@ import numpy as np
 import torch
 
 import farm
+from farm.authoring import DeviceAbsent
 from farm.model import Worker
 from farm.model.errors import UsageError
 from farm.model.protocol import BackendSpec, SuiteIndex, WorkerInfo
 
-from .backends.base import DeviceAbsent
+from .suite_protocols import PytestRunner, UserSuite
 
 if TYPE_CHECKING:
     from .runner import Runner
 
 
-def describe_host(runner: Runner, spec: BackendSpec) -> WorkerInfo:
-    """The part of the survey that needs no device."""
+def describe_host(runner: Runner) -> WorkerInfo:
+    """The part of the description that needs no device."""
+    spec = runner.spec.backend
     versions = {
         "python": platform.python_version(),
         "torch": str(torch.__version__),
@@ -39,26 +41,32 @@ def describe_host(runner: Runner, spec: BackendSpec) -> WorkerInfo:
     }
     worker = Worker(spec.name, socket.gethostname(), build=torch.version.git_version, versions=versions)
     try:
-        catalogues = tuple(_catalogue_of(name, suite, worker.build) for name, suite in runner.suites.items())
+        indexes = tuple(_suite_indexes(runner, worker.build))
         _ = runner.context
     except UsageError as error:
         return WorkerInfo(worker, bad_input=str(error))
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    worker = replace(worker, build="+".join([worker.build or "", *_extensions(spec)]))
-    if spec.shunned and (culprit := next(_drawn_from(Path(spec.shunned)), None)):
+    worker = replace(worker, build="+".join([worker.build or "", *_extension_digests(spec)]))
+    if spec.shunned and (culprit := next(_code_in_use_from(Path(spec.shunned)), None)):
         return WorkerInfo(replace(worker, problem=f"it would use {culprit}, which is the change's"), devices=1)
-    return WorkerInfo(worker, cores=cores, catalogues=catalogues)
+    return WorkerInfo(worker, cores=cores, catalogues=indexes)
 
 
-def _catalogue_of(name: str, suite: farm.Suite, build: str) -> SuiteIndex:
-    sources: dict[str, tuple[str, ...]] = getattr(suite, "sources", dict)()
-    criteria: dict[str, str] = getattr(suite, "criteria", dict)()
-    collected = getattr(suite, "collected", "")
-    return SuiteIndex(name, build, suite.fingerprint(), tuple(suite.groups()), sources, collected, criteria)
+def _suite_indexes(runner: Runner, build: str) -> Iterator[SuiteIndex]:
+    spec = runner.spec.backend
+    kernels = [
+        x for suite in runner.suites.values() if isinstance(suite, UserSuite) for x in suite.raw_kernels.values()
+    ]
+    for name, suite in runner.suites.items():
+        index = SuiteIndex(name, build, suite.fingerprint(), tuple(suite.groups()))
+        if isinstance(suite, UserSuite):
+            sources = suite.sources([*spec.imports, *spec.user_code], kernels)
+            index = replace(index, sources=sources, criteria=suite.criteria())
+        yield replace(index, collected=suite.collected) if isinstance(suite, PytestRunner) else index
 
 
-def _extensions(spec: BackendSpec) -> Iterator[str]:
-    """A digest of each of the modules that register the device. What `setup` builds is alike by its sources."""
+def _extension_digests(spec: BackendSpec) -> Iterator[str]:
+    """A digest of each of the modules that register the device. With a `setup`, the commit identifies them."""
     for name in () if spec.setup else spec.imports:
         package = name.partition(".")[0]
         loaded = {
@@ -70,8 +78,8 @@ def _extensions(spec: BackendSpec) -> Iterator[str]:
         yield f"{package}.{hashlib.sha256(b''.join(contents)).hexdigest()[:8]}"
 
 
-def _drawn_from(folder: Path) -> Iterator[str]:
-    """What this process could import, or was installed, from the folder. The farm and its environment may lie there."""
+def _code_in_use_from(folder: Path) -> Iterator[str]:
+    """The import paths and installed packages that come from the folder, except the farm and its environment."""
     own = [Path(sys.prefix), *(Path(sys.modules[x].__file__ or "").parent for x in ("farm", "farm.workers"))]
 
     def within(path: str) -> bool:
@@ -85,22 +93,24 @@ def _drawn_from(folder: Path) -> Iterator[str]:
             yield f"the package {package.name}"
 
 
-def describe_device(runner: Runner, survey: WorkerInfo) -> WorkerInfo:
+def describe_device(runner: Runner, info: WorkerInfo) -> WorkerInfo:
     """Adds the device. It computes nothing, so a driver that dies on its first kernel is still described."""
     try:
         found = runner.backend.describe()
     except DeviceAbsent as absent:
-        return survey.with_problem(str(absent))
+        return info.with_problem(str(absent))
+    except UsageError as error:
+        return replace(info, bad_input=str(error))
     worker = replace(
-        survey.worker,
+        info.worker,
         device=found.device,
         driver=found.driver,
-        versions=survey.worker.versions | found.versions,
-        registered=tuple(sorted(runner.backend.registered())),
+        versions=info.worker.versions | found.versions,
+        registered=tuple(sorted(runner.backend.registered_ops())),
     )
-    slots = survey.cores if found.on_processor else 1
+    slots = info.cores if found.on_processor else 1
     return replace(
-        survey,
+        info,
         worker=worker,
         devices=found.devices,
         label=found.label,

@@ -30,7 +30,7 @@ class BaseUnavailable(Exception):
 def can_differ(request: RunRequest, backend: BackendConfig, suite: str) -> bool:
     """Whether a checkout of the base would run other code than the change. If not, it would excuse any bug."""
     spec, root = backend.spec, project_root()
-    paths = [spec.context, spec.python, *spec.wheels, *(each.path for each in request.suites if each.name == suite)]
+    paths = [*spec.user_code, spec.python, *spec.wheels, *(each.path for each in request.suites if each.name == suite)]
     return bool(spec.setup or spec.imports) or any(path and Path(path).is_relative_to(root) for path in paths)
 
 
@@ -120,7 +120,7 @@ class BaseCheckout:
             return None
         (backend,) = settings.select([head.spec.name])
         spec = backend.spec
-        if any(x and self._is_ours(x) for x in (spec.context, spec.python, spec.folder, *spec.wheel_patterns)):
+        if any(x and self._is_ours(x) for x in (*spec.user_code, spec.python, spec.folder, *spec.wheel_patterns)):
             raise BaseUnavailable(f"its backend {spec.name} would use the change's files")
         return replace(backend, spec=replace(spec, shunned=str(self._root)))
 
@@ -147,5 +147,5 @@ class BaseCheckout:
     def _differs(self, base: WorkerHandle, head: WorkerHandle, suites: Sequence[SuiteSpec]) -> bool:
         """Whether the worker uses any code from the checkout. It may import only a package that is installed."""
         spec = base.backend.spec
-        own = spec.setup or spec.wheels or spec.context or any(suite.path for suite in suites)
+        own = spec.setup or spec.wheels or spec.user_code or any(suite.path for suite in suites)
         return bool(own) or base.survey.worker.build != head.survey.worker.build

@@ -70,7 +70,7 @@ class ChangeFocus(Focus):
             return {}
         unmapped = any(path not in self._mapped for path in self._changed or ())
         # A built-in suite reads no file of the user's, unless a backend of theirs does.
-        custom = any(spec.context or spec.imports or spec.setup for spec in self._specs)
+        custom = any(spec.user_code or spec.imports or spec.setup for spec in self._specs)
         left = {
             group: _UNAFFECTED
             for suite_index, groups in selected.items()
@@ -88,7 +88,7 @@ class ChangeFocus(Focus):
         if self._changed is None:
             return "the base is not a clean commit in this checkout's history, so what changed is unknown"
         claimed = {file for suite_index in suite_indexes for files in suite_index.sources.values() for file in files}
-        claimed -= {spec.context.rpartition(":")[0] for spec in self._specs if spec.context}
+        claimed -= {source for spec in self._specs for source in spec.user_code}
         if any(spec.setup for spec in self._specs):
             # A setup may build anything from any file.
             claimed = set()

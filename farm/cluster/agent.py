@@ -11,21 +11,21 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
-from farm.model import Case, Result, registry
-from farm.model.protocol import Supervisor, WorkerFailed, WorkerInfo, WorkerSpec
+from farm.model import Case, Group, Reason, Result, Status, registry
+from farm.model.protocol import ListingOptions, Repro, Supervisor, WorkerFailed, WorkerInfo, WorkerSpec
 from farm.model.run import Priority
 from farm.system.cache import DiskCache
 
 from . import access, bundle, leases
 
-_CARGOES_KEPT = 12
+_BUNDLES_KEPT = 12
 
 
 @dataclass
-class _Seat:
-    assignment: WorkerSpec
+class _Worker:
+    spec: WorkerSpec
     supervisor: Supervisor
-    gates: Sequence[leases.PrioritySemaphore] = ()
+    semaphores: Sequence[leases.PrioritySemaphore] = ()
     closed: bool = False
 
 
@@ -35,16 +35,16 @@ class Agent:
         self._folder = Path(folder)
         self._run = run
         self._priority = priority
-        self._seats: dict[int, _Seat] = {}
+        self._workers: dict[int, _Worker] = {}
         self._numbers = itertools.count()
-        self._shelf = DiskCache("cargo", _CARGOES_KEPT)
+        self._cache = DiskCache("cargo", _BUNDLES_KEPT)
         self._arriving: dict[str, IO[bytes]] = {}
 
     def labels(self) -> dict[str, str]:
         return access.labels()
 
     def place_of(self, digest: str) -> str | None:
-        found = self._shelf.get(digest)
+        found = self._cache.get(digest)
         return str(found) if found else None
 
     def receive(self, digest: str, piece: bytes) -> None:
@@ -55,42 +55,52 @@ class Agent:
     def unpack(self, digest: str) -> str:
         with self._arriving.pop(digest) as archive:
             archive.flush()
-            return str(self._shelf.make(digest, partial(bundle.unpack, Path(archive.name))))
+            return str(self._cache.make(digest, partial(bundle.unpack, Path(archive.name))))
 
-    def start(self, assignment: WorkerSpec) -> int:
-        self._seats[number := next(self._numbers)] = _Seat(assignment, registry.start_supervisor(assignment))
+    def start(self, spec: WorkerSpec) -> int:
+        self._workers[number := next(self._numbers)] = _Worker(spec, registry.start_supervisor(spec))
         return number
 
     def survey(self, number: int, hardware: str) -> WorkerInfo:
-        seat = self._seats[number]
-        survey = seat.supervisor.survey()
-        device = [leases.PrioritySemaphore(self._folder / f"{hardware}-{seat.assignment.device_index}", survey.slots)]
-        seat.gates = [
-            *device * (survey.slots < survey.cores),
-            leases.PrioritySemaphore(self._folder / "cores", survey.cores),
-        ]
-        return survey
+        worker = self._workers[number]
+        info = worker.supervisor.survey()
+        device = leases.PrioritySemaphore(self._folder / f"{hardware}-{worker.spec.device_index}", info.slots)
+        cores = leases.PrioritySemaphore(self._folder / "cores", info.cores)
+        worker.semaphores = [device, cores] if info.slots < info.cores else [cores]
+        return info
 
     @contextlib.contextmanager
-    def _leased(self, number: int, what: str) -> Iterator[Supervisor]:
-        seat = self._seats[number]
-        purpose = f"{self._run}: {seat.assignment.backend.name}, {what}"
+    def _lease(self, number: int, what: str) -> Iterator[Supervisor]:
+        worker = self._workers[number]
+        purpose = f"{self._run}: {worker.spec.backend.name}, {what}"
         with contextlib.ExitStack() as held:
-            for gate in seat.gates:
-                held.enter_context(gate.lease(self._priority, purpose, lambda: not seat.closed))
-            yield seat.supervisor
+            for semaphore in worker.semaphores:
+                held.enter_context(semaphore.lease(self._priority, purpose, lambda: not worker.closed))
+            yield worker.supervisor
 
-    def call(self, number: int, method: str, *args: Any) -> Any:
-        with self._leased(number, method.replace("_", " ")) as supervisor:
-            return getattr(supervisor, method)(*args)
+    def list_cases(self, number: int, groups: Sequence[Group], options: ListingOptions) -> list[list[Case]]:
+        with self._lease(number, "list cases") as supervisor:
+            return supervisor.list_cases(groups, options)
+
+    def run_alone(self, number: int, case: Case, after: Sequence[Case]) -> Result:
+        with self._lease(number, "run alone") as supervisor:
+            return supervisor.run_alone(case, after)
+
+    def prerequisites(self, number: int, case: Case, status: Status, reason: Reason | None) -> list[Case]:
+        with self._lease(number, "prerequisites") as supervisor:
+            return supervisor.prerequisites(case, status, reason)
+
+    def reproduce(self, number: int, case: Case, budget: float) -> Repro:
+        with self._lease(number, "reproduce") as supervisor:
+            return supervisor.reproduce(case, budget)
 
     def run(self, number: int, cases: Sequence[Case]) -> Iterator[list[Result] | WorkerFailed]:
-        with self._leased(number, f"{len(cases):,} cases from {cases[0].op}") as supervisor:
+        with self._lease(number, f"{len(cases):,} cases from {cases[0].op}") as supervisor:
             yield from supervisor.run(cases)
 
     def close(self, number: int) -> None:
-        self._seats[number].closed = True
-        self._seats[number].supervisor.close()
+        self._workers[number].closed = True
+        self._workers[number].supervisor.close()
 
 
 def folder_of(node: Any) -> str:

@@ -1,4 +1,4 @@
-"""The user's files, packed to travel with a run, since hosts share no file system."""
+"""The user's files, packed so that a run can send them to hosts that share no file system with it."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from farm.model.errors import UsageError
 from farm.model.protocol import WorkerSpec
 from farm.system import git
 
-MOST_BYTES, MOST_FILES = 4 << 30, 100_000
+MAX_BYTES, MAX_FILES = 4 << 30, 100_000
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Packer:
     """Packs each folder once, so that every host gets the same bytes, however late it joins."""
 
     def __init__(self) -> None:
-        self._folder = tempfile.TemporaryDirectory(prefix="farm-cargo-")
+        self._folder = tempfile.TemporaryDirectory(prefix="farm-bundle-")
         self._packed: dict[tuple[Path, ...], SourceBundle] = {}
         self._listed: dict[Path, set[Path]] = {}
         self._lock = threading.Lock()
@@ -39,10 +39,9 @@ class Packer:
     def close(self) -> None:
         self._folder.cleanup()
 
-    def needed_by(self, assignment: WorkerSpec) -> list[SourceBundle]:
-        spec = assignment.backend
-        context = (spec.context or "").rpartition(":")[0]
-        named = [Path(x) for x in (spec.folder, *(s.path for s in assignment.suites), context) if x and x[0] == "/"]
+    def needed_by(self, worker: WorkerSpec) -> list[SourceBundle]:
+        spec = worker.backend
+        named = [Path(x) for x in (spec.folder, *(s.path for s in worker.suites), *spec.user_code) if x and x[0] == "/"]
         roots = {git.repository_root(x) or x for x in (path if path.is_dir() else path.parent for path in named)}
         outermost = [root for root in roots if not any(other in root.parents for other in roots)]
         with self._lock:
@@ -53,18 +52,18 @@ class Packer:
         if root not in self._listed:
             tracked = git.tracked(root)
             known = None if tracked is None else tracked + git.untracked(root)
-            self._listed[root] = set(_through_links(_walk(root) if known is None else known, known or ()))
+            self._listed[root] = set(_follow_links(_walk(root) if known is None else known, known or ()))
         listed = self._listed[root]
-        # What was asked for by name travels even if git ignores it, and so do the files beside it.
+        # A file that the user named is sent even if git ignores it, and so are the files beside it.
         ignored = [x for x in named if not any(path.is_relative_to(x) for path in listed)]
-        extra = {path for x in ignored for path in _through_links(_walk(x if x.is_dir() else x.parent), ())} - listed
+        extra = {path for x in ignored for path in _follow_links(_walk(x if x.is_dir() else x.parent), ())} - listed
         return self._pack(root, sorted(listed | extra), (root, *sorted(extra)))
 
     def _pack(self, origin: Path, files: Sequence[Path], key: tuple[Path, ...]) -> SourceBundle:
         if key not in self._packed:
             archive, digest = Path(self._folder.name, f"{len(self._packed)}.zip"), hashlib.sha256()
             try:
-                _require_room(origin, len(files), sum(path.stat().st_size for path in files))
+                _check_size(origin, len(files), sum(path.stat().st_size for path in files))
                 with zipfile.ZipFile(
                     archive, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False
                 ) as out:
@@ -80,28 +79,28 @@ class Packer:
         return self._packed[key]
 
 
-def _require_room(origin: Path, files: int, size: int) -> None:
-    if files > MOST_FILES or size > MOST_BYTES:
+def _check_size(origin: Path, files: int, size: int) -> None:
+    if files > MAX_FILES or size > MAX_BYTES:
         raise UsageError(
-            f"{origin} is too large to travel to the cluster: the limits are {MOST_FILES:,} files and "
-            f"{MOST_BYTES >> 30} GiB. Have git ignore what workers do not need, or give the suite its own folder."
+            f"{origin} is too large to travel to the cluster: the limits are {MAX_FILES:,} files and "
+            f"{MAX_BYTES >> 30} GiB. Have git ignore what workers do not need, or give the suite its own folder."
         )
 
 
 def _walk(root: Path) -> Iterator[Path]:
-    """Where git cannot say: all but hidden files and Python's own, and the links to folders."""
+    """The files and the links to folders, except hidden files, caches and virtual environments."""
     count = 0
     for folder, below, names in os.walk(root):
         below[:] = [
             x for x in below if x[0] != "." and x != "__pycache__" and not Path(folder, x, "pyvenv.cfg").exists()
         ]
-        _require_room(root, count := count + len(names), 0)
+        _check_size(root, count := count + len(names), 0)
         yield from (Path(folder, name) for name in names if name[0] != ".")
         yield from (path for name in below if (path := Path(folder, name)).is_symlink())
 
 
-def _through_links(paths: Iterable[Path], known: Sequence[Path]) -> Iterator[Path]:
-    """The files. A link to a folder travels as a copy: of what git knows there, if anything. A loop does not."""
+def _follow_links(paths: Iterable[Path], known: Sequence[Path]) -> Iterator[Path]:
+    """The files, with each link to a folder replaced by that folder's files, or by those that git knows there."""
     for path in paths:
         if path.is_file():
             yield path
@@ -109,7 +108,7 @@ def _through_links(paths: Iterable[Path], known: Sequence[Path]) -> Iterator[Pat
             real = path.resolve()
             if not any(above.resolve().is_relative_to(real) for above in path.parents):
                 inside = [x for x in known if x.is_relative_to(real)] or _walk(real)
-                yield from _through_links((path / x.relative_to(real) for x in inside), known)
+                yield from _follow_links((path / x.relative_to(real) for x in inside), known)
 
 
 def unpack(archive: Path, folder: Path) -> None:
@@ -131,12 +130,14 @@ def _mover(places: Mapping[str, str]) -> Callable[[str], str]:
     return moved
 
 
-def relocate(assignment: WorkerSpec, places: Mapping[str, str], revision: str) -> WorkerSpec:
-    move, spec = _mover(places), assignment.backend
-    paths = {name: move(path) for name in ("context", "python", "folder") if (path := getattr(spec, name))}
+def relocate(worker: WorkerSpec, places: Mapping[str, str], revision: str) -> WorkerSpec:
+    move, spec = _mover(places), worker.backend
+    paths = {
+        name: move(path) for name in ("context", "implementation", "python", "folder") if (path := getattr(spec, name))
+    }
     env = {name: ":".join(map(move, value.split(":"))) for name, value in spec.env.items()}
     wheels = {name: tuple(map(move, getattr(spec, name))) for name in ("wheels", "wheel_patterns")}
     spec = replace(spec, **paths, **wheels, env=env, revision=revision)  # type: ignore[arg-type]
-    suites = tuple(replace(suite, path=suite.path and move(suite.path)) for suite in assignment.suites)
-    workdir = move(assignment.workdir or str(Path.cwd()))
-    return replace(assignment, backend=spec, suites=suites, workdir=None if workdir == str(Path.cwd()) else workdir)
+    suites = tuple(replace(suite, path=suite.path and move(suite.path)) for suite in worker.suites)
+    workdir = move(worker.workdir or str(Path.cwd()))
+    return replace(worker, backend=spec, suites=suites, workdir=None if workdir == str(Path.cwd()) else workdir)

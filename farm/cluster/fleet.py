@@ -10,7 +10,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field, replace
 from typing import Protocol, Self
 
-from farm.model import backend_of, registry
+from farm.model import backend_of
 from farm.model.config import BackendConfig
 from farm.model.errors import UsageError
 from farm.model.protocol import SuiteSpec, Supervisor, WorkerInfo, WorkerLost, WorkerSpec
@@ -70,7 +70,7 @@ class WorkerHandle:
     @property
     def advice(self) -> str:
         lacks_driver = self.is_absent or self.survey.bundled
-        return registry.backend_kinds()[self.backend.kind].how_to_get if lacks_driver else ""
+        return self.backend.kind_info.how_to_get if lacks_driver else ""
 
 
 class Fleet:

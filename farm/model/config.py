@@ -16,11 +16,13 @@ from pydantic import ByteSize, Field, field_validator
 from . import DEPTHS, Promise, cron, registry, toml_file, wheels
 from .dtypes import normalize_dtype
 from .errors import UsageError, match_name
-from .protocol import BackendSpec
+from .protocol import BackendKind, BackendSpec
 from .query import KEYS, Query, parse
 from .toml_file import InvalidEntry, Table
 
-_ON_THE_CPU = ("onednn", "inductor", "meta")
+_TARGET = re.compile(r".+:\w+")
+#: The kind of every backend that is a user's own class. That class may use a GPU, so its executors are not forked.
+_CUSTOM = BackendKind("", forkable=False, how_to_get="", likely_here=lambda: False, takes_torch_device=True)
 
 
 class _PromiseTable(Table):
@@ -32,7 +34,7 @@ class _PromiseTable(Table):
 
     @field_validator("accumulator")
     @classmethod
-    def _spell(cls, name: str) -> str:
+    def _normalize(cls, name: str) -> str:
         return normalize_dtype(name)
 
 
@@ -65,7 +67,7 @@ class Schedule(Table):
 
     @field_validator("suites", "backends", mode="before")
     @classmethod
-    def _listed(cls, given: object) -> object:
+    def _as_list(cls, given: object) -> object:
         return [given] if isinstance(given, str) else given
 
 
@@ -90,17 +92,20 @@ class BackendConfig:
     forms: int | None = None
 
     @property
+    def kind_info(self) -> BackendKind:
+        return _CUSTOM if self.spec.custom else registry.backend_kinds()[self.kind]
+
+    @property
     def compiles(self) -> bool:
-        return registry.backend_kinds()[self.kind].compiles
+        return self.kind_info.compiles
 
     @property
     def hardware(self) -> str:
         """The name under which a host offers the device that it runs on."""
-        kind = registry.backend_kinds()[self.kind]
-        if self.spec.device and (kind.compiles or kind.requires):
+        if self.spec.device and self.kind_info.takes_torch_device:
             device = self.spec.device.partition(":")[0]
             return "metal" if device == "mps" else device
-        return "cpu" if self.kind in _ON_THE_CPU else self.kind
+        return self.kind_info.hardware
 
 
 @dataclass(frozen=True)
@@ -109,8 +114,8 @@ class Config:
     configured: dict[str, BackendConfig] = field(default_factory=dict)
     expectations: Sequence[Path] = ()
     shipped_expectations: bool = True
-    #: The file, and for each pattern of paths beside it the queries for what a change there affects.
     path: Path | None = None
+    #: For each pattern of paths, relative to the file: the queries that select the cases which a change there affects.
     changes: dict[str, list[Query]] = field(default_factory=dict)
     schedules: dict[str, Schedule] = field(default_factory=dict)
 
@@ -131,7 +136,7 @@ class Config:
             names = dict.fromkeys(match_name("backend", name, known) for name in typed)
             chosen = [replace(known[name], required=True) for name in names]
         elif offered is None:
-            chosen = [b for b in known.values() if b.required or registry.backend_kinds()[b.kind].likely_here()]
+            chosen = [b for b in known.values() if b.required or b.kind_info.likely_here()]
         else:
             chosen = [
                 replace(b, required=True) for name, b in known.items() if b.required or name in (offered or ["cpu"])
@@ -144,7 +149,7 @@ def _with_wheels(spec: BackendSpec) -> BackendSpec:
         return replace(spec, wheels=tuple(wheels.find_wheels(spec.wheel_patterns).values()))
     except wheels.AmbiguousWheels as why:
         if spec.setup:
-            # That may yet make them, or clear the old ones away.
+            # The setup may still build them, or remove the old ones.
             return spec
         raise UsageError(f"wheels of backend {spec.name}: {why}.") from None
 
@@ -164,7 +169,7 @@ def _interpret(document: dict[str, Any], folder: Path) -> Config:
     file = toml_file.validate(_File, document, lambda depth: [key for x in tables[depth] for key in x.model_fields])
     named = [file.expectations] if isinstance(file.expectations, str) else file.expectations
     usual = [path for path in [folder / "expectations.toml"] if path.exists()]
-    expectations = usual if named is None else [_beside(folder, path) for path in named]
+    expectations = usual if named is None else [_resolve_path(folder, path) for path in named]
     configured: dict[str, BackendConfig] = {}
     for name, backend in file.backends.items():
         if name.lower() in configured:
@@ -203,38 +208,43 @@ def _check_schedule(name: str, schedule: Schedule) -> None:
 
 
 def _backend(name: str, table: _BackendTable, folder: Path) -> BackendConfig:
-    def mistake(key: str, message: object) -> InvalidEntry:
+    def invalid(key: str, message: object) -> InvalidEntry:
         return InvalidEntry(["backends", name, key] if key else ["backends", name], message)
 
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,39}", name):
-        raise mistake("", "a backend's name is a letter and then up to 39 letters, digits, - or _.")
+        raise invalid("", "a backend's name is a letter and then up to 39 letters, digits, - or _.")
     if name.lower() in KEYS:
-        raise mistake("", "a backend may not be named like a query key. Choose another name.")
+        raise invalid("", "a backend may not be named like a query key. Choose another name.")
     kinds = registry.backend_kinds()
     if table.kind is None and name.lower() not in kinds:
-        raise mistake("", f"it needs a kind, one of: {', '.join(kinds)}.")
-    try:
-        kind_name = match_name("kind", table.kind or name, kinds)
-    except UsageError as error:
-        raise mistake("kind", error) from None
-    kind = kinds[kind_name]
+        raise invalid("", f"it needs a kind, one of: {', '.join(kinds)}.")
+    kind_name = table.kind or name
+    if custom := ":" in kind_name or kind_name.endswith(".py"):
+        if not _TARGET.fullmatch(kind_name):
+            raise invalid("kind", f"write FILE.py:CLASS or MODULE:CLASS, not {kind_name!r}.")
+        kind = replace(_CUSTOM, implementation=_resolve_target(kind_name, folder))
+    else:
+        try:
+            kind = kinds[kind_name := match_name("kind", kind_name, kinds)]
+        except UsageError as error:
+            raise invalid("kind", error) from None
     for key in kind.requires:
         if not getattr(table, key):
-            raise mistake("", f"a backend of kind {kind_name} needs the key {key}.")
+            raise invalid("", f"a backend of kind {kind_name} needs the key {key}.")
     for variable, value in table.env.items():
         if not variable or "=" in variable or "\0" in variable + value:
-            raise mistake("env", f"{variable!r} cannot be set in an environment.")
+            raise invalid("env", f"{variable!r} cannot be set in an environment.")
     try:
         promise = Promise(**table.promise.model_dump())
     except ValueError as error:
-        raise mistake("promise", f"{error}.") from None
-    if table.context is not None and not re.fullmatch(r".+:\w+", table.context):
-        raise mistake("context", f"write FILE.py:FUNCTION or MODULE:FUNCTION, not {table.context!r}.")
+        raise invalid("promise", f"{error}.") from None
+    if table.context is not None and not _TARGET.fullmatch(table.context):
+        raise invalid("context", f"write FILE.py:FUNCTION or MODULE:FUNCTION, not {table.context!r}.")
     spec = BackendSpec(
         name.lower(),
         kind.implementation,
         kind.forkable and (not kind.compiles or table.device in (None, "cpu")),
-        context=table.context and _context(table.context, folder),
+        context=table.context and _resolve_target(table.context, folder),
         python=table.python and _interpreter(table.python, folder),
         env=table.env,
         device=table.device,
@@ -243,24 +253,26 @@ def _backend(name: str, table: _BackendTable, folder: Path) -> BackendConfig:
         oclgrind=table.oclgrind,
         setup=table.setup,
         wheel_patterns=tuple(
-            str(_beside(folder, x)) for x in ([table.wheels] if isinstance(table.wheels, str) else table.wheels)
+            str(_resolve_path(folder, x)) for x in ([table.wheels] if isinstance(table.wheels, str) else table.wheels)
         ),
         folder=str(folder),
         memory=None if table.memory is None else int(table.memory),
+        custom=custom,
     )
     return BackendConfig(spec, kind_name, required=True, forms=table.forms)
 
 
-def _beside(folder: Path, path: str) -> Path:
+def _resolve_path(folder: Path, path: str) -> Path:
     # Not resolved: a virtual environment's python is a link, and following it leaves the environment.
     return folder / os.path.expanduser(path.replace("\\", "/"))  # noqa: PTH111  (Path's raises on ~nobody)
 
 
-def _context(given: str, folder: Path) -> str:
-    source, _, function = given.rpartition(":")
-    return f"{_beside(folder, source)}:{function}" if source.endswith(".py") else given
+def _resolve_target(given: str, folder: Path) -> str:
+    """Makes the path in FILE.py:NAME absolute."""
+    source, _, name = given.rpartition(":")
+    return f"{_resolve_path(folder, source)}:{name}" if source.endswith(".py") else given
 
 
 def _interpreter(given: str, folder: Path) -> str:
     on_path = shutil.which(given) if re.fullmatch(r"[\w.-]+", given) else None
-    return on_path or str(_beside(folder, given))
+    return on_path or str(_resolve_path(folder, given))

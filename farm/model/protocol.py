@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
@@ -15,27 +16,31 @@ SECOND_TRY = "this is its second try, alone"
 
 @dataclass(frozen=True)
 class BackendKind:
-    """A built-in backend, as far as one can know it without importing torch."""
+    """What is known about a kind of backend without importing torch."""
 
     #: `module:Class`, imported only by executors.
     implementation: str
     #: Whether executors may be forked from a process that has imported torch.
     forkable: bool
-    #: What to tell someone who lacks it.
+    #: Advice for a user whose host lacks it.
     how_to_get: str
     #: Whether a run that names no backend should try it: a cheap guess at whether this host has the device.
     likely_here: Callable[[], bool]
-    #: The keys that its table in farm.toml must have. If there are any, it is no backend by itself.
+    #: The keys that its table in farm.toml must have. A kind that requires keys is not itself a backend.
     requires: tuple[str, ...] = ()
-    #: Whether it compiles each form of a call, which takes seconds, so that it can afford only some.
+    #: Whether it compiles each form of a call. That takes seconds, so only some forms are run.
     compiles: bool = False
     #: Whether ATen's kernels do its work, so that two operators can fail because of one kernel.
     uses_aten: bool = True
+    #: The name under which a host offers the device that it runs on.
+    hardware: str = "cpu"
+    #: Whether the key `device` names a torch device, which then decides the hardware.
+    takes_torch_device: bool = False
 
 
 @dataclass(frozen=True)
 class BackendSpec:
-    """A built-in backend with the user's settings applied. Paths are absolute."""
+    """A backend with the user's settings applied. Paths are absolute."""
 
     name: str
     implementation: str
@@ -54,13 +59,21 @@ class BackendSpec:
     oclgrind: bool = True
     #: A shell command that builds it in `folder`.
     setup: str | None = None
-    #: Wheels for its executors: as farm.toml names them, and those that were there before any setup, which travel.
+    #: Wheels for its executors: the patterns in farm.toml, and the files that match before any setup has run.
     wheel_patterns: tuple[str, ...] = ()
     wheels: tuple[str, ...] = ()
-    #: Identifies the contents of `folder`, where that is a copy that travelled.
+    #: Identifies the contents of `folder`, if that is a copy on a cluster host.
     revision: str | None = None
-    #: A folder that none of the code under test may come from: a change's checkout, while its base is run.
+    #: A folder that the code under test must not come from: the checkout of a change, while its base is run.
     shunned: str | None = None
+    #: Whether `implementation` is a user's class, which may be `FILE.py:Class`.
+    custom: bool = False
+
+    @property
+    def user_code(self) -> list[str]:
+        """The files and modules that hold the user's context and backend class."""
+        targets = (self.context, self.implementation if self.custom else None)
+        return [target.rpartition(":")[0] for target in targets if target]
 
 
 @dataclass(frozen=True)
@@ -83,7 +96,7 @@ class WorkerSpec:
     timeout: float = 60.0
     #: In a copy of the user's files: the folder that stands for the one where the run was started.
     workdir: str | None = None
-    #: The socket at which a launcher waits that was started for this worker ahead of Ray.
+    #: The socket of a fork server that was started for this worker before Ray was.
     head_start: str | None = None
 
 
@@ -97,7 +110,7 @@ class SuiteIndex:
     groups: tuple[Group, ...] = field(compare=False)
     #: For each operator whose sources are known: the full paths of the user's files that it is made from.
     sources: Mapping[str, tuple[str, ...]] = field(default_factory=dict, compare=False)
-    #: Identifies its ordinary tests, if it has any. They keep their order, since neighbours share fixtures.
+    #: Identifies its pytest tests, if it has any. They keep their order, because neighbours share fixtures.
     collected: str = ""
     #: How the user's operators are judged: a text for each promise, reference and set of traits, by its title.
     criteria: Mapping[str, str] = field(default_factory=dict, compare=False)
@@ -116,7 +129,7 @@ class ListingOptions:
 
 @dataclass(frozen=True)
 class WorkerInfo:
-    """A worker's first answer."""
+    """Describes a worker, its device and its suites."""
 
     worker: Worker
     #: How many devices its host has for this backend. 0 means that the backend is absent.
@@ -133,24 +146,28 @@ class WorkerInfo:
     bundled: bool = False
     notes: tuple[str, ...] = ()
 
+    @property
+    def is_usable(self) -> bool:
+        return not (self.bad_input or self.worker.problem)
+
     def with_problem(self, problem: str) -> WorkerInfo:
         return replace(self, worker=replace(self.worker, problem=problem))
 
 
 @dataclass(frozen=True)
 class WorkerFailed:
-    """Ends a stream of results early: this worker dies on whatever it is given, or its device has gone wrong."""
+    """Ends a stream of results early: every call kills this worker's executors, or its device has broken."""
 
     why: str
 
 
 @dataclass(frozen=True)
 class Repro:
-    """What came of trying to reproduce a case."""
+    """The result of trying to reproduce a case."""
 
-    #: Of the smallest call that still failed, or of the case itself if it no longer does.
+    #: The verdict on the smallest call that still failed, or on the case itself if it now passes.
     verdict: Verdict
-    #: None unless it was run and showed the failure.
+    #: None unless a script was run and showed the failure.
     script: str | None = None
     #: What the script printed, or why there is none.
     output: str = ""
@@ -174,12 +191,12 @@ class Supervisor(Protocol):
         """A result for each case, in order, in batches as they finish."""
 
     def run_alone(self, case: Case, after: Sequence[Case] = ()) -> Result:
-        """In a fresh process that first runs the cases in `after`, and nothing else."""
+        """Runs a case in a fresh process, which first runs only the cases in `after`."""
 
     def prerequisites(self, case: Case, status: Status, reason: Reason | None) -> list[Case]:
-        """For a case that failed in `run`: the last cases before it, enough that it fails in this way again.
+        """For a case that failed in `run`: the earlier cases that must run first to make it fail in this way.
 
-        Empty if it did so in no replay.
+        Empty if no replay makes it fail.
         """
 
     def reproduce(self, case: Case, budget: float) -> Repro:
@@ -187,3 +204,19 @@ class Supervisor(Protocol):
 
     def close(self) -> None:
         """Ends every process. A `run` in progress yields what it has and stops."""
+
+
+class BackendFixture(Protocol):
+    """A backend, as a pytest test sees it."""
+
+    @property
+    def name(self) -> str: ...
+
+    def device(self) -> str:
+        """Raises Unsupported if the backend has no torch device."""
+
+    def seed(self, test: str) -> None: ...
+
+    def around(self) -> AbstractContextManager[None]: ...
+
+    def check_health(self) -> None: ...

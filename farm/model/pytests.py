@@ -1,4 +1,4 @@
-"""Puts an ordinary test into the farm's words, whether the farm ran it or read of it in a report."""
+"""Turns a test into a case and a verdict, whether the farm ran it with pytest or imported it from a report."""
 
 from __future__ import annotations
 
@@ -17,8 +17,8 @@ TEST, NO_DTYPE = "test", "none"
 PLAIN, COLLECTION = "test", "collection"
 
 _TEARDOWN = "teardown"
-_LONGEST_PART = 120
-_LONGEST_MESSAGE = 400
+_MAX_PART_LENGTH = 120
+_MAX_MESSAGE_LENGTH = 400
 _SIZED_DTYPE = re.compile(r"(?<![a-z0-9])(?:float8_e\w+|(?:b?float|u?int|complex|fp|bf)\d+|f16|f32|f64)(?![a-z0-9])")
 # In a function's name these are mostly just words.
 _WORD_DTYPE = re.compile(r"(?:^|-|torch\.)(bool|half|float|double)(?=-|$)")
@@ -41,14 +41,14 @@ class CaseNamer:
         op = op_of(names) or op_of([self._suite])
         parameters = _ADDRESS.sub("", parameters)
         group = Group(self._suite, op, dtype or dtype_in(parameters, names[-1] if names else ""))
-        name = group.case_id(_spelled(parameters or PLAIN, r"[^A-Za-z0-9_.+=-]+", "@"))
+        name = group.case_id(_sanitize(parameters or PLAIN, r"[^A-Za-z0-9_.+=-]+", "@"))
         self._seen[name] += 1
         ordinal = f"@{self._seen[name]}" if self._seen[name] > 1 else ""
         return Case(name + ordinal, group.suite, op, group.dtype, variant=TEST)
 
 
 def teardown_case(suite: str) -> Case:
-    """Ends a suite's shared fixtures. It reports the errors in their teardown that fell on no test."""
+    """Ends a suite's shared fixtures. It reports the teardown errors that belong to no test."""
     group = Group(suite, _TEARDOWN, NO_DTYPE)
     return Case(group.case_id("@fixtures"), suite, group.op, group.dtype, variant=TEST)
 
@@ -60,16 +60,16 @@ def is_teardown(case: Case) -> bool:
 def op_of(names: Sequence[str]) -> str:
     # A query takes `op:torch.add` for `op:add`, so it could not name the tests in a folder called torch.
     dotted = re.sub(r"(?i)^torch(?=\.|$)", r"\g<0>_", ".".join(filter(None, names)))
-    return dotted and _spelled(dotted, r"[^A-Za-z0-9_.-]+", "-")
+    return dotted and _sanitize(dotted, r"[^A-Za-z0-9_.-]+", "-")
 
 
-def _spelled(text: str, unsafe: str, separator: str) -> str:
-    """What has to be changed gets a hash, so that an id does not depend on which other tests there are."""
+def _sanitize(text: str, unsafe: str, separator: str) -> str:
+    """Replaces unsafe characters, and then adds a hash. So an id does not depend on which other tests exist."""
     safe = re.sub(unsafe, "_", text)
-    if safe == text and len(text) <= _LONGEST_PART and text.strip("."):
+    if safe == text and len(text) <= _MAX_PART_LENGTH and text.strip("."):
         return text
     digest = hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:8]
-    return f"{safe.strip('_')[: _LONGEST_PART - 9] or '_'}{separator}{digest}"
+    return f"{safe.strip('_')[: _MAX_PART_LENGTH - 9] or '_'}{separator}{digest}"
 
 
 def dtype_in(parameters: str, function: str = "") -> str:
@@ -118,10 +118,10 @@ def last_error(traceback: str) -> str:
 
 
 def strip_pytest_frames(log: str) -> str:
-    """In the stack of a dead executor, they would push the test's own frame out of sight."""
+    """Removes pytest's own frames from a dead executor's stack, where they would hide the test's frame."""
     return _PYTESTS_FRAME.sub("", log)
 
 
 def one_line(text: str) -> str:
-    line = " ".join(text[: 20 * _LONGEST_MESSAGE].split())
-    return line if len(line) <= _LONGEST_MESSAGE else line[: _LONGEST_MESSAGE - 3] + "..."
+    line = " ".join(text[: 20 * _MAX_MESSAGE_LENGTH].split())
+    return line if len(line) <= _MAX_MESSAGE_LENGTH else line[: _MAX_MESSAGE_LENGTH - 3] + "..."

@@ -12,10 +12,9 @@ from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any, cast
 
-from farm.authoring.discovery import may_hold_tests
-
 from .errors import UsageError, match_name
 from .protocol import BackendKind, SuiteSpec, Supervisor, WorkerSpec
+from .suite_files import may_hold_tests
 
 # Code that runs beside a device may import torch, so it is named here and imported only where it is used.
 FILE_SUITE = "farm.suites.declared.files:FileSuite"
@@ -46,9 +45,9 @@ def backend_kinds() -> dict[str, BackendKind]:
 
 
 def find_suites(names: list[str]) -> tuple[SuiteSpec, ...]:
-    """The suites that the command line names: built-in ones, files and folders, or NAME=PATH. None means `ops`.
+    """The suites that the command line names: built-in ones, files and folders, or NAME=PATH. The default is `ops`.
 
-    Paths that would have one name, such as a/tests and b/tests, take as much of their folders as tells them apart.
+    Paths that would get the same name, such as a/tests and b/tests, are named a.tests and b.tests.
     """
     suites: dict[str, SuiteSpec] = {}
     chosen: dict[str, str] = {}
@@ -64,8 +63,8 @@ def find_suites(names: list[str]) -> tuple[SuiteSpec, ...]:
     given = {key: name for name, key in chosen.items()}
     found: dict[str, SuiteSpec] = {}
     for key, suite in suites.items():
-        rivals = [x for x in suites if x != key and x not in given and suites[x].name == suite.name]
-        taken = {*chosen, *found, *(name for rival in rivals for name in _names_for(rival))}
+        namesakes = [x for x in suites if x != key and x not in given and suites[x].name == suite.name]
+        taken = {*chosen, *found, *(name for namesake in namesakes for name in _names_for(namesake))}
         name = given.get(key) or next((x for x in _names_for(key) if x not in taken), "")
         if not name:
             raise UsageError(f"{key} and another suite would both be called {suite.name!r}. Give one as NAME=PATH.")
@@ -80,7 +79,7 @@ def split_suite(typed: str) -> tuple[str, str]:
 
 
 def _names_for(stored: str) -> list[str]:
-    """The shortest first: tests, a.tests, project.a.tests."""
+    """Possible names, the shortest first: tests, a.tests, project.a.tests."""
     name, folders = suite_name(stored), Path(stored).parts[1:-1]
     return [name, *(suite_label(".".join([*folders[-n:], name])) for n in range(1, len(folders) + 1))]
 
@@ -110,7 +109,7 @@ def stored_suites(selection: Mapping[str, Any]) -> dict[str, str]:
 
 
 def typed_suite(name: str, path: str) -> str:
-    """What gives the suite this name on the command line."""
+    """The command-line argument that gives the suite this name."""
     return path if name == suite_name(str(Path(path).absolute()) if "/" in path else path) else f"{name}={path}"
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import re
 import tomllib
 from collections.abc import Callable, Iterable, Sequence
@@ -12,12 +11,13 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from .errors import UsageError, unknown_name_error
+from .text_files import decode_text
 
 MAX_BYTES = 1 << 20
 
 T = TypeVar("T")
 Model = TypeVar("Model", bound="Table")
-#: The way to a value: names of tables and keys, and positions in arrays of tables.
+#: The path to a value: names of tables and keys, and positions in arrays of tables.
 Keys = Sequence[str | int]
 
 
@@ -34,7 +34,7 @@ class InvalidEntry(Exception):
 
 
 def load(path: Path, what: str, interpret: Callable[[dict[str, Any], str], T]) -> T:
-    """What `interpret` makes of the document and its text. It may raise Mistake."""
+    """What `interpret` makes of the document and its text. It may raise InvalidEntry."""
     text = _read(path, what)
     try:
         return interpret(tomllib.loads(text), text)
@@ -47,9 +47,9 @@ def load(path: Path, what: str, interpret: Callable[[dict[str, Any], str], T]) -
         raise UsageError(f"{path}:{place}: this is not valid TOML: {error}.{hint}") from None
     except RecursionError:
         raise UsageError(f"{path}: its tables and arrays are nested too deeply to be read.") from None
-    except InvalidEntry as mistake:
-        keys = ".".join(key for key in mistake.keys if isinstance(key, str))
-        raise UsageError(f"{path}:{_line_of(mistake.keys, text)}: {keys}: {mistake}") from None
+    except InvalidEntry as entry:
+        keys = ".".join(key for key in entry.keys if isinstance(key, str))
+        raise UsageError(f"{path}:{_line_of(entry.keys, text)}: {keys}: {entry}") from None
 
 
 def validate(model: type[Model], document: dict[str, Any], keys_at: Callable[[int], Iterable[str]]) -> Model:
@@ -57,7 +57,7 @@ def validate(model: type[Model], document: dict[str, Any], keys_at: Callable[[in
     try:
         return model.model_validate(document)
     except ValidationError as invalid:
-        # A misspelt key also makes the right one missing, and is the better thing to say.
+        # A misspelt key also makes the right one missing, and is the more useful error.
         first = min(invalid.errors(), key=lambda error: error["type"] != "extra_forbidden")
         keys = list(first["loc"])
         if first["type"] == "extra_forbidden":
@@ -85,16 +85,15 @@ def _read(path: Path, what: str) -> str:
         raise UsageError(f"cannot read the {what} {path}: {error.strerror}.") from None
     if len(data) > MAX_BYTES:
         raise UsageError(f"{path} is larger than 1 MiB, the limit for the {what}.")
-    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        return re.sub("\r+\n?", "\n", data.decode("utf-16" if utf16 else "utf-8-sig"))
+        return decode_text(data, errors="strict")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise UsageError(f"{path}:{line}: this is not UTF-8 text. Save the file as UTF-8.") from None
 
 
 def _line_of(keys: Keys, text: str) -> int:
-    """The line where a path of keys ends. tomllib keeps no positions, so each key is sought in turn."""
+    """The line where a path of keys ends. tomllib keeps no positions, so each key is searched for in turn."""
     lines = text.split("\n")
     number, end = 0, len(lines)
     for before, key in zip(["", *keys], keys, strict=False):

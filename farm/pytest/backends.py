@@ -11,10 +11,10 @@ import pytest
 
 from farm.model.errors import UsageError
 
-from .fixtures import BENCH, BackendFixture, FixturesPlugin
+from .fixtures import BACKEND_FIXTURE, FixturesPlugin
 
 if TYPE_CHECKING:
-    from farm.model.protocol import BackendSpec
+    from farm.model.protocol import BackendFixture, BackendSpec
 
 
 class BackendsPlugin(FixturesPlugin):
@@ -22,8 +22,8 @@ class BackendsPlugin(FixturesPlugin):
         self._seed = pytest_config.getoption("farm_seed")
         self._as_is = pytest_config.getoption("farm_as_is")
         self._specs: dict[str, BackendSpec] = {}
-        #: For each backend that a test has needed: its bench, or why it has none.
-        self._benches: dict[str, BackendFixture | str] = {}
+        #: For each backend that a test has needed: its fixture, or why it has none.
+        self._fixtures: dict[str, BackendFixture | str] = {}
         if names := pytest_config.getoption("farm_backend"):
             from farm.model import config
 
@@ -34,45 +34,48 @@ class BackendsPlugin(FixturesPlugin):
                 raise pytest.UsageError(str(error)) from None
 
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
-        if len(self._specs) > 1 and BENCH in metafunc.fixturenames:
-            metafunc.parametrize(BENCH, list(self._specs), indirect=True, scope="session")
+        if len(self._specs) > 1 and BACKEND_FIXTURE in metafunc.fixturenames:
+            metafunc.parametrize(BACKEND_FIXTURE, list(self._specs), indirect=True, scope="session")
 
-    def bench_of(self, item: pytest.Item) -> BackendFixture | None:
+    def backend_of(self, item: pytest.Item) -> BackendFixture | None:
         if not self._specs or not isinstance(item, pytest.Function):
             return None
-        found = self._found(cast("str | None", item.callspec.params.get(BENCH)) if hasattr(item, "callspec") else None)
+        found = self._fixture(
+            cast("str | None", item.callspec.params.get(BACKEND_FIXTURE)) if hasattr(item, "callspec") else None
+        )
         return None if isinstance(found, str) else found
 
-    def bench_named(self, name: str | None) -> BackendFixture | None:
+    def backend_named(self, name: str | None) -> BackendFixture | None:
         if not self._specs:
             return None
-        if isinstance(found := self._found(name), str):
+        if isinstance(found := self._fixture(name), str):
             pytest.fail(found, pytrace=False)
         return found
 
-    def _found(self, name: str | None) -> BackendFixture | str:
+    def _fixture(self, name: str | None) -> BackendFixture | str:
         name = name or next(iter(self._specs))
-        if name not in self._benches:
-            self._benches[name] = self._started(self._specs[name])
-        return self._benches[name]
+        if name not in self._fixtures:
+            self._fixtures[name] = self._start(self._specs[name])
+        return self._fixtures[name]
 
-    def _started(self, spec: BackendSpec) -> BackendFixture | str:
+    def _start(self, spec: BackendSpec) -> BackendFixture | str:
         import pkgutil
 
         from farm.model.protocol import WorkerSpec
 
-        if not self._as_is and (lacking := _lacking(spec)):
-            return f"backend {spec.name} needs {lacking}. Use `farm run`, or see to that yourself and add --farm-as-is."
-        assignment = WorkerSpec(spec, (), seed=self._seed)
+        if not self._as_is and (missing := _missing_setup(spec)):
+            return f"backend {spec.name} needs {missing}. Use `farm run`, or see to that yourself and add --farm-as-is."
+        worker = WorkerSpec(spec, (), seed=self._seed)
         try:
-            return cast(BackendFixture, pkgutil.resolve_name("farm.workers.in_process:InProcess")(assignment).bench())
+            return cast("BackendFixture", pkgutil.resolve_name("farm.workers.in_process:InProcess")(worker).fixture())
         except UsageError as error:
             return str(error)
 
 
-def _lacking(spec: BackendSpec) -> str:
+def _missing_setup(spec: BackendSpec) -> str:
     """What an executor would have, and this process may not."""
-    lacking = [f"{name}={value}" for name, value in spec.env.items() if os.environ.get(name) != value]
+    missing = [f"{name}={value}" for name, value in spec.env.items() if os.environ.get(name) != value]
     if spec.python and Path(spec.python).parent.resolve() != Path(sys.executable).parent.resolve():
-        lacking.append(spec.python)
-    return ", ".join(lacking + ["its setup"] * bool(spec.setup) + ["its wheels"] * bool(spec.wheels))
+        missing.append(spec.python)
+    missing += [what for what, needed in (("its setup", spec.setup), ("its wheels", spec.wheels)) if needed]
+    return ", ".join(missing)

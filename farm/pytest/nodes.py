@@ -22,18 +22,18 @@ from farm.run.listings import Lister, no_match_error
 
 
 class FarmSession:
-    """What one pytest session knows of the farm."""
+    """The farm's workers, settings and counts for one pytest session."""
 
     def __init__(self, pytest_config: pytest.Config) -> None:
         self._option = pytest_config.getoption
         self._fleet = Fleet(self._start, threading.Event())
         self._columns: dict[SuiteSpec, dict[str, list[WorkerHandle]]] = {}
         self._seen: set[tuple[Path, Kernel | Operator]] = set()
-        self._mistake: UsageError | None = None
+        self._error: UsageError | None = None
         self._listed = 0
         self._notes: list[str] = []
         self.ran = self.judged = 0
-        with self._noting_mistakes():
+        with self._defer_errors():
             given = self._option("farm_config")
             self.settings = config.load(given and Path(given))
             self.expectations = expectations.load(self.settings)
@@ -44,22 +44,22 @@ class FarmSession:
             self._lister.query.require_cases_only()
 
     @contextlib.contextmanager
-    def _noting_mistakes(self) -> Iterator[None]:
-        """Raised during collection, a mistake would get a traceback, and once for each file."""
+    def _defer_errors(self) -> Iterator[None]:
+        """Keeps the first error for later. During collection, pytest would print a traceback for each file."""
         try:
             yield
         except UsageError as error:
-            self._mistake = self._mistake or error
+            self._error = self._error or error
 
-    def require_sound_request(self) -> None:
-        if self._mistake or not self._listed:
-            raise pytest.UsageError(str(self._mistake or no_match_error(self._lister.query, self._lister.depth)))
+    def raise_deferred_error(self) -> None:
+        if self._error or not self._listed:
+            raise pytest.UsageError(str(self._error or no_match_error(self._lister.query, self._lister.depth)))
 
-    def _start(self, assignment: WorkerSpec) -> Supervisor:
+    def _start(self, worker_spec: WorkerSpec) -> Supervisor:
         # Another interpreter, environment or build can only be had in another process.
-        spec = assignment.backend
-        apart = self._option("farm_supervised") or spec.python or spec.env or spec.setup or spec.wheels
-        return registry.start_supervisor(assignment) if apart else registry.start_in_process(assignment)
+        spec = worker_spec.backend
+        supervised = self._option("farm_supervised") or spec.python or spec.env or spec.setup or spec.wheels
+        return registry.start_supervisor(worker_spec) if supervised else registry.start_in_process(worker_spec)
 
     def collectors(self, module: pytest.Module, kernels: Sequence[Kernel | Operator]) -> list[pytest.Collector]:
         new = [kernel for kernel in kernels if (module.path, kernel) not in self._seen]
@@ -72,18 +72,18 @@ class FarmSession:
     def listed(self, suite: str, op: str | None) -> list[tuple[str, WorkerHandle, Case | None]]:
         """Each column with each of its cases. A column that cannot run any has one entry, without a case."""
         found: list[tuple[str, WorkerHandle, Case | None]] = []
-        with self._noting_mistakes():
-            for column, (member, *_) in ({} if self._mistake else self._columns_for(suite)).items():
-                if member.problem:
-                    found.append((column, member, None))
+        with self._defer_errors():
+            for column, (worker, *_) in ({} if self._error else self._columns_for(suite)).items():
+                if worker.problem:
+                    found.append((column, worker, None))
                     continue
-                for catalogue in member.survey.catalogues:
+                for index in worker.survey.catalogues:
                     if op is None:
-                        cases = list(self._lister.all_cases(member.supervisor, [catalogue]))
+                        cases = list(self._lister.all_cases(worker.supervisor, [index]))
                     else:
-                        groups = [g for g in catalogue.groups if g.op == op and self._lister.query.may_select(g)]
-                        cases = self._lister.cases(member.supervisor, catalogue, groups)
-                    found += [(column, member, case) for case in cases]
+                        groups = [g for g in index.groups if g.op == op and self._lister.query.may_select(g)]
+                        cases = self._lister.cases(worker.supervisor, index, groups)
+                    found += [(column, worker, case) for case in cases]
         self._listed += len(found)
         return found
 
@@ -93,11 +93,11 @@ class FarmSession:
             # This pytest runs the ordinary tests among the kernels by itself.
             spec = replace(spec, implementation=registry.FILE_SUITE)
         if spec not in self._columns:
-            members = self._fleet.gather(
+            workers = self._fleet.gather(
                 self._backends, (spec,), self._option("farm_seed"), self._option("farm_timeout")
             )
-            members, self._notes = without_broken_bundled(members)
-            self._columns[spec] = assign_columns(usable_workers(members))
+            workers, self._notes = without_broken_bundled(workers)
+            self._columns[spec] = assign_columns(usable_workers(workers))
         return self._columns[spec]
 
     def conclude(self, session: pytest.Session) -> None:
@@ -119,23 +119,23 @@ class SuiteNode(pytest.Collector):
         self._cases, self._suite, self._op = cases, suite, op
 
     def collect(self) -> Iterator[pytest.Item]:
-        for column, member, case in self._cases.listed(self._suite, self._op):
+        for column, worker, case in self._cases.listed(self._suite, self._op):
             # The names of the nodes above already say the rest of the id.
             label = case.id.split("/", 2 if self._op else 1)[-1] if case else "device"
             yield CaseItem.from_parent(
-                self, name=f"{label}[{column}]", cases=self._cases, column=column, member=member, case=case
+                self, name=f"{label}[{column}]", cases=self._cases, column=column, worker=worker, case=case
             )
 
 
 class CaseItem(pytest.Item):
     def __init__(
-        self, *, cases: FarmSession, column: str, member: WorkerHandle, case: Case | None, **node: Any
+        self, *, cases: FarmSession, column: str, worker: WorkerHandle, case: Case | None, **node: Any
     ) -> None:
         super().__init__(**node)
-        self._cases, self._column, self._member, self._case = cases, column, member, case
+        self._cases, self._column, self._worker, self._case = cases, column, worker, case
 
     def reportinfo(self) -> tuple[Path, int, str]:
-        return (self.path, 0, f"{self._case.id if self._case else self.name} on {self._member.backend.spec.name}")
+        return (self.path, 0, f"{self._case.id if self._case else self.name} on {self._worker.backend.spec.name}")
 
     def runtest(self) -> None:
         verdict, log = self._verdict()
@@ -147,7 +147,7 @@ class CaseItem(pytest.Item):
             pytest.xfail(summary)
         for known in self._cases.expectations if self._case and verdict.status in FAILURES else ():
             assert self._case is not None
-            if known.holds_on(self._member.backend, self._member.survey.worker) and known.excuses(
+            if known.holds_on(self._worker.backend, self._worker.survey.worker) and known.excuses(
                 self._column, self._case, verdict
             ):
                 pytest.xfail(f"known: {known.reason}")
@@ -161,8 +161,8 @@ class CaseItem(pytest.Item):
 
     def _verdict(self) -> tuple[Verdict, str]:
         if self._case is None:
-            return Verdict("missing", f"{self._member.problem}. {self._member.advice}"), ""
-        first, *_ = self._member.supervisor.run([self._case])
+            return Verdict("missing", f"{self._worker.problem}. {self._worker.advice}"), ""
+        first, *_ = self._worker.supervisor.run([self._case])
         return (
             (Verdict("missing", first.why), "") if isinstance(first, WorkerFailed) else (first[0].verdict, first[0].log)
         )

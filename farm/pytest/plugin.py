@@ -65,7 +65,7 @@ def pytest_collection_modifyitems(
     for name in " ".join(config.getoption("farm_suite")).replace(",", " ").split():
         items += session.genitems(_cases(config).built_in(session, name))
     if _CASES in config.stash:
-        config.stash[_CASES].require_sound_request()
+        config.stash[_CASES].raise_deferred_error()
     yield
 
 

@@ -54,7 +54,7 @@ class RunRequest:
 
     def source_folders(self) -> list[Path]:
         """The folders of the user's own suites and contexts."""
-        contexts = ((backend.spec.context or "").rpartition(":")[0] for backend in self.backends)
+        contexts = (source for backend in self.backends for source in backend.spec.user_code)
         paths = map(Path, filter(None, (*(suite.path for suite in self.suites), *contexts)))
         return [path if path.is_dir() else path.parent for path in paths if path.is_absolute()]
 

@@ -7,13 +7,14 @@ import hashlib
 import importlib.util
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
-from farm.model.errors import UsageError
+from farm.model.errors import UsageError, unknown_name_error
 
-#: In order. A file may import what lies beside it.
+#: The folders of the files loaded so far, in order.
 folders_loaded_from: dict[str, None] = {}
 
 
@@ -41,6 +42,16 @@ def load_file(path: Path) -> ModuleType:
     return module
 
 
+def load_object(target: str, what: str) -> Callable[..., Any]:
+    """The function or class at `FILE.py:NAME` or `MODULE:NAME`."""
+    source, _, name = target.rpartition(":")
+    module = load_file(Path(source)) if source.endswith(".py") else importlib.import_module(source)
+    found: Callable[..., Any] | None = getattr(module, name, None)
+    if not callable(found):
+        raise unknown_name_error(what, name, (key for key, x in vars(module).items() if callable(x)))
+    return found
+
+
 def _is_taken(name: str, path: Path) -> bool:
     if name in sys.modules:
         return getattr(sys.modules[name], "__file__", None) != str(path)
@@ -49,10 +60,12 @@ def _is_taken(name: str, path: Path) -> bool:
 
 
 @contextlib.contextmanager
-def user_errors(source: Path | str) -> Iterator[None]:
-    """Turns whatever the user's code raises into one line, with the file and the line in it."""
+def user_errors(source: Path | str, passing: tuple[type[Exception], ...] = ()) -> Iterator[None]:
+    """Turns whatever the user's code raises into a UsageError that names the line. `passing` errors are left alone."""
     try:
         yield
+    except passing:
+        raise
     except SyntaxError as error:
         place = f"{error.filename or source}:{error.lineno or 1}"
         raise UsageError(f"{place}: {type(error).__name__}: {error.msg}") from None

@@ -18,10 +18,10 @@ from ..generate.inputs import make_input
 from ..generate.sweep import TARGET, Sweep, SweepPoint, inputs_of
 from . import operators
 
-_FREE = tensor()
+_UNCONSTRAINED = tensor()
 _DEPTHS = get_args(Depth)
 # The simulator is about a thousand times slower than a processor.
-_MOST_SIMULATED_ELEMENTS = 1024
+_MAX_SIMULATED_ELEMENTS = 1024
 
 
 class DeclaredSuite:
@@ -81,7 +81,7 @@ class DeclaredSuite:
             taken = [variant for variant in self.borrowed if wanted(variant)]
             borrowed = self._ops.cases(theirs, depth, taken.__contains__)
             # A launcher declares dtypes, ranks and layouts. Nothing says that it takes other kinds of argument.
-            cases += [_moved(case, group) for case in borrowed if case.variant in taken and case.args == "sample"]
+            cases += [_in_group(case, group) for case in borrowed if case.variant in taken and case.args == "sample"]
         return cases
 
     def inflate(self, case: Case, seed: int) -> Call:
@@ -90,11 +90,11 @@ class DeclaredSuite:
         if found is None:
             if isinstance(kernel, Operator):
                 return self._with_origin(operators.attached_call(kernel, case))
-            sample = self._ops.inflate(_moved(case, Group("ops", kernel.implements or "", case.dtype)), seed)
+            sample = self._ops.inflate(_in_group(case, Group("ops", kernel.implements or "", case.dtype)), seed)
             return replace(sample, kernel=kernel)
-        return self._at(found[1], case, seed)
+        return self._call_at(found[1], case, seed)
 
-    def _at(self, point: SweepPoint, case: Case, seed: int) -> Call:
+    def _call_at(self, point: SweepPoint, case: Case, seed: int) -> Call:
         kernel = self._kernels[case.op]
         rng = np.random.default_rng(zlib.crc32(f"{case.id} {seed}".encode()))
         inputs, pointwise = inputs_of(kernel), kernel.traits and kernel.traits.pointwise
@@ -105,14 +105,14 @@ class DeclaredSuite:
 
         def resized(sizes: Mapping[str, int]) -> Call | None:
             smaller = replace(point, sizes=sizes)
-            return self._at(smaller, case, seed) if Sweep(kernel, case.dtype).allows(smaller) else None
+            return self._call_at(smaller, case, seed) if Sweep(kernel, case.dtype).allows(smaller) else None
 
-        call = self._model(kernel, case.dtype)
+        call = self._call_template(kernel, case.dtype)
         traits = kernel.traits or call.traits
         constrained = tuple(
             key
             for key, x in inputs.items()
-            if isinstance(x, TensorInput) and x != replace(_FREE, shape=x.shape, dtype=x.dtype)
+            if isinstance(x, TensorInput) and x != replace(_UNCONSTRAINED, shape=x.shape, dtype=x.dtype)
         )
         call = replace(
             call,
@@ -126,25 +126,25 @@ class DeclaredSuite:
             target = point.layout[1] if point.layout and point.layout[0] == TARGET else None
             return self._with_origin(operators.in_variant(call, kernel, point.variant, target, rng))
         # Races and stray accesses depend on sizes and layouts, and seldom on values.
-        small = max((x.numel() for x in call.tensors()), default=0) <= _MOST_SIMULATED_ELEMENTS
+        small = max((x.numel() for x in call.tensors()), default=0) <= _MAX_SIMULATED_ELEMENTS
         return replace(call, kernel=kernel, simulate=small and point.values == "uniform")
 
     def _with_origin(self, call: Call) -> Call:
         origin = self.origins.get(call.op)
         return replace(call, origin=origin and f"{origin}.{'in_place' if call.in_place else 'function'}")
 
-    def _model(self, kernel: Kernel | Operator, dtype: str) -> Call:
-        """The call, but for its arguments."""
+    def _call_template(self, kernel: Kernel | Operator, dtype: str) -> Call:
+        """The call, without its arguments."""
         if isinstance(kernel, Operator):
-            return replace(operators.call_of(kernel, dtype), reference=_unpacking(kernel, kernel.reference, dtype))
+            return replace(operators.call_of(kernel, dtype), reference=_with_unpacking(kernel, kernel.reference, dtype))
         if kernel.reference is not None:
-            return Call(kernel.name, dtype, _unpacking(kernel, kernel.reference, dtype), ())
+            return Call(kernel.name, dtype, _with_unpacking(kernel, kernel.reference, dtype), ())
         from ..ops import call_of
 
         return call_of(kernel.implements or "", dtype)
 
 
-def _moved(case: Case, group: Group) -> Case:
+def _in_group(case: Case, group: Group) -> Case:
     return replace(case, id=group.case_id(case.id.split("/", 3)[3]), suite=group.suite, op=group.op)
 
 
@@ -165,7 +165,7 @@ def _case(group: Group, name: str, point: SweepPoint, kernel: Kernel | Operator)
     )
 
 
-def _unpacking(kernel: Kernel | Operator, reference: Callable[..., Any], dtype: str) -> Callable[..., Any]:
+def _with_unpacking(kernel: Kernel | Operator, reference: Callable[..., Any], dtype: str) -> Callable[..., Any]:
     """The reference, taking packed inputs as the kernel does."""
     packed = {key: x for key, x in inputs_of(kernel).items() if isinstance(x, TensorInput) and x.unpack}
     if not packed:

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
 
 from farm import Kernel, Operator
-from farm.authoring.criteria import criteria_of
-from farm.authoring.dependencies import SharedSources, source_files
-from farm.authoring.discovery import kernel_files
 from farm.model.errors import UsageError, unknown_name_error
+from farm.model.suite_files import kernel_files
 from farm.system.user_code import load_file, user_errors
 
 from . import DeclaredSuite
+from .criteria import criteria_of
+from .dependencies import source_files
 
 
 class FileSuite(DeclaredSuite):
@@ -34,7 +34,6 @@ class FileSuite(DeclaredSuite):
                 f"{path} has no kernels. Declare one with @farm.kernel, or an operator with @farm.operator."
             )
         self.raw_kernels = {name: kernel for name, kernel in kernels.items() if isinstance(kernel, Kernel)}
-        self.surroundings = SharedSources()
         super().__init__(name, kernels.values())
         self.origins = origins
         for kernel in kernels.values():
@@ -51,8 +50,10 @@ class FileSuite(DeclaredSuite):
     def criteria(self) -> dict[str, str]:
         return criteria_of(self._name, self._kernels.values())
 
-    def sources(self) -> dict[str, tuple[str, ...]]:
-        return source_files(self.files, self.raw_kernels, self.surroundings)
+    def sources(
+        self, backend_code: Sequence[str] = (), all_kernels: Collection[Kernel] = ()
+    ) -> dict[str, tuple[str, ...]]:
+        return source_files(self.files, self.raw_kernels, backend_code, all_kernels)
 
 
 def _declared_in(namespace: dict[str, object]) -> Iterator[tuple[str, Kernel | Operator]]:

@@ -23,7 +23,7 @@ _BYTES_PER_ELEMENT = 96
 
 
 def call_of(operator: Operator, dtype: str) -> Call:
-    """The operator's call, but for its arguments."""
+    """The operator's call, without its arguments."""
     return Call(
         operator.name,
         dtype,
@@ -48,12 +48,12 @@ def in_variant(call: Call, operator: Operator, variant: str, layout: str | None,
 
 
 def attached_dtypes(operator: Operator) -> list[str]:
-    return [_dtype(_outlines(args)) for args in operator.cases.values()]
+    return [_dtype(_tensor_metadata(args)) for args in operator.cases.values()]
 
 
 def attached_cases(operator: Operator, group: Group) -> Iterator[Case]:
     for label, args in operator.cases.items():
-        tensors = _outlines(args)
+        tensors = _tensor_metadata(args)
         size = max((x.numel() for x in tensors), default=0)
         if _dtype(tensors) == group.dtype:
             yield Case(
@@ -75,14 +75,14 @@ def attached_call(operator: Operator, case: Case) -> Call:
     args = operator.cases[str(case.recipe[0])]
     recipes = [asdict(x) for x in leaves(args) if isinstance(x, Recipe)]
     detail = {"recipes": recipes} if recipes else None
-    return replace(call_of(operator, case.dtype), args=map_leaves(_inflated, args), detail=detail)
+    return replace(call_of(operator, case.dtype), args=map_leaves(_inflate, args), detail=detail)
 
 
 def _dtype(tensors: list[Tensor]) -> str:
     return normalize_dtype(tensors[0].dtype) if tensors else "float32"
 
 
-def _outlines(args: tuple[Any, ...]) -> list[Tensor]:
+def _tensor_metadata(args: tuple[Any, ...]) -> list[Tensor]:
     return [
         torch.empty_strided(x.shape, x.strides, dtype=getattr(torch, x.dtype), device="meta")
         if isinstance(x, Recipe)
@@ -92,7 +92,7 @@ def _outlines(args: tuple[Any, ...]) -> list[Tensor]:
     ]
 
 
-def _inflated(leaf: Any) -> Any:
+def _inflate(leaf: Any) -> Any:
     if not isinstance(leaf, Recipe):
         return leaf
     dtype = getattr(torch, leaf.dtype)

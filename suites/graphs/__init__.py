@@ -24,6 +24,8 @@ _PROGRAMS = {"quick": 2, "standard": 9, "deep": 48}
 class GraphsSuite:
     """A group's programs are all built around its op. A recipe is the program's source and its shape."""
 
+    calls_torch = True
+
     def fingerprint(self) -> str | None:
         return None
 

@@ -37,6 +37,8 @@ _BYTES_KEPT, _BYTES_PER_SAMPLE = 48 << 20, 2000
 class OpsSuite:
     """A recipe is a sample or a twist, with how many of the first samples to make, or an invalid sample's position."""
 
+    calls_torch = True
+
     def fingerprint(self) -> str:
         state = hashlib.sha256(f"{torch.__version__} {torch.version.git_version} {self.groups()}".encode())
         here = Path(__file__).parent

@@ -5,23 +5,23 @@ from __future__ import annotations
 import hashlib
 import os
 import reprlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from farm import Call, Case, Depth, Group, Unjudgeable
-from farm.authoring.dependencies import SharedSources, source_files
-from farm.authoring.discovery import kernel_files
-from farm.authoring.imports import ImportGraph
+from farm import Call, Case, Depth, Group, Kernel, Unjudgeable
 from farm.model import Detail, Result, Verdict
 from farm.model.errors import UsageError
+from farm.model.protocol import BackendFixture, WorkerSpec
 from farm.model.pytests import COLLECTION, TEST, CaseNamer, is_teardown, op_of
-from farm.pytest.fixtures import BackendFixture
+from farm.model.suite_files import kernel_files
 from farm.system.user_code import load_file
 
+from ..declared.dependencies import source_files
 from ..declared.files import FileSuite
+from ..declared.imports import ImportGraph
 from .case_names import case_of, names_of
 from .repro import rerun_script
 from .session import Session, Uncollected
@@ -54,7 +54,6 @@ class PytestSuite:
         self._declared = FileSuite(name, path, modules)
         self._declared_groups = self._declared.groups()
         self.raw_kernels = self._declared.raw_kernels
-        self.surroundings = SharedSources()
         if not self.groups():
             raise UsageError(
                 f"{path} has no kernels, and pytest collects no tests there. "
@@ -76,7 +75,9 @@ class PytestSuite:
             raise Unjudgeable("an ordinary test makes its own inputs")
         return self._declared.inflate(case, seed)
 
-    def sources(self) -> dict[str, tuple[str, ...]]:
+    def sources(
+        self, backend_code: Sequence[str] = (), all_kernels: Collection[Kernel] = ()
+    ) -> dict[str, tuple[str, ...]]:
         python = {op: set(files) for op, files in self._declared.files.items()}
         unknown = set()
         for group, cases in self._cases.items():
@@ -88,29 +89,31 @@ class PytestSuite:
         plugins = list(filter(ImportGraph().is_users, self._session.plugin_files()))
         above = {file: _conftests_above(file) for files in python.values() for file in files}
         known = {op: {*files, *plugins}.union(*map(above.__getitem__, files)) for op, files in python.items()}
-        return source_files({op: known[op] for op in known if op not in unknown}, self.raw_kernels, self.surroundings)
+        return source_files(
+            {op: known[op] for op in known if op not in unknown}, self.raw_kernels, backend_code, all_kernels
+        )
 
     def criteria(self) -> dict[str, str]:
         return self._declared.criteria()
 
-    def run_test(self, case: Case, bench: BackendFixture, alone: bool) -> Result:
+    def run_test(self, case: Case, backend: BackendFixture, alone: bool) -> Result:
         if is_teardown(case):
             return self._session.tear_down(case.id)
-        test = self._tests.get(case.id) or self._in_place_of(case)
+        test = self._tests.get(case.id) or self._uncollected_for(case)
         if test is None:
             why = "pytest does not collect it in this process. Its id may change from one collection to the next"
             return Result(case.id, Verdict("missing", why))
         if isinstance(test, Uncollected):
             return Result(case.id, test.verdict, log=test.log)
-        result = self._session.run(case.id, test, bench, alone)
+        result = self._session.run(case.id, test, backend, alone)
         if result.verdict.status != "fail":
             return result
-        return replace(result, verdict=replace(result.verdict, detail=_particulars(test)))
+        return replace(result, verdict=replace(result.verdict, detail=_failure_detail(test)))
 
     def close(self) -> None:
         self._session.close()
 
-    def _in_place_of(self, case: Case) -> Uncollected | None:
+    def _uncollected_for(self, case: Case) -> Uncollected | None:
         """Another backend listed the test, and here its file is skipped or broken."""
         for test in self._session.uncollected:
             op = op_of(names_of(test.path, test.node, self._path))
@@ -118,17 +121,17 @@ class PytestSuite:
                 return test
         return None
 
-    def rerun_script(self, case: Case, verdict: Verdict, timeout: float, seed: int) -> str:
-        test = self._tests.get(case.id) or self._in_place_of(case)
-        assert test is not None and self.surroundings.backend is not None
+    def rerun_script(self, case: Case, verdict: Verdict, timeout: float, spec: WorkerSpec) -> str:
+        test = self._tests.get(case.id) or self._uncollected_for(case)
+        assert test is not None
         inner = test.nodeid.partition("::")[2] if isinstance(test, pytest.Item) else ""
         address = f"{test.path}::{inner}" if inner else str(test.path)
         # xdist would hide how a process died.
-        selection = [address, *["-n0"] * self._session.asks_for_xdist]
-        return rerun_script(case, selection, self.surroundings.backend, verdict, timeout, seed)
+        selection = [address, "-n0"] if self._session.asks_for_xdist else [address]
+        return rerun_script(case, selection, spec.backend, verdict, timeout, spec.seed)
 
 
-def _particulars(item: pytest.Item) -> Detail:
+def _failure_detail(item: pytest.Item) -> Detail:
     """For `farm show`: what pytest calls the test, and the values behind parameter ids such as `shape3`."""
     parameters = item.callspec.params if hasattr(item, "callspec") else {}
     return {"where": item.nodeid, "inputs": [f"{name} = {_SHORT.repr(value)}" for name, value in parameters.items()]}

@@ -48,12 +48,13 @@ if done.returncode:
 def rerun_script(
     case: Case, selection: list[str], backend: BackendSpec, verdict: Verdict, timeout: float, seed: int
 ) -> str:
-    arguments = [*selection, f"--farm-backend={backend.name}", *[f"--farm-seed={seed}"] * bool(seed)]
+    arguments = [*selection, f"--farm-backend={backend.name}"]
+    arguments += [f"--farm-seed={seed}"] if seed else []
     arguments += [f"--farm-config={file}" for file in _configuration(backend)[:1]]
-    arguments += ["--farm-as-is"] * bool(backend.setup or backend.wheels)
+    arguments += ["--farm-as-is"] if backend.setup or backend.wheels else []
     variables = [f"{name}={value}" for name, value in backend.env.items()]
     program = [backend.python, "-m", "pytest"] if backend.python else ["pytest"]
-    command = shlex.join([*["env"] * bool(variables), *variables, *program, *arguments])
+    command = shlex.join([*(["env", *variables] if variables else []), *program, *arguments])
     return _SCRIPT.format(
         title=f"{case.id} on {backend.name}",
         message=_printable(one_line(verdict.message)),
@@ -66,7 +67,7 @@ def rerun_script(
 
 
 def _configuration(backend: BackendSpec) -> list[Path]:
-    """A backend knows the folder of the file that defines it, and not its name."""
+    """The TOML files that may define the backend. Its spec has the file's folder, but not the file's name."""
     found = []
     for file in Path(backend.folder).glob("*.toml") if backend.folder else ():
         with contextlib.suppress(OSError):

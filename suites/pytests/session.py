@@ -27,16 +27,17 @@ from _pytest.config import ConftestImportFailure, _prepareconfig
 from farm import Kernel, Operator
 from farm.model import Result, Verdict
 from farm.model.errors import UsageError
+from farm.model.protocol import BackendFixture
 from farm.model.pytests import failure_verdict, last_error, one_line, skip_verdict
 from farm.pytest import plugin
-from farm.pytest.fixtures import BackendFixture, FixturesPlugin
+from farm.pytest.fixtures import FixturesPlugin
 
 from .verdicts import Phase, verdict_of
 
 # These come after the project's own `addopts`, and so win.
 _OPTIONS = (
     # The farm's plugin would run the kernels a second time.
-    *("-p", "no:farm", "-p", "no:farm.pytest_plugin"),
+    *("-p", "no:farm", "-p", "no:farm.pytest.plugin"),
     # The supervisor keeps each case's output, even if the process dies.
     "--capture=no",
     *("--maxfail=0", "--tb=short", "--color=no"),
@@ -68,7 +69,7 @@ class Session:
         self._config: Any = None
         self._session: Any = None
         self._successors: dict[pytest.Item, pytest.Item] = {}
-        #: The message and the traceback of each error in a teardown that fell on no test.
+        #: The message and the traceback of each error in a teardown that belongs to no test.
         self._stray_errors: list[tuple[str, str]] = []
         try:
             with _usual_warnings():
@@ -78,10 +79,10 @@ class Session:
             # Nothing below it can be collected.
             self.uncollected.append(Uncollected(path, None, failure_verdict(str(error), "collection"), log))
         except pytest.UsageError as error:
-            said = "\n".join(map(str, error.args))
-            raise UsageError(f"pytest refuses {path}: {one_line(said.rpartition('error: ')[2])}") from None
+            message = "\n".join(map(str, error.args))
+            raise UsageError(f"pytest refuses {path}: {one_line(message.rpartition('error: ')[2])}") from None
         except BaseException as error:  # noqa: BLE001  (pytest's own outcomes are not Exceptions)
-            raise UsageError(f"pytest stopped while it collected {path}: {_described(error)}") from None
+            raise UsageError(f"pytest stopped while it collected {path}: {_describe(error)}") from None
 
     def _collect(self, path: Path) -> None:
         options = ModuleType("farm_options")
@@ -120,13 +121,13 @@ class Session:
             or any(name.startswith("pytest_") for name in vars(plugin))
         ]
 
-    def run(self, case: str, item: pytest.Item, bench: BackendFixture, alone: bool) -> Result:
+    def run(self, case: str, item: pytest.Item, backend: BackendFixture, alone: bool) -> Result:
         """Unless it runs `alone`, this keeps the fixtures that pytest would keep for the next test that it collected.
 
         So a session's fixtures outlast a shard, and an error in a teardown falls on the same test as under pytest.
         """
         listener, start = self._listener, time.perf_counter()
-        listener.bench, listener.phases, listener.shared_seconds = bench, [], 0.0
+        listener.backend, listener.phases, listener.shared_seconds = backend, [], 0.0
         self._tear_down_for(item)
         try:
             with _usual_warnings():
@@ -135,11 +136,11 @@ class Session:
                 )
             verdict, log = verdict_of(listener.phases), "\n".join(filter(None, (x.log for x in listener.phases)))
         except BaseException as error:  # noqa: BLE001  (such as pytest.exit, which may cost only its own test)
-            verdict, log = failure_verdict(_described(error), "raised"), traceback.format_exc(-4)
+            verdict, log = failure_verdict(_describe(error), "raised"), traceback.format_exc(-4)
             self._tear_down_for(None)
         if verdict.status == "fail":
             # If this raises, the process ends, and the test is reported as its cause.
-            bench.check_health()
+            backend.check_health()
         # Counting shared fixtures would make the next run's shards smaller, and so set them up more often.
         return Result(case, verdict, max(0.0, time.perf_counter() - start - listener.shared_seconds), log=log)
 
@@ -164,21 +165,21 @@ class Session:
         try:
             self._session._setupstate.teardown_exact(item)
         except BaseException as error:  # noqa: BLE001  (it is not this test's, so `tear_down` reports it)
-            self._stray_errors.append((_described(error), traceback.format_exc(-4)))
+            self._stray_errors.append((_describe(error), traceback.format_exc(-4)))
 
 
 class _Listener(FixturesPlugin):
     def __init__(self) -> None:
-        self.bench: BackendFixture | None = None
+        self.backend: BackendFixture | None = None
         self.phases: list[Phase] = []
         self.shared_seconds = 0.0
         self.uncollected: list[Uncollected] = []
 
-    def bench_of(self, item: pytest.Item) -> BackendFixture | None:
-        return self.bench
+    def backend_of(self, item: pytest.Item) -> BackendFixture | None:
+        return self.backend
 
-    def bench_named(self, name: str | None) -> BackendFixture | None:
-        return self.bench
+    def backend_named(self, name: str | None) -> BackendFixture | None:
+        return self.backend
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_pycollect_makeitem(self, obj: object) -> list[pytest.Item] | None:
@@ -209,7 +210,8 @@ class _Listener(FixturesPlugin):
         try:
             return (yield)
         finally:
-            self.shared_seconds += (time.perf_counter() - start) * (fixturedef.scope != "function")
+            if fixturedef.scope != "function":
+                self.shared_seconds += time.perf_counter() - start
 
 
 @contextlib.contextmanager
@@ -220,5 +222,5 @@ def _usual_warnings() -> Iterator[None]:
         yield
 
 
-def _described(error: BaseException) -> str:
+def _describe(error: BaseException) -> str:
     return one_line(f"{type(error).__name__}: {error}")

@@ -1,4 +1,4 @@
-"""What pytest's reports of one test come to."""
+"""Turns pytest's reports of one test into a verdict."""
 
 from __future__ import annotations
 

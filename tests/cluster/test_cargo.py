@@ -99,11 +99,11 @@ def test_the_wheel_that_a_setup_builds_goes_before_an_older_one(assignment, tmp_
         with contextlib.closing(
             Builder(delivered(replace(assignment, backend=backend.spec), tmp_path / _).backend)
         ) as x:
-            assert Path(x.built().env["PYTHONPATH"].split(":")[0], "scaling.py").read_text() == "FACTOR = 3"
+            assert Path(x.build().env["PYTHONPATH"].split(":")[0], "scaling.py").read_text() == "FACTOR = 3"
         shutil.rmtree(project / "dist", ignore_errors=True)
 
 
 def test_too_many_files_are_refused(assignment, tmp_path, monkeypatch):
-    monkeypatch.setattr(bundle, "MOST_FILES", 2)
+    monkeypatch.setattr(bundle, "MAX_FILES", 2)
     with pytest.raises(UsageError, match="too large to travel"):
         delivered(assignment, tmp_path / "host")

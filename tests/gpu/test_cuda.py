@@ -13,13 +13,13 @@ import numpy as np
 import pytest
 import torch
 
-from farm import Limits, Unsupported
+from farm import Bypassed, Limits, Unsupported
+from farm.authoring import Fault
 from farm.workers.backends.cuda import Cuda
 from farm.workers.backends.metal import Metal
 from farm.workers.languages.device import LaunchConditions
 from farm.workers.languages.harness import run_once, why_unsupported
 from farm.workers.languages.runtime import Function, Runtime, Source
-from farm.workers.outcome import Bypassed, Fault
 from tests.conftest import need
 
 from .launching import SUITES, device_for, spread, suite_named

@@ -4,7 +4,7 @@ import runpy
 
 import pytest
 
-from farm.authoring.criteria import criteria_of
+from farm.suites.declared.criteria import criteria_of
 
 SUITE = '''
 import functools

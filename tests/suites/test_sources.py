@@ -26,7 +26,7 @@ def sources(tmp_path, monkeypatch):
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
         runner = Runner(WorkerSpec(BackendSpec("cpu", "", True, **backend), registry.find_suites(list(suites))))
-        found = {op: paths for suite in runner.suites.values() for op, paths in suite.sources().items()}
+        found = {op: paths for index in runner.describe_host().catalogues for op, paths in index.sources.items()}
         return {op: {str(Path(x).relative_to(tmp_path)) for x in paths} for op, paths in found.items()}
 
     yield of

@@ -27,6 +27,7 @@ INDUCTOR = BackendKind(
     how_to_get="It needs a C++ compiler and Python's headers on the CPU, and Triton on a GPU.",
     likely_here=lambda: False,
     compiles=True,
+    takes_torch_device=True,
 )
 META = BackendKind(
     "farm.workers.backends.meta:Meta", forkable=_FORKS, how_to_get=CPU.how_to_get, likely_here=lambda: False
@@ -35,6 +36,7 @@ OPENCL = BackendKind(
     "farm.workers.backends.opencl:OpenCl",
     forkable=_FORKS,
     how_to_get="Run `farm setup`, which installs PoCL for the CPU, or install your device's OpenCL driver.",
+    hardware="opencl",
     likely_here=lambda: True,
     uses_aten=False,
 )
@@ -42,12 +44,14 @@ CUDA = BackendKind(
     "farm.workers.backends.cuda:Cuda",
     forkable=False,
     how_to_get="It needs an NVIDIA GPU, its driver, and a CUDA build of torch: https://pytorch.org/get-started",
+    hardware="cuda",
     likely_here=lambda: any(Path(file).exists() for file in _GPU_DEVICE_FILES),
 )
 METAL = BackendKind(
     "farm.workers.backends.metal:Metal",
     forkable=False,
     how_to_get="It needs a Mac with Apple silicon, and torch's macOS build, which has MPS.",
+    hardware="metal",
     likely_here=lambda: sys.platform == "darwin",
 )
 TORCH = BackendKind(
@@ -56,4 +60,5 @@ TORCH = BackendKind(
     how_to_get="Check `device` in farm.toml, and that `imports` names the modules that register it.",
     likely_here=lambda: False,
     requires=("device",),
+    takes_torch_device=True,
 )

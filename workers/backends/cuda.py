@@ -10,9 +10,9 @@ from pathlib import Path
 import torch
 
 from farm import Unsupported
+from farm.authoring import DeviceInfo
 
 from ..languages.runtime import Runtime
-from .base import DeviceInfo
 from .torch_device import TorchDevice
 
 

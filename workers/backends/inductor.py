@@ -17,21 +17,29 @@ from torch._inductor import cpp_builder, lowering
 from torch._inductor.graph import GraphLowering
 
 from farm import Call, Unsupported
+from farm.authoring import (
+    BackendOptions,
+    CallOutputs,
+    Context,
+    DeviceAbsent,
+    DeviceInfo,
+    Fault,
+    Rejected,
+    ReproTemplate,
+    describe_error,
+)
 from farm.authoring.suite import map_leaves
-from farm.model import Verdict
-from farm.model.protocol import WorkerSpec
 
-from ..outcome import CallOutputs, Context, Fault, Rejected, describe_error
-from .base import DeviceAbsent, DeviceInfo, ReproTemplate
-from .cpu import processor
+from .cpu import processor_name
 from .torch_device import TorchDevice
 
 _KERNEL = re.compile(
     r"^\s+(?:cpp|triton_[a-z]+|mps_lib\w*)_fused_?(\w*?)_?\d+(?:\.run)?\(|generated_kernel\(", re.MULTILINE
 )
 _EXTERNAL = re.compile(r"^\s+(?:buf\d+ = )?(?:extern_kernels|torch\.ops\.\w+|aten)\.(\w+)", re.MULTILINE)
-# What a generated kernel does when it only prepares the arguments of a library's kernel.
-_MOVING = (
+_MAX_LOG_LENGTH = 4000
+# A generated kernel that has only these ops just prepares the arguments of a library's kernel.
+_DATA_MOVEMENT_OPS = (
     "_to_copy _unsafe_view clone copy empty expand permute reshape select slice squeeze t transpose unsqueeze view"
 )
 
@@ -46,10 +54,10 @@ class _Compiled:
 
 class Inductor(TorchDevice):
     default_device = "cpu"
-    traces = False
+    eager = False
 
-    def __init__(self, assignment: WorkerSpec) -> None:
-        super().__init__(assignment)
+    def __init__(self, options: BackendOptions) -> None:
+        super().__init__(options)
         if self.device.type == "cpu":
             try:
                 self._compiler = str(cpp_builder.get_cpp_compiler())
@@ -64,22 +72,21 @@ class Inductor(TorchDevice):
         self._last: _Compiled | None = None
 
     def describe(self) -> DeviceInfo:
-        described = super().describe()
+        info = super().describe()
         if self.device.type != "cpu":
-            return described
+            return info
         version = subprocess.check_output([self._compiler, "--version"], text=True).partition("\n")[0]
-        return replace(described, device=processor(), driver=version)
+        return replace(info, device=processor_name(), driver=version)
 
-    def registered(self) -> list[str]:
+    def registered_ops(self) -> list[str]:
         lowered: Any = (op for op in lowering.lowerings if op not in lowering.fallbacks and hasattr(op, "_schema"))
         return [op.name().removeprefix("aten::") for op in lowered if op.namespace == "aten"]
 
-    def staging(self, call: Call, verdict: Verdict) -> ReproTemplate:
+    def repro_template(self, call: Call, message: str) -> ReproTemplate:
         wrapping = ("f = torch.compile(f, fullgraph=True, dynamic=False)",)
         # A cached graph would outlive a change that the backend's context makes to the compiler.
-        setup = ('os.environ["TORCHINDUCTOR_FX_GRAPH_CACHE"] = "0"',) * bool(self.assignment.backend.context)
-        staging = super().staging(call, verdict)
-        return replace(staging, wrapping=wrapping, setup=(*staging.setup, *setup))
+        setup = ('os.environ["TORCHINDUCTOR_FX_GRAPH_CACHE"] = "0"',)
+        return replace(super().repro_template(call, message), wrapping=wrapping, context_setup=setup)
 
     def run(self, call: Call, context: Context) -> CallOutputs:
         if call.kernel is not None:
@@ -89,9 +96,9 @@ class Inductor(TorchDevice):
         compiled = self._compiled(call)
         try:
             with mock.patch.object(GraphLowering, "save_output_code", compiled.sources.append):
-                outcome = super().run(replace(call, function=compiled.function), context)
+                result = super().run(replace(call, function=compiled.function), context)
         except Rejected as rejected:
-            if not _is_the_ops_own(rejected.__cause__):
+            if not _is_operator_error(rejected.__cause__):
                 raise Unsupported(f"torch.compile gave up before the call was checked: {rejected}") from None
             raise
         except (exc.Unsupported, exc.UserError) as error:
@@ -99,8 +106,10 @@ class Inductor(TorchDevice):
         except exc.ShortenTraceback as error:
             if isinstance(inner := getattr(error, "inner_exception", error), NotImplementedError):
                 raise inner from None
-            raise Fault("build", f"it does not compile: {describe_error(inner)}", str(error)[-4000:]) from error
-        return replace(outcome, idle=why_idle("\n".join(compiled.sources)))
+            raise Fault(
+                "build", f"it does not compile: {describe_error(inner)}", str(error)[-_MAX_LOG_LENGTH:]
+            ) from error
+        return replace(result, bypassed=why_idle("\n".join(compiled.sources)))
 
     def _compiled(self, call: Call) -> _Compiled:
         """Cases that differ only in values come one after another, and share one compilation."""
@@ -118,8 +127,8 @@ class Inductor(TorchDevice):
         return self._last
 
 
-def _is_the_ops_own(error: BaseException | None) -> bool:
-    """Whether an error is a check of the operator's, and not the compiler giving up."""
+def _is_operator_error(error: BaseException | None) -> bool:
+    """Whether an error comes from the operator's own checks, and not from a limit of the compiler."""
     if isinstance(error, (exc.Unsupported, exc.UserError)):
         return bool(re.search("Observed exception|fake tensor", str(error), re.IGNORECASE))
     if isinstance(error, exc.ShortenTraceback):
@@ -134,11 +143,11 @@ def _form(leaf: Any) -> object:
 
 
 def why_idle(source: str) -> str:
-    """Why no generated kernel did the work, or nothing if one did. A kernel is named after its ops."""
+    """Why no generated kernel did the work, or an empty string if one did. A kernel is named after its ops."""
     kernels, external = _KERNEL.findall(source), sorted(set(_EXTERNAL.findall(source)))
     if not external:
         return "" if kernels else "Inductor generated no kernel for it"
-    names = sorted({name.strip("_") for name in (*_MOVING.split(), *external)}, key=len, reverse=True)
+    names = sorted({name.strip("_") for name in (*_DATA_MOVEMENT_OPS.split(), *external)}, key=len, reverse=True)
     prepares = re.compile(rf"(?:_|{'|'.join(names)})*")
     if all(map(prepares.fullmatch, kernels)):
         return f"Inductor left the work to {', '.join(external)}"

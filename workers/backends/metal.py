@@ -9,10 +9,8 @@ from typing import TYPE_CHECKING
 import torch
 
 from farm import Unsupported
-from farm.model.protocol import WorkerSpec
+from farm.authoring import BackendOptions, DeviceAbsent, DeviceInfo, describe_error
 
-from ..outcome import describe_error
-from .base import DeviceAbsent, DeviceInfo
 from .torch_device import TorchDevice
 
 if TYPE_CHECKING:
@@ -22,8 +20,8 @@ if TYPE_CHECKING:
 class Metal(TorchDevice):
     default_device = "mps"
 
-    def __init__(self, assignment: WorkerSpec) -> None:
-        super().__init__(assignment)
+    def __init__(self, options: BackendOptions) -> None:
+        super().__init__(options)
         # A virtual Mac can report MPS as available and then fail to allocate.
         try:
             self.check_health()

@@ -16,25 +16,31 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from farm import Call, Promise, Unsupported
+from farm import Bypassed, Call, Promise, Unsupported
+from farm.authoring import (
+    BackendOptions,
+    CallOutputs,
+    Context,
+    DeviceAbsent,
+    DeviceInfo,
+    Fault,
+    ReproTemplate,
+    describe_error,
+)
 from farm.authoring.suite import map_leaves
-from farm.model import Verdict
-from farm.model.protocol import WorkerSpec
 
 from ..dispatch import registered_for
-from ..outcome import Bypassed, CallOutputs, Context, Fault, describe_error
 from ..tensors import bits_differ
-from .base import DeviceAbsent, DeviceInfo, ReproTemplate
+from ..torch_internals import C, set_onednn_enabled
 from .cpu import Cpu
 
-_C: Any = torch._C
 _DTYPES = (torch.float32, torch.bfloat16, torch.float16)
 _EXECUTED = re.compile(r"^onednn_verbose,(?:v\d+,)?(?:primitive,)?exec,\w+,(\w+),", re.MULTILINE)
 
 
 class OneDnn(Cpu):
-    def __init__(self, assignment: WorkerSpec) -> None:
-        super().__init__(assignment)
+    def __init__(self, options: BackendOptions) -> None:
+        super().__init__(options)
         if not torch.backends.mkldnn.is_available():
             raise DeviceAbsent(f"torch {torch.__version__} was built without oneDNN")
         self._own_ops = {name.partition(".")[0].removeprefix("mkldnn_") for name in registered_for("MkldnnCPU")}
@@ -44,23 +50,25 @@ class OneDnn(Cpu):
         version = re.search(r"(?:MKL-DNN|oneDNN) v([\d.]+)", torch.__config__.show())
         return replace(super().describe(), driver=f"oneDNN {version[1] if version else ''}".strip())
 
-    def registered(self) -> list[str]:
+    def registered_ops(self) -> list[str]:
         return registered_for("MkldnnCPU") + [name for name in registered_for("CPU") if "mkldnn" in name]
 
-    def staging(self, call: Call, verdict: Verdict) -> ReproTemplate:
-        chosen = next((x for path, x in _paths(call).items() if verdict.message.startswith(path)), ())
+    def repro_template(self, call: Call, message: str) -> ReproTemplate:
+        chosen = next((x for path, x in _paths(call).items() if message.startswith(path)), ())
         return ReproTemplate(setup=(), converted=chosen)
 
     def run(self, call: Call, context: Context) -> CallOutputs:
         if call.invalid:
             raise Bypassed("torch checks the arguments, before oneDNN could be reached")
-        outcomes: list[CallOutputs] = []
+        results: list[CallOutputs] = []
         refusal: Exception | None = None
         for path, chosen in _paths(call).items():
             primitives: set[str] = set()
             function = partial(_on_onednn_tensors, call.function, chosen) if chosen else call.function
             try:
-                outcome = super().run(replace(call, function=function), partial(self._watched, context, primitives))
+                result = super().run(
+                    replace(call, function=function), partial(self._record_primitives, context, primitives)
+                )
             except Fault:
                 raise
             except Exception as error:
@@ -70,33 +78,38 @@ class OneDnn(Cpu):
                 continue
             # A reorder only converts between the two kinds of tensor, unless moving is the operator's work.
             if primitives - (set() if chosen and call.traits.kind == "moves" else {"reorder"}):
-                # What oneDNN saves for its own backward pass is a variance, where ATen saves an inverse root.
-                saved = len(outcome.outputs) - 1 if call.traits.saves and not call.backward else 0
-                outputs = outcome.outputs[: len(outcome.outputs) - saved] + [None] * saved
-                outcomes.append(replace(outcome, outputs=outputs, path=path))
-        if refusal and not (outcomes and isinstance(refusal, (Unsupported, NotImplementedError))):
+                # For the backward pass oneDNN saves a variance, but ATen saves its inverse square root.
+                saved = len(result.outputs) - 1 if call.traits.saves and not call.backward else 0
+                outputs = result.outputs[: len(result.outputs) - saved] + [None] * saved
+                results.append(replace(result, outputs=outputs, path=path))
+        if refusal and not (results and isinstance(refusal, (Unsupported, NotImplementedError))):
             raise refusal
-        if not outcomes:
+        if not results:
             raise Bypassed("oneDNN ran no primitive for it, on dense tensors or on its own")
-        # x86's bfloat16 instructions, which oneDNN uses, take subnormals for zeros.
+        # x86's bfloat16 instructions, which oneDNN uses, treat subnormals as zeros.
         promise = Promise(flushes_subnormals=any(x.dtype == torch.bfloat16 for x in call.tensors()))
-        guarded = (replace(repeat, path=each.path) for each in outcomes for repeat in each.repeats)
-        return replace(outcomes[0], repeats=(*outcomes[1:], *guarded), promise=promise)
+        guarded = (replace(repeat, path=each.path) for each in results for repeat in each.repeats)
+        return replace(results[0], repeats=(*results[1:], *guarded), promise=promise)
+
+    def around_test(self, context: Context) -> contextlib.AbstractContextManager[Any]:
+        # The farm restores this setting after the test.
+        set_onednn_enabled(True)
+        return context()
 
     @contextlib.contextmanager
-    def _watched(self, context: Context, primitives: set[str]) -> Iterator[None]:
+    def _record_primitives(self, context: Context, primitives: set[str]) -> Iterator[None]:
         """Turns oneDNN on, and collects the primitives that its verbose mode says it ran."""
         sys.stdout.flush()
         stdout = os.dup(1)
         os.dup2(self._output.fileno(), 1)
-        _C._set_mkldnn_enabled(True)
-        _C._verbose.mkldnn_set_verbose(1)
+        set_onednn_enabled(True)
+        C._verbose.mkldnn_set_verbose(1)
         try:
             with context():
                 yield
         finally:
-            _C._verbose.mkldnn_set_verbose(0)
-            _C._set_mkldnn_enabled(False)
+            C._verbose.mkldnn_set_verbose(0)
+            set_onednn_enabled(False)
             os.dup2(stdout, 1)
             os.close(stdout)
             self._output.seek(0)
@@ -109,15 +122,15 @@ class OneDnn(Cpu):
 
 def _paths(call: Call) -> dict[str, tuple[int, ...]]:
     """Each way to make the call, with the tensors that it converts."""
-    able = tuple(
+    convertible = tuple(
         n
         for n, x in enumerate(call.tensors())
         if x.dtype in _DTYPES and x.layout == torch.strided and x.dim() and x.numel()
     )
-    paths = {(): "on dense tensors", able: "on oneDNN tensors"}
-    if len(able) > 1:
-        paths[able[:1]] = "with only the first tensor a oneDNN one"
-        paths[able[1:]] = "with all but the first tensor oneDNN ones"
+    paths = {(): "on dense tensors", convertible: "on oneDNN tensors"}
+    if len(convertible) > 1:
+        paths[convertible[:1]] = "with only the first tensor a oneDNN one"
+        paths[convertible[1:]] = "with all but the first tensor oneDNN ones"
     return {"on dense tensors": ()} | {name: chosen for chosen, name in paths.items() if chosen}
 
 

@@ -8,23 +8,29 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from farm import Call, Case, Kernel, Unsupported
-from farm.model import Verdict
-from farm.model.protocol import WorkerSpec
+from farm import Backend, Call, Case, Kernel, Unsupported
+from farm.authoring import (
+    BackendOptions,
+    CallOutputs,
+    Context,
+    DeviceAbsent,
+    DeviceInfo,
+    Fault,
+    ReproTemplate,
+    describe_error,
+)
 
 from ..languages.harness import run_kernel, why_unsupported
 from ..languages.opencl import drivers, oclgrind, runtime
-from ..outcome import CallOutputs, Context, Fault, describe_error
-from .base import Backend, DeviceAbsent, DeviceInfo, ReproTemplate
 
 _PLATFORM_LABELS = {drivers.POCL: "pocl"}
 
 
 class OpenCl(Backend):
-    def __init__(self, assignment: WorkerSpec) -> None:
-        super().__init__(assignment)
-        wanted = (assignment.backend.device or "").lower()
-        if assignment.backend.oclgrind or wanted == "oclgrind":
+    def __init__(self, options: BackendOptions) -> None:
+        super().__init__(options)
+        wanted = (options.device or "").lower()
+        if options.oclgrind or wanted == "oclgrind":
             oclgrind.register()
         found = drivers.devices()
         self._simulated = [device for device in found if device.platform.name == oclgrind.PLATFORM][:1]
@@ -36,16 +42,16 @@ class OpenCl(Backend):
             raise DeviceAbsent("; ".join([lacking, *self._notes]))
         if len(self._devices) < len(real):
             self._notes.append("PyOpenCL's bundled PoCL is left out, because another PoCL is installed.")
-        self._device = self._devices[assignment.device_index]
+        self._device = self._devices[options.device_index]
 
     @cached_property
     def runtime(self) -> runtime.OpenClRuntime:
-        """Making it may compile a kernel. It is made late, so that a driver that cannot compile is still described."""
+        """Made on first use, because that may compile a kernel. A driver that cannot compile is still described."""
         return (oclgrind.Simulator if self._device in self._simulated else runtime.OpenClRuntime)(self._device)
 
     @cached_property
     def _simulator(self) -> oclgrind.Simulator | None:
-        wanted = self.assignment.backend.oclgrind and self._simulated not in ([], self._devices)
+        wanted = self.options.oclgrind and self._simulated not in ([], self._devices)
         return oclgrind.Simulator(self._simulated[0]) if wanted else None
 
     def describe(self) -> DeviceInfo:
@@ -67,19 +73,17 @@ class OpenCl(Backend):
         kernels = pkgutil.resolve_name("farm.suites.kernels:LIBRARY")
         return {kernel.implements: kernel for kernel in kernels if kernel.implements}
 
-    def _lacks(self, op: str, dtype: str) -> str | None:
+    def _why_no_kernel(self, op: str, dtype: str) -> str | None:
         if op not in self._library:
             return f"there is no OpenCL kernel for {op}"
         return why_unsupported(self.runtime, self._library[op], dtype)
 
-    def lacks(self, case: Case) -> str | None:
-        if case.suite == "graphs":
-            return "this backend runs one kernel for a case, and no program"
-        if case.suite == "ops" and case.variant not in ("plain", "forward"):
+    def why_unsupported(self, case: Case) -> str | None:
+        if case.variant not in ("plain", "forward"):
             return f"the OpenCL kernels have no {case.variant} variant"
-        return self._lacks(case.op, case.dtype) if case.suite == "ops" else None
+        return self._why_no_kernel(case.op, case.dtype)
 
-    def staging(self, call: Call, verdict: Verdict) -> ReproTemplate:
+    def repro_template(self, call: Call, message: str) -> ReproTemplate:
         setup = [f"DEVICE = {self._device.name.strip()!r}"]
         # The loader does not find by itself what `farm setup` has installed.
         if libraries := ":".join(drivers.installed_libraries()):
@@ -87,10 +91,10 @@ class OpenCl(Backend):
         return ReproTemplate(setup=tuple(setup), kernel=call.kernel or self._library[call.op], runtime=self.runtime)
 
     def run(self, call: Call, context: Context) -> CallOutputs:
-        if call.kernel is None and (why := self._lacks(call.op, call.dtype)):
+        if call.kernel is None and (why := self._why_no_kernel(call.op, call.dtype)):
             raise Unsupported(why)
         if call.kernel and call.simulate and self._simulator:
-            # First, because on the device itself a stray write may end the process without a line number.
+            # Simulate first: on the device, a stray write may kill the process and give no line number.
             _simulate(self._simulator, call.kernel, call)
         return run_kernel(self.runtime, call.kernel or self._library[call.op], call, context)
 
@@ -102,7 +106,7 @@ def _simulate(simulator: oclgrind.Simulator, kernel: Kernel, call: Call) -> None
     try:
         run_kernel(simulator, replace(kernel, repeat=False), call, contextlib.nullcontext)
     except Exception as error:
-        # All else is for the real device to say, since the simulator lacks much that it has.
+        # Other errors are left to the real device, because the simulator lacks many features.
         if isinstance(error, Fault) and error.reason in ("race", "out-of-bounds"):
             raise
         print(f"Oclgrind did not check this case: {describe_error(error)}")

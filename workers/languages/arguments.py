@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from farm import Limits, Unsupported
+from farm.authoring import Fault
 
-from ..outcome import Fault
 from .memory import DeviceBuffer
 from .runtime import Argument, Function, Parameter
 from .textures import DeviceTexture
@@ -25,7 +25,7 @@ class Local:
     size: int
 
 
-def _misuse(message: str) -> Fault:
+def _launch_error(message: str) -> Fault:
     return Fault("raised", message)
 
 
@@ -35,10 +35,12 @@ def arguments_for(name: str, function: Function, given: Sequence[object], local_
         passed = [pair for pair in zip(given, arguments, strict=True) if local_is_parameter or pair[1].kind != "local"]
         if len(passed) != len(function.parameters):
             names = ", ".join(parameter.name for parameter in function.parameters)
-            raise _misuse(f"kernel {name} takes {len(function.parameters)} arguments ({names}), but got {len(passed)}")
+            raise _launch_error(
+                f"kernel {name} takes {len(function.parameters)} arguments ({names}), but got {len(passed)}"
+            )
         for parameter, (value, argument) in zip(function.parameters, passed, strict=True):
             if wrong := _mismatch(parameter, value, argument):
-                raise _misuse(f"parameter {parameter.name} of kernel {name} {wrong}")
+                raise _launch_error(f"parameter {parameter.name} of kernel {name} {wrong}")
     return arguments
 
 
@@ -55,8 +57,12 @@ def _argument(name: str, position: int, value: object) -> Argument:
         return Argument("value", bytes(value))
     if isinstance(value, (int, float)):
         example = f"np.{'int32' if isinstance(value, int) else 'float32'}({value!r})"
-        raise _misuse(f"argument {position} of kernel {name} is a Python number, which has no width: write {example}")
-    raise _misuse(f"argument {position} of kernel {name} is a {type(value).__name__}: put it in device.upload(...)")
+        raise _launch_error(
+            f"argument {position} of kernel {name} is a Python number, which has no width: write {example}"
+        )
+    raise _launch_error(
+        f"argument {position} of kernel {name} is a {type(value).__name__}: put it in device.upload(...)"
+    )
 
 
 def _mismatch(parameter: Parameter, value: object, argument: Argument) -> str | None:
@@ -67,10 +73,10 @@ def _mismatch(parameter: Parameter, value: object, argument: Argument) -> str | 
     got = f"np.{value.dtype}" if isinstance(value, np.number) else f"{len(argument.content)} bytes"
     size = np.dtype(parameter.dtype).itemsize if parameter.dtype else parameter.size
     # Hosts pass an int for a uint all the time, and for sizes the bits are the same.
-    unlike = (
+    kinds_differ = (
         isinstance(value, np.number) and parameter.dtype and ("float" in parameter.dtype) != (value.dtype.kind == "f")
     )
-    if unlike or size not in (None, len(argument.content)):
+    if kinds_differ or size not in (None, len(argument.content)):
         wanted = f"np.{parameter.dtype}" if parameter.dtype else f"{size} bytes"
         return f"is {parameter.declared or 'a value'}, so it takes {wanted}, but got {got}"
     return None
@@ -79,7 +85,7 @@ def _mismatch(parameter: Parameter, value: object, argument: Argument) -> str | 
 def shape_of(what: str, given: Sequence[int] | int) -> tuple[int, ...]:
     shape = tuple(map(int, [given] if isinstance(given, (int, np.integer)) else given))
     if not 1 <= len(shape) <= 3 or min(shape) < (what == "group"):
-        raise _misuse(f"{what}= takes one to three sizes, and not {given!r}")
+        raise _launch_error(f"{what}= takes one to three sizes, and not {given!r}")
     return shape
 
 
@@ -87,7 +93,7 @@ def checked_group(
     group: tuple[int, ...], threads: tuple[int, ...], function: Function, limits: Limits
 ) -> tuple[int, ...]:
     if len(group) != len(threads):
-        raise _misuse(f"group={group} and threads={threads} have different numbers of dimensions")
+        raise _launch_error(f"group={group} and threads={threads} have different numbers of dimensions")
     most = min(limits.group_size, function.group_size)
     if math.prod(group) > most or any(size > limit for size, limit in zip(group, limits.group_shape, strict=False)):
         raise Unsupported(
@@ -97,7 +103,7 @@ def checked_group(
 
 
 def chosen_group(threads: tuple[int, ...], function: Function, limits: Limits, usual: bool) -> tuple[int, ...]:
-    """A group that divides `threads`: the usual power of two, or else one as unlike it as there is."""
+    """A group that divides `threads`: the usual power of two, or else one as kinds_differ it as there is."""
 
     def fill(room: int, largest: bool) -> tuple[int, ...]:
         room, group = min(room, limits.group_size, function.group_size), []

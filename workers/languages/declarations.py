@@ -8,9 +8,9 @@ from farm.authoring.headers import strip_comments
 
 
 def declared_parameters(text: str, kernel: str) -> list[str]:
-    """Each parameter as it is written, less its attributes.
+    """Each parameter as it is written, without its attributes.
 
-    Nothing unless the text has exactly one plain definition: a macro may make it, or choose among several.
+    The list is empty unless the text has exactly one plain definition. A macro may generate it, or choose one.
     """
     text = re.sub(r"\[\[.*?\]\]", "", strip_comments(text))
     lists = re.findall(rf"(?:\bvoid|\))\s+{re.escape(kernel)}\s*\(([^;{{}}#]*)\)\s*\{{", text)

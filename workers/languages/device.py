@@ -12,10 +12,10 @@ import torch
 from torch import Tensor
 
 from farm import Call, Kernel, Unsupported, layout_of
+from farm.authoring import Fault
 from farm.authoring.suite import POISON
 from farm.model.dtypes import parse_dtype
 
-from ..outcome import Fault
 from ..tensors import bits, storage_of
 from .arguments import Local, arguments_for, checked_group, chosen_group, shape_of
 from .memory import DeviceBuffer, Storage
@@ -28,7 +28,7 @@ _ARENA_GAP = 256
 
 @dataclass(frozen=True)
 class LaunchConditions:
-    """What a right kernel's answer does not depend on."""
+    """Settings that must not change the answer of a correct kernel."""
 
     output_byte: int = POISON
     band_byte: int = POISON
@@ -58,7 +58,7 @@ class GuardedDevice:
         storage.tensors.append(DeviceBuffer(storage, *layout))
         return storage.tensors[-1]
 
-    def admit(self, tensor: Tensor, position: int) -> DeviceBuffer:
+    def upload_input(self, tensor: Tensor, position: int) -> DeviceBuffer:
         """Puts an input on the device. Inputs that share memory share a storage."""
         takes_offset = "offset" in self._kernel.targets[self.language].layouts
         # An unpadded copy, so that the bands begin where the tensor ends.

@@ -1,4 +1,4 @@
-"""Runs one case of a kernel, if the kernel takes it, under several conditions."""
+"""Runs one case of a raw kernel several times, under conditions that must not change its answer."""
 
 from __future__ import annotations
 
@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from farm import Call, Kernel, Unsupported, layout_of
+from farm import Bypassed, Call, Kernel, Unsupported, layout_of
+from farm.authoring import CallOutputs, Context, Fault
 from farm.authoring.inputs import Input, ScalarInput
 from farm.authoring.outputs import outputs_by_path
 from farm.authoring.suite import map_leaves
 from farm.model import Reason
 
-from ..outcome import Bypassed, CallOutputs, Context, Fault, outputs_differ
+from ..outcome import outputs_differ
 from ..tensors import OTHER_POISON, as_tensors
 from .device import GuardedDevice, LaunchConditions
 from .memory import DeviceBuffer
@@ -39,7 +40,7 @@ def why_unsupported(runtime: Runtime, kernel: Kernel, dtype: str) -> str | None:
     return runtime.lacks(dtype)
 
 
-def _require_taken(runtime: Runtime, kernel: Kernel, call: Call) -> None:
+def _require_supported(runtime: Runtime, kernel: Kernel, call: Call) -> None:
     if why := why_unsupported(runtime, kernel, call.dtype):
         raise Unsupported(why)
     if call.backward or call.reference or call.invalid or call.out is not None:
@@ -62,7 +63,7 @@ def _require_taken(runtime: Runtime, kernel: Kernel, call: Call) -> None:
 
 
 def run_kernel(runtime: Runtime, kernel: Kernel, call: Call, context: Context) -> CallOutputs:
-    _require_taken(runtime, kernel, call)
+    _require_supported(runtime, kernel, call)
 
     def run(**conditions: Any) -> tuple[CallOutputs, GuardedDevice]:
         return run_once(runtime, kernel, call, context, LaunchConditions(**conditions))
@@ -93,17 +94,17 @@ def run_kernel(runtime: Runtime, kernel: Kernel, call: Call, context: Context) -
 def call_launcher(
     runtime: Runtime, kernel: Kernel, call: Call, context: Context, conditions: LaunchConditions
 ) -> tuple[GuardedDevice, list[DeviceBuffer], dict[str, Any]]:
-    """Calls the launcher. Gives its device, its inputs and what it returned, by path."""
+    """Calls the launcher. Returns its device, its inputs and what it returned, by path."""
     device = GuardedDevice(runtime, kernel, call, conditions)
     inputs: list[DeviceBuffer] = []
 
-    def admit(leaf: Any) -> Any:
+    def upload_input(leaf: Any) -> Any:
         if not isinstance(leaf, Tensor):
             return leaf
-        inputs.append(device.admit(leaf, len(inputs)))
+        inputs.append(device.upload_input(leaf, len(inputs)))
         return inputs[-1]
 
-    args, kwargs = map_leaves(admit, (call.args, dict(call.kwargs)))
+    args, kwargs = map_leaves(upload_input, (call.args, dict(call.kwargs)))
     args = [*map(_typed, args, kernel.inputs), *args[len(kernel.inputs) :]]
     kwargs = {key: _typed(value, kernel.keywords.get(key)) for key, value in kwargs.items()}
     with context():
@@ -129,7 +130,7 @@ def run_once(
 
 
 def named_paths(by_path: dict[str, Any]) -> tuple[str, ...]:
-    """Nothing, unless the outputs have names. A launcher need not nest its buffers as the reference does."""
+    """The paths, if the outputs have names. A launcher need not nest its buffers as the reference does."""
     return () if all(map(_POSITIONS.fullmatch, by_path)) else tuple(by_path)
 
 

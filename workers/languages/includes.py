@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from farm.authoring.headers import HEADER, flag_values, strip_comments
+from farm.model.text_files import decode_text
 
 from .runtime import Source
 
@@ -27,7 +28,7 @@ def _find(operand: str, folders: Sequence[Path]) -> Path | None:
 
 
 def _text_of(path: Path) -> str:
-    return path.read_text("utf-8-sig", errors="replace")
+    return decode_text(path.read_bytes())
 
 
 def _directives(text: str) -> list[tuple[str, str]]:

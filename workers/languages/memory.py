@@ -1,4 +1,4 @@
-"""Device memory between guard bands, and the tensors that look into it."""
+"""Device memory between guard bands, and the tensors that view it."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from farm import Unsupported
+from farm.authoring import Fault
 
 from ..guards.bands import band_width
-from ..outcome import Fault
 from .runtime import Bytes, Runtime
 
 
@@ -38,7 +38,7 @@ class Storage:
         self._initial[self._band : self._band + self.size] = content
         self._now: Bytes | None = self._initial
         self.memory: Any = None
-        #: The tensors that were made on it. What lies between their elements must not change.
+        #: The tensors that were made on it. The bytes between their elements must not change.
         self.tensors: list[DeviceBuffer] = []
 
     def for_launch(self) -> Any:

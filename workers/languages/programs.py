@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import json
 import re
 from collections.abc import Mapping
@@ -10,26 +9,19 @@ from functools import cache
 from pathlib import Path
 
 from farm import Kernel, Promise
+from farm.authoring import Fault
 from farm.model.errors import unknown_name_error
+from farm.model.text_files import decode_text
 
-from ..outcome import Fault
-from .runtime import BuildError, Function, Runtime, Source
+from .runtime import FAST_MATH, BuildError, Function, Runtime, Source
 
 MAX_SOURCE_BYTES = 16 << 20
 
-# OpenCL's limits under -cl-fast-relaxed-math, which are the loosest of the three languages'.
-_FAST_MATH = Promise(ulp=8192, absolute=2**-11, finite_only=True, flushes_subnormals=True)
-_IMPLIED = {
-    r"-cl-fast-relaxed-math|-cl-unsafe-math-optimizations|--?use_fast_math|-ffast-math": _FAST_MATH,
-    r"-cl-finite-math-only": Promise(finite_only=True),
-    r"-cl-denorms-are-zero|--?ftz=true": Promise(flushes_subnormals=True),
-}
-
 
 def promise_of(kernel: Kernel, runtime: Runtime, dtype: str) -> Promise:
-    """What the device leaves open, then what the build options imply, then what the author declares."""
-    promise = runtime.promise(dtype) | (_FAST_MATH if kernel.fast_math else Promise())
-    for pattern, implied in _IMPLIED.items():
+    """Combines the device's limits, the build options and the author's promise. A later one wins."""
+    promise = runtime.promise(dtype) | (FAST_MATH if kernel.fast_math else Promise())
+    for pattern, implied in runtime.option_promises.items():
         if any(re.fullmatch(pattern, option) for option in kernel.targets[runtime.language].options):
             promise |= implied
     return promise | kernel.promise
@@ -66,11 +58,8 @@ def _read(path: Path) -> str:
         raise Fault("build", f"cannot read the source {path}: {error.strerror}") from None
     if len(data) > MAX_SOURCE_BYTES:
         raise Fault("build", f"the source {path} is larger than {MAX_SOURCE_BYTES >> 20} MiB, the limit")
-    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    # Only comments can hold other than ASCII, so a legacy code page loses nothing that counts.
-    text = data.decode("utf-16" if utf16 else "utf-8-sig", errors="replace")
-    text = re.sub("\r+\n?", "\n", text)
-    return f"#line 1 {json.dumps(path.name)}\n{text}\n"
+    # Only comments can hold characters outside ASCII, so a legacy code page does no harm.
+    return f"#line 1 {json.dumps(path.name)}\n{decode_text(data)}\n"
 
 
 def function_in(runtime: Runtime, source: Source, name: str) -> Function:

@@ -1,12 +1,12 @@
-"""The little that differs between OpenCL, CUDA and Metal."""
+"""The interface that each kernel language implements."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,10 @@ from farm import Limits, Promise
 
 Bytes = NDArray[np.uint8]
 Kind = Literal["buffer", "texture", "local", "value"]
+
+#: OpenCL's limits under -cl-fast-relaxed-math, which are the loosest of any language.
+FAST_MATH = Promise(ulp=8192, absolute=2**-11, finite_only=True, flushes_subnormals=True)
+_MAX_ERROR_LENGTH = 400
 
 
 @dataclass(frozen=True)
@@ -49,7 +53,7 @@ class Function:
     parameters: tuple[Parameter, ...] | None
     #: The most threads that a group of it may have.
     group_size: int
-    #: The group that its source insists on, if any.
+    #: The group that its source requires, if any.
     required_group: tuple[int, ...] | None = None
 
 
@@ -66,15 +70,24 @@ class BuildError(Exception):
 
     def __init__(self, log: str) -> None:
         lines = log.strip().splitlines() or ["the compiler gave no log"]
-        super().__init__(next((line for line in lines if "error" in line.lower()), lines[0]).strip()[:400])
+        super().__init__(
+            next((line for line in lines if "error" in line.lower()), lines[0]).strip()[:_MAX_ERROR_LENGTH]
+        )
         self.log = log
 
 
 class Runtime(ABC):
+    """Compiles and launches one language's kernels on one device."""
+
+    #: The name of the language, and of its folder.
     language: str
     limits: Limits
     #: The name of each dtype in the language.
     types: dict[str, str]
+    #: The build option for `fast_math=True`.
+    fast_math_option: str
+    #: The accuracy that a build option implies, by a regular expression for the option.
+    option_promises: ClassVar[Mapping[str, Promise]] = {}
     #: Whether to put guard bands around buffers. A simulator checks every access, and bands would hide some.
     guards = True
     #: Whether `Runtime.launch` passes local memory among the kernel's parameters.
@@ -86,12 +99,20 @@ class Runtime(ABC):
         self.functions: dict[tuple[Source, str], Function] = {}
 
     def promise(self, dtype: str) -> Promise:
-        """What the device itself leaves open in this dtype, such as flushing subnormals."""
+        """The device's own limits in this dtype, such as flushing subnormals."""
         return Promise()
 
     def lacks(self, dtype: str) -> str | None:
         """Why the device cannot compute in this dtype, if it cannot."""
         return None if dtype in self.types else f"{self.language} has no {dtype}"
+
+    def script_template(self) -> str:
+        """Python source that defines `memory`, `read`, `changed`, `build` and `launch` for a repro script."""
+        return (Path(__file__).parent / self.language / "repro.txt").read_text()
+
+    def script_checker(self, message: str) -> list[str]:
+        """If a checking tool reported this failure: the first lines of a script that runs itself under that tool."""
+        return []
 
     @abstractmethod
     def build(self, source: Source) -> Any:
@@ -110,7 +131,7 @@ class Runtime(ABC):
 
     @abstractmethod
     def download(self, memory: Any) -> Bytes:
-        """All of it, and not only what kernels see."""
+        """The whole allocation, with its guard bands."""
 
     def slots(self, function: Function, arguments: Sequence[Argument]) -> list[int] | None:
         """Where a language binds arguments by index and not by position: those indices."""
@@ -127,4 +148,4 @@ class Runtime(ABC):
     def launch(
         self, function: Function, arguments: Sequence[Argument], threads: tuple[int, ...], group: tuple[int, ...]
     ) -> None:
-        """Runs it to its end. Rounds `threads` up to whole groups if it must."""
+        """Runs a kernel and waits for it. Rounds `threads` up to whole groups if it must."""

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from farm import Unsupported
+from farm.authoring import Fault
 
-from ..outcome import Fault
 from .runtime import Runtime
 
 

@@ -1,4 +1,4 @@
-"""The script that a launcher or a spawned executor starts as.
+"""The script that a fork server or a spawned executor starts as.
 
 Usage: python bootstrap.py PACKAGES MODULE FD
 

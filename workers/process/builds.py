@@ -23,7 +23,8 @@ from .environment import executor_environment
 
 _WHEEL_SETS_KEPT = 8
 _LINES_SHOWN = 8
-_NO_PRODUCTS = frozenset(("__pycache__", ".farm"))
+_LOG_TAIL_BYTES = 2000
+_NOT_BUILD_PRODUCTS = frozenset(("__pycache__", ".farm"))
 # Without git nothing tells sources from what was built, so the setup runs once in each run.
 _THIS_RUN = uuid.uuid4().hex
 
@@ -35,17 +36,17 @@ class BuildFailed(Exception):
 class Builder:
     def __init__(self, spec: BackendSpec) -> None:
         self._spec = spec
-        self._shelf = cache.DiskCache("wheels", _WHEEL_SETS_KEPT)
+        self._cache = cache.DiskCache("wheels", _WHEEL_SETS_KEPT)
         self._process: subprocess.Popen[bytes] | None = None
 
     def close(self) -> None:
         if process := self._process:
             with contextlib.suppress(OSError):
                 os.killpg(process.pid, signal.SIGKILL)
-        self._shelf.close()
+        self._cache.close()
 
-    def built(self) -> BackendSpec:
-        """The backend, with its wheels on its executors' path."""
+    def build(self) -> BackendSpec:
+        """Runs the setup and installs the wheels. Returns the spec with the wheels on its executors' path."""
         spec = self._spec
         if spec.setup:
             self._set_up(spec.setup, Path(spec.folder or "."))
@@ -58,7 +59,7 @@ class Builder:
             with Path(wheel).open("rb") as file:
                 digests.append(hashlib.file_digest(file, "sha256").hexdigest())
         pip = [python, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--no-deps", "--no-index"]
-        folder = self._shelf.make(
+        folder = self._cache.make(
             _digest([python, *digests]),
             lambda x: self._run([*pip, "--target", str(x), *spec.wheels], "installing its wheels"),
         )
@@ -79,11 +80,11 @@ class Builder:
             began = stamp.stat().st_ctime_ns
             self._run(["/bin/sh", "-c", command], "its setup")
             products = list(_products(folder, began).union(filter(os.path.lexists, left)))
-            # What it wrote itself is no reason to run it again.
+            # The files that the setup wrote must not make it run again.
             stamp.write_text(json.dumps([tracked + self._sources(folder)[1], products]))
 
     def _sources(self, folder: Path) -> tuple[str, str]:
-        """Digests of what git tracks, and of what it could. Times count, so a checkout away and back is seen."""
+        """Digests of the tracked and the untracked files. They include times, to detect a checkout away and back."""
         root = None if self._spec.revision else git.repository_root(folder)
         if root is None:
             return _digest([folder, folder.stat().st_ino, self._spec.revision or _THIS_RUN]), ""
@@ -104,13 +105,13 @@ class Builder:
             )
             code, self._process = self._process.wait(), None
             if code:
-                log.seek(max(0, log.tell() - 2000))
+                log.seek(max(0, log.tell() - _LOG_TAIL_BYTES))
                 lines = log.read().decode(errors="replace").strip().splitlines()[-_LINES_SHOWN:]
                 raise BuildFailed(f"{what} failed with exit code {code}: {' | '.join(lines) or 'it printed nothing'}")
 
 
 def _wheels_after_setup(spec: BackendSpec) -> tuple[str, ...]:
-    """What it has built goes before what travelled."""
+    """A wheel that the setup has built replaces one that was sent to this host."""
     sent = wheels.by_package(filter(os.path.exists, spec.wheels))
     try:
         return tuple((sent | wheels.find_wheels(spec.wheel_patterns, required=not sent)).values())
@@ -131,7 +132,7 @@ def _products(folder: Path, since: int) -> set[str]:
     found = set()
     for path in git.ignored(root) if (root := git.repository_root(folder)) else ():
         with contextlib.suppress(OSError):
-            if path.lstat().st_ctime_ns >= since and _NO_PRODUCTS.isdisjoint(path.parts):
+            if path.lstat().st_ctime_ns >= since and _NOT_BUILD_PRODUCTS.isdisjoint(path.parts):
                 found.add(str(path))
     return found
 

@@ -26,11 +26,12 @@ _PR_SET_PDEATHSIG = 1
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_PERTURB = -1, -3, -6
 
 
-def import_all(assignment: WorkerSpec) -> None:
+def import_all(spec: WorkerSpec) -> None:
     """Does the slow imports, and touches no device. Users' files are left until after the fork."""
     warnings.simplefilter("ignore")
-    for target in (assignment.backend.implementation, *(suite.implementation for suite in assignment.suites)):
-        # The survey imports it again, and reports what went wrong.
+    targets = [suite.implementation for suite in spec.suites]
+    for target in targets if spec.backend.custom else [spec.backend.implementation, *targets]:
+        # The runner imports it again, and reports the error.
         with contextlib.suppress(ImportError):
             importlib.import_module(target.partition(":")[0])
 
@@ -43,23 +44,23 @@ def main(descriptor: int) -> NoReturn:
 
     def reply(value: object) -> None:
         os.write(marks, wire.END_OF_OUTPUT)
-        channel.sendall(wire.frame((value,)))
+        channel.sendall(wire.frame(wire.Response(value, runner.may_be_corrupted)))
 
     def announce(stage: wire.Stage) -> None:
         channel.sendall(wire.frame(stage))
 
     _become_disposable()
     with contextlib.suppress(EOFError, ConnectionError):
-        assignment = wire.receive(channel)
-        import_all(assignment)
-        runner = Runner(assignment)
+        spec = wire.receive(channel)
+        import_all(spec)
+        runner = Runner(spec)
         _poison_new_memory()
         reply(None)
         with native_and_ieee():
             while True:
                 for request in wire.receive(channel):
                     runner.on_stage = announce if request.staged else None
-                    reply(getattr(runner, request.method)(*request.args))
+                    reply(request.handle(runner))
     os._exit(0)
 
 
@@ -75,7 +76,7 @@ def _become_disposable() -> None:
 
 
 def _poison_new_memory() -> None:
-    """Has glibc fill what it allocates, so that an unwritten output cannot hold an earlier right answer."""
+    """Makes glibc fill new memory, so that an unwritten output cannot hold an earlier right answer."""
     with contextlib.suppress(AttributeError):
         ctypes.CDLL(None).mallopt(_M_PERTURB, POISON ^ 0xFF)
         # Since every page is written anyway, it pays to keep freed ones and not fault them in again.

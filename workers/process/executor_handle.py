@@ -1,4 +1,4 @@
-"""The supervisor's end of one executor: it sends requests, and watches time, memory and output."""
+"""The supervisor's handle on one executor: it sends requests, and watches time, memory and output."""
 
 from __future__ import annotations
 
@@ -12,16 +12,20 @@ import time
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import psutil
 
 from farm.model.protocol import WorkerSpec
 
 from . import wire
+from .messages import Request
 from .output import TAIL_BYTES, Output
 
+T = TypeVar("T")
+
 _TICK = 0.05
+_MAX_DRAIN_BYTES = 1 << 22
 # Replies come by the thousand a second, and waking for each would cost more than making it. So the supervisor rests
 # this long for each unanswered request, which is less than the simplest case takes.
 _SECONDS_PER_REQUEST = 0.0002
@@ -29,10 +33,12 @@ _SECONDS_TO_DIE = 5.0
 
 
 @dataclass(frozen=True)
-class Reply:
-    value: Any
+class Reply(Generic[T]):
+    value: T
     #: The end of what the executor printed while it worked on this.
     output: str
+    #: Whether a case may have written to memory that later cases would use.
+    may_be_corrupted: bool
 
 
 @dataclass(frozen=True)
@@ -46,7 +52,7 @@ class ExecutorExit:
 
 
 class ExecutorHandle:
-    def __init__(self, control: socket.socket, assignment: WorkerSpec, memory: int) -> None:
+    def __init__(self, control: socket.socket, spec: WorkerSpec, memory: int) -> None:
         self._memory = memory
         self._channel, their_channel = socket.socketpair()
         self._lifeline, their_lifeline = socket.socketpair()
@@ -69,9 +75,9 @@ class ExecutorHandle:
         self._unanswered = 1
         #: Whether it has answered at all. Its first reply says that its imports are done.
         self.ready = False
-        self._send(assignment)
+        self._send(spec)
 
-    def send(self, requests: Sequence[wire.Request]) -> None:
+    def send(self, requests: Sequence[Request[Any]]) -> None:
         self._unanswered += len(requests)
         self._send(list(requests))
 
@@ -84,7 +90,7 @@ class ExecutorHandle:
         self._read(0)
         return self._exit is None
 
-    def receive(self, timeout: float) -> Reply | wire.Stage | ExecutorExit | None:
+    def receive(self, timeout: float) -> Reply[Any] | wire.Stage | ExecutorExit | None:
         """The next event, or None after a moment without one. `timeout` counts from the last event."""
         if not self._messages and self._exit is None:
             start = time.monotonic()
@@ -94,18 +100,18 @@ class ExecutorHandle:
         if self._messages:
             return self._next_message()
         if self._exit is not None:
-            return self._death(self._exit)
+            return self._finish(self._exit)
         if self._waited > timeout:
-            return self._death(f"was killed by SIGKILL after {timeout:g} s, the limit", timed_out=True)
-        if self._outgrew_memory():
+            return self._finish(f"was killed by SIGKILL after {timeout:g} s, the limit", timed_out=True)
+        if self._exceeds_memory_limit():
             how = f"was killed by SIGKILL for taking over {self._memory >> 20:,} MiB of memory, the limit"
-            return replace(self._death(how), out_of_memory=True)
+            return replace(self._finish(how), out_of_memory=True)
         return None
 
-    def _next_message(self) -> Reply | wire.Stage:
+    def _next_message(self) -> Reply[Any] | wire.Stage:
         self._waited = 0.0
         message = self._messages.popleft()
-        if not isinstance(message, tuple):
+        if not isinstance(message, wire.Response):
             stage: wire.Stage = message
             return stage
         self._unanswered -= 1
@@ -113,7 +119,7 @@ class ExecutorHandle:
             self._drain_output()
         if not self.ready:
             self.ready, self._baseline = True, self._resident()
-        return Reply(message[0], self._output.take())
+        return Reply(message.value, self._output.take(), message.may_be_corrupted)
 
     def _read(self, timeout: float) -> None:
         ready = {key.fileobj for key, _ in self._selector.select(timeout)}
@@ -146,10 +152,10 @@ class ExecutorHandle:
             self._exit = _describe_exit(number)
 
     def _drain_output(self) -> bool:
-        """Reads what is there, up to a limit, and says whether that was much."""
+        """Reads what is there, up to a limit, and says whether the executor is printing a lot."""
         total = 0
         with contextlib.suppress(BlockingIOError):
-            while total < 1 << 22:
+            while total < _MAX_DRAIN_BYTES:
                 if not (data := os.read(self._pipe, 1 << 16)):
                     self._forget(self._pipe)
                     break
@@ -167,13 +173,13 @@ class ExecutorHandle:
         except psutil.Error:
             return 0
 
-    def _outgrew_memory(self) -> bool:
+    def _exceeds_memory_limit(self) -> bool:
         if self._baseline is None or time.monotonic() - self._memory_checked < _TICK / 2:
             return False
         self._memory_checked = time.monotonic()
         return self._resident() - self._baseline > self._memory
 
-    def _death(self, how: str, timed_out: bool = False) -> ExecutorExit:
+    def _finish(self, how: str, timed_out: bool = False) -> ExecutorExit:
         if timed_out and self._process:
             # The executor answers this with its Python stack, which shows where it hangs.
             with contextlib.suppress(psutil.Error):
@@ -192,7 +198,7 @@ class ExecutorHandle:
             self._read_lifeline()
 
     def end(self) -> None:
-        """Lets go of the executor. Its launcher kills it."""
+        """Releases the executor. Its fork server then kills it."""
         if not self._ended:
             self._ended = True
             self._selector.close()

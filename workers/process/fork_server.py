@@ -33,17 +33,17 @@ def main(descriptor: int) -> None:
     # Ray starts its processes with SIGINT blocked, and code under test should not inherit that.
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
     control = socket.socket(fileno=descriptor)
-    assignment: WorkerSpec = wire.receive(control)
-    if assignment.backend.forkable:
-        _preload(assignment)
-    _Launcher(control, assignment.backend.forkable).serve()
+    spec: WorkerSpec = wire.receive(control)
+    if spec.backend.forkable:
+        _preload(spec)
+    _ForkServer(control, spec.backend.forkable).serve()
 
 
-def _preload(assignment: WorkerSpec) -> None:
+def _preload(spec: WorkerSpec) -> None:
     gc.disable()
     before = {name: os.environ[name] for name in _GPUS_HIDDEN if name in os.environ}
     os.environ.update(_GPUS_HIDDEN)
-    importlib.import_module(_EXECUTOR).import_all(assignment)
+    importlib.import_module(_EXECUTOR).import_all(spec)
     # Only these are put back: PyOpenCL finds its bundled driver through a variable that it has just set.
     for name in _GPUS_HIDDEN:
         del os.environ[name]
@@ -53,7 +53,7 @@ def _preload(assignment: WorkerSpec) -> None:
     gc.enable()
 
 
-class _Launcher:
+class _ForkServer:
     def __init__(self, control: socket.socket, forkable: bool) -> None:
         self._control = control
         self._forkable = forkable

@@ -1,4 +1,4 @@
-"""The supervisor's end of a launcher, and a way to start one before its supervisor exists."""
+"""The supervisor's end of a fork server, and a way to start one before its supervisor exists."""
 
 from __future__ import annotations
 
@@ -33,11 +33,11 @@ _SECONDS_TO_HAND_OVER = 5.0
 class ForkServerHandle:
     control: socket.socket
     log: IO[bytes]
-    #: None if another process started it, which then also sees to its end.
+    #: None if another process started it, in which case that process also stops it.
     process: subprocess.Popen[bytes] | None = None
 
     def has_ended(self) -> bool:
-        # It never writes to its control socket, so anything to read is its end.
+        # It never writes to its control socket, so a readable socket means that it has ended.
         return bool(multiprocessing.connection.wait([self.control], 0))
 
     def output(self) -> str:
@@ -56,8 +56,8 @@ class ForkServerHandle:
                 self.process.wait()
 
 
-def launch(assignment: WorkerSpec) -> ForkServerHandle:
-    backend = assignment.backend
+def launch(spec: WorkerSpec) -> ForkServerHandle:
+    backend = spec.backend
     log = tempfile.TemporaryFile()  # noqa: SIM115  (closed in stop)
     control, theirs = socket.socketpair()
     with theirs:
@@ -74,50 +74,50 @@ def launch(assignment: WorkerSpec) -> ForkServerHandle:
             start_new_session=True,
         )
     with contextlib.suppress(OSError):
-        control.sendall(wire.frame(assignment))
+        control.sendall(wire.frame(spec))
     return ForkServerHandle(control, log, process)
 
 
 def _package_folders() -> dict[str, str]:
     specs = {name: importlib.util.find_spec(name) for name in _PACKAGES}
-    return {name: str(Path(spec.origin).parent) for name, spec in specs.items() if spec and spec.origin}
+    return {name: str(Path(x.origin).parent) for name, x in specs.items() if x and x.origin}
 
 
 @contextlib.contextmanager
-def prestart(assignment: WorkerSpec) -> Iterator[WorkerSpec]:
-    """Has a launcher import torch while Ray starts. What it gives says where a supervisor can take that over."""
+def prestart(spec: WorkerSpec) -> Iterator[WorkerSpec]:
+    """Has a fork server import torch while Ray starts. The yielded spec tells a supervisor how to adopt it."""
     with contextlib.ExitStack() as stack:
-        path = str(Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="farm-")), "launcher"))
-        door = stack.enter_context(socket.socket(socket.AF_UNIX))
-        door.bind(path)
-        door.listen()
-        stack.callback((launcher := launch(assignment)).stop)
+        path = str(Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="farm-")), "server"))
+        listener = stack.enter_context(socket.socket(socket.AF_UNIX))
+        listener.bind(path)
+        listener.listen()
+        stack.callback((server := launch(spec)).stop)
 
         def hand_over() -> None:
-            with contextlib.suppress(OSError), door.accept()[0] as taker:
+            with contextlib.suppress(OSError), listener.accept()[0] as taker:
                 Path(path).unlink()
-                socket.send_fds(taker, [b"+"], [launcher.control.fileno(), launcher.log.fileno()])
-                # The launcher must end with its supervisor.
-                launcher.control.close()
+                socket.send_fds(taker, [b"+"], [server.control.fileno(), server.log.fileno()])
+                # The fork server must end with its supervisor.
+                server.control.close()
 
         (waiting := threading.Thread(target=hand_over, daemon=True)).start()
         try:
-            yield replace(assignment, head_start=path)
+            yield replace(spec, head_start=path)
         finally:
-            # If nobody came, this ends the wait.
+            # If no supervisor has adopted it, this ends the thread's wait.
             if unclaimed := adopt(path):
                 unclaimed.stop()
             waiting.join(_SECONDS_TO_HAND_OVER)
             if unclaimed:
                 # It has no executors to end, so a refused command need not wait for its imports.
-                launcher.stop(0)
+                server.stop(0)
 
 
 def adopt(path: str) -> ForkServerHandle | None:
-    """The launcher that had a head start, unless it has been taken."""
-    with contextlib.suppress(OSError, ValueError), socket.socket(socket.AF_UNIX) as door:
-        door.settimeout(_SECONDS_TO_HAND_OVER)
-        door.connect(path)
-        control, log = socket.recv_fds(door, 1, 2)[1]
+    """The fork server that `prestart` started, unless another supervisor has adopted it."""
+    with contextlib.suppress(OSError, ValueError), socket.socket(socket.AF_UNIX) as listener:
+        listener.settimeout(_SECONDS_TO_HAND_OVER)
+        listener.connect(path)
+        control, log = socket.recv_fds(listener, 1, 2)[1]
         return ForkServerHandle(socket.socket(fileno=control), os.fdopen(log, "rb"))
     return None

@@ -1,4 +1,4 @@
-"""Keeps a launcher alive and hands out its executors."""
+"""Keeps a fork server alive and hands out its executors."""
 
 from __future__ import annotations
 
@@ -6,23 +6,23 @@ import threading
 
 from farm.model.protocol import WorkerSpec
 
-from . import wire
 from .executor_handle import ExecutorHandle
 from .fork_server_handle import ForkServerHandle, adopt, launch
+from .messages import Close
 
 _SECONDS_TO_TEAR_DOWN = 10.0
 
 
 class PoolClosed(Exception):
-    """The pool has been closed, so whatever was running is to be dropped and not blamed."""
+    """The pool has been closed, so the running case is dropped and not blamed."""
 
 
 class Pool:
-    def __init__(self, assignment: WorkerSpec, memory: int) -> None:
-        self.assignment = assignment
+    def __init__(self, spec: WorkerSpec, memory: int) -> None:
+        self.spec = spec
         self._memory = memory
         self._lock = threading.Lock()
-        self._launcher: ForkServerHandle | None = None
+        self._server: ForkServerHandle | None = None
         self._used: list[ExecutorHandle] = []
         self._spare: ExecutorHandle | None = None
         self.closed = False
@@ -47,7 +47,7 @@ class Pool:
     def keep_spare(self) -> None:
         """Starts the next fresh executor ahead of need, where starting one takes seconds."""
         with self._lock:
-            if not (self.closed or self._spare or self.assignment.backend.forkable):
+            if not (self.closed or self._spare or self.spec.backend.forkable):
                 self._spare = self._start()
 
     def give_back(self, executor: ExecutorHandle) -> None:
@@ -57,31 +57,31 @@ class Pool:
             else:
                 self._used.append(executor)
 
-    def launcher_output(self) -> str:
-        return self._launcher.output() if self._launcher else ""
+    def fork_server_output(self) -> str:
+        return self._server.output() if self._server else ""
 
     def close(self) -> None:
         with self._lock:
             self.closed = True
-            # The fixtures of ordinary tests may hold more than a process can take with it.
+            # The fixtures of pytest tests may hold resources that outlive the process.
             for idle in self._used:
-                idle.send([wire.Request("close")])
+                idle.send([Close()])
             for idle in self._used:
                 while idle.receive(_SECONDS_TO_TEAR_DOWN) is None:
                     pass
             for executor in filter(None, [*self._used, self._spare]):
                 executor.end()
             self._used, self._spare = [], None
-            self._stop_launcher()
+            self._stop_server()
 
     def _start(self) -> ExecutorHandle:
-        if self._launcher is None or self._launcher.has_ended():
-            self._stop_launcher()
-            early = self.assignment.head_start
-            self._launcher = (adopt(early) if early else None) or launch(self.assignment)
-        return ExecutorHandle(self._launcher.control, self.assignment, self._memory)
+        if self._server is None or self._server.has_ended():
+            self._stop_server()
+            early = self.spec.head_start
+            self._server = (adopt(early) if early else None) or launch(self.spec)
+        return ExecutorHandle(self._server.control, self.spec, self._memory)
 
-    def _stop_launcher(self) -> None:
-        launcher, self._launcher = self._launcher, None
-        if launcher:
-            launcher.stop()
+    def _stop_server(self) -> None:
+        server, self._server = self._server, None
+        if server:
+            server.stop()

@@ -1,12 +1,11 @@
-"""The messages between a supervisor and an executor, and their framing."""
+"""Frames the messages between a supervisor and an executor. `messages` defines what the supervisor can ask."""
 
 from __future__ import annotations
 
 import pickle
 import socket
 import struct
-from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 #: Written to an executor's output before each reply, so that the output can be told apart by request.
 END_OF_OUTPUT = b"\0farm: end of request\0"
@@ -17,14 +16,9 @@ Stage = Literal["inputs", "backend", "judge"]
 _LENGTH = struct.Struct("!I")
 
 
-@dataclass(frozen=True)
-class Request:
-    """A call of one of the runner's methods."""
-
-    method: str
-    args: tuple[Any, ...] = ()
-    #: Whether to report each stage, at the price of a message for each.
-    staged: bool = False
+class Response(NamedTuple):
+    value: Any
+    may_be_corrupted: bool = False
 
 
 def frame(message: object) -> bytes:

@@ -1,4 +1,4 @@
 """Shrinks a failing case and writes it as a standalone script. See docs/findings.md.
 
-`search` runs beside the supervisor and needs no torch. The other modules run in executors.
+`shrink` runs beside the supervisor and needs no torch. The other modules run in executors.
 """

@@ -6,13 +6,16 @@ import math
 
 import torch
 
-from farm.model import Verdict
+from farm.model import ERROR_CAP, Verdict
 
 from .literals import number
 
+# Relative. It is used only if the verdict does not tell what the judge allowed.
+_DEFAULT_TOLERANCE = 2.0**-9
+
 
 def survival(verdict: Verdict, call: list[str], timeout: float) -> list[str] | None:
-    """For a failure that is in how the call ends. `call` makes it. None for any other failure."""
+    """The check for a call that crashes, hangs, raises or fails to raise. None for any other failure."""
     indented = [f"    {line}" for line in call]
     if verdict.reason == "not-raised":
         return [
@@ -45,20 +48,22 @@ def equality(expected: str, observed: str) -> list[str]:
 
 
 def element(verdict: Verdict, observed: str, dtype: torch.dtype) -> list[str]:
-    """Compares the element that was worst with its right value, allowing what the judge did."""
+    """Compares the element that was worst with its right value, with the judge's tolerance."""
     assert verdict.worst is not None
-    expected, seen = (_parsed(text) for text in (verdict.worst.expected, verdict.worst.observed))
+    expected, seen = (_parse_number(text) for text in (verdict.worst.expected, verdict.worst.observed))
     if isinstance(expected, float) and dtype.is_floating_point and abs(expected) > torch.finfo(dtype).max:
         expected = torch.tensor(expected, dtype=torch.float64).to(dtype).item()
     allowed = (verdict.detail or {}).get("allowed")
     if allowed is None:
-        measured = verdict.error and math.isfinite(abs(seen - expected)) and verdict.error < 1e29
-        allowed = abs(seen - expected) / verdict.error if measured and verdict.error else abs(expected) * 2.0**-9
+        measured = verdict.error and math.isfinite(abs(seen - expected)) and verdict.error < ERROR_CAP / 10
+        allowed = (
+            abs(seen - expected) / verdict.error if measured and verdict.error else abs(expected) * _DEFAULT_TOLERANCE
+        )
     if expected != expected:
         right = "observed != observed"
     elif expected == seen == 0:
         right = "repr(observed) == repr(expected)"
-    elif isinstance(expected, int) or not math.isfinite(abs(expected)) or allowed < _least(dtype):
+    elif isinstance(expected, int) or not math.isfinite(abs(expected)) or allowed < _smallest_subnormal(dtype):
         right = "observed == expected"
     else:
         right = f"abs(observed - expected) <= {allowed:.3g}"
@@ -69,10 +74,10 @@ def element(verdict: Verdict, observed: str, dtype: torch.dtype) -> list[str]:
     ]
 
 
-def _least(dtype: torch.dtype) -> float:
+def _smallest_subnormal(dtype: torch.dtype) -> float:
     info = torch.finfo(dtype if dtype.is_floating_point or dtype.is_complex else torch.float64)
     return info.tiny * info.eps
 
 
-def _parsed(text: str) -> int | float | complex:
+def _parse_number(text: str) -> int | float | complex:
     return complex(text) if "j" in text else int(text) if text.lstrip("-").isdigit() else float(text)

@@ -16,13 +16,15 @@ from farm import Call, Unjudgeable, layout_of
 from farm.authoring.suite import leaves, map_leaves, tensor_keys
 
 from ..judge import reference
+from ..process.messages import Edit
 from ..tensors import DeviceMover, InputCopier, bits_differ, dense
 from . import programs
 from .literals import seeded
-from .shrink import Edit
 
 Place = tuple[int, int]
 _PERIOD = 4
+# Short tensors get values that are easy to read. Long ones get values that a script can draw from a seed.
+_MAX_RETYPED_ELEMENTS, _MIN_SEEDED_ELEMENTS = 256, 64
 
 
 def apply_edit(call: Call, edit: Edit) -> Call:
@@ -31,7 +33,7 @@ def apply_edit(call: Call, edit: Edit) -> Call:
     if changed is None:
         raise Unjudgeable("the edit changes nothing")
     if edit[0] in ("narrowed", "dropped", "omitted") and _infers(call) and not _infers(changed):
-        # Some CPU kernels take shapes on trust, and would read out of bounds.
+        # Some CPU kernels do not check shapes, and would read out of bounds.
         raise Unjudgeable("the edit makes the call invalid")
     return _with_fitting_targets(changed)
 
@@ -55,7 +57,7 @@ def changeable(call: Call) -> list[int]:
 
 
 def _with_tensors(call: Call, change: Callable[[int, Tensor], Tensor]) -> Call | None:
-    """A tensor that is passed twice stays one."""
+    """Applies `change` to each tensor. A tensor that is passed twice stays one tensor."""
     numbers, made = count(), dict[int, Tensor]()
 
     def remake(leaf: Any) -> Any:
@@ -151,17 +153,17 @@ def _simpler(call: Call, number: int, way: str) -> Call | None:
         "zeros": lambda: torch.zeros_like(flat),
         "ones": lambda: torch.ones_like(flat),
         "first": lambda: flat[positions * 0],
-        "counting": lambda: positions if real and flat.min() < 0 and len(flat) <= 256 else flat,
+        "counting": lambda: positions if real and flat.min() < 0 and len(flat) <= _MAX_RETYPED_ELEMENTS else flat,
         "periodic": lambda: flat[positions % _PERIOD] if len(flat) > 4 * _PERIOD else flat,
         "whole": lambda: flat.round() if real and (flat.min() < 0 or flat.min() >= 1) else flat,
         "rounded": lambda: (
             torch.tensor([float(f"{x:.2g}") for x in flat.tolist()], dtype=torch.float64)
-            if real and len(flat) <= 256
+            if real and len(flat) <= _MAX_RETYPED_ELEMENTS
             else flat
         ),
-        "seeded": lambda: seeded(flat) if real and len(flat) > 64 else flat,
+        "seeded": lambda: seeded(flat) if real and len(flat) > _MIN_SEEDED_ELEMENTS else flat,
     }
-    # Only ever towards the front of the list, or two edits could undo each other for ever.
+    # An edit may only move towards the front of the list. Otherwise two edits could undo each other for ever.
     simplest = next(
         (
             name
@@ -190,11 +192,7 @@ def _omitted(call: Call, key: int | str) -> Call | None:
     if call.backward and key in tensor_keys(call.args, call.kwargs):
         return None
     if isinstance(key, str):
-        return (
-            replace(call, kwargs={name: x for name, x in call.kwargs.items() if name != key or name == "device"})
-            if key != "device"
-            else None
-        )
+        return None if key == "device" else replace(call, kwargs={k: x for k, x in call.kwargs.items() if k != key})
     return replace(call, args=call.args[:key]) if key > 0 else None
 
 

@@ -6,7 +6,6 @@ import contextlib
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
@@ -29,9 +28,8 @@ from ..tensors import OTHER_POISON
 from . import checks
 from .literals import number, packed
 
-_LISTED = 72
-_REPEATS = 50
-_FAST_MATH = {"opencl": "-cl-fast-relaxed-math", "cuda": "--use_fast_math", "metal": "-ffast-math"}
+_MAX_LISTED_ELEMENTS = 72
+_RACE_REPEATS = 50
 
 
 @dataclass(eq=False)
@@ -43,8 +41,8 @@ class _Memory:
     size: int = 0
 
 
-class _Rehearsal:
-    """Stands between a launcher and a runtime. It builds for real, and only notes the launches."""
+class _LaunchRecorder:
+    """Wraps a runtime. It builds programs, but records launches instead of running them."""
 
     guards = True
 
@@ -75,7 +73,7 @@ class _Rehearsal:
 def kernel_scripts(
     runtime: Runtime, kernel: Kernel, call: Call, verdict: Verdict, timeout: float
 ) -> Iterator[list[str]]:
-    """One for each of the conditions under which the farm launches. Only some may show the fault."""
+    """A script for each set of launch conditions. Only some of them may show the fault."""
     for conditions in (
         LaunchConditions(),
         LaunchConditions(usual_group=False),
@@ -87,14 +85,14 @@ def kernel_scripts(
 class _Script:
     def __init__(self, runtime: Runtime, kernel: Kernel, call: Call, conditions: LaunchConditions) -> None:
         self._runtime = runtime
-        self._rehearsal = _Rehearsal(runtime)
+        self._recorder = _LaunchRecorder(runtime)
         self._band = conditions.band_byte
         self._inputs: list[DeviceBuffer] = []
         self._returned: list[Any] = []
         # A source that does not build is noted in the runtime, and is all that its script needs.
         with contextlib.suppress(Fault):
             _, self._inputs, by_path = call_launcher(
-                cast(Runtime, self._rehearsal), kernel, call, contextlib.nullcontext, conditions
+                cast(Runtime, self._recorder), kernel, call, contextlib.nullcontext, conditions
             )
             self._returned = list(by_path.values())
             if paths := named_paths(by_path):
@@ -102,30 +100,29 @@ class _Script:
         self._sources: dict[Source, str] = {}
 
     def lines(self, verdict: Verdict, timeout: float) -> list[str]:
-        language = self._runtime.language
-        binding = Path(__file__).with_name("bindings").joinpath(f"{language}.txt").read_text()
-        needs_textures = any(not memory.size for memory in self._rehearsal.memories)
+        binding = self._runtime.script_template()
+        needs_textures = any(not memory.size for memory in self._recorder.memories)
         binding = binding.replace("# textures\n", "") if needs_textures else binding.partition("# textures\n")[0]
         if verdict.reason == "build":
             broken = (source for source, built in self._runtime.programs.items() if isinstance(built, Exception))
             running = [f"build({self._source(source)})" for source in list(broken)[-1:]]
         else:
             running = [
-                *map(self._making, self._rehearsal.memories),
-                *(self._launch(*x) for x in self._rehearsal.launches),
+                *map(self._allocation, self._recorder.memories),
+                *(self._launch(*x) for x in self._recorder.launches),
             ]
         if not running:
             raise Unjudgeable("it fails before it launches anything")
-        sources = [f"{name} = {_quoted(source, language)}" for source, name in self._sources.items()]
+        sources = [f"{name} = {_quoted(source, self._runtime)}" for source, name in self._sources.items()]
         start = [*binding.splitlines(), "", *sources, ""]
-        if verdict.message.startswith("Oclgrind"):
-            return [*_UNDER_OCLGRIND, *start, *running]
+        if checker := self._runtime.script_checker(verdict.message):
+            return [*checker, *start, *running]
         return [*start, *(checks.survival(verdict, running, timeout) or self._check(verdict, running))]
 
     def _source(self, source: Source) -> str:
         return self._sources.setdefault(source, f"source{len(self._sources) or ''}")
 
-    def _making(self, memory: _Memory) -> str:
+    def _allocation(self, memory: _Memory) -> str:
         if not memory.size:
             return f"{memory.name} = texture({_array(memory.data.reshape(-1))}.reshape{memory.data.shape})"
         content = memory.data[memory.start : memory.start + memory.size]
@@ -159,7 +156,7 @@ class _Script:
 
     def _check(self, verdict: Verdict, running: list[str]) -> list[str]:
         if verdict.worst is None:
-            return [*running, *checks.equality('"0 bytes changed that should not"', self._strays(verdict))]
+            return [*running, *checks.equality('"0 bytes changed that should not"', self._stray_bytes(verdict))]
         written = [x for x in self._returned if x is not None] + self._inputs
         output, index = written[min(verdict.worst.output, len(written) - 1)], verdict.worst.index
         if isinstance(output, DeviceTexture):
@@ -176,43 +173,34 @@ class _Script:
             return [*running, *reading, printing, exiting]
         right = exiting.removeprefix("sys.exit(0 if ").removesuffix(" else 1)")
         body = [*running, *reading, f"if not ({right}):", "    break"]
-        return [f"for _ in range({_REPEATS}):", *(f"    {line}" for line in body), printing, exiting]
+        return [f"for _ in range({_RACE_REPEATS}):", *(f"    {line}" for line in body), printing, exiting]
 
-    def _strays(self, verdict: Verdict) -> str:
-        """Counts the changed bytes of every band, and of the inputs if it is they that it changed."""
+    def _stray_bytes(self, verdict: Verdict) -> str:
+        """Counts the changed bytes of every band, and those of the inputs if the kernel changed an input."""
         inputs = [
             x.storage.memory for x in self._inputs if "past" not in verdict.message and "before" not in verdict.message
         ]
         outputs = [x.storage.memory for x in self._returned if isinstance(x, DeviceBuffer)]
         counts = [
-            f"changed({x.name}, inside={x in inputs and x not in outputs})" for x in self._rehearsal.memories if x.size
+            f"changed({x.name}, inside={x in inputs and x not in outputs})" for x in self._recorder.memories if x.size
         ]
         return f'f"{{{" + ".join(counts)}}} bytes changed that should not"'
-
-
-_UNDER_OCLGRIND = [
-    'if "OCLGRIND_DATA_RACES" not in os.environ:',
-    '    command = ["oclgrind", "--data-races", sys.executable, __file__]',
-    "    log = subprocess.run(command, stderr=subprocess.PIPE, text=True).stderr",
-    '    print("expected no report from Oclgrind, observed", log[:1500] or "none")',
-    '    sys.exit(any(words in log for words in ("data race", "Invalid ", "divergence", "Unaligned", "exceeds")))',
-]
 
 
 def _array(flat: NDArray[Any]) -> str:
     dtype = f"np.{flat.dtype}"
     if flat.tobytes() == flat[:1].tobytes() * len(flat):
         return f"np.full({len(flat)}, {number(flat[0].item())}, {dtype})"
-    if len(flat) <= _LISTED:
+    if len(flat) <= _MAX_LISTED_ELEMENTS:
         numbers = (number(float(str(x)) if flat.dtype.kind == "f" else x.item()) for x in flat)
         return f"np.array([{', '.join(numbers)}], {dtype})"
     return f"np.frombuffer({packed(flat.tobytes())}, {dtype})"
 
 
-def _quoted(source: Source, language: str) -> str:
+def _quoted(source: Source, runtime: Runtime) -> str:
     """The source with its headers, as a string, and its options."""
     escaped = "".join(
         x if x.isprintable() or x == "\n" else repr(x)[1:-1] for x in inlined(source).replace("\\", "\\\\")
     )
-    options = [*source.options, *[_FAST_MATH[language]] * source.fast_math]
+    options = [*source.options, runtime.fast_math_option] if source.fast_math else list(source.options)
     return '"""' + escaped.replace('"', '\\"') + f'""", {options!r}'

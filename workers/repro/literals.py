@@ -1,4 +1,4 @@
-"""Writes values as Python source. Text only ever goes in through `repr` or as a comment."""
+"""Writes values as Python source. Text is always escaped with `repr`, or made a comment."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from farm.authoring.suite import storage_span
 
 from ..tensors import bits, bits_differ, dense
 
-_LISTED = 72
+_MAX_LISTED_ELEMENTS = 72
 #: What a script fills the memory around a tensor's elements with.
 FILLER = 113
 
@@ -43,7 +43,11 @@ def literal(value: Any, name_of: Callable[[Tensor], str], device: str = "cpu") -
         return name_of(value)
     if isinstance(value, (list, tuple)):
         items = [literal(item, name_of, device) for item in value]
-        return f"[{', '.join(items)}]" if isinstance(value, list) else f"({', '.join(items)}{',' * (len(items) == 1)})"
+        return (
+            f"[{', '.join(items)}]"
+            if isinstance(value, list)
+            else f"({', '.join(items)}{',' if len(items) == 1 else ''})"
+        )
     if isinstance(value, slice):
         return f"slice{literal((value.start, value.stop, value.step), name_of)}"
     if isinstance(value, torch.device) or (isinstance(value, str) and value in ("cpu", "meta")):
@@ -81,7 +85,7 @@ def _range(flat: Tensor) -> tuple[float, float]:
 
 
 def _shortest(value: Any, dtype: torch.dtype) -> str:
-    """With no more digits than it takes to get the same bits."""
+    """The number, with the fewest digits that give the same bits."""
     if isinstance(value, float) and math.isfinite(value):
         spellings = (float(f"{value:.{digits}g}") for digits in range(1, 18))
         return repr(next(x for x in spellings if torch.tensor(x, dtype=dtype).item() == value))
@@ -106,7 +110,7 @@ def values_of(tensor: Tensor) -> str:
         return f"torch.arange({len(flat)}).to({dtype}){shaped}"
     if len(flat) > 16 and not bits_differ(flat, flat[positions % 4]):
         return f"{listed(flat[:4])}[torch.arange({len(flat)}) % 4]{shaped}"
-    if len(flat) <= _LISTED:
+    if len(flat) <= _MAX_LISTED_ELEMENTS:
         return listed(flat) + shaped
     if dtype.is_floating_point and not bits_differ(flat, seeded(flat)):
         low, high = _range(flat)
@@ -149,4 +153,6 @@ def tensor_lines(name: str, tensor: Tensor, device: str, blank: bool = False) ->
         return [*lines, f"{name} = {memory}.{view}.copy_({values})"]
     elif not blank:
         lines.append(f"{memory}.{view}.copy_({values})")
-    return [*lines, *[f"{memory} = {memory}{moved}"] * bool(moved), f"{name} = {memory}.{view}"]
+    if moved:
+        lines.append(f"{memory} = {memory}{moved}")
+    return [*lines, f"{name} = {memory}.{view}"]

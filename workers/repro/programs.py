@@ -10,7 +10,7 @@ from dataclasses import replace
 from farm import Call
 from farm.authoring.suite import compile_program
 
-from .shrink import Edit
+from ..process.messages import Edit
 
 
 def proposals(call: Call) -> Iterator[Edit]:

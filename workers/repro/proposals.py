@@ -11,17 +11,17 @@ from farm import Call
 from farm.authoring.suite import tensor_keys
 from farm.model import Verdict
 
+from ..process.messages import Edit
 from ..tensors import dense
 from . import programs
 from .edits import changeable
-from .shrink import Edit
 
 # Up to this size, a few steps of one element reach any threshold.
 _SHORT = 64
 
 
 def proposals(call: Call, verdict: Verdict) -> Iterator[Edit]:
-    """Those that gain most come first."""
+    """The edits that would shrink the call most come first."""
     tensors = list(call.tensors())
     worst = verdict.worst.index if verdict.worst else ()
     if call.out is not None or call.in_place:

@@ -8,17 +8,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from farm import Call, Case, Unjudgeable
+from farm import Backend, Call, Case, Unjudgeable
+from farm.authoring import describe_error
 from farm.model import Verdict
-from farm.model.protocol import BackendSpec
 from farm.system.user_code import folders_loaded_from
 
-from ..outcome import describe_error
+from ..process.messages import Edit
 from . import edits as editing
 from .kernel_script import kernel_scripts
 from .literals import comment
 from .proposals import proposals
-from .shrink import Edit
 from .torch_script import TorchScript
 
 if TYPE_CHECKING:
@@ -28,9 +27,9 @@ _MODULES = ("base64", "faulthandler", "os", "runpy", "subprocess", "sys", "zlib"
 
 
 class Reproducer:
-    def __init__(self, runner: Runner, spec: BackendSpec) -> None:
+    def __init__(self, runner: Runner) -> None:
         self._runner = runner
-        self._spec = spec
+        self._spec = runner.spec.backend
         self._last: tuple[Case, tuple[Edit, ...], Call] | None = None
 
     def _call(self, case: Case, edits: tuple[Edit, ...]) -> Call:
@@ -41,45 +40,59 @@ class Reproducer:
             self._last = (case, (*self._last[1], edit), editing.apply_edit(self._last[2], edit))
         return editing.apply_edit(self._last[2], edits[-1]) if len(edits) > len(self._last[1]) else self._last[2]
 
-    def attempt(self, case: Case, edits: tuple[Edit, ...]) -> Verdict:
+    def try_edits(self, case: Case, edits: tuple[Edit, ...]) -> Verdict:
         return self._runner.run_case(case, lambda case: self._call(case, edits)).verdict
 
-    def proposals(self, case: Case, edits: tuple[Edit, ...], verdict: Verdict) -> list[Edit]:
-        return list(proposals(self._call(case, edits), verdict))
+    def propose_edits(self, case: Case, edits: tuple[Edit, ...], verdict: Verdict) -> list[Edit]:
+        # A pytest test has nothing to shrink.
+        return [] if self._runner.pytest_suite_of(case) else list(proposals(self._call(case, edits), verdict))
 
-    def scripts(self, case: Case, edits: tuple[Edit, ...], verdict: Verdict, timeout: float) -> list[str] | Verdict:
+    def write_scripts(
+        self, case: Case, edits: tuple[Edit, ...], verdict: Verdict, timeout: float
+    ) -> list[str] | Verdict:
         """Scripts that may show the failure, the likeliest first, or else why there are none."""
+        if suite := self._runner.pytest_suite_of(case):
+            return [suite.rerun_script(case, verdict, timeout, self._runner.spec)]
         call = self._call(case, edits)
-        staging = self._runner.backend.staging(call, verdict)
+        template = self._runner.backend.repro_template(call, verdict.message)
         try:
-            if staging.kernel and staging.runtime:
-                bodies = list(kernel_scripts(staging.runtime, staging.kernel, call, verdict, timeout))
-                setup = ["import numpy as np", *staging.setup]
+            if template.kernel and template.runtime:
+                bodies = list(kernel_scripts(template.runtime, template.kernel, call, verdict, timeout))
+                setup = ["import numpy as np", *template.setup]
             else:
-                bodies = [TorchScript(call, verdict, staging, self._around()).lines(timeout)]
-                setup = ["import torch", *self._users_modules(call), *staging.setup]
+                context = self._spec.context and f"{_load_expression(self._spec.context)}()"
+                bodies = [TorchScript(call, verdict, template, context, self._custom_backend()).lines(timeout)]
+                setup = ["import torch", *self._import_lines(call), *template.setup]
+                setup += template.context_setup if context else ()
         except Exception as error:  # noqa: BLE001
             return Verdict("unjudged", str(error) if isinstance(error, Unjudgeable) else describe_error(error))
         variables = _restart_with(self._spec.env) if self._spec.env else []
-        title = comment(f"{case.id} on {self._spec.name}{', shrunk' * bool(edits)}")
-        return [_assembled([title, comment(verdict.message)], [*variables, *setup, "", *body]) for body in bodies]
+        title = comment(f"{case.id} on {self._spec.name}{', shrunk' if edits else ''}")
+        return [_assemble([title, comment(verdict.message)], [*variables, *setup, "", *body]) for body in bodies]
 
-    def _users_modules(self, call: Call) -> list[str]:
-        """Lines that import what the backend does, and let a context or a suite import what lies beside it."""
-        source = (self._spec.context or "").rpartition(":")[0]
-        folders = [self._spec.folder] if self._spec.imports or (source and not source.endswith(".py")) else []
-        folders += [str(Path(source).parent)] if source.endswith(".py") else []
+    def _import_lines(self, call: Call) -> list[str]:
+        """Lines that import the backend's modules, and let the user's files import the files beside them."""
+        files = [source for source in self._spec.user_code if source.endswith(".py")]
+        folders = [self._spec.folder] if self._spec.imports or files != self._spec.user_code else []
+        folders += [str(Path(file).parent) for file in files]
         folders += filter(None, [self._spec.folder, *folders_loaded_from]) if call.origin else []
         paths = [f"sys.path += {list(dict.fromkeys(folders))!r}"] if folders else []
         return [*paths, *(f"__import__({name!r})" for name in self._spec.imports)]
 
-    def _around(self) -> str | None:
-        if self._spec.context is None:
+    def _custom_backend(self) -> str | None:
+        """An expression that constructs the backend, if a script has to call its `compute`."""
+        backend = self._runner.backend
+        if type(backend).compute is Backend.compute:
             return None
-        source, _, name = self._spec.context.rpartition(":")
-        if source.endswith(".py"):
-            return f"runpy.run_path({source!r})[{name!r}]()"
-        return f"getattr(__import__({source!r}, fromlist=['*']), {name!r})()"
+        return f"{_load_expression(self._spec.implementation)}(farm.authoring.{backend.options!r})"
+
+
+def _load_expression(target: str) -> str:
+    """An expression for the object at `FILE.py:NAME` or `MODULE:NAME`."""
+    source, _, name = target.rpartition(":")
+    if source.endswith(".py"):
+        return f"runpy.run_path({source!r})[{name!r}]"
+    return f"getattr(__import__({source!r}, fromlist=['*']), {name!r})"
 
 
 def _restart_with(env: Mapping[str, str]) -> list[str]:
@@ -97,7 +110,8 @@ def _restart_with(env: Mapping[str, str]) -> list[str]:
     ]
 
 
-def _assembled(header: list[str], body: list[str]) -> str:
+def _assemble(header: list[str], body: list[str]) -> str:
     text = "\n".join(body)
     used = [name for name in _MODULES if re.search(rf"(?<![\w.]){name}\.", text)]
-    return "\n".join([*header, *[f"import {', '.join(used)}"] * bool(used), text, ""])
+    imports = [f"import {', '.join(used)}"] if used else []
+    return "\n".join([*header, *imports, text, ""])

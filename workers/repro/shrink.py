@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import signal
@@ -9,44 +10,50 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Protocol, TypeVar
 
 from farm.model import FAILURES, Case, Verdict
 from farm.model.protocol import BackendSpec, Repro
 
 from ..process.environment import executor_environment
+from ..process.messages import Edit, ProposeEdits, Request, TryEdits, WriteScripts
 
-#: One step towards a smaller case: the name of a function of `edits`, and its arguments.
-Edit = tuple[Any, ...]
-#: Asks an executor's Reproducer. If that kills or hangs it, the answer is a verdict that says so.
-Ask = Callable[[str, tuple[Any, ...], float], Any]
+T = TypeVar("T")
 
 _SCRIPT_SECONDS = 300
-_LEAST_HANG_SECONDS = 2.0
+_MIN_HANG_SECONDS = 2.0
+_HANGS_PER_BUDGET = 20
+_OUTPUT_BYTES = 2000
+
+
+class Ask(Protocol):
+    def __call__(self, request: Request[T], timeout: float) -> T | Verdict:
+        """An executor's reply. If the request kills or hangs the executor, a verdict that says so."""
 
 
 def reproduce(ask: Ask, backend: BackendSpec, case: Case, timeout: float, budget: float) -> Repro:
-    original: Verdict = ask("attempt", (case, ()), timeout)
+    original = ask(TryEdits(case, ()), timeout)
     if original.status not in FAILURES:
         return Repro(original)
     # Waiting out each hang in full would leave no time for a second try.
-    patience = min(timeout, max(budget / 20, _LEAST_HANG_SECONDS)) if original.status == "timeout" else timeout
-    trail = _shrunk(ask, case, original, patience, time.monotonic() + budget)
+    try_timeout = (
+        min(timeout, max(budget / _HANGS_PER_BUDGET, _MIN_HANG_SECONDS)) if original.status == "timeout" else timeout
+    )
+    trail = _shrink(ask, case, original, try_timeout, time.monotonic() + budget)
     # If the smallest case needs something that a script lacks, a larger one may not.
     for steps in dict.fromkeys([len(trail) - 1, len(trail) // 2, 0]):
         edits, verdict = trail[steps]
-        scripts = ask("scripts", (case, edits, verdict, min(timeout, 10 * patience)), _SCRIPT_SECONDS)
+        scripts = ask(WriteScripts(case, edits, verdict, min(timeout, 10 * try_timeout)), _SCRIPT_SECONDS)
         for script in scripts if isinstance(scripts, list) else ():
             code, output = _run(script, backend)
-            if _shows(verdict, code, output):
+            if _shows_failure(verdict, code, output):
                 return Repro(verdict, script, output, steps)
-    why = output[-1000:] if isinstance(scripts, list) and scripts else getattr(scripts, "message", "")
+    why = scripts.message if isinstance(scripts, Verdict) else output[-_OUTPUT_BYTES // 2 :] if scripts else ""
     return Repro(original, output=why)
 
 
-def _shrunk(
+def _shrink(
     ask: Ask, case: Case, verdict: Verdict, timeout: float, deadline: float
 ) -> list[tuple[tuple[Edit, ...], Verdict]]:
     """Each list of edits that kept the failure, with its verdict. The last is the smallest."""
@@ -56,11 +63,11 @@ def _shrunk(
     at_last_pass = 1
     while time.monotonic() < deadline:
         edits, latest = trail[-1]
-        offered = ask("proposals", (case, edits, latest), _SCRIPT_SECONDS)
+        offered = ask(ProposeEdits(case, edits, latest), _SCRIPT_SECONDS)
         for edit in (x for x in offered if repr(x) not in rejected) if isinstance(offered, list) else ():
             if time.monotonic() > deadline:
                 break
-            tried = ask("attempt", (case, (*edits, edit)), timeout)
+            tried = ask(TryEdits(case, (*edits, edit)), timeout)
             if _cause(tried) == _cause(verdict):
                 trail.append(((*edits, edit), tried))
                 break
@@ -73,11 +80,11 @@ def _shrunk(
 
 
 def _cause(verdict: Verdict) -> tuple[object, ...]:
-    said = re.findall(r"SIG[A-Z]+" if verdict.status == "crash" else r"^\w+Error", verdict.message)
+    names = re.findall(r"SIG[A-Z]+" if verdict.status == "crash" else r"^\w+Error", verdict.message)
     # A lost digit must not shrink into a wrong sign of zero, or a NaN: those are other bugs.
     shown = (verdict.worst.expected, verdict.worst.observed) if verdict.worst and verdict.reason == "values" else ()
     special = ["nan" in x or "inf" in x for x in shown], bool(shown) and all(x.lstrip("-") == "0.0" for x in shown)
-    return verdict.status, verdict.reason, said, special
+    return verdict.status, verdict.reason, names, special
 
 
 def _run(script: str, backend: BackendSpec) -> tuple[int, str]:
@@ -98,21 +105,15 @@ def _run(script: str, backend: BackendSpec) -> tuple[int, str]:
             except subprocess.TimeoutExpired:
                 code = 0
             finally:
-                _kill_group(process.pid)
+                with contextlib.suppress(OSError):
+                    os.killpg(process.pid, signal.SIGKILL)
         output.seek(0)
-        head = output.read(2000)
-        output.seek(max(output.seek(0, os.SEEK_END) - 2000, len(head)))
+        head = output.read(_OUTPUT_BYTES)
+        output.seek(max(output.seek(0, os.SEEK_END) - _OUTPUT_BYTES, len(head)))
         return code, (head + output.read()).decode(errors="replace").replace(f"{folder}/", "")
 
 
-def _kill_group(leader: int) -> None:
-    try:
-        os.killpg(leader, signal.SIGKILL)
-    except OSError:
-        return
-
-
-def _shows(verdict: Verdict, code: int, output: str) -> bool:
+def _shows_failure(verdict: Verdict, code: int, output: str) -> bool:
     """Whether a script failed because of the bug, and not because of a mistake in it."""
     if not code or "expected" not in output:
         return False

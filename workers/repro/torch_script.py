@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 
 from farm import Call, Unjudgeable
+from farm.authoring import ReproTemplate
 from farm.authoring import outputs as pytrees
 from farm.authoring.suite import POISON, leaves, map_leaves
 from farm.model import Verdict
 
-from ..backends.base import ReproTemplate
 from ..guards import BAND_BYTES, bands, numpy_allocator
 from ..guards.bands import STRAY_WRITE
 from ..judge import reference, written_inputs
@@ -28,34 +28,63 @@ _DRAWS = 400
 
 
 class TorchScript:
-    def __init__(self, call: Call, verdict: Verdict, staging: ReproTemplate, around: str | None) -> None:
-        """`around` is an expression for the backend's context."""
+    def __init__(
+        self, call: Call, verdict: Verdict, template: ReproTemplate, context: str | None, backend: str | None
+    ) -> None:
+        """`context` and `backend` are expressions: for the backend's context, and for a user's backend."""
+        self._backend = backend
         self._call = call
         self._verdict = verdict
-        self._staging = staging
-        self._around = around
+        self._template = template
+        self._context = context
         self._names: dict[int, str] = {}
         self._inputs = [self._names.setdefault(id(x), f"x{n}") for n, x in enumerate(call.tensors())]
         self._outs = [
             self._names.setdefault(id(x), f"out{n or ''}") for n, x in enumerate(leaves([call.out])) if x is not None
         ]
         self._tensors = {self._names[id(x)]: x for x in (*call.tensors(), *leaves([call.out])) if x is not None}
-        # Such a call cannot be made here to see what it returns.
+        # Whether the call returns. If not, it cannot be made here to see its outputs.
         self._returns = verdict.status == "fail" and verdict.reason not in ("raised", "not-raised", "build")
 
     def lines(self, timeout: float) -> list[str]:
         definition, several = self._definition()
-        making = [*self._making(), "", *definition, "", *self._staging.wrapping]
-        calling = self._calling(several)
-        if ending := checks.survival(self._verdict, [*calling, *self._staging.finishing], timeout):
-            return [*making, *ending]
-        return [*making, *self._check(calling, several or bool(self._call.backward))]
+        inputs = [*self._input_lines(), "", *definition, "", *self._through_backend(), *self._template.wrapping]
+        calling = self._call_lines(several)
+        if ending := checks.survival(self._verdict, [*calling, *self._template.finishing], timeout):
+            return [*inputs, *ending]
+        return [*inputs, *self._check(calling, several or bool(self._call.backward))]
 
-    def _making(self) -> list[str]:
+    def _through_backend(self) -> list[str]:
+        """Lines that make `f` call the `compute` method of a user's backend."""
+        if self._backend is None:
+            return []
+        call, (args, kwargs) = self._call, self._arguments()
+        passed = f"({''.join(f'{x}, ' for x in args)}), dict({', '.join(kwargs)})"
+        return [
+            "import farm.authoring",
+            "from torch.utils._pytree import tree_leaves",
+            f"backend, original = {self._backend}, f",
+            "def function(*args, **kwargs):",
+            "    return original(*{id(x): x for x in tree_leaves((args, kwargs)) if torch.is_tensor(x)}.values())",
+            f"def f({', '.join(self._tensors)}):",
+            f"    return backend.compute(farm.Call({call.op!r}, {call.dtype!r}, function, {passed}))",
+            "",
+        ]
+
+    def _arguments(self) -> tuple[list[str], list[str]]:
+        """The source of the call's positional and keyword arguments."""
+
+        def source(value: Any) -> str:
+            return literal(value, lambda x: self._names[id(x)])
+
+        named = {**self._call.kwargs, **({} if self._call.out is None else {"out": self._call.out})}
+        return list(map(source, self._call.args)), [keyword_argument(key, source(x)) for key, x in named.items()]
+
+    def _input_lines(self) -> list[str]:
         call, lines = self._call, []
         on_host = [call.args[n] for n in call.traits.host_arguments if n < len(call.args)]
         for name, tensor in self._tensors.items():
-            device = "cpu" if any(tensor is x for x in on_host) else self._staging.device
+            device = "cpu" if any(tensor is x for x in on_host) else self._template.device
             blank = name not in self._inputs and tensor.dtype != torch.bool
             if call.traits.reads_storage and tensor.layout == torch.strided:
                 whole = tensor.as_strided((tensor.untyped_storage().nbytes() // tensor.element_size(),), (1,), 0)
@@ -66,7 +95,7 @@ class TorchScript:
         if call.backward:
             lines.append("; ".join(f"{self._inputs[n]}.requires_grad_()" for n in call.backward.inputs))
             for n, cotangent in enumerate(call.backward.cotangents):
-                lines += tensor_lines(f"g{n}", cotangent, self._staging.device) if cotangent is not None else []
+                lines += tensor_lines(f"g{n}", cotangent, self._template.device) if cotangent is not None else []
         return lines
 
     def _definition(self) -> tuple[list[str], bool]:
@@ -76,22 +105,19 @@ class TorchScript:
             first, *body = inspect.getsource(call.function).splitlines()
             return [first.replace("program", "f"), *body], "," in body[-1]
         if call.origin:
-            spelled = [literal(x, lambda x: self._names[id(x)]) for x in call.args]
-            named = {**call.kwargs, **({} if call.out is None else {"out": call.out})}
-            spelled += [keyword_argument(key, literal(x, lambda x: self._names[id(x)])) for key, x in named.items()]
-            return self._own_definition(header, f"own({', '.join(spelled)})")
+            positional, keywords = self._arguments()
+            return self._user_definition(header, f"own({', '.join(positional + keywords)})")
+        # A call with `out=` could write out of bounds here, so it is traced on meta tensors.
         prepare = (
-            InputCopier(torch.clone)
-            if self._returns and not self._writes_astray()
-            else DeviceMover(call, torch.device("meta"))
+            InputCopier(torch.clone) if self._returns and call.out is None else DeviceMover(call, torch.device("meta"))
         )
         args, kwargs, out = map_leaves(prepare, (call.args, dict(call.kwargs), call.out))
         names = {name: prepare(tensor) for name, tensor in self._tensors.items()}
         kwargs |= {} if out is None else {"out": out}
-        body, several = trace_to_source(lambda: call.function(*args, **kwargs), names, self._staging.device)
+        body, several = trace_to_source(lambda: call.function(*args, **kwargs), names, self._template.device)
         return [header, *(f"    {line}" for line in body)], several
 
-    def _own_definition(self, header: str, calling: str) -> tuple[list[str], bool]:
+    def _user_definition(self, header: str, calling: str) -> tuple[list[str], bool]:
         """For a user's function. If that returns a pytree, `f` returns its outputs in the reference's order."""
         call, lines = self._call, [f"own = {self._call.origin}"]
         paths = call.backward.paths if call.backward else self._native().paths if self._returns else ()
@@ -103,14 +129,10 @@ class TorchScript:
             '    sys.exit(print("expected outputs at", paths, "observed", tuple(outputs)) or 1)',
             "return [list(outputs.values())[n] for n in order]",
         ]
-        return [*_quoted(pytrees), *lines, header, *(f"    {line}" for line in body)], True
+        return [*_module_lines(pytrees), *lines, header, *(f"    {line}" for line in body)], True
 
-    def _writes_astray(self) -> bool:
-        """Then its outputs are known without calling it, and calling it could harm this process."""
-        return self._call.out is not None
-
-    def _calling(self, several: bool) -> list[str]:
-        converted = [self._inputs[n] for n in self._staging.converted]
+    def _call_lines(self, several: bool) -> list[str]:
+        converted = [self._inputs[n] for n in self._template.converted]
         arguments = ", ".join(f"{name}.to_mkldnn()" if name in converted else name for name in self._tensors)
         lines = [f"result = f({arguments})"]
         if converted and not self._call.backward:
@@ -125,7 +147,7 @@ class TorchScript:
             wanted = ", ".join(self._inputs[n] for n in backward.inputs)
             lines.append(f"ends, given = zip(*[pair for pair in [{ends}] if pair[0].requires_grad])")
             lines.append(f"result = torch.autograd.grad(ends, [{wanted}], given, materialize_grads=True)")
-        return [f"with {self._around}:", *(f"    {line}" for line in lines)] if self._around else lines
+        return [f"with {self._context}:", *(f"    {line}" for line in lines)] if self._context else lines
 
     def _native(self) -> Any:
         return reference.native(self._call).outcome or reference.trusted(self._call)[0]
@@ -139,8 +161,8 @@ class TorchScript:
         models = [native.outputs[n] for n in present]
         if verdict.reason in ("shape", "dtype", "layout"):
             strides = verdict.reason == "layout"
-            expected = [(tuple(x.shape), x.dtype, *[x.stride()] * strides) for x in models]
-            each = f"(tuple(x.shape), x.dtype{', x.stride()' * strides})"
+            expected = [(tuple(x.shape), x.dtype, *([x.stride()] if strides else [])) for x in models]
+            each = f"(tuple(x.shape), x.dtype{', x.stride()' if strides else ''})"
             return [
                 *calling,
                 *checks.equality(
@@ -152,15 +174,17 @@ class TorchScript:
             changed = f'f"{{int(({name}.nan_to_num() != before.nan_to_num()).sum())}} changed elements"'
             return [f"before = {name}.clone()", *calling, *checks.equality('"0 changed elements"', changed)]
         if verdict.reason == "out-of-bounds":
-            return self._between_bands(calling) if verdict.message.startswith(STRAY_WRITE) else self._strays(calling)
+            return (
+                self._guard_band_check(calling) if verdict.message.startswith(STRAY_WRITE) else self._gap_check(calling)
+            )
         if verdict.worst is None:
-            return self._moments(calling, outputs[0])
+            return self._moment_check(calling, outputs[0])
         written = written_inputs(list(call.tensors()), reference.native(call), reference.trusted(call)[0])
         outputs += [self._inputs[n] for n in written]
         models += [native.inputs[n] for n in written]
-        return [*calling, *self._element(outputs, models)]
+        return [*calling, *self._element_check(outputs, models)]
 
-    def _element(self, outputs: list[str], models: list[Tensor]) -> list[str]:
+    def _element_check(self, outputs: list[str], models: list[Tensor]) -> list[str]:
         call, worst, lines = self._call, self._verdict.worst, []
         assert worst is not None
         observed, dtype = None, torch.float64
@@ -179,35 +203,35 @@ class TorchScript:
         index = f"[{', '.join(map(str, worst.index))}]" if worst.index else ""
         return [*lines, *checks.element(self._verdict, f"{observed}{index}.item()", dtype)]
 
-    def _between_bands(self, calling: list[str]) -> list[str]:
+    def _guard_band_check(self, calling: list[str]) -> list[str]:
         arguments = ", ".join(self._tensors)
         body = [
-            f"bands = GuardBands({torch.device(self._staging.device).type!r}, *band_bytes, poison={POISON})",
-            *(line for line in self._making() if ".requires_grad_()" not in line),
+            f"bands = GuardBands({torch.device(self._template.device).type!r}, *band_bytes, poison={POISON})",
+            *(line for line in self._input_lines() if ".requires_grad_()" not in line),
             f"for argument in [{arguments}]:",
             "    bands.argument(argument)",
-            *(line for line in self._making() if ".requires_grad_()" in line),
+            *(line for line in self._input_lines() if ".requires_grad_()" in line),
             "with numpy_allocating_with(bands.array), bands:",
             *(f"    {line}" for line in calling),
             "if stray := bands.stray_write():",
             "    break",
         ]
         return [
-            *_quoted(bands),
-            *_quoted(numpy_allocator),
+            *_module_lines(bands),
+            *_module_lines(numpy_allocator),
             f"for band_bytes in {BAND_BYTES}:",
             *(f"    {line}" for line in body),
             *checks.equality('"no stray write"', 'stray or "no stray write"'),
         ]
 
-    def _strays(self, calling: list[str]) -> list[str]:
-        making = "\n".join(self._making())
-        views = [name for name in self._tensors if f"{name}_memory" in making]
+    def _gap_check(self, calling: list[str]) -> list[str]:
+        inputs = "\n".join(self._input_lines())
+        views = [name for name in self._tensors if f"{name}_memory" in inputs]
         strays = " + ".join(f"int(({name}_memory != {name}_memory.new_tensor({FILLER})).sum())" for name in views)
         blanking = [f"{name}_memory.as_strided{_view(self._tensors[name])}.fill_({FILLER})" for name in views]
         return [*calling, *blanking, *checks.equality('"0 stray writes"', f'f"{{{strays or 0}}} stray writes"')]
 
-    def _moments(self, calling: list[str], output: str) -> list[str]:
+    def _moment_check(self, calling: list[str], output: str) -> list[str]:
         """For a random operator: the mean and the spread of many draws."""
         drawn = [reference.wide(self._call).outputs[0] for _ in range(_DRAWS)]
         if not all(x is not None and x.numel() and not x.is_complex() for x in drawn):
@@ -228,7 +252,7 @@ class TorchScript:
         ]
 
 
-def _quoted(module: ModuleType) -> list[str]:
+def _module_lines(module: ModuleType) -> list[str]:
     """The lines of a module that needs nothing of the farm's, without its docstring."""
     return [*inspect.getsource(module).partition('"""\n\n')[2].splitlines(), "", ""]
 

@@ -13,6 +13,7 @@ from torch.overrides import TorchFunctionMode, resolve_name
 from farm import Unjudgeable
 from farm.authoring.suite import leaves
 
+from ..torch_internals import OP_TYPES
 from .literals import keyword_argument, literal, values_of
 
 
@@ -30,15 +31,15 @@ class _Tracer(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        spelled = [literal(x, self.name_of, self._device) for x in args]
-        spelled += [keyword_argument(key, literal(x, self.name_of, self._device)) for key, x in kwargs.items()]
+        arguments = [literal(x, self.name_of, self._device) for x in args]
+        arguments += [keyword_argument(key, literal(x, self.name_of, self._device)) for key, x in kwargs.items()]
         name = _name(func)
         if name.endswith(".__get__"):
-            expression = f"{spelled[0]}.{name.split('.')[-2]}"
+            expression = f"{arguments[0]}.{name.split('.')[-2]}"
         elif name.startswith("torch.Tensor.") and isinstance(args[0], Tensor):
-            expression = f"{spelled[0]}.{name.split('.')[-1]}({', '.join(spelled[1:])})"
+            expression = f"{arguments[0]}.{name.split('.')[-1]}({', '.join(arguments[1:])})"
         else:
-            expression = f"{name}({', '.join(spelled)})"
+            expression = f"{name}({', '.join(arguments)})"
         self.calls.append((expression, NotImplemented))
         returned = func(*args, **kwargs)
         own = f"t{len(self.calls)}"
@@ -51,7 +52,7 @@ class _Tracer(TorchFunctionMode):
 
 
 def _name(func: Any) -> str:
-    if isinstance(func, (torch._ops.OpOverload, torch._ops.OpOverloadPacket)):
+    if isinstance(func, OP_TYPES):
         return f"torch.ops.{func}"
     for space, prefix in (
         (torch.nn.functional, "torch.nn.functional"),
@@ -78,7 +79,7 @@ def trace_to_source(function: Callable[[], Any], names: Mapping[str, Tensor], de
         returned = function()
     if not tracer.calls:
         raise Unjudgeable("it fails before it calls torch")
-    # What only asks about a tensor, as `dim()` does, has left its answer in the later calls.
+    # Queries such as `dim()` are left out, because the later calls have their answers as constants.
     last = max((n for n, (_, x) in enumerate(tracer.calls) if x is returned), default=len(tracer.calls))
     acts = ((n, text, x) for n, (text, x) in enumerate(tracer.calls[:last], 1))
     body = [f"t{n} = {text}" for n, text, x in acts if x is None or any(isinstance(y, Tensor) for y in leaves([x]))]

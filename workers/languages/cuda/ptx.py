@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
-from ...outcome import Fault
+from farm.authoring import Fault
+
 from ..declarations import declared_parameters
 from ..runtime import Kind, Parameter
 

@@ -5,16 +5,16 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from cuda import core
 from cuda.bindings import driver
 
-from farm import Limits, Unsupported
+from farm import Limits, Promise, Unsupported
+from farm.authoring import Fault
 
-from ...outcome import Fault
-from ..runtime import Argument, BuildError, Bytes, Function, Runtime, Source
+from ..runtime import FAST_MATH, Argument, BuildError, Bytes, Function, Runtime, Source
 from . import nvrtc
 from .ptx import Entry, entries_in, entry_named
 
@@ -35,7 +35,7 @@ TYPES = {
     "complex64": "float2",
     "complex128": "double2",
 }
-_MOST_GROUPS = (2**31 - 1, 65535, 65535)
+_MAX_GROUPS = (2**31 - 1, 65535, 65535)
 _LOCAL_ALIGNMENT = 16
 
 
@@ -79,6 +79,8 @@ class _Kernel:
 class CudaRuntime(Runtime):
     language = "cuda"
     types = TYPES
+    fast_math_option = "--use_fast_math"
+    option_promises: ClassVar = {"--?use_fast_math": FAST_MATH, "--?ftz=true": Promise(flushes_subnormals=True)}
     local_is_parameter = False
 
     def __init__(self, device: torch.device) -> None:
@@ -135,8 +137,8 @@ class CudaRuntime(Runtime):
         kernel: _Kernel = function.handle
         block = (*group, 1, 1)[:3]
         grid = tuple(-(-count // size) for count, size in zip((*threads, 1, 1), block, strict=False))
-        if any(count > most for count, most in zip(grid, _MOST_GROUPS, strict=True)):
-            raise Unsupported(f"it needs a grid of {grid} groups, and CUDA allows {_MOST_GROUPS}")
+        if any(count > most for count, most in zip(grid, _MAX_GROUPS, strict=True)):
+            raise Unsupported(f"it needs a grid of {grid} groups, and CUDA allows {_MAX_GROUPS}")
         shared = 0
         for local in (argument.content for argument in arguments if argument.kind == "local"):
             shared += -shared % _LOCAL_ALIGNMENT + local

@@ -6,7 +6,7 @@ import contextlib
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import Metal
 import numpy as np
@@ -14,9 +14,9 @@ import objc
 from numpy.typing import NDArray
 
 from farm import Limits, Promise, Unsupported
+from farm.authoring import Fault
 
-from ...outcome import Fault
-from ..runtime import Argument, BuildError, Bytes, Function, Runtime, Source
+from ..runtime import FAST_MATH, Argument, BuildError, Bytes, Function, Runtime, Source
 from .slots import Slot, bound, parameters_of
 from .source import prepare_source
 
@@ -49,7 +49,7 @@ _SCALARS = {
 }
 # The device has no property for these. They hold for every Mac that has MPS.
 _TEXTURE_SHAPE = (16384, 16384, 2048)
-_MOST_INLINE_BYTES = 4096
+_MAX_INLINE_BYTES = 4096
 _LOCAL_ALIGNMENT = 16
 
 # PyObjC does not know that `reflection` is an output, and would pass a null pointer for it.
@@ -96,6 +96,8 @@ class _Texture:
 class MetalRuntime(Runtime):
     language = "metal"
     types = TYPES
+    fast_math_option = "-ffast-math"
+    option_promises: ClassVar = {"-ffast-math": FAST_MATH}
     local_is_parameter = False
 
     def __init__(self) -> None:
@@ -245,14 +247,14 @@ class MetalRuntime(Runtime):
             encoder.setBuffer_offset_atIndex_(None, 0, index)
         elif argument.kind == "buffer":
             encoder.setBuffer_offset_atIndex_(content.whole, content.start, index)
-        elif len(content) <= _MOST_INLINE_BYTES:
+        elif len(content) <= _MAX_INLINE_BYTES:
             encoder.setBytes_length_atIndex_(content, len(content), index)
         else:
             encoder.setBuffer_offset_atIndex_(self._buffer(content), 0, index)
 
     @contextlib.contextmanager
     def _encoder(self, blit: bool) -> Iterator[Any]:
-        """Runs what is encoded in it to its end."""
+        """Yields an encoder, then runs its commands and waits for them."""
         with objc.autorelease_pool():
             commands = self._queue.commandBuffer()
             encoder = commands.blitCommandEncoder() if blit else commands.computeCommandEncoder()

@@ -6,7 +6,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ...outcome import Fault
+from farm.authoring import Fault
+
 from ..declarations import declared_parameters
 from ..runtime import Argument, Kind, Parameter
 

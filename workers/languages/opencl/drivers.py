@@ -30,7 +30,7 @@ def add_to_loader(libraries: Iterable[str]) -> None:
 
 
 def installed_libraries() -> list[str]:
-    """Those of the drivers that `farm setup` has installed."""
+    """The libraries of the drivers that `farm setup` has installed."""
     return [library for driver in DRIVERS for library in driver.libraries()]
 
 
@@ -64,11 +64,11 @@ def _library_of(device: Any) -> Path:
 
 
 def is_bundled(device: Any) -> bool:
-    """Whether it is of the PoCL that pip installs inside PyOpenCL, as one of the farm's dependencies."""
+    """Whether it belongs to the PoCL that pip installs inside PyOpenCL, as one of the farm's dependencies."""
     return device.platform.name == POCL and _library_of(device).is_relative_to(Path(cl.__file__).resolve().parent)
 
 
 def without_superseded(found: list[Any]) -> list[Any]:
-    """The bundled PoCL is old, and serves only where there is no other."""
+    """The bundled PoCL is old, so it is used only if there is no other PoCL."""
     others = [device for device in found if not is_bundled(device)]
     return others if any(device.platform.name == POCL for device in others) else found

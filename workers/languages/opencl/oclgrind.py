@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from farm.authoring import Fault
 from farm.model import Reason
 
-from ...outcome import Fault
 from ..runtime import Argument, Function
 from .drivers import add_to_loader
 from .runtime import OpenClRuntime

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pyopencl
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from farm import Limits, Promise
 
-from ..runtime import Argument, BuildError, Bytes, Function, Kind, Parameter, Runtime, Source
+from ..runtime import FAST_MATH, Argument, BuildError, Bytes, Function, Kind, Parameter, Runtime, Source
 
 # Its annotations describe only part of what its C++ layer accepts.
 cl: Any = pyopencl
@@ -35,6 +35,13 @@ TYPES = {
     "complex64": "float2",
 }
 _SCALARS = {name: dtype for dtype, name in TYPES.items() if dtype not in ("bool", "bfloat16", "complex64")}
+_RUN_UNDER_OCLGRIND = """\
+if "OCLGRIND_DATA_RACES" not in os.environ:
+    command = ["oclgrind", "--data-races", sys.executable, __file__]
+    log = subprocess.run(command, stderr=subprocess.PIPE, text=True).stderr
+    print("expected no report from Oclgrind, observed", log[:1500] or "none")
+    sys.exit(any(words in log for words in ("data race", "Invalid ", "divergence", "Unaligned", "exceeds")))
+"""
 
 
 def is_processor(device: Any) -> bool:
@@ -56,6 +63,12 @@ class _Image:
 class OpenClRuntime(Runtime):
     language = "opencl"
     types = TYPES
+    fast_math_option = "-cl-fast-relaxed-math"
+    option_promises: ClassVar = {
+        "-cl-fast-relaxed-math|-cl-unsafe-math-optimizations": FAST_MATH,
+        "-cl-finite-math-only": Promise(finite_only=True),
+        "-cl-denorms-are-zero": Promise(flushes_subnormals=True),
+    }
 
     def __init__(self, device: Any) -> None:
         super().__init__()
@@ -93,8 +106,11 @@ class OpenClRuntime(Runtime):
             return "the device has no float64 (cl_khr_fp64)"
         return super().lacks(dtype)
 
+    def script_checker(self, message: str) -> list[str]:
+        return _RUN_UNDER_OCLGRIND.splitlines() if message.startswith("Oclgrind") else []
+
     def build(self, source: Source) -> Any:
-        options = ["-cl-kernel-arg-info", *source.options, *(["-cl-fast-relaxed-math"] if source.fast_math else [])]
+        options = ["-cl-kernel-arg-info", *source.options, *([self.fast_math_option] if source.fast_math else [])]
         options += [f'-I "{path}"' if " " in str(path) else f"-I {path}" for path in source.include]
         # The plain binding, because PyOpenCL's own cache drops the names of parameters.
         program = cl._cl._Program(self._context, source.text)

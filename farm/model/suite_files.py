@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from farm.model.errors import UsageError
+from .errors import UsageError
 
 _DECLARES_KERNELS = re.compile(rb"\bfarm\.(kernel|operator)\b|^\s*from farm import\b", re.MULTILINE)
 _NAMED_LIKE_TESTS = re.compile(r"test_.*|.*_test")

@@ -14,14 +14,14 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 # Code that uses one of these can read, import or run a file that no import statement names.
-_REACHING_ATTRIBUTES = frozenset(
+_FILE_ACCESS_ATTRIBUTES = frozenset(
     """
     open FileIO read_text read_bytes fromfile from_file loadtxt genfromtxt memmap load load_inline load_library
     CDLL LoadLibrary dlopen import_module importorskip spec_from_file_location modules system popen execv
     """.split()
 )
-_REACHING_NAMES = _REACHING_ATTRIBUTES - {"modules", "system"} | {"exec", "eval", "__import__"}
-_REACHING_MODULES = frozenset("ctypes cffi fileinput importlib linecache pkgutil runpy shutil subprocess".split())
+_FILE_ACCESS_NAMES = _FILE_ACCESS_ATTRIBUTES - {"modules", "system"} | {"exec", "eval", "__import__"}
+_FILE_ACCESS_MODULES = frozenset("ctypes cffi fileinput importlib linecache pkgutil runpy shutil subprocess".split())
 
 
 class ImportGraph:
@@ -71,7 +71,7 @@ class ImportGraph:
         # Whatever changes sys.path mostly adds a folder above the file.
         roots = [*file.parents, *self._roots]
         for node in ast.walk(tree):
-            if _reaches_files(node):
+            if _accesses_files(node):
                 return None
             if isinstance(node, ast.Import):
                 found.update(*(self._candidates(alias.name, roots) for alias in node.names))
@@ -115,15 +115,15 @@ def _under(folder: Path, name: str) -> Iterator[Path]:
         folder /= part
 
 
-def _reaches_files(node: ast.AST) -> bool:
+def _accesses_files(node: ast.AST) -> bool:
     if isinstance(node, ast.Name):
-        return node.id in _REACHING_NAMES
+        return node.id in _FILE_ACCESS_NAMES
     if isinstance(node, ast.Attribute):
-        return node.attr in _REACHING_ATTRIBUTES
-    if isinstance(node, ast.ImportFrom) and (node.module or "").partition(".")[0] in _REACHING_MODULES:
+        return node.attr in _FILE_ACCESS_ATTRIBUTES
+    if isinstance(node, ast.ImportFrom) and (node.module or "").partition(".")[0] in _FILE_ACCESS_MODULES:
         return True
     if isinstance(node, ast.alias):
-        return node.name.partition(".")[0] in _REACHING_MODULES or node.name in _REACHING_ATTRIBUTES
+        return node.name.partition(".")[0] in _FILE_ACCESS_MODULES or node.name in _FILE_ACCESS_ATTRIBUTES
     if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef)):
         # The folder is not on sys.path until the function has run, so its modules cannot be found now.
         return any(isinstance(x, ast.Attribute) and ast.unparse(x) == "sys.path" for x in ast.walk(node))

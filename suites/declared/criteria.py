@@ -20,13 +20,12 @@ from pathlib import Path
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
-from .imports import ImportGraph
-from .kernel import Kernel
-from .operator import Operator
-from .suite import Traits
+from farm import Kernel, Operator, Traits
 
-_LONGEST_LABEL = 60
-_NO_BEHAVIOUR = ("__module__", "__doc__", "__firstlineno__")
+from .imports import ImportGraph
+
+_MAX_LABEL_LENGTH = 60
+_IGNORED_ATTRIBUTES = ("__module__", "__doc__", "__firstlineno__")
 
 
 def criteria_of(suite: str, declared: Iterable[Kernel | Operator]) -> dict[str, str]:
@@ -53,10 +52,10 @@ class _Describer:
     def summary(self, value: object) -> str:
         """Its first words, and a digest if those are not all of it."""
         parts = list(self._parts(value, (), set()))
-        if len(parts) == 1 and len(parts[0]) <= _LONGEST_LABEL and "\n" not in parts[0]:
+        if len(parts) == 1 and len(parts[0]) <= _MAX_LABEL_LENGTH and "\n" not in parts[0]:
             return parts[0]
         digest = hashlib.sha256(repr(parts).encode()).hexdigest()[:8]
-        return f"{' '.join(parts[0].split())[:_LONGEST_LABEL]} (digest {digest})"
+        return f"{' '.join(parts[0].split())[:_MAX_LABEL_LENGTH]} (digest {digest})"
 
     def _parts(self, value: Any, names: tuple[str, ...], seen: set[int]) -> Iterator[str]:
         """`names` are all that the code which holds the value mentions. They say what it uses of a module."""
@@ -68,12 +67,12 @@ class _Describer:
         elif id(value) not in seen:
             # Another function may use other names of the same module.
             seen.update([] if isinstance(value, ModuleType) else [id(value)])
-            label, inner, names = self._opened(value, names)
+            label, inner, names = self._inspect(value, names)
             yield label
             for each in inner:
                 yield from self._parts(each, names, seen)
 
-    def _opened(self, value: Any, names: tuple[str, ...]) -> tuple[str, Iterable[object], tuple[str, ...]]:
+    def _inspect(self, value: Any, names: tuple[str, ...]) -> tuple[str, Iterable[object], tuple[str, ...]]:
         """What the value is, what it holds, and the names that apply to those."""
         kind = type(value)
         if kind is FunctionType and self._is_users(value.__code__.co_filename):
@@ -103,7 +102,11 @@ class _Describer:
             )
         if isinstance(value, type):
             own = self._is_users_class(value)
-            return value.__qualname__, [x for key, x in vars(value).items() if own and key not in _NO_BEHAVIOUR], names
+            return (
+                value.__qualname__,
+                [x for key, x in vars(value).items() if own and key not in _IGNORED_ATTRIBUTES],
+                names,
+            )
         if kind.__module__.partition(".")[0] in ("torch", "numpy") and not callable(value):
             # A tensor may be random. The statement that makes it is described.
             return kind.__name__ if hasattr(value, "shape") else str(value), (), names

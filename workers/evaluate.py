@@ -1,0 +1,130 @@
+"""Runs one call on a backend and judges the answer. No process, store or Ray is involved."""
+
+from __future__ import annotations
+
+import contextlib
+import traceback
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import cast
+
+from farm import Backend, Bypassed, Call, Promise, Unjudgeable, Unsupported, layout_of
+from farm.authoring import CallOutputs, Context, Fault, describe_error
+from farm.model import LAYOUTS, Detail, Result, Verdict
+from farm.model.dtypes import parse_dtype
+from farm.model.errors import unknown_name_error
+
+from .judge import judge, judge_error, reference
+from .tensors import describe_inputs
+from .torch_settings import native_and_ieee
+
+_NO_PROMISE = Promise()
+_TRACEBACK_FRAMES = 8
+_IS_VARIANT: dict[str, Callable[[Call], object]] = {
+    "gradient": lambda call: call.backward,
+    "out": lambda call: call.out is not None,
+    "inplace": lambda call: call.in_place,
+    "error": lambda call: call.invalid,
+}
+
+
+def evaluate(call: Call, backend: Backend, context: Context = contextlib.nullcontext) -> Verdict:
+    """The verdict on one call, under the same torch settings as in an executor."""
+    with native_and_ieee():
+        return Evaluator(backend, context).result(call).verdict
+
+
+def check_declarations(backend: Backend) -> None:
+    """Raises UsageError for a misspelt name, which would otherwise silently skip cases."""
+    for dtype in backend.dtypes or ():
+        parse_dtype(dtype)
+    for what, names, known in (
+        ("layout", backend.layouts or (), (*LAYOUTS, "sparse")),
+        ("variant", backend.unsupported_variants, _IS_VARIANT),
+    ):
+        if unknown := [name for name in names if name not in known]:
+            raise unknown_name_error(what, unknown[0], known)
+
+
+def run_on_backend(call: Call, backend: Backend, context: Context) -> CallOutputs:
+    """Calls `backend.run`, but raises Unsupported for whatever the backend declares that it lacks."""
+    if backend.dtypes is not None and call.dtype not in map(parse_dtype, backend.dtypes):
+        raise Unsupported(f"the backend has no {call.dtype}")
+    for variant in backend.unsupported_variants:
+        if _IS_VARIANT[variant](call):
+            raise Unsupported(f"the backend has no {variant} variant")
+    if backend.layouts is not None and (missing := set(map(layout_of, call.tensors())).difference(backend.layouts)):
+        raise Unsupported(f"the backend takes no {min(missing)} tensors")
+    try:
+        return backend.run(call, context)
+    except Exception as error:
+        # An invalid call's error arrives as the cause of a Rejected.
+        for each in (error, error.__cause__ or error):
+            if isinstance(each, tuple(backend.unsupported_errors)):
+                raise Unsupported(describe_error(each)) from error
+        raise
+
+
+class Evaluator:
+    """Evaluates calls on one backend. `promise` is the accuracy that farm.toml declares for it."""
+
+    def __init__(self, backend: Backend, context: Context, promise: Promise = _NO_PROMISE) -> None:
+        self._backend = backend
+        self._context = context
+        self._promise = promise
+
+    def result(self, call: Call, before_judging: Callable[[], None] = lambda: None) -> Result:
+        """The verdict with its log, ATen ops and promise. The caller fills in the case's id."""
+        observed: CallOutputs | BaseException
+        try:
+            observed = run_on_backend(call, self._backend, self._context)
+        except (Unsupported, Bypassed) as why:
+            return Result("", Verdict("unsupported" if isinstance(why, Unsupported) else "bypassed", str(why)))
+        except (Exception, SystemExit) as error:  # noqa: BLE001
+            observed = error
+            # If this raises, the executor ends, and the case is reported as the cause.
+            self._backend.check_health()
+        before_judging()
+        try:
+            return self.judge(call, observed)
+        except Exception as error:  # noqa: BLE001
+            # The answer may be wrong and nothing has checked it, so the run is incomplete.
+            verdict = Verdict("missing", f"the judge itself failed: {describe_error(error)}")
+            return Result("", verdict, log=traceback.format_exc())
+
+    def judge(self, call: Call, observed: CallOutputs | BaseException) -> Result:
+        """Judges what the backend returned or raised."""
+        native = reference.native(call)
+        promise, log = self._promise | call.promise, ""
+        try:
+            if isinstance(observed, CallOutputs):
+                promise |= observed.promise
+                verdict = judge(call, observed, native, promise, partial(self._draw_again, call))
+                if observed.bypassed and (verdict.status != "fail" or native.equals(observed)):
+                    verdict = Verdict("bypassed", observed.bypassed)
+            elif isinstance(observed, Fault):
+                raise observed
+            elif (verdict := judge_error(call, observed, native)).status == "fail":
+                log = "".join(traceback.format_exception(observed, limit=-_TRACEBACK_FRAMES))
+        except Fault as fault:
+            verdict, log = Verdict("fail", str(fault), fault.reason, "structure"), fault.log
+        except Unjudgeable as why:
+            verdict = Verdict("unjudged", str(why))
+        detail = cast(Detail, dict(call.detail or {}))
+        if verdict.status == "fail":
+            detail["inputs"] = describe_inputs(call)
+        if detail:
+            verdict = replace(verdict, detail=detail | (verdict.detail or {}))
+        aten = observed.aten if isinstance(observed, CallOutputs) and observed.aten else native.aten
+        return Result("", verdict, aten=aten, promise=str(promise), log=log)
+
+    def _draw_again(self, call: Call) -> CallOutputs:
+        """The judge needs many draws of a random operator."""
+        try:
+            return self._backend.run(call, self._context)
+        except Fault:
+            raise
+        except Exception as error:
+            log = traceback.format_exc(-_TRACEBACK_FRAMES)
+            raise Fault("raised", f"a later draw raised {describe_error(error)}", log) from error

@@ -1,0 +1,45 @@
+"""What a suite may offer besides `farm.Suite`. A suite opts in by having the members of a protocol."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Protocol, runtime_checkable
+
+from farm import Case, Kernel
+from farm.model import Result, Verdict
+from farm.model.protocol import BackendFixture, WorkerSpec
+
+
+@runtime_checkable
+class TorchSuite(Protocol):
+    """Its cases call torch's own operators, so `Backend.why_unsupported` can refuse one by its name."""
+
+    calls_torch: bool
+
+
+@runtime_checkable
+class UserSuite(Protocol):
+    """It is made from a user's files, which a change can edit."""
+
+    raw_kernels: Mapping[str, Kernel]
+
+    def sources(self, backend_code: Sequence[str], all_kernels: Collection[Kernel]) -> dict[str, tuple[str, ...]]:
+        """The files that each operator depends on, given the backend's files and modules, and the run's kernels."""
+
+    def criteria(self) -> dict[str, str]:
+        """A description of each promise, reference and set of traits, by its title."""
+
+
+@runtime_checkable
+class PytestRunner(Protocol):
+    """It has pytest tests, which it runs and judges by itself."""
+
+    #: A digest of the ids of its tests.
+    collected: str
+
+    def run_test(self, case: Case, backend: BackendFixture, alone: bool) -> Result: ...
+
+    def rerun_script(self, case: Case, verdict: Verdict, timeout: float, spec: WorkerSpec) -> str: ...
+
+    def close(self) -> None:
+        """Tears down the fixtures that are left."""

@@ -1,0 +1,122 @@
+"""Makes a call with torch, on the CPU or on a device, and detects stray writes and CPU fallbacks."""
+
+from __future__ import annotations
+
+import contextlib
+import warnings
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import profiler_legacy
+
+from farm import Bypassed, Call, Unsupported
+from farm.authoring import CallOutputs, Context, Fault, Rejected, describe_error
+from farm.authoring.suite import storage_span
+
+from .dispatch import OpRecorder
+from .guards import run_guarded
+from .outcome import invoke
+from .tensors import DeviceMover, InputCopier
+
+
+def run_call(call: Call, context: Context, device: str | None, eager: bool) -> CallOutputs:
+    """Implements `farm.authoring.run_call`."""
+    target = torch.device(device or "cpu")
+    if call.devices is not None and target.type not in (*call.devices, "meta"):
+        raise Unsupported(f"{call.op} is declared for {', '.join(call.devices)}, not {target.type}")
+
+    def run() -> CallOutputs:
+        return _run_on_device(call, context, target, eager) if device else _run_on_cpu(call, context)
+
+    return run_guarded(call, context, target, run) if eager else run()
+
+
+def _run_on_cpu(call: Call, context: Context) -> CallOutputs:
+    copier = InputCopier(torch.clone)
+    result = _invoke(call, copier, context, "cpu")
+    _check_gaps(copier)
+    return result
+
+
+def _run_on_device(call: Call, context: Context, device: torch.device, eager: bool) -> CallOutputs:
+    mover = DeviceMover(call, device)
+    result = _invoke(call, mover, lambda: _detect_fallback(context, device, eager), device.type)
+    if not any(x is not None and x.device.type == device.type for x in result.inputs + result.outputs):
+        raise Bypassed(f"neither its inputs nor its outputs were on {device.type}")
+    if device.type == "meta":
+        return replace(result, inferred=True)
+    _check_gaps(mover)
+    outputs = [x if x is None else _to_cpu(x) for x in result.outputs]
+    result = replace(result, outputs=outputs, inputs=list(map(_to_cpu, result.inputs)))
+    return replace(result, aten=_dispatched_ops(call, context, device)) if eager and not call.invalid else result
+
+
+def _invoke(call: Call, copier: InputCopier, context: Context, device_type: str) -> CallOutputs:
+    """An error means `unsupported` if torch does not claim to have the operator there. Meta follows the CPU."""
+    try:
+        return invoke(call, copier, context)
+    except (Bypassed, Rejected):
+        raise
+    except Exception as error:
+        if call.declared_on("cpu" if device_type == "meta" else device_type):
+            raise
+        if device_type in ("cpu", "meta"):
+            raise Unsupported(f"torch has no {call.op} for {call.dtype} on the CPU") from error
+        raise Unsupported(f"torch declares no {call.op} for {call.dtype} here: {describe_error(error)}") from error
+
+
+def _check_gaps(copier: InputCopier) -> None:
+    if copier.wrote_between_elements():
+        raise Fault("out-of-bounds", "it wrote between the elements of a strided argument")
+
+
+def _dispatched_ops(call: Call, context: Context, device: torch.device) -> tuple[str, ...]:
+    """Makes the call a second time, because a dispatch mode can send it down another path."""
+    recorder = OpRecorder(device.type)
+    with contextlib.suppress(Exception), context():
+        invoke(call, DeviceMover(call, device), lambda: recorder)
+    if recorder.fell_back:
+        raise Bypassed(f"{recorder.fell_back[0]} has no kernel here, and the device's fallback served it")
+    return recorder.names()
+
+
+@contextlib.contextmanager
+def _detect_fallback(context: Context, device: torch.device, eager: bool) -> Iterator[None]:
+    profiler: Any = _profile() if eager else contextlib.nullcontext([])
+    with profiler as events, warnings.catch_warnings(record=True) as warned, context():
+        warnings.simplefilter("always")
+        yield
+        # Waiting here blames an asynchronous error on the case that caused it.
+        if synchronize := getattr(getattr(torch, device.type, None), "synchronize", None):
+            synchronize()
+    for warning in warned:
+        if "fall back to run on the CPU" in str(warning.message):
+            raise Bypassed(str(warning.message).partition(". ")[0])
+    # torch's stock fallback begins by calling this, whether it serves all ops or is registered for one.
+    if "aten::_to_cpu" in events:
+        raise Bypassed(f"{events[events.index('aten::_to_cpu') - 1]} fell back to the CPU")
+
+
+@contextlib.contextmanager
+def _profile() -> Iterator[list[str]]:
+    """Yields a list, which afterwards holds the names of all ops that ran, including those called from C++."""
+    names: list[str] = []
+    autograd: Any = torch.autograd
+    autograd._enable_profiler_legacy(profiler_legacy.profile().config())
+    try:
+        yield names
+    finally:
+        threads = autograd._disable_profiler_legacy()
+    names += (event.name() for events in threads for event in events if event.kind() == "push")
+
+
+def _to_cpu(tensor: Tensor) -> Tensor:
+    copy = tensor.cpu()
+    if tensor.layout != torch.strided or copy.stride() == tensor.stride() or not tensor.numel():
+        return copy
+    # A copy closes the gaps between elements, and the judge may need the original strides.
+    span = tensor.as_strided((storage_span(tensor.shape, tensor.stride()),), (1,))
+    return span.cpu().as_strided(tensor.shape, tensor.stride())
