@@ -41,7 +41,7 @@ def describe_host(runner: Runner) -> WorkerInfo:
     }
     worker = Worker(spec.name, socket.gethostname(), build=torch.version.git_version, versions=versions)
     try:
-        indexes = tuple(_suite_indexes(runner, worker.build))
+        indexes = tuple(suite_indexes(runner, worker.build))
         _ = runner.context
     except UsageError as error:
         return WorkerInfo(worker, bad_input=str(error))
@@ -52,7 +52,7 @@ def describe_host(runner: Runner) -> WorkerInfo:
     return WorkerInfo(worker, cores=cores, catalogues=indexes)
 
 
-def _suite_indexes(runner: Runner, build: str) -> Iterator[SuiteIndex]:
+def suite_indexes(runner: Runner, build: str) -> Iterator[SuiteIndex]:
     spec = runner.spec.backend
     kernels = [
         x for suite in runner.suites.values() if isinstance(suite, UserSuite) for x in suite.raw_kernels.values()

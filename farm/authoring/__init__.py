@@ -1,4 +1,7 @@
-"""What authors of kernels, suites and backends use. The common names are in `farm`, and the rarer ones are here."""
+"""The rarer public names, for backends and for suites that build their own `Call`s. The common ones are in `farm`.
+
+Every submodule is private. Importing this package loads only the standard library.
+"""
 
 from .backend import (
     BackendOptions,
@@ -12,16 +15,32 @@ from .backend import (
     describe_error,
     run_call,
 )
+from .builtin import CORRECTLY_ROUNDED, Builtin
+from .inputs import Choice, ScalarInput, TensorInput
+from .outputs import outputs_by_path
+from .suite import POISON, Backward, Kind, compile_program, leaves, map_leaves
 
 __all__ = [
+    "CORRECTLY_ROUNDED",
+    "POISON",
     "BackendOptions",
+    "Backward",
+    "Builtin",
     "CallOutputs",
+    "Choice",
     "Context",
     "DeviceAbsent",
     "DeviceInfo",
     "Fault",
+    "Kind",
     "Rejected",
     "ReproTemplate",
+    "ScalarInput",
+    "TensorInput",
+    "compile_program",
     "describe_error",
+    "leaves",
+    "map_leaves",
+    "outputs_by_path",
     "run_call",
 ]

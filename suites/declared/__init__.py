@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from farm import Call, Case, Depth, Group, Kernel, Operator, Suite, tensor
-from farm.authoring.inputs import TensorInput
+from farm.authoring import TensorInput
 
 from ..generate.inputs import make_input
 from ..generate.sweep import TARGET, Sweep, SweepPoint, inputs_of

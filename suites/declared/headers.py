@@ -8,7 +8,6 @@ from pathlib import Path
 
 from farm import Kernel
 from farm.authoring.headers import HEADER, flag_values, strip_comments
-from farm.authoring.kernel import Target
 from farm.model.text_files import decode_text
 
 _READS_A_FILE = re.compile(r"^[ \t\f]*(?:#|%:)[ \t]*(?:include_next|include|import|embed)\b[ \t]*(.*)", re.MULTILINE)
@@ -22,7 +21,7 @@ def kernel_sources(kernel: Kernel) -> set[Path] | None:
     found: set[Path] = set()
     for target in kernel.targets.values():
         try:
-            files = _follow_includes(target, kernel.include)
+            files = _follow_includes(target.sources, target.options, kernel.include)
         except OSError:
             return None
         if files is None:
@@ -31,14 +30,14 @@ def kernel_sources(kernel: Kernel) -> set[Path] | None:
     return found
 
 
-def _follow_includes(target: Target, include: Sequence[Path]) -> set[Path] | None:
-    if flag_values(target.options, *_FILE_FLAGS):
+def _follow_includes(sources: Sequence[Path], options: Sequence[str], include: Sequence[Path]) -> set[Path] | None:
+    if flag_values(options, *_FILE_FLAGS):
         return None
-    given = [Path(folder).absolute() for folder in flag_values(target.options, *_FOLDER_FLAGS)]
+    given = [Path(folder).absolute() for folder in flag_values(options, *_FOLDER_FLAGS)]
     # Compilers differ in where they look first, and some look in the current folder, so each candidate counts.
-    folders = [*(path.parent for path in target.sources), *include, *given, Path.cwd()]
+    folders = [*(path.parent for path in sources), *include, *given, Path.cwd()]
     # A source that is missing for one language includes nothing, and matters once it appears.
-    pending = [path for path in target.sources if path.exists()]
+    pending = [path for path in sources if path.exists()]
     seen: set[tuple[Path, Path]] = set()
     while pending:
         path = pending.pop()
@@ -59,4 +58,4 @@ def _follow_includes(target: Target, include: Sequence[Path]) -> set[Path] | Non
             if operand in live and not (existing or (header and header[2])):
                 return None
             pending += existing
-    return {path.resolve() for path in target.sources} | {file for _, file in seen}
+    return {path.resolve() for path in sources} | {file for _, file in seen}

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from farm import Call, Case, Group, Operator, Traits, layout_of
+from farm.authoring import leaves, map_leaves
 from farm.authoring.recipe import Recipe
-from farm.authoring.suite import leaves, map_leaves, storage_span
-from farm.model.dtypes import normalize_dtype
+from farm.authoring.suite import storage_span
 
 from ..generate import variants
 from ..generate.values import InputFiller
@@ -79,7 +79,7 @@ def attached_call(operator: Operator, case: Case) -> Call:
 
 
 def _dtype(tensors: list[Tensor]) -> str:
-    return normalize_dtype(tensors[0].dtype) if tensors else "float32"
+    return str(tensors[0].dtype).removeprefix("torch.") if tensors else "float32"
 
 
 def _tensor_metadata(args: tuple[Any, ...]) -> list[Tensor]:

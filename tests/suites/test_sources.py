@@ -8,6 +8,7 @@ import pytest
 from farm.model import registry
 from farm.model.protocol import BackendSpec, WorkerSpec
 from farm.workers.runner import Runner
+from farm.workers.worker_info import suite_indexes
 
 KERNEL = """
 @farm.kernel(reference=lambda x: x, inputs=[farm.tensor("n")], {settings})
@@ -26,7 +27,7 @@ def sources(tmp_path, monkeypatch):
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
         runner = Runner(WorkerSpec(BackendSpec("cpu", "", True, **backend), registry.find_suites(list(suites))))
-        found = {op: paths for index in runner.describe_host().catalogues for op, paths in index.sources.items()}
+        found = {op: paths for index in suite_indexes(runner, "") for op, paths in index.sources.items()}
         return {op: {str(Path(x).relative_to(tmp_path)) for x in paths} for op, paths in found.items()}
 
     yield of

@@ -8,8 +8,7 @@ import pytest
 import torch
 
 import farm
-from farm.authoring import BackendOptions, Fault
-from farm.authoring.suite import Backward
+from farm.authoring import BackendOptions, Backward, Fault
 from farm.model.errors import UsageError
 from farm.workers.evaluate import check_declarations, evaluate
 

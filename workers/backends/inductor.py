@@ -27,8 +27,8 @@ from farm.authoring import (
     Rejected,
     ReproTemplate,
     describe_error,
+    map_leaves,
 )
-from farm.authoring.suite import map_leaves
 
 from .cpu import processor_name
 from .torch_device import TorchDevice

@@ -26,8 +26,8 @@ from farm.authoring import (
     Fault,
     ReproTemplate,
     describe_error,
+    map_leaves,
 )
-from farm.authoring.suite import map_leaves
 
 from ..dispatch import registered_for
 from ..tensors import bits_differ

@@ -12,8 +12,16 @@ import torch
 from torch import Tensor
 
 from farm import Backend, Call, Promise, Unsupported
-from farm.authoring import BackendOptions, CallOutputs, Context, DeviceAbsent, DeviceInfo, ReproTemplate, run_call
-from farm.authoring.suite import leaves
+from farm.authoring import (
+    BackendOptions,
+    CallOutputs,
+    Context,
+    DeviceAbsent,
+    DeviceInfo,
+    ReproTemplate,
+    leaves,
+    run_call,
+)
 
 from ..dispatch import dispatch_key, registered_for
 from ..languages.harness import run_kernel
