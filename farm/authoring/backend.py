@@ -6,7 +6,8 @@ import pkgutil
 from collections.abc import Callable, Collection, Iterable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from functools import cache
+from typing import TYPE_CHECKING, Any, cast
 
 from farm.model import Case, Promise, Reason
 
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 Context = Callable[[], AbstractContextManager[Any]]
 
 _MAX_ERROR_LENGTH = 400
+_NO_PROMISE = Promise()
 
 
 class Bypassed(Exception):
@@ -86,7 +88,7 @@ class CallOutputs:
     #: The positions of the tensor arguments that hold outputs, and so may have changed.
     reused: frozenset[int] = frozenset()
     #: The accuracy that the kernel promises.
-    promise: Promise = field(default_factory=Promise)
+    promise: Promise = _NO_PROMISE
     #: The language of the raw kernel that did the work, if there was one.
     language: str | None = None
     #: Repeats of the call that gave different outputs. Each must be right too.
@@ -193,9 +195,13 @@ def run_call(call: Call, context: Context, device: str | None = None, *, eager: 
     It handles gradients, `out=` and in-place calls, and checks for stray writes. If the function is `eager`, which
     means that it dispatches its ops one by one, it is also run between guard bands and watched for CPU fallbacks.
     """
-    # `import farm` must not import torch.
-    outputs: CallOutputs = pkgutil.resolve_name("farm.workers.torch_calls:run_call")(call, context, device, eager)
-    return outputs
+    return _run_call_implementation()(call, context, device, eager)
+
+
+@cache
+def _run_call_implementation() -> Callable[[Call, Context, str | None, bool], CallOutputs]:
+    # It is imported late, because `import farm` must not import torch.
+    return cast(Callable[..., CallOutputs], pkgutil.resolve_name("farm.workers.torch_calls:run_call"))
 
 
 def describe_error(error: BaseException) -> str:

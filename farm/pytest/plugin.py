@@ -1,6 +1,6 @@
 """Runs the farm's cases as pytest tests, and ordinary tests on its backends. See docs/pytest.md.
 
-pytest loads this for every project, so it imports next to nothing until it meets a kernel or a --farm option.
+pytest loads this for every project, so it imports very little until it finds a kernel or a --farm option.
 """
 
 from __future__ import annotations

@@ -68,7 +68,7 @@ class ImportGraph:
         except (OSError, SyntaxError, ValueError, RecursionError):
             return None
         found = set(_packages_above(file))
-        # Whatever changes sys.path mostly adds a folder above the file.
+        # Code that changes sys.path usually adds a folder above the file.
         roots = [*file.parents, *self._roots]
         for node in ast.walk(tree):
             if _accesses_files(node):

@@ -34,7 +34,7 @@ from farm.pytest.fixtures import FixturesPlugin
 
 from .verdicts import Phase, verdict_of
 
-# These come after the project's own `addopts`, and so win.
+# These come after the project's own `addopts`, and so override them.
 _OPTIONS = (
     # The farm's plugin would run the kernels a second time.
     *("-p", "no:farm", "-p", "no:farm.pytest.plugin"),
@@ -44,7 +44,7 @@ _OPTIONS = (
     # The farm, and whatever torch imports, is loaded before pytest could rewrite it.
     "-Wignore::pytest.PytestAssertRewriteWarning",
 )
-# The farm does the distributing and the selecting, and nobody is at a terminal.
+# The farm distributes and selects the tests, and there is no terminal for a debugger.
 _SWITCHED_OFF = ("numprocesses", "tx", "lf", "stepwise", "usepdb", "trace")
 # Executors run side by side, and each would replace what the others keep in these places.
 _UNSHARED = ("basetemp", "xmlpath")

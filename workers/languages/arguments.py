@@ -72,7 +72,7 @@ def _mismatch(parameter: Parameter, value: object, argument: Argument) -> str | 
         return None
     got = f"np.{value.dtype}" if isinstance(value, np.number) else f"{len(argument.content)} bytes"
     size = np.dtype(parameter.dtype).itemsize if parameter.dtype else parameter.size
-    # Hosts pass an int for a uint all the time, and for sizes the bits are the same.
+    # Host code often passes an int for a uint, and for sizes the bits are the same.
     kinds_differ = (
         isinstance(value, np.number) and parameter.dtype and ("float" in parameter.dtype) != (value.dtype.kind == "f")
     )

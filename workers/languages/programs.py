@@ -33,7 +33,7 @@ def source_of(
     target = kernel.targets[language]
     code = "".join(map(_read, target.sources))
     macros = {**kernel.defines, **defines}
-    # A source that cannot ask for the dtype is built once for all of them.
+    # A source that never tests the dtype is built once for all dtypes.
     if _may_read_dtype(code):
         macros[f"FARM_{dtype.upper()}"] = 1
     if kernel.type_macro:

@@ -35,7 +35,7 @@ class History:
         ran.append(case)
 
     def narrow(self, case: Case, needed: Sequence[Case]) -> None:
-        """These cases have been shown to be enough to make it fail."""
+        """Records that running these cases first is enough to make the case fail."""
         self._before[case.id] = list(needed), len(needed)
 
     def before(self, case: Case) -> list[Case]:

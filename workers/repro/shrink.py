@@ -1,4 +1,4 @@
-"""The search for a smaller case that fails for the same reason. A crash costs it one executor."""
+"""Searches for a smaller case that fails for the same reason. Each try runs in an executor, which may crash."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def reproduce(ask: Ask, backend: BackendSpec, case: Case, timeout: float, budget
     original = ask(TryEdits(case, ()), timeout)
     if original.status not in FAILURES:
         return Repro(original)
-    # Waiting out each hang in full would leave no time for a second try.
+    # Waiting the full timeout for each hang would leave no time for a second try.
     try_timeout = (
         min(timeout, max(budget / _HANGS_PER_BUDGET, _MIN_HANG_SECONDS)) if original.status == "timeout" else timeout
     )
@@ -58,7 +58,7 @@ def _shrink(
 ) -> list[tuple[tuple[Edit, ...], Verdict]]:
     """Each list of edits that kept the failure, with its verdict. The last is the smallest."""
     trail: list[tuple[tuple[Edit, ...], Verdict]] = [((), verdict)]
-    # An edit that lost the failure is not offered again, until a pass has ended that made progress.
+    # An edit that removed the failure is tried again only after a whole pass that made progress.
     rejected: set[str] = set()
     at_last_pass = 1
     while time.monotonic() < deadline:

@@ -1,6 +1,6 @@
-"""What a kernel written for nvcc may take for granted, and NVRTC lacks.
+"""The types, macros and headers that nvcc provides and NVRTC does not.
 
-Each is supplied only after the compiler has missed it, so it never clashes with a source's own definition.
+Each is added only after the compiler has reported it missing, so it never clashes with a source's own definition.
 """
 
 from __future__ import annotations

@@ -1,7 +1,7 @@
 """Compiles CUDA C++ to cubin, through a cache on disk. It needs no GPU or driver.
 
-This uses NVRTC's plain binding, because cuda.core's `Program` takes no options as an author writes them,
-and gives the cubin or the PTX but not both.
+This uses NVRTC's plain binding, because cuda.core's `Program` does not take command-line options,
+and returns the cubin or the PTX but not both.
 """
 
 from __future__ import annotations
@@ -78,7 +78,7 @@ def toolkit_headers() -> tuple[str, ...]:
 
 @cache
 def _toolchain() -> list[object]:
-    """Changes with any release of the compiler or its headers, which its version number does not."""
+    """Identifies the compiler and its headers. The version number alone stays the same in a patch release."""
     library = pathfinder.load_nvidia_dynamic_lib("nvrtc").abs_path
     files = filter(None, (library, *toolkit_headers(), __file__, nvcc_names.__file__))
     return [version(), *((file, Path(file).stat().st_mtime_ns) for file in files)]
@@ -135,7 +135,7 @@ def _checked(returned: tuple[Any, ...]) -> Any:
 
 
 def _load(path: Path) -> Binary | None:
-    """Whatever goes wrong with the cache costs time and nothing else."""
+    """None if the entry is missing or damaged. The caller then compiles again."""
     with contextlib.suppress(OSError):
         data = path.read_bytes()
         if data[:32] == hashlib.sha256(data[32:]).digest():

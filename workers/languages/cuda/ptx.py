@@ -25,10 +25,10 @@ class Entry:
 
 
 def entries_in(ptx: str, text: str) -> list[Entry]:
-    """`text` is the source, which alone has the names of parameters."""
+    """`text` is the source. PTX does not keep the names of parameters."""
     entries = []
     for symbol, listed, directives in _ENTRY.findall(ptx):
-        name = _demangled(symbol)
+        name = _demangle(symbol)
         compiled = [line.strip() for line in listed.split(",") if line.strip()]
         written = declared_parameters(text, name.rpartition("::")[2])
         if len(written) != len(compiled):
@@ -55,7 +55,7 @@ def entry_named(entries: list[Entry], name: str) -> Entry | None:
     return found[0] if found else None
 
 
-def _demangled(symbol: str) -> str:
+def _demangle(symbol: str) -> str:
     start = re.match(r"_Z(N?)", symbol)
     if not start:
         return symbol

@@ -133,13 +133,13 @@ class MetalRuntime(Runtime):
                 )
             else:
                 options.setFastMathEnabled_(ready.fast_math)
-            # Named, so that it is the same whichever SDK the interpreter was built with.
+            # The default version depends on the SDK that the interpreter was built with, so always set one.
             major, minor = ready.version or (3, 2 if since_macos_15 else 1)
             options.setLanguageVersion_(major << 16 | minor)
             library, error = self._device.newLibraryWithSource_options_error_(ready.text, options, None)
             # Warnings come as an error too, beside a library.
             if library is None:
-                raise BuildError(_described(error))
+                raise BuildError(_describe(error))
         return _Program(library, ready.text)
 
     def names(self, program: _Program) -> Sequence[str]:
@@ -155,12 +155,12 @@ class MetalRuntime(Runtime):
                 none = Metal.MTLFunctionConstantValues.new()
                 function, error = program.library.newFunctionWithName_constantValues_error_(name, none, None)
                 if function is None:
-                    raise Fault("build", f"kernel {name} needs function constants", _described(error))
+                    raise Fault("build", f"kernel {name} needs function constants", _describe(error))
             pipeline, reflection, error = self._device.newComputePipelineStateWithFunction_options_reflection_error_(
                 function, Metal.MTLPipelineOptionBindingInfo | Metal.MTLPipelineOptionBufferTypeInfo, None, None
             )
             if pipeline is None:
-                raise Fault("build", f"kernel {name} does not compile for this GPU", _described(error))
+                raise Fault("build", f"kernel {name} does not compile for this GPU", _describe(error))
             slots = [_slot(name, binding) for binding in reflection.bindings()]
             return Function(
                 _Kernel(name, pipeline, slots),
@@ -266,7 +266,7 @@ class MetalRuntime(Runtime):
             commands.commit()
             commands.waitUntilCompleted()
             if commands.status() != Metal.MTLCommandBufferStatusCompleted:
-                self.failure = f"the command buffer failed: {_described(commands.error())}"
+                self.failure = f"the command buffer failed: {_describe(commands.error())}"
                 raise RuntimeError(self.failure)
 
 
@@ -274,7 +274,7 @@ def _aligned(size: int) -> int:
     return math.ceil(size / _LOCAL_ALIGNMENT) * _LOCAL_ALIGNMENT
 
 
-def _described(error: Any) -> str:
+def _describe(error: Any) -> str:
     return "Metal gave no reason" if error is None else str(error.localizedDescription())
 
 

@@ -16,7 +16,7 @@ _CONTENTS: dict[Kind, str] = {"buffer": "buffers and values", "texture": "textur
 
 @dataclass(frozen=True, order=True)
 class Slot:
-    """A parameter as reflection tells of it. Values are in the table of buffers."""
+    """A parameter, as Metal's reflection describes it. Values are in the table of buffers."""
 
     table: Kind
     index: int
@@ -27,7 +27,7 @@ class Slot:
 
 
 def parameters_of(slots: Sequence[Slot], text: str, kernel: str) -> tuple[Parameter, ...] | None:
-    """The table of buffers. None with textures, since nothing tells where they come among the arguments."""
+    """The parameters in the table of buffers. None if there are textures, whose positions are unknown."""
     if any(slot.table == "texture" for slot in slots):
         return None
     # Reflection shows a reference as a pointer, and any number of elements is right for a pointer.

@@ -40,7 +40,7 @@ class Simulator(OpenClRuntime):
     guards = False
 
     def __init__(self, device: Any) -> None:
-        # Oclgrind opens its log with the context, so the file can lose its name straight after.
+        # Oclgrind opens its log with the context, so the file can be deleted straight afterwards.
         with tempfile.NamedTemporaryFile(prefix="farm-oclgrind-") as log:
             settings = {"LOG": log.name, "DATA_RACES": "1", "MAX_ERRORS": str(2**31 - 1), "NUM_THREADS": "1"}
             os.environ.update({f"OCLGRIND_{name}": value for name, value in settings.items()})
