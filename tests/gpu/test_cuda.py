@@ -68,7 +68,7 @@ class Recording(Runtime):
 
 
 def ptx_of(cuda, text, include=(), options=(), fast_math=False):
-    return cuda.nvrtc.compiled(Source("mine.cu", text, include, options, fast_math), 80).ptx
+    return cuda.nvrtc.compile_source(Source("mine.cu", text, include, options, fast_math), 80).ptx
 
 
 @pytest.mark.slow
@@ -225,7 +225,7 @@ def test_the_driver_gets_what_a_launch_gave(cuda, tmp_path):
     [(Cuda, "cuda", "pip install 'cuda-core"), (Metal, "Metal", "pip install pyobjc-framework-Metal")],
 )
 def test_a_missing_binding_says_what_to_install(monkeypatch, backend, binding, advice):
-    for name in ("cuda", "nvrtc", "metal"):
+    for name in ("cuda.runtime", "cuda.nvrtc", "metal.runtime"):
         monkeypatch.delitem(sys.modules, f"farm.workers.languages.{name}", raising=False)
         monkeypatch.delattr(f"farm.workers.languages.{name}", raising=False)
     monkeypatch.setitem(sys.modules, binding, None)
