@@ -2,8 +2,11 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip --quiet --disable-pip-version-check
 IN_PARALLEL := --numprocesses auto --maxprocesses 4 --dist loadfile
+# These call the farm's functions directly, and start no Ray.
+UNIT := $(addprefix tests/farm/test_,$(addsuffix .py,check_choices config coordinator diff expectations findings github \
+	query review scheduler sql_agrees store)) tests/suites/test_criteria.py $(wildcard tests/workers/test_*judge*.py)
 
-.PHONY: run test test-all install lint format
+.PHONY: run test-unit test test-all docs install lint format
 
 # Without a network, `farm setup` says what is missing, and the rest runs without it.
 run: .venv/installed
@@ -13,6 +16,9 @@ run: .venv/installed
 	$(BIN)/farm findings --limit 1
 	@echo
 	$(BIN)/farm compare --limit 25
+
+test-unit: install
+	$(BIN)/pytest $(IN_PARALLEL) -m 'not slow' $(UNIT)
 
 test: lint
 	$(BIN)/farm setup
@@ -30,6 +36,9 @@ lint: install
 format: install
 	$(BIN)/ruff check --fix-only
 	$(BIN)/ruff format
+
+docs: install
+	$(BIN)/python docs/generate.py
 
 install: .venv/installed-for-tests
 

@@ -41,7 +41,7 @@ class Instant:
 
     def survey(self):
         suite_index = SuiteIndex("ops", "build", None, self.groups)
-        return WorkerInfo(Worker(self.name, "host", "device"), 1, cores=8, slots=2, catalogues=(suite_index,))
+        return WorkerInfo(Worker(self.name, "host", "device"), 1, cores=8, slots=2, suite_indexes=(suite_index,))
 
     def list_cases(self, groups, scope):
         def cases(g):

@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 import re
+import typing
 from collections import Counter
 from pathlib import Path
 
@@ -56,7 +57,7 @@ def signature(name, function):
 def members(cls):
     """Each field with its `#:` comment, and each method with the first line of its docstring."""
     fields = re.findall(r"(?m)((?:^    #: .*\n)*)^    ([a-z]\w*): ", inspect.getsource(cls))
-    if bare := [f"`{name}`" for comment, name in fields if not comment]:
+    if bare := [f"`{name}`" for comment, name in fields if not comment and f"`{name}" not in cls.__doc__]:
         yield f"- {', '.join(bare)}"
     for comment, name in fields:
         if comment:
@@ -71,6 +72,7 @@ def api_page():
     for name in farm.__all__:
         value = getattr(farm, name)
         parts.append(f"## farm.{name}")
+        parts.append(" or ".join(f"`{word}`" for word in typing.get_args(value)))
         if inspect.isfunction(value):
             parts.append(f"`{signature(name, value)}`")
         made_up = dataclasses.is_dataclass(value) and value.__doc__.startswith(f"{name}(")

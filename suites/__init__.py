@@ -1,1 +1,1 @@
-"""What is tested. Built-in cases are written with the API that users have."""
+"""The built-in suites. They import only `farm` and `farm.authoring`, as a user's suite would."""

@@ -21,7 +21,7 @@ def listed(started, query="", depth="standard"):
     survey = started.survey()
     assert not survey.bad_input, survey.bad_input
     assert not survey.worker.problem, survey.worker.problem
-    return list(Lister(parse(query), depth).all_cases(started, survey.catalogues))
+    return list(Lister(parse(query), depth).all_cases(started, survey.suite_indexes))
 
 
 def results(started, query="", depth="standard"):

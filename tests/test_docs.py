@@ -94,6 +94,17 @@ def test_the_kernel_and_the_operator_pass_as_written(tmp_path):
             assert {result.verdict.status for _, result in supervised.results(started, depth="quick")} == {"pass"}
 
 
+def test_the_backend_class_passes_as_written(tmp_path):
+    (tmp_path / "farm.toml").write_text(*blocks("toml", "backends.md"))
+    (tmp_path / "numpy_backend.py").write_text(*blocks("python", "backends.md"))
+    with supervised.supervisor("ops", backend="numpy", config_file=tmp_path / "farm.toml") as started:
+        found = supervised.results(started, "op:neg,abs", "quick")
+    assert {(case.op, result.verdict.status) for case, result in found if case.dtype == "float32"} == {
+        ("neg", "pass"),
+        ("abs", "unsupported"),
+    }
+
+
 def test_the_script_of_a_finding_shows_its_bug():
     (script,) = blocks("python", "tutorial.md")
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)

@@ -1,43 +1,30 @@
-"""Sees which ATen ops a call dispatches."""
+"""Records which ATen ops a call dispatches, and asks the dispatcher which kernels a device has."""
 
 from __future__ import annotations
 
 from functools import cache
 from typing import Any
 
-import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
 
-from farm.authoring.suite import leaves
+from farm.authoring import leaves
 
-_C: Any = torch._C
+from .torch_internals import C, PassThroughMode, call_kernel, schema_of
+
 _COMPOSITE_KEYS = ("CompositeExplicitAutogradNonFunctional", "CompositeExplicitAutograd")
-
-
-class PassThroughMode(TorchDispatchMode):
-    """A dispatch mode that changes nothing."""
-
-    def __init__(self) -> None:
-        TorchDispatchMode.__init__(self)
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return func(*args, **(kwargs or {}))
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        # Otherwise the first use imports torch._dynamo, which takes seconds.
-        return False
+# Some composite ops loop over a dimension. On a larger tensor, recording each turn would take seconds.
+_MAX_FOLLOWED_ELEMENTS = 4096
 
 
 class OpRecorder(PassThroughMode):
-    """Records ops, and follows those that a device leaves to torch into the ones that they call."""
+    """Records the ops that a call dispatches, and the ops inside those that run as composite kernels."""
 
     def __init__(self, device_type: str = "cpu") -> None:
         super().__init__()
         self._device_type = device_type
         self._key = dispatch_key(device_type)
-        self._has_fallback = _has_fallback(self._key)
+        # The CPU never has a fallback, and is recorded for every case, so it is not asked.
+        self._has_fallback = self._key != "CPU" and C._dispatch_has_backend_fallback(getattr(C.DispatchKey, self._key))
         self._seen: set[Any] = set()
         #: The ops that only the device's catch-all fallback could have served.
         self.fell_back: list[str] = []
@@ -45,9 +32,10 @@ class OpRecorder(PassThroughMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         self._seen.add(func)
         served_by = _kernel_key(func, self._key)
-        if served_by in _COMPOSITE_KEYS and not func.is_view and all(map(_is_small, args)):
+        small = (x.numel() < _MAX_FOLLOWED_ELEMENTS for x in args if isinstance(x, Tensor))
+        if served_by in _COMPOSITE_KEYS and not func.is_view and all(small):
             with self:
-                return func._op_dk(getattr(_C.DispatchKey, served_by), *args, **(kwargs or {}))
+                return call_kernel(func, served_by, args, kwargs)
         if served_by is None and self._has_fallback and any(map(self._is_on_device, leaves(args))):
             self.fell_back.append(func.name())
         return func(*args, **(kwargs or {}))
@@ -59,43 +47,32 @@ class OpRecorder(PassThroughMode):
         return tuple(sorted(map(_name, self._seen)))
 
 
-def _is_small(argument: Any) -> bool:
-    """Some ops loop over a dimension, and following thousands of turns would take seconds."""
-    return not isinstance(argument, Tensor) or argument.numel() < 4096
-
-
 @cache
 def dispatch_key(device_type: str) -> str:
-    return str(_C._dispatch_key_for_device(device_type))
+    return str(C._dispatch_key_for_device(device_type))
 
 
-def _has_fallback(key: str) -> bool:
-    # The CPU never has one, and is asked about for every case.
-    return key != "CPU" and bool(_C._dispatch_has_backend_fallback(getattr(_C.DispatchKey, key)))
-
-
-def registered_for(key: str) -> list[str]:
+def ops_with_kernel(key: str) -> list[str]:
     """The ATen ops that have a kernel for a dispatch key."""
-    names = _C._dispatch_get_registrations_for_dispatch_key(key)
+    names = C._dispatch_get_registrations_for_dispatch_key(key)
     return [name.removeprefix("aten::") for name in names if name.startswith("aten::")]
 
 
 @cache
 def _kernel_key(func: Any, device_key: str) -> str | None:
-    """Where the kernel that serves an op on a device is registered."""
-    # Only for dense tensors of one device is the choice this simple, and a factory has no tensors at all.
-    if func.namespace != "aten" or not any(str(x.type) == "Tensor" for x in func._schema.arguments):
+    """The dispatch key of the kernel that runs an op on a device. None if only a fallback can run it."""
+    # This lookup is only valid for dense tensors on one device, so custom ops and factories are left out.
+    if func.namespace != "aten" or not any(str(x.type) == "Tensor" for x in schema_of(func).arguments):
         return device_key
     keys = (device_key, *_COMPOSITE_KEYS, "CompositeImplicitAutograd")
-    return next((key for key in keys if _C._dispatch_has_kernel_for_dispatch_key(func.name(), key)), None)
+    return next((key for key in keys if C._dispatch_has_kernel_for_dispatch_key(func.name(), key)), None)
 
 
 @cache
-def body_key(func: Any) -> Any:
+def custom_op_key(func: Any) -> str | None:
     """The dispatch key of the kernel that a custom op runs on the CPU. None for torch's own ops."""
     keys = ("CPU", *_COMPOSITE_KEYS) if func.namespace not in ("aten", "prims") else ()
-    found = (key for key in keys if _C._dispatch_has_kernel_for_dispatch_key(func.name(), key))
-    return next((getattr(_C.DispatchKey, key) for key in found), None)
+    return next((key for key in keys if C._dispatch_has_kernel_for_dispatch_key(func.name(), key)), None)
 
 
 @cache

@@ -95,7 +95,7 @@ class Evaluator:
 
     def judge(self, call: Call, observed: CallOutputs | BaseException) -> Result:
         """Judges what the backend returned or raised."""
-        native = reference.native(call)
+        native = reference.run_native(call)
         promise, log = self._promise | call.promise, ""
         try:
             if isinstance(observed, CallOutputs):

@@ -124,10 +124,10 @@ class Runner:
         """Shows whether a case kills the process without its backend. The verdict does not matter."""
         with contextlib.suppress(Exception):
             call = self.inflate(case)
-            if (native := reference.native(call)).outcome:
+            if (native := reference.run_native(call)).outcome:
                 with contextlib.suppress(Exception):
-                    self._evaluator().judge(reference.functional(call), native.outcome)
-            reference.wide(call)
+                    self._evaluator().judge(reference.as_functional(call), native.outcome)
+            reference.run_in_float64(call)
 
     def list_cases(self, group: Group, options: ListingOptions) -> list[Case]:
         suite = self.suites[group.suite]
@@ -139,7 +139,7 @@ class Runner:
 
     def _with_aten_ops(self, case: Case) -> Case:
         try:
-            return replace(case, aten=reference.native(self.suites[case.suite].inflate(case, 0)).aten)
+            return replace(case, aten=reference.run_native(self.suites[case.suite].inflate(case, 0)).aten)
         except Exception:  # noqa: BLE001  (a case without inputs dispatches nothing)
             return case
 

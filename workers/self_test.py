@@ -10,7 +10,7 @@ from farm import Backend, Bypassed, Call, Unsupported
 from farm.authoring import describe_error
 
 from .evaluate import run_on_backend
-from .judge import is_lacking
+from .judge import is_missing_kernel
 
 _NUMBERS = list(range(-30, 37))
 
@@ -36,7 +36,7 @@ def run_self_test(backend: Backend, must_answer: bool) -> str:
         except (Unsupported, Bypassed):
             continue
         except Exception as error:  # noqa: BLE001
-            if is_lacking(error):
+            if is_missing_kernel(error):
                 continue
             return f"it failed the known-answer test: {call.op} raised {describe_error(error)}"
         if output is not None and output.is_meta:

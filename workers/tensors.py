@@ -1,4 +1,4 @@
-"""Copying a call's arguments faithfully, and reading the bits of tensors."""
+"""Copies a call's arguments with their strides and aliasing, and reads the bits of tensors."""
 
 from __future__ import annotations
 
@@ -13,11 +13,14 @@ import torch
 from torch import Tensor
 
 from farm import Call, layout_of
-from farm.authoring.suite import leaves
+from farm.authoring import leaves
 from farm.model.dtypes import normalize_dtype
 
-#: What a repeat fills memory with in place of POISON, because as an integer the first could be the right answer.
+from .torch_internals import is_zero_tensor, negative_view
+
+#: The poison of a repeated run. It differs from POISON, which could be the right answer of an integer op.
 OTHER_POISON = 0xA5
+# Large tensors are read in pieces of this many bytes, which stay in the processor's cache.
 _PIECE = 1 << 16
 
 
@@ -42,7 +45,7 @@ def dense(tensor: Tensor) -> Tensor:
     """The same values in plain row-major memory. It may be `tensor` itself."""
     if tensor.layout != torch.strided:
         tensor = tensor.to_dense()
-    if tensor._is_zerotensor():
+    if is_zero_tensor(tensor):
         return torch.zeros(tensor.shape, dtype=tensor.dtype)
     if tensor.is_conj() or tensor.is_neg():
         tensor = tensor.resolve_conj().resolve_neg()
@@ -56,7 +59,6 @@ def bits(tensor: Tensor) -> bytes:
 
 
 def _pieces(tensor: Tensor) -> Iterator[bytes]:
-    """`bits(tensor)`, in pieces that stay in the processor's cache."""
     tensor = dense(tensor)
     address, size = tensor.data_ptr(), tensor.nbytes
     for start in range(0, size, _PIECE):
@@ -78,7 +80,7 @@ def digest(call: Call) -> int:
         if leaf is None or isinstance(leaf, (int, float, complex, str, slice, torch.dtype)):
             outline.append(leaf)
         elif isinstance(leaf, Tensor):
-            # Nobody forges inputs, so for the bulk a checksum does.
+            # The digest only has to catch accidents, so a fast checksum is enough for the elements.
             checksum = 0
             for piece in _pieces(leaf):
                 checksum = zlib.crc32(piece, checksum)
@@ -90,18 +92,19 @@ def digest(call: Call) -> int:
 def describe_inputs(call: Call) -> list[str]:
     """A line for each argument."""
 
-    def spell(value: Any) -> str:
+    def describe(value: Any) -> str:
         if not isinstance(value, Tensor):
-            several = isinstance(value, (list, tuple)) and any(isinstance(x, Tensor) for x in value)
-            return f"[{'; '.join(map(spell, value[:4]))}{'; ...' * (len(value) > 4)}]" if several else repr(value)[:120]
+            if isinstance(value, (list, tuple)) and any(isinstance(x, Tensor) for x in value):
+                return f"[{'; '.join(map(describe, value[:4]))}{'; ...' if len(value) > 4 else ''}]"
+            return repr(value)[:120]
         text = f"{normalize_dtype(value.dtype)}{list(value.shape)}"
         if value.layout == torch.strided and layout_of(value) != "contiguous":
             text += f" with strides {list(value.stride())} and offset {value.storage_offset()}"
         first = (f"{x:.7g}" if isinstance(x, (float, complex)) else str(x) for x in dense(value).flatten()[:6].tolist())
-        return f"{text} = {', '.join(first)}{', ...' * (value.numel() > 6)}" if value.numel() else text
+        return f"{text} = {', '.join(first)}{', ...' if value.numel() > 6 else ''}" if value.numel() else text
 
-    lines = [f"{key}: {spell(value)}" for key, value in (*enumerate(call.args), *call.kwargs.items())][:24]
-    return lines if call.out is None else [*lines, f"out: {spell(call.out).partition(' = ')[0]}"]
+    lines = [f"{key}: {describe(value)}" for key, value in (*enumerate(call.args), *call.kwargs.items())][:24]
+    return lines if call.out is None else [*lines, f"out: {describe(call.out).partition(' = ')[0]}"]
 
 
 def storage_of(tensor: Tensor) -> Tensor:
@@ -109,7 +112,7 @@ def storage_of(tensor: Tensor) -> Tensor:
     if tensor.is_conj():
         tensor = tensor.conj()
     if tensor.is_neg():
-        tensor = torch._neg_view(tensor)
+        tensor = negative_view(tensor)
     if tensor.is_contiguous() and 0 < tensor.nbytes == tensor.untyped_storage().nbytes():
         return tensor
     return tensor.as_strided((tensor.untyped_storage().nbytes() // tensor.element_size(),), (1,), 0)
@@ -146,7 +149,7 @@ class InputCopier:
             return copy
         view = copy.as_strided(leaf.shape, leaf.stride(), leaf.storage_offset())
         view = view.conj() if leaf.is_conj() else view
-        return torch._neg_view(view) if leaf.is_neg() else view
+        return negative_view(view) if leaf.is_neg() else view
 
     def wrote_between_elements(self) -> bool:
         """Whether storage that belongs to no argument's elements has changed."""
@@ -162,10 +165,10 @@ class InputCopier:
 
 
 class DeviceMover(InputCopier):
-    """Takes a call's arguments to a device, but for those that belong on the host."""
+    """Copies a call's arguments to a device, except those that must stay on the host."""
 
     def __init__(self, call: Call, device: torch.device, then: Callable[[Tensor], Tensor] = lambda x: x) -> None:
-        """`then` is applied to each storage that has arrived."""
+        """`then` is applied to each storage once it is on the device."""
         super().__init__(lambda tensor: then(tensor.to(device, copy=True)))
         self._device = device
         self._names_device = "device" in call.kwargs

@@ -18,7 +18,7 @@ from farm.authoring.suite import storage_span
 
 from .dispatch import OpRecorder
 from .guards import run_guarded
-from .outcome import invoke
+from .invoke import invoke
 from .tensors import DeviceMover, InputCopier
 
 

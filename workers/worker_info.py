@@ -47,9 +47,9 @@ def describe_host(runner: Runner) -> WorkerInfo:
         return WorkerInfo(worker, bad_input=str(error))
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     worker = replace(worker, build="+".join([worker.build or "", *_extension_digests(spec)]))
-    if spec.shunned and (culprit := next(_code_in_use_from(Path(spec.shunned)), None)):
+    if spec.forbidden_folder and (culprit := next(_code_in_use_from(Path(spec.forbidden_folder)), None)):
         return WorkerInfo(replace(worker, problem=f"it would use {culprit}, which is the change's"), devices=1)
-    return WorkerInfo(worker, cores=cores, catalogues=indexes)
+    return WorkerInfo(worker, cores=cores, suite_indexes=indexes)
 
 
 def suite_indexes(runner: Runner, build: str) -> Iterator[SuiteIndex]:

@@ -130,8 +130,9 @@ class Backend:
     Most backends implement only `compute`, and declare what they lack in the attributes below.
     """
 
-    #: The dtypes and the input layouts that it supports. None means all.
+    #: The dtypes that it supports. None means all.
     dtypes: Collection[str] | None = None
+    #: The input layouts that it supports, as queries name them. None means all.
     layouts: Collection[str] | None = None
     #: Any of `gradient`, `out`, `inplace` and `error` (invalid calls, which must raise).
     unsupported_variants: Collection[str] = ()
@@ -164,6 +165,7 @@ class Backend:
         return run_call(replace(call, function=function), context, eager=False)
 
     def describe(self) -> DeviceInfo:
+        """The device, driver and versions to store with a run."""
         return DeviceInfo(type(self).__name__, on_processor=True)
 
     def why_unsupported(self, case: Case) -> str | None:

@@ -1,4 +1,4 @@
-"""A math built-in, as the judge needs to know it. docs/math.md gives the rules."""
+"""What the judge needs to know about a math built-in. docs/math.md gives the rules."""
 
 from __future__ import annotations
 
@@ -6,19 +6,25 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-#: As a limit: only the nearest number will do, with ties to even and the right sign on a zero.
+#: The ULP limit that allows only the nearest number, with ties to even and the right sign on a zero.
 CORRECTLY_ROUNDED = 0.5
 
 
 @dataclass(frozen=True, eq=False)
 class Builtin:
-    """A function's references, and the error that each language allows it."""
+    """The references of a math function, and the error that each kernel language allows it. See `Call.builtin`.
 
-    #: On NumPy arrays in the case's dtype, giving float64. Its NaNs and signs of zero are trusted.
+    - `wide`: the function on NumPy arrays of the case's dtype, giving float64. Its NaNs and signed zeros are trusted.
+    - `precise`: the function on Python numbers, giving an mpmath number. It is used where `wide` is not exact.
+    - `fixed`: on the same arrays, true where a standard fixes the answer, as at a pole. `wide` is exact there.
+    - `limits`: the published limit in ULP, by (language, dtype). A case that has none is `unjudged`.
+    - `from_rounded`: the languages that measure their limits from the rounded answer, and not from the exact one.
+    - `may_truncate`: the languages that may also round toward zero.
+    """
+
     wide: Callable[..., Any]
-    #: On Python numbers, giving an mpmath number. It is not asked where `fixed` holds or `wide` is NaN.
     precise: Callable[..., Any]
-    #: On the same arrays: where a standard fixes the answer to the bit, as at poles. `wide` is exact there.
     fixed: Callable[..., Any]
-    #: ULP, by language and dtype, as published. There is no entry where nothing is.
     limits: Mapping[tuple[str, str], float]
+    from_rounded: tuple[str, ...] = ()
+    may_truncate: tuple[str, ...] = ()

@@ -12,23 +12,28 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Limits:
-    #: The most threads in a work-group, in all and along each dimension.
+    """What a device can do, as `Device.limits`. A launch that exceeds a limit is `unsupported`.
+
+    - `group_size`, `group_shape`: the most threads in a work-group, in total and along each dimension.
+    - `local_memory`, `buffer_size`: the most bytes of local memory, and in one buffer.
+    - `texture_shape`: the largest width, height and slices of a texture array. None if there are no textures.
+    - `extensions`: the names of the device's extensions, such as `cl_khr_fp16`.
+    - `vector_bytes`: the widest vector that built-ins can take, if a driver bug limits it.
+    """
+
     group_size: int
     group_shape: tuple[int, int, int]
-    #: Bytes.
     local_memory: int
     buffer_size: int
-    #: Width, height and slices of a texture array. None where there are no textures.
     texture_shape: tuple[int, int, int] | None = None
     extensions: frozenset[str] = frozenset()
-    #: The widest vector that built-ins can take, where a fault of the driver limits it.
     vector_bytes: int | None = None
 
 
 class Buffer(Protocol):
-    """A tensor on the device.
+    """A tensor on the device, with a `shape`, a `dtype` name, `ndim` dimensions and `itemsize` bytes in an element.
 
-    A kernel that is given one gets the start of its storage. The tensor begins `offset` elements in, which
+    A kernel gets a pointer to the start of the buffer's storage. The tensor begins `offset` elements after that, which
     is 0 unless the kernel declares other layouts or uses an arena.
     """
 
@@ -40,7 +45,7 @@ class Buffer(Protocol):
 
     @property
     def strides(self) -> tuple[int, ...]:
-        """In elements."""
+        """The strides, in elements."""
 
     @property
     def offset(self) -> int: ...
@@ -62,7 +67,7 @@ class Buffer(Protocol):
 class Texture(Protocol):
     """A tensor in a 2-D texture array, four channels to a texel, as MPSImage lays it out.
 
-    Its shape is read as (N, C, H, W): a lower rank gains leading ones, and a higher one folds into N.
+    `nchw` is its `shape` read as (N, C, H, W): a lower rank gains leading ones, and a higher one folds into N.
     Channel c of image n is in slice `n * ceil(C / 4) + c // 4`. Spare channels hold zero.
     """
 
@@ -81,14 +86,15 @@ class Texture(Protocol):
 
 
 class Device(Protocol):
-    """The first argument of a kernel's launcher."""
+    """The first argument of a kernel's launcher. It allocates memory and launches kernels."""
 
     @property
     def language(self) -> str:
-        """`opencl`, `cuda` or `metal`."""
+        """The kernel language, such as `opencl`, `cuda` or `metal`."""
 
     @property
-    def limits(self) -> Limits: ...
+    def limits(self) -> Limits:
+        """What the device can do."""
 
     @property
     def dtype(self) -> str:
@@ -99,15 +105,16 @@ class Device(Protocol):
         """The case's named sizes."""
 
     def empty(self, shape: Sequence[int], dtype: object) -> Buffer:
-        """A new row-major buffer, full of poison."""
+        """A new row-major buffer, filled with a poison byte so that an unwritten element shows."""
 
-    def zeros(self, shape: Sequence[int], dtype: object) -> Buffer: ...
+    def zeros(self, shape: Sequence[int], dtype: object) -> Buffer:
+        """A new row-major buffer, full of zeros."""
 
     def upload(self, data: object) -> Buffer:
         """A new buffer from a tensor, a NumPy array or bytes."""
 
     def download(self, source: Buffer | Texture) -> Tensor:
-        """Its contents now, for a launcher that decides on the host what to launch next."""
+        """Copies the contents to the host, for a launcher that decides from them what to launch next."""
 
     def arena(self, *buffers: Buffer, align: int = 256) -> Buffer:
         """Moves the buffers into one storage, each at a multiple of `align` bytes, and returns all of it."""
@@ -115,7 +122,8 @@ class Device(Protocol):
     def texture(self, source: Buffer) -> Texture:
         """A texture with the buffer's contents, packed on the host."""
 
-    def empty_texture(self, shape: Sequence[int], dtype: object) -> Texture: ...
+    def empty_texture(self, shape: Sequence[int], dtype: object) -> Texture:
+        """A new texture, for a kernel to write to."""
 
     def local(self, size: int) -> object:
         """A launch argument: this many bytes of local (shared, threadgroup) memory."""
@@ -133,4 +141,5 @@ class Device(Protocol):
         Arguments are buffers, textures, local memory, NumPy scalars, structs as bytes, and None for a null
         pointer. `threads` is the exact total, in one to three dimensions. Without `group` the farm tries
         several divisors of it. With `group` the total is rounded up, where the backend needs whole groups.
+        `defines` are further macros for compiling this launch.
         """

@@ -17,6 +17,8 @@ Bound = float | str | Callable[..., float] | None
 
 @dataclass(frozen=True)
 class TensorInput:
+    """What `farm.tensor` returns. The fields are its arguments."""
+
     shape: tuple[Extent | EllipsisType, ...]
     dtype: str | None
     low: Bound
@@ -28,6 +30,8 @@ class TensorInput:
 
 @dataclass(frozen=True)
 class ScalarInput:
+    """What `farm.scalar` returns. The fields are its arguments."""
+
     dtype: str
     low: float | None
     high: float | None
@@ -35,6 +39,8 @@ class ScalarInput:
 
 @dataclass(frozen=True)
 class Choice:
+    """What `farm.choice` returns. A constant input is a choice of one value."""
+
     values: tuple[Any, ...]
 
 
@@ -63,11 +69,14 @@ def tensor(
     pack: Callable[..., Any] | None = None,
     unpack: Callable[..., Any] | None = None,
 ) -> TensorInput:
-    """A tensor input. The farm sweeps each named size, the rank where there is a `...`, and the values.
+    """Declares a tensor input, such as `farm.tensor("rows", 4)`. The farm sweeps its named sizes and its values.
 
-    It has the case's dtype unless `dtype` is given. Values lie from `low` up to, but not at, `high`; or they
-    come from `generate(shape, rng)`, with a NumPy generator. With `pack` and `unpack`, the kernel gets
-    `pack(x)` and the reference gets `unpack(pack(x))`.
+    - `shape`: each size is a number, a name, or a function of names such as `lambda n, k: n + k - 1`. One `...` stands
+      for leading dimensions that all inputs share, and makes the farm sweep the rank.
+    - `dtype`: its own dtype. By default it has the case's.
+    - `low`, `high`: the range of its values, without `high` itself. Each may also be a size's name or a function.
+    - `generate(shape, rng)`: makes the values in place of the farm, from a seeded NumPy generator.
+    - `pack`, `unpack`: for quantised data. The kernel gets `pack(x)`, and the reference gets `unpack(pack(x))`.
     """
     for extent in shape:
         named = isinstance(extent, str) and extent.isidentifier()
@@ -82,20 +91,20 @@ def tensor(
 
 
 def scalar(dtype: object, *, low: float | None = None, high: float | None = None) -> ScalarInput:
-    """A number that the farm draws. The launcher gets a NumPy scalar, and the reference a Python one."""
+    """Declares a number drawn from `low` to `high`. A launcher gets a NumPy scalar, a reference a Python one."""
     _require_order("farm.scalar", low, high)
     return ScalarInput(parse_dtype(dtype), low, high)
 
 
 def choice(*values: Any) -> Choice:
-    """An argument that takes each of these constants in turn."""
+    """Declares an argument that takes each of these constants in turn."""
     if not values:
         raise UsageError("farm.choice needs at least one value.")
     return Choice(values)
 
 
 def size(*, min: int = 1, max: int | None = None, multiple_of: int = 1, values: Sequence[int] = ()) -> Size:
-    """What a named size may be: in a range and a multiple, or else one of `values`."""
+    """Restricts a named size: from `min` to `max` and a multiple of `multiple_of`, or else one of `values`."""
     if min < 0 or multiple_of < 1 or (max is not None and -(-min // multiple_of) * multiple_of > max):
         raise UsageError(f"no size from {min} to {max} is a multiple of {multiple_of}.")
     return Size(min, max, multiple_of, tuple(values))

@@ -1,4 +1,4 @@
-"""`farm.kernel`: how an author declares a kernel. docs/kernels.md explains each argument."""
+"""`farm.kernel`, which declares a kernel. docs/kernels.md has examples."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ class Target:
 
 @dataclass(frozen=True, eq=False)
 class Kernel:
-    """What `farm.kernel` makes of a launcher."""
+    """A declared kernel. The fields are the arguments of `farm.kernel`, with the per-language ones in `targets`."""
 
     name: str
     launcher: Callable[..., Any]
@@ -86,7 +86,24 @@ def kernel(
     repeat: bool = True,
     name: str | None = None,
 ) -> Callable[[Callable[..., Any]], Kernel]:
-    """Declares a kernel, by decorating the function that launches it. Paths are relative to its file."""
+    """Declares a kernel, by decorating its launcher: a function that takes a `Device` and the inputs.
+
+    Paths are relative to the launcher's file. `dtypes`, `ranks`, `layouts`, `extensions` and `options` take one
+    setting, or a dict with one for each language.
+
+    - `sources`: for each language, a file or a list of files to join.
+    - `reference`: the same function on torch tensors. It must also work in float64.
+    - `implements`: an OpInfo name. The kernel then also runs that operator's cases, and needs no reference.
+    - `inputs`, `keywords`: the positional and named arguments: a `tensor`, `scalar`, `choice` or constant each.
+    - `sizes`, `where`: a `size` for any named size, and a condition such as `lambda rows, cols: rows <= cols`.
+    - `dtypes`, `ranks`, `layouts`, `takes_empty`: the inputs that it takes. `layouts="any"` means all layouts.
+    - `extensions`: what the device must have, such as `cl_khr_fp16`.
+    - `options`, `include`, `defines`, `fast_math`: the compiler's flags, include folders, macros and fast math.
+    - `type_macro`: a macro to define as the language's name for the case's dtype.
+    - `promise`, `traits`: the accuracy that it promises, and how to judge it. The default is the noise budget.
+    - `repeat`: whether to launch each case again with other poison and another work-group size.
+    - `name`: its name in case ids. The default is the launcher's name.
+    """
 
     def declare(launcher: Callable[..., Any]) -> Kernel:
         title = validate_name("kernel", name or launcher.__name__)
@@ -97,14 +114,16 @@ def kernel(
         folder = Path(launcher.__code__.co_filename).resolve().parent
 
         def target(language: str, files: Files) -> Target:
-            taken = [match_name("layout", x, (*LAYOUTS, "any")) for x in _for(language, layouts, ["contiguous"])]
-            flags = _for(language, options, [])
+            taken = [
+                match_name("layout", x, (*LAYOUTS, "any")) for x in _setting_for(language, layouts, ["contiguous"])
+            ]
+            flags = _setting_for(language, options, [])
             return Target(
-                tuple(folder / file for file in as_tuple(files)),
-                tuple(dict.fromkeys(map(parse_dtype, _for(language, dtypes, ["float32"])))),
-                tuple(_for(language, ranks, [])) or None,
+                tuple(folder / file for file in as_list(files)),
+                tuple(dict.fromkeys(map(parse_dtype, _setting_for(language, dtypes, ["float32"])))),
+                tuple(_setting_for(language, ranks, [])) or None,
                 LAYOUTS if "any" in taken else tuple(taken),
-                tuple(_for(language, extensions, [])),
+                tuple(_setting_for(language, extensions, [])),
                 tuple(word for flag in flags for word in shlex.split(flag)),
             )
 
@@ -120,7 +139,7 @@ def kernel(
             dict(sizes or {}),
             where,
             takes_empty,
-            tuple(folder / path for path in as_tuple(include)),
+            tuple(folder / path for path in as_list(include)),
             dict(defines or {}),
             type_macro,
             fast_math,
@@ -138,15 +157,15 @@ def validate_name(what: str, name: str) -> str:
     return name
 
 
-def as_tuple(setting: Any) -> list[Any]:
+def as_list(setting: Any) -> list[Any]:
     """One item is as good as a list of one."""
     return list(setting) if isinstance(setting, Iterable) and not isinstance(setting, str) else [setting]
 
 
-def _for(language: str, setting: Any, default: list[Any]) -> list[Any]:
+def _setting_for(language: str, setting: Any, default: list[Any]) -> list[Any]:
     if isinstance(setting, Mapping):
         setting = {match_name("language", key, LANGUAGES): value for key, value in setting.items()}.get(language)
-    return default if setting is None else as_tuple(setting)
+    return default if setting is None else as_list(setting)
 
 
 def as_input(given: Any) -> Input:

@@ -1,4 +1,4 @@
-"""`farm.operator`: how an author declares any torch callable. docs/operators.md explains each argument."""
+"""`farm.operator`, which declares any function of torch tensors. docs/operators.md has examples."""
 
 from __future__ import annotations
 
@@ -12,14 +12,14 @@ from farm.model.dtypes import parse_dtype
 from farm.model.errors import UsageError, match_name
 
 from .inputs import Input, Size
-from .kernel import as_input, as_tuple, validate_name
+from .kernel import as_input, as_list, validate_name
 from .recipe import as_recipe
 from .suite import Traits, map_leaves
 
 
 @dataclass(frozen=True, eq=False)
 class Operator:
-    """What `farm.operator` makes of a function. Calling it calls the function."""
+    """A declared operator. The fields are the arguments of `farm.operator`. Calling it calls the function."""
 
     name: str
     function: Callable[..., Any]
@@ -68,7 +68,15 @@ def operator(
     traits: Traits | None = None,
     name: str | None = None,
 ) -> Callable[[Callable[..., Any]], Operator]:
-    """Declares a function of torch tensors, such as a custom op, a Triton kernel's wrapper or an extension."""
+    """Declares a function of torch tensors, such as a custom op, a Triton kernel's wrapper or an extension.
+
+    - `reference`, `inputs`, `keywords`, `sizes`, `where`, `dtypes`, `ranks`, `promise`, `traits`, `name`: see `kernel`.
+    - `layouts`, `takes_empty`: unlike a kernel, it gets every layout and empty tensors by default.
+    - `devices`: the device types that it may be called on, such as `["cuda"]`. None means any.
+    - `gradient`, `out`: whether to also test its gradients, and to also call it with `out=`.
+    - `in_place`: another function to test, which leaves the same answer in its first argument.
+    - `cases`: your own calls, as a tuple of arguments for each name.
+    """
 
     def declare(function: Callable[..., Any]) -> Operator:
         title = validate_name("operator", name or getattr(function, "__name__", repr(function)))
@@ -79,7 +87,7 @@ def operator(
         for label in cases or ():
             if not isinstance(label, str) or not re.fullmatch(r"[A-Za-z0-9_.-]{1,100}", label):
                 raise UsageError(f"a case's name has up to 100 letters, digits, dots, - and _, unlike {label!r}.")
-        taken = [match_name("layout", x, (*LAYOUTS, "any")) for x in as_tuple(layouts)]
+        taken = [match_name("layout", x, (*LAYOUTS, "any")) for x in as_list(layouts)]
         return Operator(
             title,
             function,
@@ -88,11 +96,11 @@ def operator(
             {key: as_input(value) for key, value in (keywords or {}).items()},
             dict(sizes or {}),
             where,
-            tuple(dict.fromkeys(map(parse_dtype, as_tuple(dtypes)))),
-            tuple(as_tuple(ranks)),
+            tuple(dict.fromkeys(map(parse_dtype, as_list(dtypes)))),
+            tuple(as_list(ranks)),
             LAYOUTS if "any" in taken else tuple(taken),
             takes_empty,
-            None if devices is None else tuple(as_tuple(devices)),
+            None if devices is None else tuple(as_list(devices)),
             gradient,
             out,
             in_place,

@@ -1,4 +1,4 @@
-"""A tensor of the user's as a few numbers, from which a worker makes it when its case runs."""
+"""Describes a user's tensor by a few numbers, from which a worker makes it when its case runs."""
 
 from __future__ import annotations
 
@@ -15,13 +15,13 @@ class Recipe:
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     dtype: str
-    #: Every element's bytes in hexadecimal, or else the seed that draws them.
+    #: The bytes of the one value that all elements have, in hexadecimal. Without it, `seed` draws them.
     fill: str | None = None
     seed: int | None = None
 
 
 def seeded(*shape: int | Sequence[int], dtype: object = "float32", seed: int = 0, memory_format: Any = None) -> Recipe:
-    """A tensor of uniform numbers, for `farm.operator(cases=...)`. It has the same bits on every machine."""
+    """A tensor of uniform numbers drawn from `seed`, for `farm.operator(cases=...)`. Every machine draws the same."""
     import torch
 
     if not isinstance(seed, int) or seed < 0:

@@ -1,4 +1,4 @@
-"""What a suite gives the farm: groups, cases, and for each case the call to make."""
+"""What a suite gives the farm: groups of cases, and for each case the call to make."""
 
 from __future__ import annotations
 
@@ -18,89 +18,122 @@ if TYPE_CHECKING:
     from .kernel import Kernel
 
 
-#: The byte that fills memory which nothing has written. As a float it is huge or NaN.
+#: The byte that fills an output before a call, so that an unwritten element shows. As a float it is huge or NaN.
 POISON = 0x7F
 
 
 class Unsupported(Exception):
-    """Raised by a kernel or a backend that lacks what a case needs. The text says what."""
+    """Raise this if a kernel or a backend lacks what a case needs, and say what. The case is `unsupported`."""
 
 
 class Unjudgeable(Exception):
-    """Raised where a case has no inputs or no trustworthy reference. The text says why."""
+    """Raised if a case has no inputs or no trustworthy reference, with the reason. The case is `unjudged`."""
 
 
+#: The class of an operator, which chooses the rule for its values. `Traits` explains each.
 Kind = Literal[
-    "moves",  # copies elements: every bit must survive
-    "exact",  # has one representable answer, such as a maximum; a zero may have either sign
-    "arithmetic",  # one correctly rounded step
-    "division",  # division and roots
-    "elementary",  # exponentials, logarithms, trigonometry
-    "special",  # powers and error functions
-    "series",  # special functions that no language gives a ULP limit, because they cross zero
-    "formula",  # anything else: it gets a conditioned budget
-    "uninitialised",  # only the structure is defined
+    "moves", "exact", "arithmetic", "division", "elementary", "special", "series", "formula", "uninitialised"
 ]
 
 
 @dataclass(frozen=True)
 class Traits:
-    """Facts about an operator that decide how its answers are compared. None is a tolerance."""
+    """Facts about an operator that decide how it is judged, and which inputs it gets. None is a tolerance.
+
+    `kind` chooses the rule for its values:
+
+    - `"moves"`: it only copies elements, so every bit must match.
+    - `"exact"`: it has one representable answer, such as a maximum. A zero may have either sign.
+    - `"arithmetic"` (add, mul), `"division"` (div, sqrt), `"elementary"` (exp, sin) or `"special"` (pow, erf): it is
+      one such function, and must keep within the ULP limit of that class.
+    - `"series"`: a special function that crosses zero, such as lgamma. It gets a wider noise budget.
+    - `"formula"`: anything else. It gets the noise budget.
+    - `"uninitialised"`: only the shape and dtype of its output are defined.
+
+    The other fields:
+
+    - `pointwise`: each output element depends only on the inputs at the same position.
+    - `compares`: it rounds Python scalars to the tensor's dtype and then compares them with the elements.
+    - `reads_storage`: it reads its input's storage or strides, so the reference must keep them.
+    - `views`: it only reinterprets its input's memory, and refuses a layout that it would have to copy.
+    - `sets_strides`: its arguments say which strides the output must have.
+    - `bit_level`: it is defined on the bits of its dtype, so the reference must not use float64.
+    - `normwise`: its error is relative to the whole output, as in linear algebra, and not to each element.
+    - `matrices`: its inputs are structured matrices, such as a factorisation, which other values would break.
+    - `moderate`: it takes only moderate magnitudes, because it raises them to high powers or loops over them.
+    - `saves`: its outputs after the first are saved for its backward pass.
+    - `oscillates`: it often crosses zero near the origin, so its error there is absolute.
+    - `resamples`: it computes coordinates in floating point, and may round them in any way.
+    - `tame`: the arguments, by position or name, whose values have a meaning. They never get hard values.
+    - `fixed`: the arguments that must also keep their shape, such as sorted boundaries or distinct indices.
+    - `host_arguments`: the positions of the arguments that stay on the CPU, whatever the device.
+    - `defaults(call)`: returns, as keyword arguments, the defaults that depend on the dtype.
+    - `invariants(call, outputs)`: if several answers are right, returns tensors that are the same for all of them.
+    - `support(call, draw)`: for a random operator, returns which elements of a draw are possible.
+    """
 
     kind: Kind = "formula"
-    #: Each output element depends only on the inputs at its own position.
     pointwise: bool = False
-    #: Python scalars are rounded to the tensor's dtype and then compared with its elements.
     compares: bool = False
-    #: It reads its input's storage or strides, so the reference must keep them.
     reads_storage: bool = False
-    #: It only reinterprets its input's memory, and refuses a layout that it would have to copy.
     views: bool = False
-    #: Its arguments say which strides the output has.
     sets_strides: bool = False
-    #: It is defined on the bits of its dtype, so the reference must not be widened.
     bit_level: bool = False
-    #: Its error is bounded relative to the whole output, as in linear algebra, not to each element.
     normwise: bool = False
-    #: Its inputs are matrices with a structure, such as a factorisation, that other values would break.
     matrices: bool = False
-    #: It takes only moderate magnitudes: it raises them to high powers, or loops for as long as they are large.
     moderate: bool = False
-    #: Its outputs after the first are what it saves for its backward pass.
     saves: bool = False
-    #: It crosses zero often near the origin, so that its error there is absolute.
     oscillates: bool = False
-    #: It computes coordinates in floating point. How those round is free, and matters more as sizes grow.
     resamples: bool = False
-    #: The arguments, by position or name, whose values have a meaning and so are only ever repeated.
     tame: tuple[int | str, ...] = ()
-    #: The arguments that must also keep their shape, such as sorted boundaries and distinct indices.
     fixed: tuple[int | str, ...] = ()
-    #: Positions of the arguments that stay on the CPU whatever the device.
     host_arguments: tuple[int, ...] = ()
-    #: The keyword arguments that spell out the defaults that depend on the dtype.
     defaults: Callable[[Call], Mapping[str, Any]] | None = None
-    #: Where answers are not unique: what all right ones have in common, computed from the outputs.
     invariants: Callable[[Call, Sequence[Tensor]], Sequence[Tensor]] | None = None
-    #: For a random operator: which elements of a draw are possible at all.
     support: Callable[[Call, Tensor], Tensor] | None = None
 
 
 @dataclass(frozen=True)
 class Backward:
-    """Makes a call's outputs its gradients."""
+    """As `Call.backward`, makes the judge compare a call's gradients in place of its outputs.
 
-    #: Which of the call's tensors are differentiated, by their order among them.
+    - `inputs`: the tensors to differentiate by, as positions in `Call.tensors()`.
+    - `cotangents`: the gradient to feed back into each output, or None for an output that has none.
+    - `paths`: the path of each of those outputs, from `outputs_by_path`. Without it they are taken in order.
+    """
+
     inputs: tuple[int, ...]
-    #: The gradient of each output, or None where it has none.
     cotangents: tuple[Tensor | None, ...]
-    #: The path of each of those outputs. Without them, the outputs are taken in order.
     paths: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class Call:
-    """A case, inflated: `function(*args, **kwargs)`, with tensors on the CPU that nobody writes to."""
+    """A case with its inputs made: `function(*args, **kwargs)`. Its tensors are on the CPU and are read-only.
+
+    - `op`, `dtype`: the case's operator name and dtype name.
+    - `function`, `args`, `kwargs`: what to call.
+    - `traits`: how to judge it.
+    - `reference`: what the references call in place of `function`, without `out`.
+    - `out`: passed as `out=`. What it holds afterwards counts as the outputs.
+    - `in_place`: whether `function` leaves its answer in its first argument.
+    - `backward`: if given, the gradients are judged.
+    - `invalid`: if given, the call must raise, because of its shapes and options, its mix of dtypes or its values.
+    - `promise`: the accuracy that `function` promises.
+    - `devices`: the device types on which `function` may be called. None means any.
+    - `independent`: the same function on NumPy arrays, sharing no code with torch.
+    - `precise`: the same function on single mpmath numbers. It decides when the other two references differ.
+    - `kernel`: the kernel under test. `function` is then its reference.
+    - `simulate`: whether to also run the kernel on a simulator that checks each memory access, if there is one.
+    - `builtin`: for a math built-in, the references and limits that judge it in place of the usual rules.
+    - `detail`: JSON values to store with the result.
+    - `sizes`: the named sizes from which the inputs were made.
+    - `resized(sizes)`: returns the call at other named sizes, or None if they are not allowed. Shrinking uses it.
+    - `origin`: a Python expression by which a repro script can get `function`, if that is not torch's own.
+    - `declared_on(device_type)`: whether torch says that it has this operator, in this dtype, on that device type.
+    - `custom`: whether `function` is a user's code. It then runs between guard bands, and never fails for doing what
+      `reference` does.
+    """
 
     op: str
     dtype: str
@@ -108,44 +141,27 @@ class Call:
     args: tuple[Any, ...]
     kwargs: Mapping[str, Any] = field(default_factory=dict)
     traits: Traits = Traits()
-    #: What the references call in place of `function`, with no `out`.
     reference: Callable[..., Any] | None = None
-    #: Passed as `out=`. What it holds afterwards counts as the outputs.
     out: Tensor | tuple[Tensor, ...] | None = None
-    #: Whether `function` leaves its answer in its first argument.
     in_place: bool = False
     backward: Backward | None = None
-    #: Why the call is invalid and must raise: for its shapes and options, its mix of dtypes, or its contents.
     invalid: Literal["structure", "dtypes", "contents"] | None = None
-    #: What `function` promises.
     promise: Promise = field(default_factory=Promise)
-    #: The types of device on which `function` may be called. None means any.
     devices: tuple[str, ...] | None = None
-    #: The same function on NumPy arrays, sharing no code with torch.
     independent: Callable[..., Any] | None = None
-    #: The same function on single mpmath numbers. It decides when the other two references differ.
     precise: Callable[..., Any] | None = None
-    #: The kernel under test, for which `function` is the reference.
     kernel: Kernel | None = None
-    #: Whether the kernel should also run on a simulator that checks each access, if there is one.
     simulate: bool = False
-    #: For a math built-in: its exact function and its limits, by which it is judged instead.
     builtin: Builtin | None = None
-    #: JSON values to keep with the result.
     detail: Mapping[str, Any] | None = None
-    #: The named sizes from which a kernel's inputs were made.
     sizes: Mapping[str, int] = field(default_factory=dict)
-    #: Makes the call again at other named sizes, or gives None if they are not allowed.
     resized: Callable[[Mapping[str, int]], Call | None] | None = None
-    #: An expression by which a script can get `function`, where that is not torch's own.
     origin: str | None = None
-    #: Whether torch says that it has this operator, in this dtype, on a type of device.
     declared_on: Callable[[str], bool] = lambda device_type: True
-    #: Whether `function` is a user's own code, which is right if it does what `reference` does.
     custom: bool = False
 
     def argument(self, position: int, name: str, default: Any = None) -> Any:
-        """An argument that may be given by position or by name."""
+        """The argument at `position`, or else the keyword argument `name`, or else `default`."""
         return self.args[position] if position < len(self.args) else self.kwargs.get(name, default)
 
     def tensors(self) -> Iterator[Tensor]:
@@ -156,7 +172,7 @@ class Call:
 
 
 def leaves(tree: Any) -> Iterator[Any]:
-    """What is inside nested lists, tuples and dicts, in order."""
+    """Yields the items of nested lists, tuples and dicts, in order. `[1, (2, {"a": 3})]` gives 1, 2 and 3."""
     for item in tree.values() if isinstance(tree, dict) else tree:
         if isinstance(item, (list, tuple, dict)):
             yield from leaves(item)
@@ -173,7 +189,7 @@ def tensor_keys(args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[int | st
 
 
 def map_leaves(change: Callable[[Any], Any], tree: Any) -> Any:
-    """`tree` with `change` applied to what is inside its lists, tuples and dicts."""
+    """A copy of nested lists, tuples and dicts, with `change` applied to each item inside them."""
     if type(tree) in (list, tuple):
         return type(tree)([map_leaves(change, item) for item in tree])
     if type(tree) is dict:
@@ -183,7 +199,7 @@ def map_leaves(change: Callable[[Any], Any], tree: Any) -> Any:
 
 @lru_cache(maxsize=16)
 def compile_program(source: str) -> Callable[..., Any]:
-    """The function `program` that the source defines. A script can quote it, and its lines can be shrunk."""
+    """Runs source that defines `program`, and returns that function. `farm repro` can quote and shrink it."""
     import torch
 
     name = f"<program {zlib.crc32(source.encode()):08x}>"
@@ -201,7 +217,7 @@ def storage_span(shape: Sequence[int], strides: Sequence[int]) -> int:
 
 
 def layout_of(tensor: Tensor) -> str:
-    """The word for how a tensor lies in memory, as the `layout` axis has it."""
+    """The name of a tensor's memory layout, as the `layout` axis spells it, such as `channels_last`."""
     import torch
 
     if tensor.layout != torch.strided:
@@ -219,18 +235,19 @@ def layout_of(tensor: Tensor) -> str:
 
 
 class Suite(Protocol):
-    """A source of cases. Executors construct it, so it may import torch."""
+    """A source of cases. It is constructed in an executor process, so it may import torch."""
 
     def fingerprint(self) -> str | None:
-        """Changes whenever `cases` would answer differently. None if listings must not be cached."""
+        """Text that changes whenever `cases` would answer differently. None means that listings are not cached."""
 
-    def groups(self) -> Sequence[Group]: ...
+    def groups(self) -> Sequence[Group]:
+        """The groups of cases: one for each operator and dtype."""
 
     def cases(self, group: Group, depth: Depth, wanted: Callable[[str], bool]) -> Sequence[Case]:
         """The group's cases. They do not depend on the seed, and each depth includes the one before.
 
-        To save time, it may leave out each variant that is not `wanted`.
+        To save time, it may leave out a variant for which `wanted(variant)` is false.
         """
 
     def inflate(self, case: Case, seed: int) -> Call:
-        """The call, with the same input bits on every machine."""
+        """Makes the case's call. For one `seed`, its inputs must have the same bits on every machine."""

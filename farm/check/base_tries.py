@@ -74,7 +74,7 @@ class BaseTries:
         except (BaseUnavailable, WorkerLost) as why:
             self._give_up(questions, f"{column} could not run the base's own checkout: {str(why).rstrip('.')}")
             return
-        for suite_index in handle.survey.catalogues if handle else ():
+        for suite_index in handle.info.suite_indexes if handle else ():
             self.criteria |= suite_index.criteria
         untrusted = self._untrusted(questions, pairs, answers, ignored, lacks_files)
         self._report(column, untrusted, answers)
@@ -134,7 +134,7 @@ class BaseTries:
         needed = [case for pair in pairs for case in (pair.case, *after.get(pair.case.id, ()))]
         groups = {case.group for case in needed}
         listed = {case.id: case for case in cases_of(handle, self.request.depth, groups.__contains__)}
-        listed |= {x.id: x for x in (teardown_case(each.suite) for each in handle.survey.catalogues if each.collected)}
+        listed |= {x.id: x for x in (teardown_case(each.suite) for each in handle.info.suite_indexes if each.collected)}
         if unlisted := [x for x in listed.values() if x == x.group.placeholder() and x.id not in answers]:
             raise BaseUnavailable(f"it could not list the cases of {unlisted[0].op}")
         retried_cases = {

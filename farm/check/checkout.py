@@ -38,7 +38,7 @@ def cases_of(handle: WorkerHandle | None, depth: Depth, wanted: Callable[[Group]
     """Every case of these groups."""
     if handle is None:
         return []
-    lister, indexes = Lister(Query(), depth), handle.survey.catalogues
+    lister, indexes = Lister(Query(), depth), handle.info.suite_indexes
     return [case for x in indexes for case in lister.cases(handle.supervisor, x, list(filter(wanted, x.groups)))]
 
 
@@ -122,7 +122,7 @@ class BaseCheckout:
         spec = backend.spec
         if any(x and self._is_ours(x) for x in (*spec.user_code, spec.python, spec.folder, *spec.wheel_patterns)):
             raise BaseUnavailable(f"its backend {spec.name} would use the change's files")
-        return replace(backend, spec=replace(spec, shunned=str(self._root)))
+        return replace(backend, spec=replace(spec, forbidden_folder=str(self._root)))
 
     def worker(self, head: WorkerHandle, names: Collection[str]) -> WorkerHandle | None:
         """Starts a worker for these suites on the head's device. None if the base lacks the suites or the backend."""
@@ -148,4 +148,4 @@ class BaseCheckout:
         """Whether the worker uses any code from the checkout. It may import only a package that is installed."""
         spec = base.backend.spec
         own = spec.setup or spec.wheels or spec.user_code or any(suite.path for suite in suites)
-        return bool(own) or base.survey.worker.build != head.survey.worker.build
+        return bool(own) or base.info.worker.build != head.info.worker.build

@@ -193,7 +193,7 @@ class _Rerun:
         parts, backend = self._request.parts, head.backend.spec.name
         return [
             each.suite
-            for each in head.survey.catalogues
+            for each in head.info.suite_indexes
             if not parts or any(each.suite in part.suites and backend in part.backends for part in parts)
             if self._can_differ(head, each.suite) and not is_settled(each.suite)
         ]

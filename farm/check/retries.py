@@ -97,7 +97,7 @@ def retry(retried_cases: Sequence[RetriedCase], most: int, fleet: Fleet) -> None
     for retried in retried_cases:
         kinds[retried.kind].append(retried)
     in_turn = filter(None, chain.from_iterable(zip_longest(*kinds.values())))
-    run_in_threads(retry_case, in_turn, sum(handle.survey.slots for handle in {x.handle for x in retried_cases}), fleet)
+    run_in_threads(retry_case, in_turn, sum(handle.info.slots for handle in {x.handle for x in retried_cases}), fleet)
 
 
 def run_in_threads(work: Callable[[T], None], jobs: Iterable[T], at_once: int, fleet: Fleet) -> None:

@@ -135,9 +135,9 @@ def list_cases(
     count = 0
     with stop_requests() as stop, Fleet(registry.start_supervisor, stop) as fleet:
         handle = fleet.gather(chosen, specs)[0]
-        if not handle.survey.catalogues:
-            raise UsageError(handle.survey.bad_input or f"{chosen[0].spec.name} cannot list cases: {handle.problem}")
-        for case in lister.all_cases(handle.supervisor, handle.survey.catalogues):
+        if not handle.info.suite_indexes:
+            raise UsageError(handle.info.bad_input or f"{chosen[0].spec.name} cannot list cases: {handle.problem}")
+        for case in lister.all_cases(handle.supervisor, handle.info.suite_indexes):
             if stop.is_set():
                 raise Interrupted
             count += 1

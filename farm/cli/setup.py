@@ -72,11 +72,11 @@ def _working(driver: "Driver") -> tuple[str, str]:
     from farm.model.config import Config
 
     handles = _discover_workers(Config().select(["opencl"]))
-    own = [x for x in handles if x.survey.label == driver.name and not (x.survey.bundled and driver.libraries())]
+    own = [x for x in handles if x.info.label == driver.name and not (x.info.bundled and driver.libraries())]
     for handle in own:
         if not handle.problem:
-            return f"{handle.survey.worker.driver} on {handle.survey.worker.device}", ""
-    problems = (x for handle in own or handles for x in (*handle.survey.notes, handle.problem) if x)
+            return f"{handle.info.worker.driver} on {handle.info.worker.device}", ""
+    problems = (x for handle in own or handles for x in (*handle.info.notes, handle.problem) if x)
     return "", next(problems, "it has no device").rstrip(".")
 
 
@@ -104,7 +104,7 @@ def doctor(backends: Backends = None, db: Db = None, config_file: ConfigFile = N
     rows = []
     for column, group in assign_columns(handles).items():
         for handle in group:
-            worker = handle.survey.worker
+            worker = handle.info.worker
             if not handle.problem:
                 facts = [worker.device, worker.driver, f"torch {worker.versions['torch']}"]
                 rows.append([column, plain("ok", "green"), ", ".join(filter(None, facts))])
@@ -115,7 +115,7 @@ def doctor(backends: Backends = None, db: Db = None, config_file: ConfigFile = N
     print_table(out, ["backend", "state", "details"], rows)
     for note in notes:
         out.print(plain(note, "yellow"))
-    if any(handle.survey.bad_input for handle in handles):
+    if any(handle.info.bad_input for handle in handles):
         raise Exit(ExitCode.BAD_INPUT)
     if any(handle.problem and (handle.backend.required or not handle.is_absent) for handle in handles):
         raise Exit(ExitCode.INCOMPLETE)

@@ -32,8 +32,8 @@ def working_devices(
             continue
         refusal = f"{name}:{number} is not offered: {handle.problem.rstrip('.')}. {handle.advice}".strip()
         if not handle.problem:
-            found.append(Device(name, number, handle.survey.worker.device))
-            say(f"Offering {name}:{number}, {handle.survey.worker.device}.")
+            found.append(Device(name, number, handle.info.worker.device))
+            say(f"Offering {name}:{number}, {handle.info.worker.device}.")
         elif asked:
             raise UsageError(refusal)
         elif not handle.is_absent:

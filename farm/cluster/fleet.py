@@ -53,7 +53,7 @@ class WorkerHandle:
 
     backend: BackendConfig
     supervisor: Supervisor
-    survey: WorkerInfo
+    info: WorkerInfo
     host: Host
     #: Which of its host's devices it is.
     number: int = 0
@@ -61,15 +61,15 @@ class WorkerHandle:
     @property
     def problem(self) -> str:
         """Why the worker cannot run cases, or an empty string."""
-        return self.survey.bad_input or self.survey.worker.problem
+        return self.info.bad_input or self.info.worker.problem
 
     @property
     def is_absent(self) -> bool:
-        return not (self.survey.devices or self.survey.bad_input)
+        return not (self.info.devices or self.info.bad_input)
 
     @property
     def advice(self) -> str:
-        lacks_driver = self.is_absent or self.survey.bundled
+        lacks_driver = self.is_absent or self.info.bundled
         return self.backend.kind_info.how_to_get if lacks_driver else ""
 
 
@@ -155,7 +155,7 @@ class WorkerDiscovery:
                 continue
             # If the host does not list its devices, the first worker reports how many there are.
             if handle.number == 0 and host.devices(backend) is None:
-                self._start_workers(host, backend, range(1, handle.survey.devices))
+                self._start_workers(host, backend, range(1, handle.info.devices))
         return arrived
 
     def _start_workers(self, host: Host, backend: BackendConfig, numbers: Sequence[int]) -> None:
@@ -175,16 +175,16 @@ def without_broken_bundled(handles: Sequence[WorkerHandle]) -> tuple[list[Worker
     """
 
     def is_left_out(handle: WorkerHandle) -> bool:
-        has_other = any(x.backend is handle.backend and not (x.problem and x.survey.bundled) for x in handles)
-        return bool(handle.problem and handle.survey.bundled) and (has_other or not handle.backend.required)
+        has_other = any(x.backend is handle.backend and not (x.problem and x.info.bundled) for x in handles)
+        return bool(handle.problem and handle.info.bundled) and (has_other or not handle.backend.required)
 
-    notes = [f"{x.backend.spec.name}: {note}" for x in handles for note in x.survey.notes]
+    notes = [f"{x.backend.spec.name}: {note}" for x in handles for note in x.info.notes]
     notes += [broken_bundled_note(handle) for handle in handles if is_left_out(handle)]
     return [handle for handle in handles if not is_left_out(handle)], list(dict.fromkeys(notes))
 
 
 def broken_bundled_note(handle: WorkerHandle) -> str:
-    worker = handle.survey.worker
+    worker = handle.info.worker
     what = f"the driver that came with the farm, {worker.driver}, is left out on {worker.host}"
     return f"{handle.backend.spec.name}: {what}: {handle.problem.rstrip('.')}. {handle.advice}"
 
@@ -196,23 +196,23 @@ def usable_workers(handles: Sequence[WorkerHandle]) -> list[WorkerHandle]:
         return any(x.backend is handle.backend and x.host is not handle.host and not x.problem for x in handles)
 
     for handle in handles:
-        if handle.survey.bad_input and not able_elsewhere(handle):
-            raise UsageError(handle.survey.bad_input)
+        if handle.info.bad_input and not able_elsewhere(handle):
+            raise UsageError(handle.info.bad_input)
     asked = [handle for handle in handles if handle.backend.required or not handle.is_absent]
-    return [handle for handle in asked if handle.survey.worker.device or not able_elsewhere(handle)]
+    return [handle for handle in asked if handle.info.worker.device or not able_elsewhere(handle)]
 
 
 def assign_columns(handles: Sequence[WorkerHandle], taken: Collection[str] = ()) -> dict[str, list[WorkerHandle]]:
     """Identical devices share their backend's column. Different ones get a column each, such as `opencl.pocl`."""
     alike: dict[tuple[str, str, str], list[WorkerHandle]] = {}
     for handle in handles:
-        worker = handle.survey.worker
+        worker = handle.info.worker
         alike.setdefault((worker.backend, worker.device, worker.driver), []).append(handle)
     kinds = Counter([*(backend for backend, _, _ in alike), *(backend_of(name) for name in taken)])
-    labels = Counter((backend, group[0].survey.label) for (backend, _, _), group in alike.items())
+    labels = Counter((backend, group[0].info.label) for (backend, _, _), group in alike.items())
     named: dict[str, list[WorkerHandle]] = {}
     for (backend, device, _), group in alike.items():
-        label = group[0].survey.label
+        label = group[0].info.label
         # Two devices of one driver have the same label.
         words = label if label and labels[backend, label] == 1 else f"{label} {device}"
         suffix = "-".join(re.findall("[a-z0-9]+", words.lower())) or "broken"

@@ -101,7 +101,9 @@ class RayFleet(Fleet):
         for early in self._prestarted:
             if (early.backend, early.suites) == (worker_spec.backend, worker_spec.suites):
                 self._prestarted.remove(early)
-                return super().start_worker(host, backend, replace(worker_spec, head_start=early.head_start))
+                return super().start_worker(
+                    host, backend, replace(worker_spec, fork_server_socket=early.fork_server_socket)
+                )
         return super().start_worker(host, backend, worker_spec)
 
     def offered(self) -> set[str] | None:

@@ -123,9 +123,9 @@ class RemoteSupervisor:
         info = self._connection.call(Agent.survey, self._number, self._hardware)
         indexes = (
             replace(each, sources={op: tuple(map(self._localize, files)) for op, files in each.sources.items()})
-            for each in info.catalogues
+            for each in info.suite_indexes
         )
-        return replace(info, catalogues=tuple(indexes), bad_input=self._localize(info.bad_input))
+        return replace(info, suite_indexes=tuple(indexes), bad_input=self._localize(info.bad_input))
 
     def _localize(self, text: str) -> str:
         """Replaces the host's paths in a text with the user's own."""

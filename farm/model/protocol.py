@@ -65,7 +65,7 @@ class BackendSpec:
     #: Identifies the contents of `folder`, if that is a copy on a cluster host.
     revision: str | None = None
     #: A folder that the code under test must not come from: the checkout of a change, while its base is run.
-    shunned: str | None = None
+    forbidden_folder: str | None = None
     #: Whether `implementation` is a user's class, which may be `FILE.py:Class`.
     custom: bool = False
 
@@ -97,7 +97,7 @@ class WorkerSpec:
     #: In a copy of the user's files: the folder that stands for the one where the run was started.
     workdir: str | None = None
     #: The socket of a fork server that was started for this worker before Ray was.
-    head_start: str | None = None
+    fork_server_socket: str | None = None
 
 
 @dataclass(frozen=True)
@@ -139,7 +139,7 @@ class WorkerInfo:
     #: How many cores its host has, and how many shards its device can run at once.
     cores: int = 1
     slots: int = 1
-    catalogues: tuple[SuiteIndex, ...] = ()
+    suite_indexes: tuple[SuiteIndex, ...] = ()
     #: A mistake in the user's suite or backend files, with its place.
     bad_input: str = ""
     #: Whether its driver came with the farm, and what the user should know about its host's drivers.

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import pkgutil
 import re
-from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cache
 from importlib.metadata import entry_points
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
 from .errors import UsageError, match_name
 from .protocol import BackendKind, SuiteSpec, Supervisor, WorkerSpec
@@ -100,12 +99,6 @@ def _find_suite(name: str) -> SuiteSpec:
         )
     implementation = PYTEST_SUITE if may_hold_tests(path) else FILE_SUITE
     return SuiteSpec(suite_name(str(path.resolve())), implementation, str(path.resolve()))
-
-
-def stored_suites(selection: Mapping[str, Any]) -> dict[str, str]:
-    """A run's suites by name. Each is a built-in one's name, or a full path."""
-    stored = selection.get("suites", ())
-    return dict(zip(selection.get("suite_names") or map(suite_name, stored), stored, strict=False))
 
 
 def typed_suite(name: str, path: str) -> str:

@@ -77,7 +77,7 @@ class FarmSession:
                 if worker.problem:
                     found.append((column, worker, None))
                     continue
-                for index in worker.survey.catalogues:
+                for index in worker.info.suite_indexes:
                     if op is None:
                         cases = list(self._lister.all_cases(worker.supervisor, [index]))
                     else:
@@ -147,7 +147,7 @@ class CaseItem(pytest.Item):
             pytest.xfail(summary)
         for known in self._cases.expectations if self._case and verdict.status in FAILURES else ():
             assert self._case is not None
-            if known.holds_on(self._worker.backend, self._worker.survey.worker) and known.excuses(
+            if known.holds_on(self._worker.backend, self._worker.info.worker) and known.excuses(
                 self._column, self._case, verdict
             ):
                 pytest.xfail(f"known: {known.reason}")

@@ -61,14 +61,14 @@ class ColumnTable:
         for backend in (backend for backend in self._backends if backend.spec.name not in known):
             own = {name: group[0] for name, group in named.items() if group[0].backend is backend}
             for name, handle in own.items():
-                self._add(name, backend).exemplar = handle.survey.worker if handle.survey.worker.device else None
+                self._add(name, backend).exemplar = handle.info.worker if handle.info.worker.device else None
             if backend.required and not own:
                 self._add(backend.spec.name, backend)
         return kept
 
     def add_worker(self, handle: WorkerHandle) -> Column | None:
         """Adds the worker to its column, which may be new. Returns None if it belongs to no column."""
-        worker = handle.survey.worker
+        worker = handle.info.worker
         own = [column for column in self.columns if column.backend is handle.backend]
         alike = [
             x for x in own if x.exemplar and (x.exemplar.device, x.exemplar.driver) == (worker.device, worker.driver)
@@ -77,12 +77,12 @@ class ColumnTable:
         if column is None and handle.problem and not worker.device:
             self.notes += [] if handle.is_absent else [_problem_note(handle, worker.backend)]
             return None
-        if column is None and handle.problem and handle.survey.bundled:
+        if column is None and handle.problem and handle.info.bundled:
             self.notes.append(broken_bundled_note(handle))
             return None
         column = column or self._add(next(iter(assign_columns([handle], self._names))), handle.backend)
         self.column_of[handle] = column
-        column.suite_indexes = column.suite_indexes or handle.survey.catalogues
+        column.suite_indexes = column.suite_indexes or handle.info.suite_indexes
         if handle.problem:
             # Wait if the device is absent, because another host may have it. Do not wait for a broken one.
             self._note_problem(
@@ -104,7 +104,7 @@ class ColumnTable:
         column = self.column_of[handle]
         if handle in column.workers:
             column.workers.remove(handle)
-            self._note_problem(column, f"{column.name} on {handle.survey.worker.host} {what_happened}", may_wait=True)
+            self._note_problem(column, f"{column.name} on {handle.info.worker.host} {what_happened}", may_wait=True)
 
     def _note_problem(self, column: Column, why: str, may_wait: bool) -> None:
         column.why_missing, column.deadline = why, time.monotonic() + (self._wait if may_wait else 0)
@@ -112,5 +112,5 @@ class ColumnTable:
 
 
 def _problem_note(handle: WorkerHandle, name: str) -> str:
-    what = "is absent" if handle.is_absent else f"on {handle.survey.worker.host} takes no cases"
+    what = "is absent" if handle.is_absent else f"on {handle.info.worker.host} takes no cases"
     return f"{name} {what}: {handle.problem.rstrip('.')}. {handle.advice}".strip()

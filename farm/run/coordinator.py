@@ -216,7 +216,7 @@ class _Coordinator:
         ]
         if now >= self._request.focus.deadline:
             self._awaited = []
-        self._slots = sum(handle.survey.slots for column in columns for handle in column.workers)
+        self._slots = sum(handle.info.slots for column in columns for handle in column.workers)
         due: dict[SuiteIndex, list[Column]] = {}
         # Each column runs the cases that its own torch lists. A column that cannot list gets another column's cases.
         first = next((column.suite_indexes for column in columns if column.suite_indexes), ())
@@ -235,7 +235,7 @@ class _Coordinator:
         if column := self._table.add_worker(handle):
             self._recorder.add_column(column.name, column.backend.kind)
             self._recorder.add_worker(column.name, handle)
-            self._update_capacity(handle, can_list=bool(handle.survey.catalogues))
+            self._update_capacity(handle, can_list=bool(handle.info.suite_indexes))
 
     def _remove_worker(self, handle: WorkerHandle, what_happened: str, can_list: bool) -> None:
         if not self._stopping:
@@ -244,7 +244,7 @@ class _Coordinator:
             self._next_poll = 0
 
     def _update_capacity(self, handle: WorkerHandle, can_list: bool) -> None:
-        column, info = self._table.column_of[handle], handle.survey
+        column, info = self._table.column_of[handle], handle.info
         queues: list[Hashable] = [column] if handle in column.workers else []
         queues += column.suite_indexes if can_list else ()
         self._scheduler.offer(handle, Capacity(queues, info.slots, handle.host, info.cores))

@@ -40,7 +40,7 @@ class RunRecorder:
 
     def add_worker(self, column: str, handle: WorkerHandle) -> None:
         self._handles[column].append(handle)
-        self._entries.append(WorkerJoined(column, handle.survey.worker, handle.number))
+        self._entries.append(WorkerJoined(column, handle.info.worker, handle.number))
 
     def plan(self, column: str, cases: Sequence[Case]) -> int:
         """Adds a shard to the plan, and returns its number. The next `flush` stores it."""
@@ -62,7 +62,7 @@ class RunRecorder:
     def record(
         self, column: str, handle: WorkerHandle | None, cases: Sequence[Case], batch: Sequence[Result], ends: int | None
     ) -> None:
-        worker = WorkerJoined(column, handle.survey.worker, handle.number) if handle else None
+        worker = WorkerJoined(column, handle.info.worker, handle.number) if handle else None
         self._entries.append(ResultsReceived(column, worker, cases, batch, ends))
         self.progress[column].statuses.update(result.verdict.status for result in batch)
         self.outstanding -= len(batch)
@@ -105,5 +105,5 @@ class RunRecorder:
         return [
             column
             for column, handles in able.items()
-            if handles and all(expectation.holds_on(handle.backend, handle.survey.worker) for handle in handles)
+            if handles and all(expectation.holds_on(handle.backend, handle.info.worker) for handle in handles)
         ]

@@ -64,7 +64,7 @@ def reproduce(target: ReproTarget, config: Config, budget: float, address: str |
         handle = found.get(target.column, next(iter(found.values())))[0]
         if handle.problem:
             raise UsageError(f"{target.column} cannot run here: {handle.problem}. {handle.advice}".strip())
-        return _until_stopped(handle, _listed(handle, target), budget, stop, fleet), handle.survey.worker
+        return _until_stopped(handle, _listed(handle, target), budget, stop, fleet), handle.info.worker
 
 
 def _fleet(address: str | None, stop: threading.Event) -> AbstractContextManager[Fleet]:
@@ -78,7 +78,7 @@ def _fleet(address: str | None, stop: threading.Event) -> AbstractContextManager
 
 def _listed(handle: WorkerHandle, target: ReproTarget) -> Case:
     lister = Lister(Query(target.case, (Term("case", ":", (target.case.lower(),)),)), target.run.selection.depth)
-    for suite_index in handle.survey.catalogues:
+    for suite_index in handle.info.suite_indexes:
         groups = list(filter(lister.query.may_select, suite_index.groups))
         for case in lister.cases(handle.supervisor, suite_index, groups):
             if case.id == target.case:

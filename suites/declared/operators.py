@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 from typing import Any
@@ -24,6 +25,8 @@ _BYTES_PER_ELEMENT = 96
 
 def call_of(operator: Operator, dtype: str) -> Call:
     """The operator's call, without its arguments."""
+    # The guard bands' dispatch mode needs this. It takes a second, which must not count towards the call's timeout.
+    importlib.import_module("torch._dynamo")
     return Call(
         operator.name,
         dtype,
@@ -43,7 +46,7 @@ def in_variant(call: Call, operator: Operator, variant: str, layout: str | None,
         floats = tuple(n for n, x in enumerate(call.tensors()) if x.is_floating_point() or x.is_complex())
         return variants.with_gradient(call, floats, layout, rng)
     if variant == "inplace" and operator.in_place:
-        return variants.in_place(call, operator.in_place)
+        return variants.with_in_place(call, operator.in_place)
     return variants.with_out(call, layout) if variant == "out" else call
 
 

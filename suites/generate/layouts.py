@@ -7,38 +7,33 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from farm.model import LAYOUTS
-
-HARD_LAYOUTS = (
-    "transposed",
-    "stepped",
-    "channels_last",
-    "channels_last_3d",
-    "offset",
-    "misaligned",
-    "padded",
-    "broadcast",
-    "broadcast_last",
-    "column_major",
-    "transposed_offset",
-    "channels_last_offset",
-    "channels_last_sliced",
-    "conjugate",
-)
-#: In these, elements share memory. So they change a tensor's values, and nothing may write to it.
+#: Each hard layout, with the layout that a kernel must declare in order to get it.
+LAYOUT_FAMILIES = {
+    "transposed": "transposed",
+    "stepped": "stepped",
+    "channels_last": "channels_last",
+    "channels_last_3d": "channels_last_3d",
+    "offset": "offset",
+    "misaligned": "offset",
+    "padded": "stepped",
+    "broadcast": "broadcast",
+    "broadcast_last": "broadcast",
+    "column_major": "transposed",
+    "transposed_offset": "stepped",
+    "channels_last_offset": "stepped",
+    "channels_last_sliced": "stepped",
+    "conjugate": "stepped",
+}
+HARD_LAYOUTS = tuple(LAYOUT_FAMILIES)
+#: In these layouts elements share memory. So they change a tensor's values, and cannot be written to.
 OVERLAPPING = ("broadcast", "broadcast_last")
 
+# An offset of this many elements keeps any vector alignment.
 _ALIGNED = 64
 
 
-def family_of(layout: str) -> str:
-    """The word for it among the layouts that a kernel can declare."""
-    named = {"misaligned": "offset", "column_major": "transposed", "broadcast_last": "broadcast"}
-    return named.get(layout, layout if layout in LAYOUTS else "stepped")
-
-
-def applies(layout: str, shape: Sequence[int], dtype: torch.dtype) -> bool:
-    """Whether a tensor of this shape can have the layout, and differ by it from a plain one."""
+def can_have_layout(layout: str, shape: Sequence[int], dtype: torch.dtype) -> bool:
+    """Whether a tensor of this shape can have the layout, and would then differ from a contiguous one."""
     wide_dims = sum(size > 1 for size in shape)
     if not all(shape):
         return False
@@ -55,9 +50,9 @@ def applies(layout: str, shape: Sequence[int], dtype: torch.dtype) -> bool:
 
 
 def with_layout(tensor: Tensor, layout: str, roomy: bool = False) -> Tensor:
-    """The same values in another layout. Around them lies a value that no answer could hide.
+    """The same values in another layout. The gaps hold NaN (113 for integers), so that reading one shows.
 
-    With `roomy` much more of it follows, so that a kernel which misreads the strides harms nothing else.
+    With `roomy`, a long gap follows the tensor, so that a kernel that misreads the strides corrupts nothing else.
     """
     if layout == "conjugate":
         return tensor.conj_physical().conj()

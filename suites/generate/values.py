@@ -19,7 +19,7 @@ from farm import Traits
 Array = NDArray[Any]
 
 ORDINARY = 4
-# Far enough out that exp overflows in float32, and near enough that a square does not in float16.
+# Large enough for exp to overflow in float32, and small enough that a square fits in float16.
 _LARGE = 120
 # The magnitudes of spikes, and of the values between them. If those were further apart, a right float32 sum
 # of squares or exponentials would absorb the small terms.
@@ -29,7 +29,8 @@ _SHORTEST_BLOCK = 32
 MODEL_SIZES, PAST_16_BITS = (3072, 4096, 11_008), 100_003
 _SPECIAL = {"nan": math.nan, "inf": math.inf, "neg_inf": -math.inf}
 NOT_FINITE = (*_SPECIAL, *(f"{name}_fill" for name in _SPECIAL))
-#: A gradient is not defined at a singularity, and its formula may overflow where the function does not.
+#: The kinds that gradient cases use. The others hit singularities, where a gradient is not defined, or overflow in the
+#: gradient's formula.
 GRADIENT_KINDS = ("uniform", "large", "large_mean", "negative", "same_sign", "zeros", "spikes")
 _NEAR = {"near_2p24": 24, "near_2p31": 31, "near_2p53": 53}
 _COMPLEX = ("large", "wide", "tiny", "zeros", "whole", "large_mean", "same_sign", "constant")
@@ -37,7 +38,7 @@ _COMPLEX = ("large", "wide", "tiny", "zeros", "whole", "large_mean", "same_sign"
 
 def hard_kinds(dtype: torch.dtype, traits: Traits) -> list[str]:
     """The kinds that are within the contract of an operator with these traits."""
-    # Neither sums nor multiplies, so that no right answer overflows on the way.
+    # Such an operator accumulates nothing, so a right answer cannot overflow on the way.
     unbounded = traits.pointwise or traits.kind in ("moves", "exact")
     if dtype == torch.bool:
         return ["constant", "zeros"]
@@ -59,21 +60,16 @@ def hard_kinds(dtype: torch.dtype, traits: Traits) -> list[str]:
 
 
 def interval(dtype: torch.dtype, kind: str) -> tuple[float, float]:
-    """From where to where the floats of a kind lie, for the kinds that are uniform."""
+    """The range of the floats of a kind, for the kinds that are uniformly distributed."""
     info = torch.finfo(dtype)
     if kind == "large_mean":
-        # The spread keeps half of the format's bits, and so the square of the mean drowns it.
+        # The spread has half of the format's bits, so E[x^2] - E[x]^2 loses all of it.
         mean = min(2.0 ** round(-math.log2(info.eps) / 2), 2.0**24)
         return mean - 1, mean + 1
-    # Squares of these leave float16, and stay within the float32 that should be accumulating them.
+    # The squares of these do not fit in float16, but do fit in the float32 that should accumulate them.
     huge, tiny = min(info.max, 2.0**40), max(4 * info.tiny, 2.0**-30)
-    intervals = {
-        "large": (-_LARGE, _LARGE),
-        "same_sign": (0.25, 1.0),
-        "negative": (-9.0, -1.0),
-        "huge": (-huge, huge),
-        "tiny": (-tiny, tiny),
-    }
+    intervals = {"large": (-_LARGE, _LARGE), "huge": (-huge, huge), "tiny": (-tiny, tiny)}
+    intervals |= {"same_sign": (0.25, 1.0), "negative": (-9.0, -1.0)}
     return intervals.get(kind, (-ORDINARY, ORDINARY))
 
 
@@ -107,7 +103,7 @@ def _between_exponents(shape: tuple[int, ...], low: int, high: int, rng: np.rand
 
 @dataclass(frozen=True)
 class InputFiller:
-    """One input to be filled."""
+    """Fills one input tensor with a kind of values."""
 
     shape: tuple[int, ...]
     rng: np.random.Generator
@@ -118,12 +114,8 @@ class InputFiller:
         if dtype.is_complex:
             # The two parts are like two operands, so that they meet in every combination.
             place, count = self.operand or (0, 0)
-            parts = [
-                InputFiller(self.shape, self.rng, self.operand and (place + n * count, 2 * count)).tensor(
-                    kind, dtype.to_real()
-                )
-                for n in (0, 1)
-            ]
+            operands = (self.operand and (place + n * count, 2 * count) for n in (0, 1))
+            parts = [InputFiller(self.shape, self.rng, x).tensor(kind, dtype.to_real()) for x in operands]
             return torch.view_as_complex(torch.stack(parts, -1))
         if dtype == torch.bool:
             made = self._uniform(0, 1) < {"constant": 1, "zeros": 0}.get(kind, 0.5)
@@ -136,10 +128,10 @@ class InputFiller:
     def _uniform(self, low: float, high: float) -> Array:
         return np.asarray(self.rng.random(self.shape) * (high - low) + low)
 
-    def _among(self, choices: list[Any], dtype: Any = np.float64) -> Array:
+    def _choose(self, choices: list[Any], dtype: Any = np.float64) -> Array:
         return np.asarray(np.array(choices, dtype)[self.rng.integers(len(choices), size=self.shape)])
 
-    def _combined(self, choices: list[Any], dtype: Any = np.float64) -> Array:
+    def _combinations(self, choices: list[Any], dtype: Any = np.float64) -> Array:
         """Each row holds one choice, so that a vector loop's body and its tail both get it.
 
         Row by row, the operands of a call go through all combinations, in an order that spreads them.
@@ -157,27 +149,27 @@ class InputFiller:
         if kind == "range":
             return _between_exponents(self.shape, math.frexp(least)[1], math.frexp(info.max)[1] - 1, self.rng)
         if kind == "ties":
-            return self._among([-2, -0.5, 1, 3])
+            return self._choose([-2, -0.5, 1, 3])
         if kind == "constant":
             return np.full(self.shape, 0.6 + self.rng.random() / 4)
         if kind == "spikes":
             return spikes(self.shape, self.rng)
         if kind == "ends":
-            return self._filled(self._among([info.max, -info.max, 1, -1]), -info.max)
+            return self._fill_rows(self._choose([info.max, -info.max, 1, -1]), -info.max)
         values = self._uniform(*interval(dtype, kind))
         if kind == "zeros":
-            return self._filled(np.where(values < -2, -0.0, np.where(values > 2, 0.0, values)), 0.0)
+            return self._fill_rows(np.where(values < -2, -0.0, np.where(values > 2, 0.0, values)), 0.0)
         if kind == "subnormal":
             return np.where(self._uniform(0, 1) < 0.25, values * (info.tiny / ORDINARY), values)
         if kind.removesuffix("_fill") in _SPECIAL and values.size:
             special = _SPECIAL[kind.removesuffix("_fill")]
             if kind.endswith("_fill"):
-                return self._filled(values, special)
+                return self._fill_rows(values, special)
             # The first element seeds a reduction, and the last lies in a loop's tail.
             values.flat[self.rng.choice([0, values.size - 1, *self.rng.integers(values.size, size=2)])] = special
         return values
 
-    def _filled(self, values: Array, special: Any) -> Array:
+    def _fill_rows(self, values: Array, special: Any) -> Array:
         """Fills whole rows and windows, and one whole column, and leaves the rest as it is."""
         flat = values.reshape(-1)
         row = self.shape[-1] if len(self.shape) > 1 else flat.size
@@ -197,45 +189,45 @@ class InputFiller:
             "subnormal": [least, -least, 5 * least, info.tiny / 2, -info.tiny * 0.75, info.tiny, 1, -1, 0.5, -3, 8],
         }
         if kind in lists:
-            return self._combined(lists[kind])
-        sign, top = self._among([-1, 1]), math.frexp(info.max)[1]
+            return self._combinations(lists[kind])
+        sign, top = self._choose([-1, 1]), math.frexp(info.max)[1]
         if kind == "huge":
             # Where exp, exp2, a square and a sum begin to overflow, and where exp underflows.
-            logarithms = self._among([top * 0.6931, top * 0.3466, top, -math.frexp(least)[1] * 0.6931])
-            powers = self._among([2.0 ** (top // 2), 2.0 ** (top - 2), 2.0 ** (top - 1)])
+            logarithms = self._choose([top * 0.6931, top * 0.3466, top, -math.frexp(least)[1] * 0.6931])
+            powers = self._choose([2.0 ** (top // 2), 2.0 ** (top - 2), 2.0 ** (top - 1)])
             edges = [logarithms + self._uniform(-1, 1), powers * self._uniform(0.9, 1.99), self._uniform(0, 4)]
             return np.asarray(sign * np.choose(self.rng.integers(3, size=self.shape), edges))
         if kind == "tiny":
             return _between_exponents(self.shape, max(2 * math.frexp(info.eps)[1], 2 - top), -2, self.rng)
         if kind == "whole":
             # Ties of rounding, poles, zeros of sines, and their neighbours.
-            whole = np.floor(self._uniform(0, 1) * self._among([3, 12, 200, 1 / info.eps, 4 / info.eps]))
-            nudge = 1 + self._among([0, 0, 0, -info.eps / 2, info.eps])
-            return np.asarray(sign * whole * self._among([1, 1, 0.5, math.pi / 2]) * nudge)
+            whole = np.floor(self._uniform(0, 1) * self._choose([3, 12, 200, 1 / info.eps, 4 / info.eps]))
+            nudge = 1 + self._choose([0, 0, 0, -info.eps / 2, info.eps])
+            return np.asarray(sign * whole * self._choose([1, 1, 0.5, math.pi / 2]) * nudge)
         return self._floats(kind, dtype)
 
     def _integers(self, kind: str, info: torch.iinfo) -> Array:
-        holder = np.uint64 if info.min == 0 else np.int64
+        dtype = np.uint64 if info.min == 0 else np.int64
 
         def between(low: int, high: int) -> Array:
             low = max(low, info.min)
-            return np.asarray(self.rng.integers(low, min(max(high, 1), info.max), self.shape, holder, endpoint=True))
+            return np.asarray(self.rng.integers(low, min(max(high, 1), info.max), self.shape, dtype, endpoint=True))
 
-        def held(numbers: list[int]) -> list[int]:
+        def in_range(numbers: list[int]) -> list[int]:
             return [number for number in numbers if info.min <= number <= info.max]
 
         if kind in _NEAR:
             edge = 2 ** _NEAR[kind]
-            choices = held([edge + 1, edge, edge - 1, edge + 2, edge + 3, -edge - 1, -edge])
+            choices = in_range([edge + 1, edge, edge - 1, edge + 2, edge + 3, -edge - 1, -edge])
             if not self.operand:
-                return self._among(choices, holder)
-            return self._combined([*choices, *held([1, 2, 7, -3])], holder)
+                return self._choose(choices, dtype)
+            return self._combinations([*choices, *in_range([1, 2, 7, -3])], dtype)
         if kind == "ends":
-            choices = held([info.max, info.max - 1, info.max // 2 + 1, info.min, info.min + 1, 0, 1, 2, 7, -1, -3])
-            return self._combined(choices, holder) if self.operand else self._among(choices, holder)
+            choices = in_range([info.max, info.max - 1, info.max // 2 + 1, info.min, info.min + 1, 0, 1, 2, 7, -1, -3])
+            return self._combinations(choices, dtype) if self.operand else self._choose(choices, dtype)
         if kind == "range":
             return np.asarray(between(info.min, info.max) >> between(0, info.bits - 2))
         if kind == "zeros":
-            return self._filled(between(-1, 1), 0)
+            return self._fill_rows(between(-1, 1), 0)
         bounds = {"large": (-_LARGE, _LARGE), "same_sign": (1, 9), "constant": (1, 1), "ties": (1, 3)}
         return -between(1, 9) if kind == "negative" and info.min else between(*bounds.get(kind, (-9, 9)))

@@ -11,8 +11,9 @@ import numpy as np
 import torch
 
 from farm import Call, Case, Depth, Group
-from farm.authoring.suite import compile_program
+from farm.authoring import compile_program
 
+from ..generate.cases import input_rng, new_case
 from .programs import programs
 from .steps import STEPS
 
@@ -39,27 +40,17 @@ class GraphsSuite:
         for program in islice(programs(group.op, getattr(torch, group.dtype)), count):
             for variant in ("program", "intermediates"):
                 name = f"t{'x'.join(map(str, program.shape))}/{program.name}/{variant}"
-                cases.append(
-                    Case(
-                        group.case_id(name),
-                        group.suite,
-                        group.op,
-                        group.dtype,
-                        variant,
-                        values="distinct",
-                        rank=len(program.shape),
-                        size=math.prod(program.shape),
-                        recipe=(program.source(variant == "intermediates"), *program.shape),
-                        form=zlib.crc32(name.encode()) + 1,
-                    )
-                )
+                recipe = (program.source(variant == "intermediates"), *program.shape)
+                axes = {"values": "distinct", "rank": len(program.shape), "size": math.prod(program.shape)}
+                form = zlib.crc32(name.encode()) + 1
+                cases.append(new_case(group, name, variant=variant, recipe=recipe, form=form, **axes))
         return cases
 
     def inflate(self, case: Case, seed: int) -> Call:
         assert case.recipe is not None
         source, *shape = case.recipe
-        rng, dtype = (np.random.default_rng(zlib.crc32(f"{case.id} {seed}".encode())), getattr(torch, case.dtype))
-        # Distinct, so that a misplaced element shows. Eighths, so that most steps are exact.
+        rng, dtype = input_rng(case, seed), getattr(torch, case.dtype)
+        # The values are distinct, so that a misplaced element shows. They are eighths, so that most steps are exact.
         numbers = torch.from_numpy(np.argsort(rng.random(2 * case.size), kind="stable") - case.size)
         both = (numbers / 8 if dtype.is_floating_point else numbers).to(dtype).view(2, *map(int, shape))
         return Call(case.op, case.dtype, compile_program(str(source)), tuple(x.clone() for x in both))

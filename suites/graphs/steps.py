@@ -14,14 +14,14 @@ class Step:
     word: str
     #: An expression, or for a mutation a statement, about the tensors `{x}` and `{y}`.
     code: str
-    #: Whether its result is rounded, and whether rounding in its operand can make its result jump.
+    #: Whether the result is rounded, and whether a rounding error in the operand can change the result by a whole step.
     rounds: bool = False
     jumps: bool = False
-    #: Whether it copies or not as the strides have it. Nothing that it touched is written to afterwards.
+    #: Whether it copies for some strides and not for others. No later step may write to its input or output.
     may_copy: bool = False
 
 
-# Within a kind, those that reorder or alias memory come first, and so meet every op at the least depth.
+# Within a kind, the steps that reorder or alias memory come first, so that even `quick` pairs them with every op.
 STEPS = (
     Step("V", "transpose", "t", "{x}.transpose(0, -1)"),
     Step("V", "slice", "step2", "{x}[..., ::2]"),
@@ -84,7 +84,7 @@ STEPS = (
     Step("M", "index_add_", "indexadd_", "{x}.index_add_(0, torch.arange({x}.shape[0], device={x}.device) // 2, {y})"),
 )
 
-# The shapes of programs around an op of each kind, which stands at the star.
+# The patterns of the programs for an op of each kind. The op stands at the star.
 SKELETONS = {
     "V": ("*PR", "*M", "*P", "P*M", "*R", "*MP", "P*P", "M*R", "*VPR"),
     "P": ("V*R", "*M", "V*", "M*", "*R", "*P", "*VM", "V*VR"),

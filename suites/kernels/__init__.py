@@ -1,7 +1,6 @@
 """The `kernels` suite: a library of torch operators as raw kernels. docs/kernel-library.md describes it."""
 
 from collections.abc import Callable, Sequence
-from itertools import compress
 
 from farm import Case, Depth, Group
 
@@ -25,7 +24,4 @@ class KernelsSuite(DeclaredSuite):
             return cases
         # One program serves all dtypes, so the others leave most sizes to `deep`. Values are their own.
         quick = {case.id for case in super().cases(group, "quick", wanted)}
-        kept = (
-            case.id in quick or case.values not in ("uniform", "sample") or n % 4 == 0 for n, case in enumerate(cases)
-        )
-        return list(compress(cases, kept))
+        return [x for n, x in enumerate(cases) if x.id in quick or x.values not in ("uniform", "sample") or n % 4 == 0]

@@ -8,7 +8,7 @@ from dataclasses import replace
 import farm
 from farm import Buffer, Device
 
-from .program import COMMON, Program, constant, converted, copied, launch
+from .program import COMMON, Program, clone, constant, launch, to_dtype
 from .view import View, is_real
 
 _PROGRAM = Program("indexing.h", ("replace", "add", "multiply"))
@@ -35,7 +35,7 @@ def _gather(device: Device, out: Buffer, x: Buffer, dim: int, index: View) -> Bu
 
 def _scatter(device: Device, op: str, x: Buffer, dim: int, index: Buffer, source: View) -> Buffer:
     real = op != "replace" and is_real(x.dtype)
-    out = copied(device, View.of(x), "float32" if real else x.dtype)
+    out = clone(device, View.of(x), "float32" if real else x.dtype)
     picks = View.of(index).with_last(dim)
     target = _rows_under(picks, View.of(out).with_last(dim))
     source = replace(source.with_last(dim), shape=picks.shape) if index.size else source
@@ -43,7 +43,7 @@ def _scatter(device: Device, op: str, x: Buffer, dim: int, index: Buffer, source
     rows = math.prod(picks.shape[:-1])
     sizes = target.shape[-1], picks.shape[-1], rows
     launch(device, "scatter_rows", *tensors, _PROGRAM.code(op), *sizes, threads=rows, real=real)
-    return converted(device, out, x.dtype).buffer
+    return to_dtype(device, out, x.dtype).buffer
 
 
 @_PROGRAM.kernel("gather", inputs=[_TENSOR, -2, _INDEX], sizes=_SIZES)
@@ -74,7 +74,7 @@ def scatter(
 ) -> Buffer:
     if isinstance(source, (int, float)):
         number = constant(device, source, is_real(x.dtype))
-        values = converted(device, number.buffer, x.dtype).expand(index.shape)
+        values = to_dtype(device, number.buffer, x.dtype).expand(index.shape)
     else:
         values = View.of(source)
     return _scatter(device, reduce or "replace", x, dim, index, values)

@@ -28,20 +28,12 @@ def _product(
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     out = device.empty((*batch, *kept_rows, *kept_columns), a.dtype)
     real, batches = is_real(a.dtype), math.prod(batch)
-    launch(
-        device,
-        "multiply_tiles",
-        View.of(out),
-        a.expand((*batch, m, k)),
-        b.expand((*batch, k, n)),
-        # With a beta of zero it is never read, so any tensor will do.
-        a if addend is None else View.of(addend).expand(out.shape),
-        number(alpha, real),
-        number(0 if addend is None else beta, real),
-        *(batches, m, k, n),
-        threads=batches * math.ceil(m / _TILE) * math.ceil(n / _TILE) * GROUP,
-        real=real,
-    )
+    # With a beta of zero the addend is never read, so any tensor will do.
+    added, beta = (a, 0) if addend is None else (View.of(addend).expand(out.shape), beta)
+    tensors = View.of(out), a.expand((*batch, m, k)), b.expand((*batch, k, n)), added
+    scales = number(alpha, real), number(beta, real)
+    threads = batches * math.ceil(m / _TILE) * math.ceil(n / _TILE) * GROUP
+    launch(device, "multiply_tiles", *tensors, *scales, batches, m, k, n, threads=threads, real=real)
     return out
 
 

@@ -9,7 +9,7 @@ import torch
 import farm
 from farm import Buffer, Device, Kernel
 
-from .program import COMMON, FLOATS, INTEGERS, NUMBERS, Program, copied, copy
+from .program import COMMON, FLOATS, INTEGERS, NUMBERS, Program, clone, copy
 from .view import View
 
 _PROGRAM = Program()
@@ -23,7 +23,7 @@ def transpose_copy(device: Device, x: Buffer, dim0: int, dim1: int) -> Buffer:
     order = list(range(x.ndim))
     if order:
         order[dim0], order[dim1] = order[dim1], order[dim0]
-    return copied(device, View.of(x).permute(order))
+    return clone(device, View.of(x).permute(order))
 
 
 @_PROGRAM.kernel(
@@ -32,7 +32,7 @@ def transpose_copy(device: Device, x: Buffer, dim0: int, dim1: int) -> Buffer:
     dtypes=COMMON,
 )
 def permute_copy(device: Device, x: Buffer, dims: Sequence[int]) -> Buffer:
-    return copied(device, View.of(x).permute(dims))
+    return clone(device, View.of(x).permute(dims))
 
 
 @_PROGRAM.kernel("flip", inputs=[farm.tensor(..., "n"), farm.choice((-1,), (0,))])
@@ -40,10 +40,10 @@ def flip(device: Device, x: Buffer, dims: Sequence[int]) -> Buffer:
     view = View.of(x)
     for dim in dims if x.ndim else ():
         view = view.sliced(dim, slice(None, None, -1))
-    return copied(device, view)
+    return clone(device, view)
 
 
-def _joined(device: Device, parts: Sequence[View], dim: int) -> Buffer:
+def _concatenate(device: Device, parts: Sequence[View], dim: int) -> Buffer:
     if len({part.dtype for part in parts}) > 1:
         raise farm.Unsupported("it joins only tensors of one dtype")
     # torch skips an empty vector, whatever the shape of the rest.
@@ -57,7 +57,7 @@ def _joined(device: Device, parts: Sequence[View], dim: int) -> Buffer:
     return out
 
 
-def _listed(given: Sequence[Buffer | Sequence[Buffer] | int], dim: int) -> tuple[list[View], int]:
+def _parse_tensors(given: Sequence[Buffer | Sequence[Buffer] | int], dim: int) -> tuple[list[View], int]:
     """The tensors and the dimension. OpInfo passes a list, and a sweep passes the tensors one by one."""
     flat = [x for each in given for x in (each if isinstance(each, Sequence) else [each])]
     return [View.of(x) for x in flat if not isinstance(x, int)], flat[-1] if isinstance(flat[-1], int) else dim
@@ -71,7 +71,7 @@ def _listed(given: Sequence[Buffer | Sequence[Buffer] | int], dim: int) -> tuple
     traits=_MOVES,
 )
 def cat(device: Device, *given: Buffer | Sequence[Buffer] | int, dim: int = 0) -> Buffer:
-    return _joined(device, *_listed(given, dim))
+    return _concatenate(device, *_parse_tensors(given, dim))
 
 
 @_PROGRAM.kernel(
@@ -83,8 +83,8 @@ def cat(device: Device, *given: Buffer | Sequence[Buffer] | int, dim: int = 0) -
     traits=_MOVES,
 )
 def stack(device: Device, *given: Buffer | Sequence[Buffer] | int, dim: int = 0) -> Buffer:
-    parts, dim = _listed(given, dim)
-    return _joined(device, [part.unsqueeze(dim) for part in parts], dim)
+    parts, dim = _parse_tensors(given, dim)
+    return _concatenate(device, [part.unsqueeze(dim) for part in parts], dim)
 
 
 @_PROGRAM.kernel(
@@ -101,7 +101,7 @@ def slice_scatter(
     end: int | None = None,
     step: int = 1,
 ) -> Buffer:
-    out = copied(device, View.of(x))
+    out = clone(device, View.of(x))
     copy(device, View.of(out).sliced(dim, slice(start, end, step)), View.of(source))
     return out
 
@@ -113,7 +113,7 @@ def slice_scatter(
     sizes={"m": farm.size(min=1)},
 )
 def select_scatter(device: Device, x: Buffer, source: Buffer, dim: int, index: int) -> Buffer:
-    out, index = copied(device, View.of(x)), index % x.shape[dim]
+    out, index = clone(device, View.of(x)), index % x.shape[dim]
     copy(device, View.of(out).sliced(dim, slice(index, index + 1)), View.of(source))
     return out
 
@@ -126,7 +126,7 @@ def _cast(op: str, dtype: str, sources: Sequence[str], reach: float | None = Non
     def launcher(device: Device, x: Buffer, memory_format: torch.memory_format | None = None) -> Buffer:
         if memory_format not in (None, torch.contiguous_format, torch.preserve_format):
             raise farm.Unsupported("its outputs are row-major")
-        return copied(device, View.of(x), dtype)
+        return clone(device, View.of(x), dtype)
 
     return launcher
 

@@ -9,15 +9,17 @@ import torch
 import farm
 from farm import Buffer, Device, Kernel
 
-from .program import FLOATS, constant, converted, launch
+from .program import FLOATS, constant, launch, to_dtype
 from .rows import ROWS, Rows
 from .view import View
+
+_PER_CHANNEL = farm.tensor("c")
 
 
 def _softmax(op: str) -> Kernel:
     @ROWS.kernel(op, name=op, inputs=[farm.tensor(..., "m", "n")], keywords={"dim": farm.choice(-1, -2)}, dtypes=FLOATS)
     def launcher(device: Device, x: Buffer, dim: int, dtype: object = None) -> Buffer:
-        view = converted(device, x, dtype)
+        view = to_dtype(device, x, dtype)
         rows, out = Rows(view, dim), device.empty(x.shape, view.dtype)
         rows.launch(device, "softmax_rows", [rows.arranged(out)], ROWS.code(op))
         return out
@@ -68,13 +70,7 @@ def _update(device: Device, running: Buffer | None, batch: Buffer, keep: float, 
 
 @ROWS.kernel(
     "nn.functional.batch_norm",
-    inputs=[
-        farm.tensor("n", "c", ..., "w"),
-        farm.tensor("c"),
-        farm.tensor("c", low=0),
-        farm.tensor("c"),
-        farm.tensor("c"),
-    ],
+    inputs=[farm.tensor("n", "c", ..., "w"), _PER_CHANNEL, farm.tensor("c", low=0), _PER_CHANNEL, _PER_CHANNEL],
     keywords={"training": farm.choice(True, False)},
     # torch refuses to train on one value for each channel.
     where=lambda n, w: n * w > 1,

@@ -10,7 +10,7 @@ import torch
 import farm
 from farm import Buffer, Device, Kernel
 
-from .program import COMMON, FLOATS, INTEGERS, NUMBERS, Program, constant, converted, launch, number
+from .program import COMMON, FLOATS, INTEGERS, NUMBERS, Program, constant, launch, number, to_dtype
 from .view import View, is_real
 
 Operand = Buffer | int | float
@@ -37,9 +37,9 @@ def _common_dtype(x: Operand, y: Operand) -> str:
 def _operand(device: Device, x: Operand, dtype: str, rounded: bool) -> View:
     """Arithmetic keeps a Python number in the type that it computes in. Other operators round it."""
     if not isinstance(x, (int, float)):
-        return converted(device, x, dtype)
+        return to_dtype(device, x, dtype)
     view = constant(device, x, is_real(dtype))
-    return converted(device, view.buffer, dtype) if rounded else view
+    return to_dtype(device, view.buffer, dtype) if rounded else view
 
 
 def _broadcast(*views: View) -> list[View]:
@@ -78,7 +78,7 @@ def _binary(op: str, dtypes: Sequence[str], other: object, implements: str | Non
     return launcher
 
 
-def _scaled(op: str, other: object) -> Kernel:
+def _with_alpha(op: str, other: object) -> Kernel:
     @_PROGRAM.kernel(op, name=op, inputs=[_ANY_SHAPE, other])
     def launcher(device: Device, x: Operand, y: Operand, *, alpha: float = 1) -> Buffer:
         return _combine(device, op, x, y, alpha)
@@ -109,8 +109,8 @@ KERNELS = [
     _unary("abs", NUMBERS),
     _unary("relu", NUMBERS, "nn.functional.relu"),
     *(_unary(op, FLOATS) for op in ("floor", "sqrt", "rsqrt", "exp", "log", "sin", "tanh", "sigmoid")),
-    _scaled("add", _ANY_SHAPE),
-    _scaled("sub", _ROW),
+    _with_alpha("add", _ANY_SHAPE),
+    _with_alpha("sub", _ROW),
     _binary("mul", NUMBERS, _ANY_SHAPE),
     _binary("div", COMMON, farm.tensor(..., 1), "div.no_rounding_mode"),
     _binary("maximum", NUMBERS, _ANY_SHAPE),

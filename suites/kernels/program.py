@@ -94,13 +94,13 @@ def copy(device: Device, target: View, source: View) -> None:
     launch(device, "copy_elements", target, source, target.size, threads=target.size, real=real)
 
 
-def copied(device: Device, source: View, dtype: object = None) -> Buffer:
+def clone(device: Device, source: View, dtype: object = None) -> Buffer:
     out = device.empty(source.shape, dtype or source.dtype)
     copy(device, View.of(out), source)
     return out
 
 
-def converted(device: Device, x: Buffer, dtype: object) -> View:
+def to_dtype(device: Device, x: Buffer, dtype: object) -> View:
     """The tensor in this dtype, as an operator's `dtype=` or type promotion asks. None keeps its own."""
     same = dtype is None or str(dtype).removeprefix("torch.") == x.dtype
-    return View.of(x if same else copied(device, View.of(x), dtype))
+    return View.of(x if same else clone(device, View.of(x), dtype))

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import farm
 from farm import Buffer, Device, Kernel
 
-from .program import COMMON, FLOATS, NUMBERS, converted
+from .program import COMMON, FLOATS, NUMBERS, to_dtype
 from .rows import ROWS, Dims, Rows
 from .view import View, is_real
 
@@ -17,7 +17,7 @@ _ONE_OR_ALL = {"dim": farm.choice(-1, -2, None), "keepdim": farm.choice(False, T
 _SEVERAL = {"dim": farm.choice(-1, -2, (0, -1)), "keepdim": farm.choice(False, True)}
 
 
-def _summed_dtype(x: View, asked: object) -> str:
+def _sum_dtype(x: View, asked: object) -> str:
     return x.dtype if asked or is_real(x.dtype) else "int64"
 
 
@@ -37,13 +37,13 @@ def _find(device: Device, op: str, x: Buffer, dim: int | None, keepdim: bool) ->
 
 @ROWS.kernel("sum", name="sum", inputs=_INPUTS, keywords=_SEVERAL)
 def total(device: Device, x: Buffer, dim: Dims = None, keepdim: bool = False, *, dtype: object = None) -> Buffer:
-    view = converted(device, x, dtype)
-    return _reduce(device, "sum", view, dim, keepdim, _summed_dtype(view, dtype))
+    view = to_dtype(device, x, dtype)
+    return _reduce(device, "sum", view, dim, keepdim, _sum_dtype(view, dtype))
 
 
 @ROWS.kernel("mean", inputs=_INPUTS, keywords=_ONE_OR_ALL, dtypes=FLOATS)
 def mean(device: Device, x: Buffer, dim: Dims = None, keepdim: bool = False, *, dtype: object = None) -> Buffer:
-    view = converted(device, x, dtype)
+    view = to_dtype(device, x, dtype)
     return _reduce(device, "mean", view, dim, keepdim, view.dtype)
 
 
@@ -73,7 +73,7 @@ def _extreme(op: str, dtypes: Sequence[str]) -> Kernel:
     return launcher
 
 
-def _place_of(op: str, name: str, dtypes: Sequence[str]) -> Kernel:
+def _arg_extreme(op: str, name: str, dtypes: Sequence[str]) -> Kernel:
     @ROWS.kernel(name, name=name, inputs=_INPUTS, keywords=_ONE_OR_ALL, dtypes=dtypes, takes_empty=False)
     def launcher(device: Device, x: Buffer, dim: int | None = None, keepdim: bool = False) -> Buffer:
         return _find(device, op, x, dim, keepdim)[1]
@@ -82,14 +82,14 @@ def _place_of(op: str, name: str, dtypes: Sequence[str]) -> Kernel:
 
 
 @ROWS.kernel("max.reduction_with_dim", name="max", inputs=_INPUTS, keywords=_ONE_DIM, dtypes=COMMON, takes_empty=False)
-def max_and_place(device: Device, x: Buffer, dim: int, keepdim: bool = False) -> tuple[Buffer, Buffer]:
+def max_with_index(device: Device, x: Buffer, dim: int, keepdim: bool = False) -> tuple[Buffer, Buffer]:
     return _find(device, "amax", x, dim, keepdim)
 
 
 @ROWS.kernel("cumsum", inputs=_INPUTS, keywords=_ONE_DIM)
 def cumsum(device: Device, x: Buffer, dim: int, *, dtype: object = None) -> Buffer:
-    view = converted(device, x, dtype)
-    rows, out = Rows(view, dim), device.empty(x.shape, _summed_dtype(view, dtype))
+    view = to_dtype(device, x, dtype)
+    rows, out = Rows(view, dim), device.empty(x.shape, _sum_dtype(view, dtype))
     rows.launch(device, "scan_rows", [rows.arranged(out)])
     return out
 
@@ -108,9 +108,9 @@ KERNELS = [
     var,
     _extreme("amax", NUMBERS),
     _extreme("amin", COMMON),
-    _place_of("amax", "argmax", NUMBERS),
-    _place_of("amin", "argmin", COMMON),
-    max_and_place,
+    _arg_extreme("amax", "argmax", NUMBERS),
+    _arg_extreme("amin", "argmin", COMMON),
+    max_with_index,
     cumsum,
     logsumexp,
 ]

@@ -31,13 +31,13 @@ def _for_each_texel(device: Device, texture: Texture, name: str, *args: object) 
     launch(device, name, *args, planes, threads=math.prod(texture.extent), real=True)
 
 
-def _made(device: Device, shape: tuple[int, ...], name: str, *args: object) -> Texture:
+def _fill_texture(device: Device, shape: tuple[int, ...], name: str, *args: object) -> Texture:
     out = device.empty_texture(shape, device.dtype)
     _for_each_texel(device, out, name, out, *args)
     return out
 
 
-def _unpacked(device: Device, texture: Texture) -> Buffer:
+def _unpack(device: Device, texture: Texture) -> Buffer:
     out = device.empty(texture.shape, texture.dtype)
     _for_each_texel(device, texture, "unpack_texels", View.of(out), texture)
     return out
@@ -46,15 +46,15 @@ def _unpacked(device: Device, texture: Texture) -> Buffer:
 # A round trip survives any folding that is wrong in the same way twice. So each direction is also held
 # against the farm's own packing, on the host.
 def texture_pack(device: Device, x: Buffer) -> Texture:
-    return _made(device, x.shape, "pack_texels", View.of(x))
+    return _fill_texture(device, x.shape, "pack_texels", View.of(x))
 
 
 def texture_unpack(device: Device, x: Buffer) -> Buffer:
-    return _unpacked(device, device.texture(x))
+    return _unpack(device, device.texture(x))
 
 
 def texture_round_trip(device: Device, x: Buffer) -> Buffer:
-    return _unpacked(device, texture_pack(device, x))
+    return _unpack(device, texture_pack(device, x))
 
 
 def _at_every_rank(launcher: Callable[..., Any], layouts: str) -> list[Kernel]:
@@ -65,26 +65,26 @@ def _at_every_rank(launcher: Callable[..., Any], layouts: str) -> list[Kernel]:
 
 @_kernel(reference=torch.add, inputs=[_IMAGES, _IMAGES], traits=farm.Traits(kind="arithmetic", pointwise=True))
 def texture_add(device: Device, x: Buffer, y: Buffer) -> Texture:
-    return _made(device, x.shape, "add_texels", device.texture(x), device.texture(y), x.dtype == "float16")
+    return _fill_texture(device, x.shape, "add_texels", device.texture(x), device.texture(y), x.dtype == "float16")
 
 
 @_kernel(reference=torch.relu, traits=farm.Traits(kind="exact", pointwise=True))
 def texture_relu(device: Device, x: Buffer) -> Texture:
-    return _made(device, x.shape, "relu_texels", device.texture(x))
+    return _fill_texture(device, x.shape, "relu_texels", device.texture(x))
 
 
 @_kernel(reference=lambda x, y: torch.cat([x, y], -3), inputs=[_IMAGES, farm.tensor(..., "d", "h", "w")])
 def texture_cat(device: Device, x: Buffer, y: Buffer) -> Texture:
     *batch, split, height, width = x.shape
     shape = (*batch, split + y.shape[-3], height, width)
-    return _made(device, shape, "join_channels", device.texture(x), device.texture(y), split)
+    return _fill_texture(device, shape, "join_channels", device.texture(x), device.texture(y), split)
 
 
 @_kernel(reference=lambda x: torch.max_pool2d(x, 2, ceil_mode=True), ranks=(3, 4), traits=farm.Traits(kind="exact"))
 def texture_max_pool(device: Device, x: Buffer) -> Texture:
     *planes, height, width = x.shape
     shape = (*planes, (height + 1) // 2, (width + 1) // 2)
-    return _made(device, shape, "pool_texels", device.texture(x), height, width)
+    return _fill_texture(device, shape, "pool_texels", device.texture(x), height, width)
 
 
 KERNELS = [

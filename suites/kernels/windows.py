@@ -5,6 +5,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -62,17 +63,8 @@ def _slides(
     def at(setting: Setting, dim: int) -> int:
         return setting if isinstance(setting, int) else setting[dim % len(setting)]
 
-    return [
-        _slide(
-            extent,
-            at(taps, dim),
-            at(stride, dim),
-            padding if isinstance(padding, str) else at(padding, dim),
-            at(dilation, dim),
-            ceil_mode,
-        )
-        for dim, extent in enumerate(extents)
-    ]
+    pads = [padding if isinstance(padding, str) else at(padding, n) for n in range(len(extents))]
+    return [_slide(x, at(taps, n), at(stride, n), pads[n], at(dilation, n), ceil_mode) for n, x in enumerate(extents)]
 
 
 def _output(device: Device, before: Sequence[int], slides: Sequence[_Slide], dtype: str) -> Buffer:
@@ -138,6 +130,7 @@ _CONV2D = _convolution(
     dtypes=FLOATS,
 )
 
+_pooling = partial(_PROGRAM.kernel, ranks=(3, 4), dtypes=FLOATS, takes_empty=False)
 _WINDOWS = {
     "kernel_size": farm.choice(2, (3, 2), 3),
     "stride": farm.choice(1, 2, (2, 3)),
@@ -146,13 +139,10 @@ _WINDOWS = {
 }
 
 
-@_PROGRAM.kernel(
+@_pooling(
     "nn.functional.max_pool2d",
     inputs=[farm.tensor(..., "c", lambda h: h + 4, lambda w: w + 4)],
     keywords={**_WINDOWS, "dilation": farm.choice(1, 2), "return_indices": farm.choice(True, False)},
-    ranks=(3, 4),
-    dtypes=FLOATS,
-    takes_empty=False,
 )
 def max_pool2d(
     device: Device,
@@ -178,13 +168,10 @@ def _average(device: Device, x: Buffer, slides: Sequence[_Slide], counts_padding
     return out
 
 
-@_PROGRAM.kernel(
+@_pooling(
     "nn.functional.avg_pool2d",
     inputs=[farm.tensor(..., "c", lambda h: h + 2, lambda w: w + 2)],
     keywords={**_WINDOWS, "count_include_pad": farm.choice(True, False)},
-    ranks=(3, 4),
-    dtypes=FLOATS,
-    takes_empty=False,
 )
 def avg_pool2d(
     device: Device,
@@ -200,12 +187,8 @@ def avg_pool2d(
     return _average(device, x, slides, count_include_pad, divisor_override or 0)
 
 
-@_PROGRAM.kernel(
-    "nn.functional.adaptive_avg_pool2d",
-    inputs=[farm.tensor(..., "c", "h", "w"), farm.choice(1, (3, 2), (None, 5))],
-    ranks=(3, 4),
-    dtypes=FLOATS,
-    takes_empty=False,
+@_pooling(
+    "nn.functional.adaptive_avg_pool2d", inputs=[farm.tensor(..., "c", "h", "w"), farm.choice(1, (3, 2), (None, 5))]
 )
 def adaptive_avg_pool2d(device: Device, x: Buffer, output_size: int | Sequence[int | None]) -> Buffer:
     sizes = [output_size] * 2 if isinstance(output_size, int) else output_size

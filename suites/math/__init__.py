@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
 
 from farm import Call, Case, Depth, Group, Traits
 
+from ..generate.cases import new_case
 from . import operands
 from .functions import FUNCTIONS
 from .kernels import WIDTHS, counterpart_of, kernel_of
@@ -17,6 +19,7 @@ from .wide import Array
 
 _ALL_WIDTHS = WIDTHS["opencl"]
 _USUAL_WIDTHS = (1, 4)
+# How many values a sweep has. The first is every float16.
 _SAMPLED, _DEEP = 1 << 16, 1 << 22
 # The buffers of this many values stay in the processor's cache.
 _RANGE = 1 << 20
@@ -46,13 +49,13 @@ class MathSuite:
         if case.values == "special":
             return _call(case, width, operands.special(signature, dtype))
         draw = operands.sweep if case.values == "sweep" else operands.moderate
-        return _call(case, width, draw(signature, dtype, count, _source(case, count, seed)))
+        return _call(case, width, draw(signature, dtype, count, _bit_generator(case, count, seed)))
 
 
 def _points(group: Group, depth: Depth) -> Iterator[tuple[str, int, int]]:
     signature = FUNCTIONS[group.op].operands
     specials = operands.special(signature, np.dtype(group.dtype))[0].size
-    # The ordinary sweep already has every half there is.
+    # For a unary function the ordinary sweep already has every float16.
     complete = signature == "f" and group.dtype == "float16"
     for width in (1,) if depth == "quick" else _ALL_WIDTHS:
         yield "special", width, specials
@@ -83,40 +86,23 @@ class ExhaustiveMathSuite:
     def inflate(self, case: Case, seed: int) -> Call:
         assert case.recipe is not None
         width, count, start = map(int, case.recipe)
-        made = operands.every_float(FUNCTIONS[case.op].operands, start, count, _source(case, start, seed))
+        made = operands.every_float(FUNCTIONS[case.op].operands, start, count, _bit_generator(case, start, seed))
         return _call(case, width, made)
 
 
 def _case(group: Group, structure: str, values: str, width: int, count: int, *more: int) -> Case:
-    return Case(
-        group.case_id(f"width{width}-{structure}"),
-        group.suite,
-        group.op,
-        group.dtype,
-        variant=f"width{width}",
-        values=values,
-        rank=1,
-        size=-(-count // width) * width,
-        recipe=(width, count, *more),
-    )
+    variant, size, recipe = f"width{width}", -(-count // width) * width, (width, count, *more)
+    return new_case(group, f"{variant}-{structure}", variant=variant, values=values, rank=1, size=size, recipe=recipe)
 
 
-def _source(case: Case, part: int, seed: int) -> np.random.PCG64:
+def _bit_generator(case: Case, part: int, seed: int) -> np.random.PCG64:
     """The same for every width, so that a difference between widths is the driver's."""
     return np.random.PCG64(zlib.crc32(f"{case.op} {case.dtype} {case.values} {part} {seed}".encode()))
 
 
 def _call(case: Case, width: int, made: Sequence[Array]) -> Call:
     function = FUNCTIONS[case.op]
-    # The last vector is filled up from the start.
-    filled = (x if x.size == case.size else np.resize(x, case.size) for x in made)
-    return Call(
-        case.op,
-        case.dtype,
-        counterpart_of(case.op),
-        tuple(map(torch.from_numpy, filled)),
-        traits=Traits(function.kind, pointwise=True),
-        kernel=kernel_of(case.op, case.dtype),
-        builtin=function.builtin,
-        sizes={"width": width},
-    )
+    # The last vector is padded with the first values.
+    args = tuple(torch.from_numpy(x if x.size == case.size else np.resize(x, case.size)) for x in made)
+    call = Call(case.op, case.dtype, counterpart_of(case.op), args, traits=Traits(function.kind, pointwise=True))
+    return replace(call, kernel=kernel_of(case.op, case.dtype), builtin=function.builtin, sizes={"width": width})

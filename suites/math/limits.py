@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from farm.authoring.builtin import CORRECTLY_ROUNDED
+from farm.authoring import CORRECTLY_ROUNDED
 
 _COLUMNS = (
     ("opencl", "float32"),

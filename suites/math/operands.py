@@ -79,17 +79,17 @@ def every_float(operands: str, start: int, count: int, source: np.random.PCG64) 
 
 
 def _with_others(first: Array, operands: str, source: np.random.PCG64) -> list[Array]:
-    """Adds the other operands, as any bits at all."""
+    """Adds the other operands, as random bit patterns."""
     dtype, count = first.dtype, first.size
     if operands == "f":
         return [first]
     if operands == "fi":
         return [first, _exponents(dtype, count, source)]
     others = [source.random_raw(count).astype(_unsigned(dtype)).view(dtype) for _ in operands[1:]]
-    return [_quieted(x) for x in (first, *others)]
+    return [_quiet_nans(x) for x in (first, *others)]
 
 
-def _quieted(values: Array) -> Array:
+def _quiet_nans(values: Array) -> Array:
     """pow(NaN, 0) is 1 and hypot(NaN, inf) is inf, but C leaves both open for a signalling NaN."""
     bits = values.view(_unsigned(values.dtype))
     bits[np.isnan(values)] |= bits.dtype.type(1 << (np.finfo(values.dtype).nmant - 1))
@@ -103,7 +103,7 @@ def _exponents(dtype: np.dtype[Any], count: int, source: np.random.PCG64) -> Arr
 
 
 def moderate(operands: str, dtype: np.dtype[Any], count: int, source: np.random.PCG64) -> list[Array]:
-    """Everyday magnitudes, which few bit patterns have and still fewer pairs of them."""
+    """Everyday magnitudes. Random bit patterns rarely have them, and pairs of patterns almost never."""
     info = np.finfo(dtype)
 
     def draw() -> Array:

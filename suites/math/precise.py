@@ -10,8 +10,8 @@ from typing import Any
 import mpmath
 
 
-def clamped(function: Callable[[float], Any], reach: float) -> Callable[[float], Any]:
-    """Beyond `reach` no format can tell the answers apart, and mpmath is slow or overflows."""
+def clamp_argument(function: Callable[[float], Any], reach: float) -> Callable[[float], Any]:
+    """Clamps the argument to `reach`. Beyond it all answers round alike, and mpmath is slow or overflows."""
     return lambda x: function(max(-reach, min(x, reach)))
 
 
@@ -49,7 +49,7 @@ def cbrt(x: float) -> Any:
 
 def power(x: float, y: float) -> Any:
     sign = -1 if x < 0 and y % 2 == 1 else 1
-    # mpmath squares its way to a whole exponent, however many digits that has.
+    # mpmath computes an integer power by squaring, which is very slow for a huge exponent.
     if abs(size := y * math.log2(abs(x))) > 4096:
         return mpmath.ldexp(sign, 4096 if size > 0 else -4096)
     return sign * mpmath.power(abs(x), y)

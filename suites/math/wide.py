@@ -15,13 +15,13 @@ Array = NDArray[Any]
 _LARGEST_GAMMA_ARGUMENT = 171.6243769563027
 
 
-def widening(function: Callable[..., Any]) -> Callable[..., Any]:
+def in_float64(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *operands: function(*(x.astype(np.float64, copy=False) for x in operands))
 
 
-def through_torch(function: Callable[[torch.Tensor], torch.Tensor]) -> Callable[..., Any]:
-    """For what only SciPy has otherwise, since an executor may lack it."""
-    return widening(lambda x: function(torch.from_numpy(x)).numpy())
+def torch_in_float64(function: Callable[[torch.Tensor], torch.Tensor]) -> Callable[..., Any]:
+    """For functions that NumPy lacks. SciPy has them, but an executor may not have SciPy."""
+    return in_float64(lambda x: function(torch.from_numpy(x)).numpy())
 
 
 def _sum(x: Array, y: Array, narrow: bool) -> Array:
@@ -64,7 +64,7 @@ def ldexp(x: Array, n: Array) -> Array:
 
 
 def _half_turns(x: Array) -> Array:
-    """x less the nearest even number, which is exact."""
+    """x minus the nearest even number. The subtraction is exact."""
     return np.asarray(x - 2 * np.rint(x / 2))
 
 

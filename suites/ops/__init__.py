@@ -10,18 +10,18 @@ from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from farm import Call, Case, Depth, Group, Unjudgeable, layout_of
 
+from ..generate.cases import input_rng, new_case
 from . import opinfo
 from .bounded_cache import bounded_cache
 from .case_names import form_of, hard_name, structures
 from .hard.mutation import Mutation, tensors_of
 from .hard.operator import Prober, SampledOperator
 from .hard.plan import HardCasePlanner, quick_mutations
-from .hard.sandbox import Attempts, sandboxed
+from .hard.sandbox import Attempts, run_in_sandbox
 from .invalid import is_accepted, why_invalid
 from .opinfo import Sample
 from .precise import precise_function
@@ -30,19 +30,25 @@ from .traits import traits_of
 HARD_VARIANTS = ("forward", "out", "inplace", "gradient", "error")
 # Hard cases in every dtype start from the samples of the first of these that the operator has.
 _SOURCES = ("float32", "complex64", "int64", "float16", "bool")
+# `quick` chooses among this many first samples, so that it need not generate the rest.
 _QUICK_AMONG = 12
+# The size of the sample cache, and what a sample takes beside its tensors.
 _BYTES_KEPT, _BYTES_PER_SAMPLE = 48 << 20, 2000
 
 
 class OpsSuite:
-    """A recipe is a sample or a twist, with how many of the first samples to make, or an invalid sample's position."""
+    """A recipe is `("sample", limit)`, `("twist", limit, mutation)` or `("invalid", position)`.
+
+    `limit` is how many of OpInfo's first samples to generate, or 0 for all. Stored runs hold these tags, so they stay.
+    """
 
     calls_torch = True
 
     def fingerprint(self) -> str:
         state = hashlib.sha256(f"{torch.__version__} {torch.version.git_version} {self.groups()}".encode())
         here = Path(__file__).parent
-        for source in (*sorted([*here.rglob("*.py"), *here.parent.glob("generate/*.py")]), *opinfo.source_files()):
+        sources = [*here.rglob("*.py"), *here.parent.glob("generate/*.py"), here.parent / "torch_internals.py"]
+        for source in (*sorted(sources), *opinfo.source_files()):
             state.update(source.read_bytes())
         return state.hexdigest()
 
@@ -68,22 +74,22 @@ class OpsSuite:
                     raise Unjudgeable("OpInfo calls it invalid, and also notes that torch does not reject it")
                 return replace(call, invalid=why_invalid(call))
             case ("twist", int(limit), str(text)):
-                twist = Mutation.loads(text)
-                subject = subject_of(group.op, twist.source, seed, limit or None)
-                if twist.sample not in subject.samples:
-                    subject = subject_of(group.op, twist.source, 0, limit or None)
-                call = subject.call(twist, group.dtype, np.random.default_rng(zlib.crc32(f"{case.id} {seed}".encode())))
-                if twist.dtypes and call.declared_on("cpu"):
+                mutation = Mutation.loads(text)
+                operator = sampled_operator(group.op, mutation.source, seed, limit or None)
+                if mutation.sample not in operator.samples:
+                    operator = sampled_operator(group.op, mutation.source, 0, limit or None)
+                call = operator.call(mutation, group.dtype, input_rng(case, seed))
+                if mutation.dtypes and call.declared_on("cpu"):
                     # Which dtypes may be mixed is each device's own choice.
                     call = replace(call, declared_on="cpu".__eq__)
                 if call.invalid:
-                    call = replace(call, invalid="dtypes" if twist.dtypes else why_invalid(call))
+                    call = replace(call, invalid="dtypes" if mutation.dtypes else why_invalid(call))
                 if call.invalid == "contents" and is_accepted(call):
                     raise Unjudgeable("it is invalid only for some values, and this seed drew others")
                 return call
             case ("sample", int(limit)):
                 name, first = case.id.split("/", 3)[3], limit or None
-                # Where a generator lets values decide structure, another seed may not yield this sample.
+                # Some sample generators draw shapes at random, so another seed may not have this sample.
                 sample = _samples(group, seed, first).get(name) or _samples(group, 0, first)[name]
                 return call_of(group.op, group.dtype, sample)
         if not _samples(group, 0, None):
@@ -93,27 +99,20 @@ class OpsSuite:
 
 
 @cache
-def _model(op: str, dtype: str) -> Call:
-    return Call(
-        op,
-        dtype,
-        opinfo.function(op),
-        (),
-        traits=traits_of(op),
-        independent=opinfo.numpy_function(op),
-        precise=precise_function(op),
-        declared_on=partial(opinfo.declared_on, op, getattr(torch, dtype)),
-    )
+def _template(op: str, dtype: str) -> Call:
+    call = Call(op, dtype, opinfo.function(op), (), traits=traits_of(op), independent=opinfo.numpy_function(op))
+    declared_on = partial(opinfo.declared_on, op, getattr(torch, dtype))
+    return replace(call, precise=precise_function(op), declared_on=declared_on)
 
 
 def call_of(op: str, dtype: str, sample: Sample | None = None) -> Call:
-    """The operator with all that is known about it, on a sample's arguments or on none yet."""
-    return replace(_model(op, dtype), args=sample.args, kwargs=sample.kwargs) if sample else _model(op, dtype)
+    """The operator's call with its traits and references, on a sample's arguments or with none yet."""
+    return replace(_template(op, dtype), args=sample.args, kwargs=sample.kwargs) if sample else _template(op, dtype)
 
 
-def subject_of(op: str, source: str, seed: int = 0, limit: int | None = None) -> SampledOperator:
+def sampled_operator(op: str, source: str, seed: int = 0, limit: int | None = None) -> SampledOperator:
     samples = _samples(Group("ops", op, source), seed, limit)
-    return SampledOperator(partial(_model, op), opinfo.in_place_function(op), samples, source)
+    return SampledOperator(partial(_template, op), opinfo.in_place_function(op), samples, source)
 
 
 @cache
@@ -125,11 +124,6 @@ def source_of(op: str, dtype: str = "") -> str:
     # A real matrix would not show a forgotten conjugate.
     first = ("complex64",) if "complex" in dtype and traits_of(op).matrices else ()
     return next((name for name in (*first, *_SOURCES) if name in _dtypes(op)), _dtypes(op)[0])
-
-
-def _quick(group: Group) -> tuple[int, int]:
-    """`quick` takes this many samples, from this many first ones, so that it need not generate the rest."""
-    return (3, _QUICK_AMONG) if group.dtype == "float32" else (1, 2)
 
 
 def _bytes_of(samples: dict[str, Sample]) -> int:
@@ -151,7 +145,7 @@ def _invalid_samples(op: str) -> list[Sample]:
 
 
 def _plain_cases(group: Group, depth: Depth) -> Iterator[Case]:
-    taken, among = _quick(group)
+    taken, among = (3, _QUICK_AMONG) if group.dtype == "float32" else (1, 2)
     limit = among if depth == "quick" else None
     samples = list(_samples(group, 0, limit).items())
     positions: Sequence[int] = range(len(samples))
@@ -170,10 +164,10 @@ def _hard_cases(group: Group, depth: Depth) -> list[Case]:
     cases: list[Case] = []
     if source in _SOURCES and not (traits.reads_storage or traits.kind == "uninitialised"):
         if group.dtype == source_of(op) and not traits.views:
-            first = subject_of(op, source, limit=_QUICK_AMONG)
-            cases += (_twisted(group, first, twist, _QUICK_AMONG) for twist in quick_mutations(first, op))
+            first = sampled_operator(op, source, limit=_QUICK_AMONG)
+            cases += (_hard_case(group, first, mutation, _QUICK_AMONG) for mutation in quick_mutations(first, op))
         for stage in {"quick": (), "standard": ("standard",), "deep": ("standard", "deep")}[depth]:
-            cases += _planned(op, source, stage)[group.dtype]
+            cases += _plan(op, source, stage)[group.dtype]
     if depth != "quick" and group.dtype == source_of(op):
         samples = _invalid_samples(op)
         for position, name in enumerate(structures(samples, getattr(torch, source))):
@@ -186,44 +180,29 @@ def _hard_cases(group: Group, depth: Depth) -> list[Case]:
 
 
 @lru_cache(maxsize=4)
-def _planned(op: str, source: str, depth: Depth) -> dict[str, list[Case]]:
-    """The hard cases of each dtype that starts from `source`. They are planned together to share trials."""
-    subject = subject_of(op, source)
+def _plan(op: str, source: str, depth: Depth) -> dict[str, list[Case]]:
+    """The hard cases of each dtype that starts from `source`. They are planned together to share probes."""
+    operator = sampled_operator(op, source)
 
     def plan(attempts: Attempts) -> dict[str, list[Case]]:
-        planner = HardCasePlanner(Prober(subject, attempts), op, depth)
-        twists = planner.twists([dtype for dtype in _dtypes(op) if source_of(op, dtype) == source])
-        twists[source] += planner.errors()
-        return {dtype: [_twisted(Group("ops", op, dtype), subject, x, 0) for x in xs] for dtype, xs in twists.items()}
+        planner = HardCasePlanner(Prober(operator, attempts), op, depth)
+        mutations = planner.mutations([dtype for dtype in _dtypes(op) if source_of(op, dtype) == source])
+        mutations[source] += planner.errors()
+        return {x: [_hard_case(Group("ops", op, x), operator, each, 0) for each in mutations[x]] for x in mutations}
 
-    return sandboxed(plan)
+    return run_in_sandbox(plan)
 
 
-def _twisted(group: Group, subject: SampledOperator, twist: Mutation, limit: int) -> Case:
+def _hard_case(group: Group, operator: SampledOperator, mutation: Mutation, limit: int) -> Case:
     dtype = getattr(torch, group.dtype)
-    outline = twist.outline(subject.samples[twist.sample], dtype)
-    return _case(
-        group,
-        hard_name(outline, dtype, twist),
-        outline,
-        variant=twist.variant.removeprefix("aten_"),
-        layout=next(iter(twist.layouts.values()), "contiguous"),
-        values=twist.values,
-        shape=twist.shape,
-        args=twist.args,
-        recipe=("twist", limit, twist.dumps()),
-    )
+    outline = mutation.outline(operator.samples[mutation.sample], dtype)
+    variant, layout = mutation.variant.removeprefix("aten_"), next(iter(mutation.layouts.values()), "contiguous")
+    axes = {"values": mutation.values, "shape": mutation.shape, "args": mutation.args}
+    name, recipe = hard_name(outline, dtype, mutation), ("twist", limit, mutation.dumps())
+    return _case(group, name, outline, variant=variant, layout=layout, recipe=recipe, **axes)
 
 
 def _case(group: Group, name: str, sample: Sample, **axes: Any) -> Case:
     tensors = tensors_of(sample)
-    return Case(
-        group.case_id(name),
-        group.suite,
-        group.op,
-        group.dtype,
-        rank=max((tensor.dim() for tensor in tensors), default=0),
-        size=max((tensor.numel() for tensor in tensors), default=0),
-        form=form_of(name),
-        **axes,
-    )
+    rank, size = max((x.dim() for x in tensors), default=0), max((x.numel() for x in tensors), default=0)
+    return new_case(group, name, rank=rank, size=size, form=form_of(name), **axes)

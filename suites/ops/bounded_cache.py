@@ -12,7 +12,7 @@ T = TypeVar("T")
 def bounded_cache(
     room: int, size_of: Callable[[T], int], at_least: int
 ) -> Callable[[Callable[..., T]], Callable[..., T]]:
-    """Keeps as many of a function's latest answers as fit in `room`, and `at_least` so many."""
+    """Caches a function's latest results, up to a total size of `room`. It always keeps `at_least` results."""
 
     def decorate(function: Callable[..., T]) -> Callable[..., T]:
         kept: OrderedDict[Hashable, tuple[T, int]] = OrderedDict()

@@ -1,4 +1,4 @@
-"""Names a sample by its structure."""
+"""Names a case by the structure of its arguments, never by their values."""
 
 from __future__ import annotations
 
@@ -17,8 +17,10 @@ from farm import layout_of
 from .hard.mutation import TARGET, Mutation
 from .opinfo import Sample
 
-_LONGEST = 120
-_LONGEST_FLOAT = 8
+# A longer name is cut, and ends in a hash.
+_MAX_NAME = 120
+# A float with a longer spelling was drawn at random, so it is a value and not structure.
+_MAX_FLOAT = 8
 
 
 def structures(samples: Sequence[Sample], dtype: torch.dtype) -> Iterator[str]:
@@ -31,14 +33,14 @@ def structures(samples: Sequence[Sample], dtype: torch.dtype) -> Iterator[str]:
         yield name if seen[name.lower()] == 1 else f"{name}@{seen[name.lower()]}"
 
 
-def hard_name(outline: Sample, dtype: torch.dtype, twist: Mutation) -> str:
+def hard_name(outline: Sample, dtype: torch.dtype, mutation: Mutation) -> str:
     """Such as `t5x33+1/out+layout=stepped.out+values=nan.0`, where numbers say which tensors are meant."""
-    parts = [twist.variant]
-    for layout in list(twist.layouts.values())[:1]:
-        which = ("out" if n == TARGET else str(n) for n in twist.layouts)
+    parts = [mutation.variant]
+    for layout in list(mutation.layouts.values())[:1]:
+        which = ("out" if n == TARGET else str(n) for n in mutation.layouts)
         parts.append(f"layout={layout}.{'_'.join(which)}")
-    if twist.values != "uniform":
-        parts.append(".".join([f"values={twist.values}", *map(str, twist.valued)]))
+    if mutation.values != "uniform":
+        parts.append(".".join([f"values={mutation.values}", *map(str, mutation.valued)]))
     return f"{_structure(outline, dtype)}/{'+'.join(parts)}"
 
 
@@ -48,28 +50,27 @@ def form_of(name: str) -> int:
 
 
 def _structure(sample: Sample, dtype: torch.dtype) -> str:
-    parts = [_spell(argument, dtype) for argument in sample.args]
-    parts += [f"{key}={_spell(x, dtype)}" for key, x in sample.kwargs.items() if key != "device"]
+    parts = [_format_argument(argument, dtype) for argument in sample.args]
+    parts += [f"{key}={_format_argument(x, dtype)}" for key, x in sample.kwargs.items() if key != "device"]
     name = "+".join(parts)
-    if len(name) > _LONGEST:
-        return f"{name[: _LONGEST - 10]}..{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+    if len(name) > _MAX_NAME:
+        return f"{name[: _MAX_NAME - 10]}..{hashlib.sha256(name.encode()).hexdigest()[:8]}"
     return name
 
 
-def _spell(value: Any, dtype: torch.dtype) -> str:
+def _format_argument(value: Any, dtype: torch.dtype) -> str:
     if isinstance(value, Tensor):
-        notes = [] if value.dtype == dtype else [_spell(value.dtype, dtype)]
+        notes = [] if value.dtype == dtype else [_format_argument(value.dtype, dtype)]
         notes += [] if (layout := layout_of(value)) == "contiguous" else [layout]
         return ".".join(["t" + "x".join(map(str, value.shape)), *notes])
     if isinstance(value, (list, tuple)):
-        return "_".join(_spell(item, dtype) for item in value) or "empty"
+        return "_".join(_format_argument(item, dtype) for item in value) or "empty"
     if isinstance(value, slice):
         return "..".join("" if end is None else str(end) for end in (value.start, value.stop))
     if isinstance(value, complex):
         return "complex"
     if isinstance(value, float):
-        # A long number was drawn at random, and so is a value and not structure.
-        return repr(value).replace("+", "") if len(repr(value)) <= _LONGEST_FLOAT else "float"
+        return repr(value).replace("+", "") if len(repr(value)) <= _MAX_FLOAT else "float"
     if value is None or isinstance(value, (int, str, torch.dtype, torch.memory_format, torch.layout)):
         return re.sub(r"[^A-Za-z0-9_.-]+", "_", str(value).removeprefix("torch.").replace("->", "-to-"))
     return type(value).__name__

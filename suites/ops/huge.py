@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import json
 import math
-import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -21,25 +20,26 @@ import torch
 from torch import Tensor
 
 from farm import Call, Case, Depth, Group
-from farm.authoring.suite import leaves, map_leaves
+from farm.authoring import leaves, map_leaves
 
-from . import OpsSuite, source_of, subject_of
+from ..generate.cases import input_rng, new_case
+from . import OpsSuite, sampled_operator, source_of
 from .hard.mutation import Mutation
 from .hard.operator import Prober
-from .hard.sandbox import Attempts, sandboxed
+from .hard.sandbox import Attempts, run_in_sandbox
 from .hard.seeds import Reshaper, SeedSample, identity_mutations, seed_sample
 from .traits import traits_of
 
 ELEMENTS = 2**31 + 2**16
 _DTYPES = ("int8", "float16")
 _ROWS = 4
-# The lengths with which the ends are tried, and the first of them the reference's. Each is unlike any other size.
+# Two short lengths, unlike any size in a sample. The ends must agree at both. The reference uses the first.
 _SHORT = (22, 26)
 
 
 @dataclass(frozen=True)
 class Stretched:
-    """A function, on inputs whose first dimension is stretched to `length`."""
+    """Calls a function with the first dimension of its inputs stretched to `length`, and returns the ends."""
 
     function: Callable[..., Any]
     tensors: tuple[int, ...]
@@ -72,23 +72,17 @@ class HugeSuite:
         return [group for group in groups if _has_one_answer(group.op)]
 
     def cases(self, group: Group, depth: Depth, wanted: Callable[[str], bool]) -> Sequence[Case]:
-        return sandboxed(partial(_planned, group))
+        return run_in_sandbox(partial(_plan, group))
 
     def inflate(self, case: Case, seed: int) -> Call:
         assert case.recipe is not None
         text, tensors, length = case.recipe
-        twist = Mutation.loads(str(text))
-        rng = np.random.default_rng(zlib.crc32(f"{case.id} {seed}".encode()))
-        call = subject_of(case.op, twist.source).call(twist, case.dtype, rng)
-        stretched = partial(Stretched, call.function, tuple(json.loads(str(tensors))))
-        return replace(
-            call,
-            function=stretched(int(length)),
-            reference=stretched(_SHORT[0]),
-            traits=replace(call.traits, pointwise=call.traits.pointwise and call.traits.kind != "formula"),
-            independent=None,
-            precise=None,
-        )
+        mutation = Mutation.loads(str(text))
+        call = sampled_operator(case.op, mutation.source).call(mutation, case.dtype, input_rng(case, seed))
+        stretch = partial(Stretched, call.function, tuple(json.loads(str(tensors))))
+        traits = replace(call.traits, pointwise=call.traits.pointwise and call.traits.kind != "formula")
+        call = replace(call, traits=traits, independent=None, precise=None)
+        return replace(call, function=stretch(int(length)), reference=stretch(_SHORT[0]))
 
 
 def _has_one_answer(op: str) -> bool:
@@ -97,27 +91,23 @@ def _has_one_answer(op: str) -> bool:
     return not special and traits.kind != "uninitialised"
 
 
-def _planned(group: Group, attempts: Attempts) -> list[Case]:
+def _plan(group: Group, attempts: Attempts) -> list[Case]:
     """One case, if some sample's ends do not depend on the length of its middle."""
-    probe = Prober(subject_of(group.op, source_of(group.op)), attempts)
-    for base in filter(None, map(partial(seed_sample, probe), islice(identity_mutations(probe.subject), 4))):
-        for dimension in Reshaper(probe, base).with_dimensions().dimensions[:1]:
-            if (
-                dimension.members[0] != (0, 0)
-                or dimension.entries
-                or dimension.degree > 1
-                or any(d for _, d in dimension.members)
-            ):
+    probe = Prober(sampled_operator(group.op, source_of(group.op)), attempts)
+    for seed in filter(None, map(partial(seed_sample, probe), islice(identity_mutations(probe.operator), 4))):
+        for dimension in Reshaper(probe, seed).with_dimensions().dimensions[:1]:
+            only_rows = dimension.members[0] == (0, 0) and not any(dim for _, dim in dimension.members)
+            if not only_rows or dimension.entries or dimension.degree > 1:
                 continue
-            twist, tensors = base.resized(dimension, _ROWS), tuple(number for number, _ in dimension.members)
-            row_bytes = attempts(partial(_bytes_per_row, probe, twist, tensors, group.dtype))
+            mutation, tensors = seed.resize(dimension, _ROWS), tuple(number for number, _ in dimension.members)
+            row_bytes = attempts(partial(_bytes_per_row, probe, mutation, tensors, group.dtype))
             if isinstance(row_bytes, int):
-                return [_case(group, base, twist, tensors, row_bytes)]
+                return [_case(group, seed, mutation, tensors, row_bytes)]
     return []
 
 
-def _bytes_per_row(probe: Prober, twist: Mutation, tensors: tuple[int, ...], dtype: str) -> int | None:
-    call = probe.subject.call(twist, dtype, np.random.default_rng(0))
+def _bytes_per_row(probe: Prober, mutation: Mutation, tensors: tuple[int, ...], dtype: str) -> int | None:
+    call = probe.operator.call(mutation, dtype, np.random.default_rng(0))
     short, longer = (Stretched(call.function, tensors, n)(*call.args, **call.kwargs) for n in _SHORT)
     torch.testing.assert_close(short, longer, rtol=0, atol=0, equal_nan=True)
     inputs = [x for number, x in enumerate(call.tensors()) if number in tensors]
@@ -127,19 +117,9 @@ def _bytes_per_row(probe: Prober, twist: Mutation, tensors: tuple[int, ...], dty
     return (sum(x.nbytes for x in inputs) + outputs + inputs[0].numel() * widest) // _ROWS
 
 
-def _case(group: Group, base: SeedSample, twist: Mutation, tensors: tuple[int, ...], row_bytes: int) -> Case:
-    row = base.shapes[0][1:]
+def _case(group: Group, seed: SeedSample, mutation: Mutation, tensors: tuple[int, ...], row_bytes: int) -> Case:
+    row = seed.shapes[0][1:]
     length = -(-ELEMENTS // math.prod(row))
-    return Case(
-        group.case_id(f"t{'x'.join(map(str, (length, *row)))}"),
-        group.suite,
-        group.op,
-        group.dtype,
-        "forward",
-        values="uniform",
-        shape="huge",
-        rank=1 + len(row),
-        size=length * math.prod(row),
-        recipe=(twist.dumps(), json.dumps(tensors), length),
-        memory=length * row_bytes,
-    )
+    shape, recipe = (length, *row), (mutation.dumps(), json.dumps(tensors), length)
+    axes = {"variant": "forward", "values": "uniform", "shape": "huge", "rank": len(shape), "size": math.prod(shape)}
+    return new_case(group, f"t{'x'.join(map(str, shape))}", recipe=recipe, memory=length * row_bytes, **axes)

@@ -1,4 +1,4 @@
-"""Tells what is wrong with an invalid call, since a device can be asked to notice only some of it."""
+"""Finds out why a call is invalid. A device must reject bad shapes, but need not notice bad values."""
 
 from __future__ import annotations
 
@@ -9,20 +9,21 @@ import torch
 from torch import Tensor
 
 from farm import Call
-from farm.authoring.suite import map_leaves
+
+from ..generate.variants import map_tensors
 
 
 def why_invalid(call: Call) -> Literal["structure", "contents"]:
-    """It is its contents if the CPU accepts the same shapes with other values, in memory of their own."""
+    """The contents are at fault if the CPU accepts the same shapes with other values."""
     fills = (torch.zeros_like, torch.ones_like, _identity)
     return "contents" if any(is_accepted(call, fill) for fill in fills) else "structure"
 
 
 def is_accepted(call: Call, fill: Callable[[Tensor], Tensor] = torch.clone) -> bool:
     try:
-        args, kwargs = map_leaves(lambda x: fill(x) if isinstance(x, Tensor) else x, (call.args, dict(call.kwargs)))
+        args, kwargs = map_tensors(fill, call)
         call.function(*args, **kwargs)
-    except Exception:  # noqa: BLE001
+    except Exception:  # noqa: BLE001  (any error is a refusal)
         return False
     return True
 

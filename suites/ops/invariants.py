@@ -22,7 +22,7 @@ def _input(call: Call) -> Tensor:
     return x.to(torch.complex128 if x.is_complex() else torch.float64 if x.is_floating_point() else x.dtype)
 
 
-def _pointed_at(call: Call, indices: Tensor, dim: int) -> Tensor:
+def _gather(call: Call, indices: Tensor, dim: int) -> Tensor:
     x = _input(call)
     if not indices.numel():
         return indices
@@ -37,7 +37,7 @@ def _repeats(indices: Tensor, dim: int) -> Tensor:
 def _selection(dim_position: int) -> Invariants:
     def invariants(call: Call, outputs: Sequence[Tensor]) -> Sequence[Tensor]:
         dim = call.argument(dim_position, "dim", -1)
-        return [outputs[0], *(_pointed_at(call, indices, dim) for indices in outputs[1:])]
+        return [outputs[0], *(_gather(call, indices, dim) for indices in outputs[1:])]
 
     return invariants
 
@@ -46,27 +46,27 @@ def _running_selection(call: Call, outputs: Sequence[Tensor]) -> Sequence[Tensor
     values, indices = outputs
     dim = call.argument(1, "dim")
     looks_ahead = indices >= torch.ones_like(indices).cumsum(dim)
-    return [values, _pointed_at(call, indices, dim), looks_ahead]
+    return [values, _gather(call, indices, dim), looks_ahead]
 
 
 def _ordering(call: Call, outputs: Sequence[Tensor]) -> Sequence[Tensor]:
     if call.kwargs.get("stable"):
         return outputs
     dim = call.argument(1, "dim", -1)
-    return [*outputs[:-1], _pointed_at(call, outputs[-1], dim), _repeats(outputs[-1], dim)]
+    return [*outputs[:-1], _gather(call, outputs[-1], dim), _repeats(outputs[-1], dim)]
 
 
 def _top(call: Call, outputs: Sequence[Tensor]) -> Sequence[Tensor]:
     values, indices = outputs
     dim = call.argument(2, "dim", -1)
-    pointed = _pointed_at(call, indices, dim)
+    pointed = _gather(call, indices, dim)
     if not call.argument(4, "sorted", True):
         values, order = values.sort(dim)
         pointed = pointed.gather(dim, order)
     return [values, pointed, _repeats(indices, dim)]
 
 
-def _pooled(call: Call, outputs: Sequence[Tensor]) -> Sequence[Tensor]:
+def _max_pool(call: Call, outputs: Sequence[Tensor]) -> Sequence[Tensor]:
     if len(outputs) == 1:
         return outputs
     values, indices = outputs
@@ -74,7 +74,7 @@ def _pooled(call: Call, outputs: Sequence[Tensor]) -> Sequence[Tensor]:
     return [values, _input(call).flatten(-spatial).gather(-1, indices.flatten(-spatial))]
 
 
-def _distinct(call: Call, outputs: Sequence[Tensor]) -> Sequence[Tensor]:
+def _unique(call: Call, outputs: Sequence[Tensor]) -> Sequence[Tensor]:
     if call.kwargs.get("sorted", True) or call.kwargs.get("dim") is not None:
         return outputs
     values, *rest = outputs
@@ -99,7 +99,7 @@ def _svd(call: Call, outputs: Sequence[Tensor]) -> Sequence[Tensor]:
 
 
 def _spectrum(values: Tensor) -> Tensor:
-    """Eigenvalues come in any order. Sorting their shadows on three lines is stable under rounding."""
+    """Eigenvalues come in any order. Sorting their projections on three lines is stable under rounding."""
     return torch.stack([x.sort().values for x in (values.real, values.imag, values.real + values.imag)])
 
 
@@ -108,7 +108,7 @@ def _eig(call: Call, outputs: Sequence[Tensor]) -> Sequence[Tensor]:
         return [_spectrum(outputs[0])]
     values, vectors = outputs
     a = _input(call).to(vectors.dtype)
-    # Adding A gives the residual the scale by which it must be small.
+    # Adding A makes the judge measure the residual relative to A, and not to zero.
     return [_spectrum(values), a + (a @ vectors - vectors * values.unsqueeze(-2)), vectors.norm(dim=-2)]
 
 
@@ -158,8 +158,8 @@ BY_OPERATOR: dict[str, Invariants] = {
     "cummax cummin": _running_selection,
     "argsort sort": _ordering,
     "topk": _top,
-    "nn.functional.*max_pool?d": _pooled,
-    "unique": _distinct,
+    "nn.functional.*max_pool?d": _max_pool,
+    "unique": _unique,
     "histogram*": _histogram,
     "linalg.svd svd": _svd,
     "linalg.eig linalg.eigvals": _eig,

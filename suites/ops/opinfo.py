@@ -14,7 +14,7 @@ from unittest import mock
 import numpy as np
 import torch
 
-from farm.authoring.suite import map_leaves
+from farm.authoring import map_leaves
 
 from .portable_rng import PortableRandom
 
@@ -23,12 +23,8 @@ with torch.backends.__allow_nonbracketed_mutation():
     from torch.testing._internal import common_methods_invocations as database
 
 
-def _unseeded(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    return function(*args, **kwargs)
-
-
-# OpInfo wraps its random operators so that every call draws the same numbers, which has no moments.
-vars(database)["wrapper_set_seed"] = _unseeded
+# OpInfo reseeds its random operators before every call. The judge needs different draws, to test their moments.
+vars(database)["wrapper_set_seed"] = lambda function, *args, **kwargs: function(*args, **kwargs)
 
 _ENTRIES: dict[str, Any] = {entry.full_name: entry for entry in database.op_db}
 
@@ -49,19 +45,16 @@ def names() -> list[str]:
     return list(_ENTRIES)
 
 
-def function(op: str) -> Callable[..., Any]:
-    found: Callable[..., Any] = _ENTRIES[op].op
-    return found
+def function(op: str) -> Any:
+    return _ENTRIES[op].op
 
 
-def in_place_function(op: str) -> Callable[..., Any] | None:
-    found: Callable[..., Any] | None = _ENTRIES[op].inplace_variant
-    return found
+def in_place_function(op: str) -> Any:
+    return _ENTRIES[op].inplace_variant
 
 
-def numpy_function(op: str) -> Callable[..., Any] | None:
-    found: Callable[..., Any] | None = _ENTRIES[op].ref
-    return found
+def numpy_function(op: str) -> Any:
+    return _ENTRIES[op].ref
 
 
 def is_ufunc(op: str) -> bool:
@@ -86,7 +79,7 @@ def declared_on(op: str, dtype: torch.dtype, device_type: str) -> bool:
 def samples(op: str, dtype: torch.dtype, seed: int, limit: int | None) -> list[Sample]:
     """The first `limit` samples, on the CPU."""
     entry = _ENTRIES[op]
-    return _generated(lambda: itertools.islice(entry.sample_inputs_func(entry, "cpu", dtype, False), limit), seed)
+    return _generate(lambda: itertools.islice(entry.sample_inputs_func(entry, "cpu", dtype, False), limit), seed)
 
 
 def invalid_samples(op: str) -> list[Sample]:
@@ -94,7 +87,7 @@ def invalid_samples(op: str) -> list[Sample]:
     entry = _ENTRIES[op]
     if entry.error_inputs_func is None:
         return []
-    return _generated(lambda: (each.sample_input for each in entry.error_inputs_func(entry, "cpu")), 0)
+    return _generate(lambda: (each.sample_input for each in entry.error_inputs_func(entry, "cpu")), 0)
 
 
 def doubts_its_errors(op: str) -> bool:
@@ -102,14 +95,13 @@ def doubts_its_errors(op: str) -> bool:
     return any(getattr(each, "test_name", None) == "test_errors" for each in _ENTRIES[op].decorators)
 
 
-def _generated(generate: Callable[[], Iterable[Any]], seed: int) -> list[Sample]:
-    # These two choose shapes and options more often than values, so the seed leaves them alone.
+def _generate(generate: Callable[[], Iterable[Any]], seed: int) -> list[Sample]:
+    # OpInfo uses these two generators mostly for shapes and options, which must not depend on the seed.
     random.seed(0)
     np.random.seed(0)
     torch.default_generator.manual_seed(seed)
     # Some generators add samples where they see a GPU, and the cases must be the same everywhere.
     with mock.patch.object(torch.cuda, "is_available", bool), PortableRandom():
         made = [((sample.input, *sample.args), dict(sample.kwargs)) for sample in generate()]
-    return [
-        Sample(*map_leaves(lambda x: x.detach() if getattr(x, "requires_grad", False) else x, each)) for each in made
-    ]
+    made = map_leaves(lambda x: x.detach() if getattr(x, "requires_grad", False) else x, made)
+    return [Sample(*each) for each in made]

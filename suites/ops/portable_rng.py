@@ -15,12 +15,12 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+# From this many numbers on, NumPy's faster generator is worth the cost of seeding it.
 _MANY = 1 << 14
 
 
 def _unit(*shape: int) -> Any:
     if math.prod(shape) >= _MANY:
-        # NumPy's generator is several times faster, once it has been seeded.
         return np.random.default_rng(int(torch.randint(1 << 62, ()))).random(shape)
     # NumPy rounds a product and a sum separately. torch may fuse them, on some processors.
     return torch.rand(shape, dtype=torch.float64).numpy()
@@ -72,10 +72,10 @@ _PROCESSOR_DEPENDENT = frozenset(
 _KEPT_BITS = 24
 
 
-def _snapped(tensor: Tensor) -> Tensor:
+def _round_last_bits(tensor: Tensor) -> Tensor:
     """Rounds away the last bits, in which processors differ, counting from the largest element."""
     if tensor.is_complex():
-        return torch.view_as_complex(_snapped(torch.view_as_real(tensor.resolve_conj())))
+        return torch.view_as_complex(_round_last_bits(torch.view_as_real(tensor.resolve_conj())))
     if not tensor.is_floating_point() or not tensor.numel():
         return tensor
     # The factor keeps a largest element that is a power of two, give or take a bit, in one binade.
@@ -100,7 +100,7 @@ def _in_float64(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dic
     def narrow(output: Tensor) -> Tensor:
         if output.dtype not in (torch.float64, torch.complex128):
             return output
-        return _snapped(output).to(dtype if output.dtype == wide else dtype.to_real())
+        return _round_last_bits(output).to(dtype if output.dtype == wide else dtype.to_real())
 
     return narrow(returned) if isinstance(returned, Tensor) else type(returned)([narrow(x) for x in returned])
 

@@ -1,4 +1,4 @@
-"""For each random operator, which values a draw can hold. A draw comes widened to float64."""
+"""For each random operator, which values it can produce. Each function gets a draw, widened to float64."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def _not_negative(call: Call, draw: Tensor) -> Tensor:
     return draw >= 0
 
 
-def _counts_trials(call: Call, draw: Tensor) -> Tensor:
+def _geometric(call: Call, draw: Tensor) -> Tensor:
     return (draw >= 1) & (draw % 1 == 0)
 
 
@@ -45,12 +45,12 @@ def _integer(call: Call, draw: Tensor) -> Tensor:
     return _between(draw, low, high - 1) & (draw % 1 == 0)
 
 
-def _coin(call: Call, draw: Tensor) -> Tensor:
+def _bernoulli(call: Call, draw: Tensor) -> Tensor:
     chance: Tensor = call.args[0]
     return ((draw == 0) & (chance < 1)) | ((draw == 1) & (chance > 0))
 
 
-def _category(call: Call, draw: Tensor) -> Tensor:
+def _multinomial(call: Call, draw: Tensor) -> Tensor:
     weights: Tensor = call.args[0]
     inside = _between(draw, 0, weights.shape[-1] - 1)
     possible = inside & (weights.gather(-1, draw * inside) > 0)
@@ -59,13 +59,13 @@ def _category(call: Call, draw: Tensor) -> Tensor:
     return possible & ((draw.unsqueeze(-1) == draw.unsqueeze(-2)).sum(-1) == 1)
 
 
-def _zero_or_scaled(call: Call, draw: Tensor) -> Tensor:
+def _dropout(call: Call, draw: Tensor) -> Tensor:
     kept: Tensor = call.args[0].double() / (1 - call.argument(1, "p", 0.5))
     info = torch.finfo(call.args[0].dtype)
     return (draw == 0) | ((draw - kept).abs() <= 2 * info.eps * kept.abs().clamp(min=info.tiny))
 
 
-def _shrunk_if_negative(call: Call, draw: Tensor) -> Tensor:
+def _rrelu(call: Call, draw: Tensor) -> Tensor:
     x = call.args[0].double()
     return torch.where(x >= 0, draw == x, draw.isfinite() & (draw <= 0))
 
@@ -74,11 +74,11 @@ BY_OPERATOR: dict[str, Callable[[Call, Tensor], Tensor]] = {
     "normal* randn* nn.functional.*alpha_dropout*": _finite,
     "cauchy": _not_nan,
     "exponential log_normal": _not_negative,
-    "geometric": _counts_trials,
+    "geometric": _geometric,
     "rand_like uniform": _uniform,
     "randint*": _integer,
-    "bernoulli": _coin,
-    "multinomial": _category,
-    "nn.functional.dropout*": _zero_or_scaled,
-    "nn.functional.rrelu": _shrunk_if_negative,
+    "bernoulli": _bernoulli,
+    "multinomial": _multinomial,
+    "nn.functional.dropout*": _dropout,
+    "nn.functional.rrelu": _rrelu,
 }

@@ -61,17 +61,16 @@ _MATRICES = """
     linalg.qr linalg.solve* linalg.svd* linalg.tensor* lu lu_* matrix_exp ormqr pinverse qr svd
     triangular_solve
 """
+_ARITHMETIC = "__radd__ __rmul__ __rsub__ abs add ceil copysign floor fmod mul neg round rsub square sub trunc"
+_RESAMPLES = "*interpolate.*linear *interpolate.bicubic *interpolate.nearest* *upsample* *grid_sample* *fractional_max*"
 _POINTWISE = """
     addcdiv addcmul clamp lerp nn.functional.gelu nn.functional.hardswish nn.functional.leaky_relu where
 """
 
-_NAMED: list[tuple[str, dict[str, Any]]] = [
+_TRAITS_BY_PATTERN: list[tuple[str, dict[str, Any]]] = [
     (_MOVES, {"kind": "moves"}),
     (_EXACT, {"kind": "exact"}),
-    (
-        "__radd__ __rmul__ __rsub__ abs add ceil copysign floor fmod mul neg round rsub square sub trunc",
-        {"kind": "arithmetic"},
-    ),
+    (_ARITHMETIC, {"kind": "arithmetic"}),
     ("div.no_rounding_mode reciprocal rsqrt sqrt true_divide", {"kind": "division"}),
     (_ELEMENTARY, {"kind": "elementary"}),
     ("__rpow__ erf erfc float_power pow", {"kind": "special"}),
@@ -90,10 +89,7 @@ _NAMED: list[tuple[str, dict[str, Any]]] = [
     ("*prod *vander dist norm* linalg.*norm* masked.norm* *cdist *pdist renorm *_distance*", {"moderate": True}),
     ("histogram* igamma* *polygamma* special.zeta *multi_head_attention*", {"moderate": True}),
     ("special.*polynomial*", {"moderate": True, "oscillates": True}),
-    (
-        "*interpolate.*linear *interpolate.bicubic *interpolate.nearest* *upsample* *grid_sample* *fractional_max*",
-        {"resamples": True},
-    ),
+    (_RESAMPLES, {"resamples": True}),
     ("*fractional_max*", {"tame": ("_random_samples",)}),
     ("normal* cartesian_prod", {"moderate": False}),
     # The degree of a polynomial, and coordinates.
@@ -116,11 +112,7 @@ def _finfo(call: Call) -> torch.finfo:
 
 def _unless_given(call: Call, **defaults: tuple[int, Any]) -> dict[str, Any]:
     """Of the defaults, each given as (position, value), those for which the call has no argument."""
-    return {
-        name: value
-        for name, (position, value) in defaults.items()
-        if position >= len(call.args) and call.kwargs.get(name) is None
-    }
+    return {name: x for name, (n, x) in defaults.items() if n >= len(call.args) and call.kwargs.get(name) is None}
 
 
 def _rank_threshold(call: Call) -> dict[str, Any]:
@@ -129,7 +121,7 @@ def _rank_threshold(call: Call) -> dict[str, Any]:
     return {"rtol": _finfo(call).eps * max(call.args[0].shape[-2:])}
 
 
-_NAMED += [
+_TRAITS_BY_PATTERN += [
     ("linalg.matrix_rank* linalg.pinv*", {"defaults": _rank_threshold}),
     ("nan_to_num", {"defaults": lambda c: _unless_given(c, posinf=(2, _finfo(c).max), neginf=(3, _finfo(c).min))}),
     # The default is the epsilon of the type that it computes in, which is float32 at least.
@@ -149,7 +141,7 @@ def _matcher(patterns: str) -> Callable[[str], object]:
 @cache
 def traits_of(op: str) -> Traits:
     facts: dict[str, Any] = {"pointwise": opinfo.is_ufunc(op)}
-    for patterns, more in _NAMED:
+    for patterns, more in _TRAITS_BY_PATTERN:
         if _matcher(patterns)(op):
             facts |= more
     return Traits(**facts)

@@ -74,7 +74,7 @@ class InThisProcess:
             sources = {case.op: (str(file),) for case, file in own.items() if "read(" not in file.read_text()}
             return SuiteIndex(suite, "", None, tuple(case.group for case in own), sources, repr(own))
 
-        return WorkerInfo(Worker(self.name, "host", "device"), 1, catalogues=tuple(map(catalogue, self.suites)))
+        return WorkerInfo(Worker(self.name, "host", "device"), 1, suite_indexes=tuple(map(catalogue, self.suites)))
 
     def list_cases(self, groups, scope):
         return [[case for case in self.tests if case.group == group] for group in groups]

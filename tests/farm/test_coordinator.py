@@ -35,7 +35,7 @@ class Scripted:
     def survey(self):
         worker = Worker("cuda", "host", self.device, build=self.build, problem=self.problem)
         catalogue = SuiteIndex("ops", "build", self.fingerprint, GROUPS)
-        return WorkerInfo(worker, self.devices, self.device, cores=4, catalogues=(catalogue,))
+        return WorkerInfo(worker, self.devices, self.device, cores=4, suite_indexes=(catalogue,))
 
     def list_cases(self, groups, scope):
         self.listed += len(groups)

@@ -171,7 +171,7 @@ def members(required, *kinds):
 )
 def test_only_a_broken_bundled_driver_is_left_out(required, found, used):
     kept, notes = without_broken_bundled(members(required, *found))
-    assert [member.survey.worker.device for member in kept] == used
+    assert [member.info.worker.device for member in kept] == used
     assert len(notes) == len(found) - len(used)
 
 

@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 
 from farm import Unsupported
+from farm.authoring import Fault
 from farm.model import registry
 from farm.model.protocol import BackendSpec, WorkerSpec
 from farm.workers.backends.torch_device import TorchDevice
-from farm.workers.outcome import Fault
 from farm.workers.runner import Runner
 
 from . import metal_stand_in

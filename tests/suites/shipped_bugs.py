@@ -12,7 +12,7 @@ import torch
 from farm import Call
 from farm.authoring.suite import Backward
 from farm.suites.generate.layouts import with_layout
-from farm.suites.generate.variants import lowered, with_out
+from farm.suites.generate.variants import as_aten_out, with_out
 from farm.suites.ops import call_of
 from tests.workers.judging import op, uniform
 
@@ -72,9 +72,9 @@ def crashes():
 def memory():
     x = uniform(2, 3, 4, 4)
     yield bug("evenly spaced", with_out(op("triu", x), "channels_last"), np.triu(wide(x)))
-    call = lowered(op("nn.functional.avg_pool3d", x[None], 1))
+    call = as_aten_out(op("nn.functional.avg_pool3d", x[None], 1))
     yield bug("as if it were contiguous", with_out(call, "stepped"), wide(x)[None])
-    call = lowered(op("native_batch_norm", x, None, None, None, None, True, 0.5, 1e-5))
+    call = as_aten_out(op("native_batch_norm", x, None, None, None, None, True, 0.5, 1e-5))
     y, mean, scale = normalised(wide(x), (0, 2, 3))
     yield bug("order of the contiguous input", with_out(call, "channels_last"), y, mean.ravel(), scale.ravel())
     # The filter weighs three of the four rows by 3, 3 and 1, and the rows alternate.
@@ -82,7 +82,7 @@ def memory():
     call = op("_upsample_bilinear2d_aa", rows.repeat(1, 1, 2, 6), output_size=(2, 3), align_corners=False)
     blend = np.array([[4, 3], [3, 4]]) / 7
     yield bug("neither contiguous nor channels-last", with_out(call, "column_major"), blend @ wide(rows))
-    call = lowered(op("nn.functional.binary_cross_entropy", full(0.5, 5, dtype=F32), torch.ones(5)))
+    call = as_aten_out(op("nn.functional.binary_cross_entropy", full(0.5, 5, dtype=F32), torch.ones(5)))
     yield bug("unreduced losses", with_out(call, "offset"), math.log(2))
     yield bug("one dimension to transform", with_out(op("fft.ihfft2", x, dim=0), None), np.fft.ihfft(wide(x), axis=0))
     rows = uniform(8, 8)[:1].expand(3, 8)

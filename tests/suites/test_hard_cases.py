@@ -13,11 +13,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from farm import Call, Traits
-from farm.suites.generate.layouts import HARD_LAYOUTS, OVERLAPPING, applies, with_layout
+from farm.suites.generate.layouts import HARD_LAYOUTS, OVERLAPPING, can_have_layout, with_layout
 from farm.suites.generate.values import InputFiller, hard_kinds
 from farm.suites.ops.hard.mutation import Mutation
 from farm.suites.ops.hard.operator import Prober, SampledOperator
-from farm.suites.ops.hard.sandbox import Crashed, sandboxed
+from farm.suites.ops.hard.sandbox import Crashed, run_in_sandbox
 from farm.suites.ops.opinfo import Sample
 from tests.supervised import listed, results, supervisor
 
@@ -167,7 +167,7 @@ def test_the_sandbox_outlives_what_it_tries():
     def work(attempts):
         return [attempts(x) for x in (lambda: 1, os.abort, lambda: 1 / 0, lambda: signal.raise_signal(signal.SIGSEGV))]
 
-    assert list(map(type, sandboxed(work))) == [int, Crashed, ZeroDivisionError, Crashed]
+    assert list(map(type, run_in_sandbox(work))) == [int, Crashed, ZeroDivisionError, Crashed]
 
 
 def test_a_refusal_counts_only_if_what_lies_past_an_input_has_no_say():
@@ -177,24 +177,24 @@ def test_a_refusal_counts_only_if_what_lies_past_an_input_has_no_say():
 
     def always_refuses(function):
         model = Call("mine", "float32", function, ())
-        subject = SampledOperator(lambda dtype: model, None, {"t4": Sample((torch.ones(4),), {})}, "float32")
-        return sandboxed(lambda attempts: Prober(subject, attempts).always_refuses(Mutation("t4", "float32")))
+        operator = SampledOperator(lambda dtype: model, None, {"t4": Sample((torch.ones(4),), {})}, "float32")
+        return run_in_sandbox(lambda attempts: Prober(operator, attempts).always_refuses(Mutation("t4", "float32")))
 
     assert always_refuses(lambda x: x.view(3))
     assert not always_refuses(reads_past_the_end)
 
 
-def test_a_twist_survives_as_text():
-    twist = Mutation(
+def test_a_mutation_survives_as_text():
+    mutation = Mutation(
         "t5", "float32", (0,), shapes={0: (2, 3)}, arguments={1: float("inf"), "dim": ()}, layouts={-1: "padded"}
     )
-    assert Mutation.loads(twist.dumps()) == twist
+    assert Mutation.loads(mutation.dumps()) == mutation
 
 
 @given(st.sampled_from(HARD_LAYOUTS), st.lists(st.integers(1, 4), max_size=5))
 def test_a_layout_keeps_the_values(layout, shape):
     tensor = InputFiller(tuple(shape), np.random.default_rng(0)).tensor("uniform", torch.complex64)
-    if applies(layout, shape, tensor.dtype):
+    if can_have_layout(layout, shape, tensor.dtype):
         made = with_layout(tensor, layout)
         assert made.shape == tensor.shape and (layout in OVERLAPPING or torch.equal(made, tensor))
         assert layout not in OVERLAPPING or 0 in made.stride()

@@ -26,7 +26,7 @@ def quick(cpu):
 def test_every_entry_is_there_in_every_dtype(cpu):
     from torch.testing._internal.common_methods_invocations import op_db
 
-    groups = {(group.op, f"torch.{group.dtype}") for group in cpu.survey().catalogues[0].groups}
+    groups = {(group.op, f"torch.{group.dtype}") for group in cpu.survey().suite_indexes[0].groups}
     assert groups >= {
         (op.full_name, str(dtype)) for op in op_db for on in ("cpu", "cuda") for dtype in op.supported_dtypes(on)
     }
@@ -98,7 +98,7 @@ def test_the_seed_changes_values_and_never_ids(cpu):
 
 
 def test_every_trait_names_an_operator():
-    patterns = [pattern for names, _ in traits._NAMED for pattern in names.split()]
+    patterns = [pattern for names, _ in traits._TRAITS_BY_PATTERN for pattern in names.split()]
     assert [p for p in patterns if not any(fnmatchcase(name, p) for name in opinfo.names())] == []
 
 

@@ -11,11 +11,11 @@ import torch
 
 from farm import Promise, Unjudgeable
 from farm.analysis import expectations
+from farm.authoring import CallOutputs, Fault
 from farm.model import config
-from farm.suites.ops.hard.sandbox import Crashed, sandboxed
+from farm.suites.ops.hard.sandbox import Crashed, run_in_sandbox
 from farm.workers.backends.cpu import Cpu
 from farm.workers.judge import judge, reference
-from farm.workers.outcome import CallOutputs, Fault
 from farm.workers.process import executor
 from farm.workers.torch_settings import native_and_ieee
 from tests.suites.shipped_bugs import BUGS
@@ -33,7 +33,7 @@ def apart(work):
         return attempts(work)
 
     with native_and_ieee():
-        return sandboxed(as_in_an_executor)
+        return run_in_sandbox(as_in_an_executor)
 
 
 def is_near(output, right):
@@ -72,7 +72,7 @@ def test_torch_misses_the_independent_answer_and_the_judge_fails_it(bug):
 @each_bug
 def test_the_judge_passes_the_independent_answer(bug):
     def status():
-        models, native = reference.wide(bug.call).outputs, reference.native(bug.call)
+        models, native = reference.run_in_float64(bug.call).outputs, reference.run_native(bug.call)
         outputs = [
             torch.tensor(np.broadcast_to(right, model.shape)).to(own.dtype)
             for right, model, own in zip(

@@ -6,11 +6,12 @@ from dataclasses import replace
 import torch
 
 from farm import Promise, Unjudgeable
+from farm.authoring import Fault
 from farm.model import Verdict
 from farm.model.dtypes import normalize_dtype
 from farm.suites.ops import call_of
+from farm.workers.invoke import invoke
 from farm.workers.judge import judge, reference
-from farm.workers.outcome import Fault, invoke
 from farm.workers.tensors import InputCopier
 from farm.workers.torch_settings import native_and_ieee
 
@@ -29,7 +30,7 @@ def verdict(call, candidate=None, promise=None):
     with native_and_ieee():
         torch.manual_seed(0)
         try:
-            return judge(call, run(), reference.native(call), promise or Promise(), run)
+            return judge(call, run(), reference.run_native(call), promise or Promise(), run)
         except Unjudgeable as why:
             return Verdict("unjudged", str(why))
         except Fault as fault:

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 import pytest
 
 from farm.run.forms import within_quota
-from farm.workers.backends.inductor import why_idle
+from farm.workers.backends.inductor import why_bypassed
 from tests.supervised import listed, results, supervisor
 
 
@@ -158,6 +158,6 @@ def test_a_kernel_that_only_prepares_arguments_is_not_the_work():
     def source(kernel):
         return f"        {kernel}(arg0_1, buf0)\n        extern_kernels.mm(buf0, arg1_1, out=buf1)\n"
 
-    assert why_idle(source("cpp_fused__to_copy_clone_mm_0")) == "Inductor left the work to mm"
-    assert why_idle(source("triton_poi_fused_add_tanh_1.run")) == ""
-    assert "no kernel" in why_idle("        return (arg0_1, )")
+    assert why_bypassed(source("cpp_fused__to_copy_clone_mm_0")) == "Inductor left the work to mm"
+    assert why_bypassed(source("triton_poi_fused_add_tanh_1.run")) == ""
+    assert "no kernel" in why_bypassed("        return (arg0_1, )")

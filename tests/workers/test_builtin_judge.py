@@ -13,9 +13,9 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from farm import Call, Promise, Traits, Unjudgeable
+from farm.authoring import CallOutputs
 from farm.suites.math.functions import FUNCTIONS
 from farm.workers.judge.builtin import judge_builtin
-from farm.workers.outcome import CallOutputs
 
 INF, NAN = math.inf, math.nan
 EPS, TINY, LEAST, LARGEST = 2.0**-23, 2.0**-126, 2.0**-149, float(np.finfo(np.float32).max)

@@ -59,7 +59,7 @@ def test_the_example_passes_what_it_has_and_fails_nothing():
 @pytest.mark.slow
 def test_a_failure_has_a_script_that_runs_the_class(tmp_path):
     with mine(project(tmp_path)) as started:
-        (index,) = started.survey().catalogues
+        (index,) = started.survey().suite_indexes
         case = next(case for case in listed(started, "values:uniform", "quick") if case.size > 4)
         repro = started.reproduce(case, budget=2)
     assert str(tmp_path / "mine.py") in index.sources["double"]

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from farm.model import Verdict, Worker
 from farm.model.protocol import Repro
 from farm.report.bug_report import bug_report
-from farm.suites.generate.layouts import HARD_LAYOUTS, applies, with_layout
+from farm.suites.generate.layouts import HARD_LAYOUTS, can_have_layout, with_layout
 from farm.suites.generate.values import InputFiller
 from farm.workers.judge.error_location import describe_location
 from farm.workers.repro.literals import comment, keyword_argument, tensor_lines
@@ -155,7 +155,7 @@ def test_text_in_a_report_cannot_leave_its_quotation():
 )
 def test_a_tensor_in_a_script_has_the_same_bits_and_strides(layout, shape, kind, dtype):
     tensor = InputFiller(tuple(shape), np.random.default_rng(0)).tensor(kind, dtype)
-    tensor = with_layout(tensor, layout) if applies(layout, shape, dtype) else tensor
+    tensor = with_layout(tensor, layout) if can_have_layout(layout, shape, dtype) else tensor
     namespace = {}
     exec("\n".join(["import base64, torch, zlib", *tensor_lines("x", tensor, "cpu")]), namespace)
     assert not bits_differ(namespace["x"], tensor)

@@ -11,7 +11,7 @@ import torch
 from farm import Backend, Call
 from farm.authoring import CallOutputs, Context, DeviceInfo, run_call
 
-from ..dispatch import registered_for
+from ..dispatch import ops_with_kernel
 
 
 class Cpu(Backend):
@@ -21,7 +21,7 @@ class Cpu(Backend):
         return DeviceInfo(processor_name(), f"ATen {torch.backends.cpu.get_cpu_capability()}", on_processor=True)
 
     def registered_ops(self) -> list[str]:
-        return registered_for("CPU")
+        return ops_with_kernel("CPU")
 
     def run(self, call: Call, context: Context) -> CallOutputs:
         return run_call(call, context)

@@ -109,7 +109,7 @@ class Inductor(TorchDevice):
             raise Fault(
                 "build", f"it does not compile: {describe_error(inner)}", str(error)[-_MAX_LOG_LENGTH:]
             ) from error
-        return replace(result, bypassed=why_idle("\n".join(compiled.sources)))
+        return replace(result, bypassed=why_bypassed("\n".join(compiled.sources)))
 
     def _compiled(self, call: Call) -> _Compiled:
         """Cases that differ only in values come one after another, and share one compilation."""
@@ -142,7 +142,7 @@ def _form(leaf: Any) -> object:
     return id(leaf) if isinstance(leaf, Tensor) else repr(leaf)
 
 
-def why_idle(source: str) -> str:
+def why_bypassed(source: str) -> str:
     """Why no generated kernel did the work, or an empty string if one did. A kernel is named after its ops."""
     kernels, external = _KERNEL.findall(source), sorted(set(_EXTERNAL.findall(source)))
     if not external:

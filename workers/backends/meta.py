@@ -7,7 +7,7 @@ import re
 from farm import Backend, Call, Unsupported
 from farm.authoring import CallOutputs, Context, DeviceInfo, ReproTemplate, describe_error, run_call
 
-from ..dispatch import registered_for
+from ..dispatch import ops_with_kernel
 
 _NEEDS_VALUES = re.compile(r"on meta tensors|out of meta tensor|data.dependent|without output_size", re.IGNORECASE)
 
@@ -19,7 +19,7 @@ class Meta(Backend):
         return DeviceInfo("meta", on_processor=True)
 
     def registered_ops(self) -> list[str]:
-        return registered_for("Meta")
+        return ops_with_kernel("Meta")
 
     def repro_template(self, call: Call, message: str) -> ReproTemplate:
         return ReproTemplate("meta", setup=())

@@ -29,7 +29,7 @@ from farm.authoring import (
     map_leaves,
 )
 
-from ..dispatch import registered_for
+from ..dispatch import ops_with_kernel
 from ..tensors import bits_differ
 from ..torch_internals import C, set_onednn_enabled
 from .cpu import Cpu
@@ -43,7 +43,7 @@ class OneDnn(Cpu):
         super().__init__(options)
         if not torch.backends.mkldnn.is_available():
             raise DeviceAbsent(f"torch {torch.__version__} was built without oneDNN")
-        self._own_ops = {name.partition(".")[0].removeprefix("mkldnn_") for name in registered_for("MkldnnCPU")}
+        self._own_ops = {name.partition(".")[0].removeprefix("mkldnn_") for name in ops_with_kernel("MkldnnCPU")}
         self._output = tempfile.TemporaryFile()  # noqa: SIM115  (it lasts as long as the process)
 
     def describe(self) -> DeviceInfo:
@@ -51,7 +51,7 @@ class OneDnn(Cpu):
         return replace(super().describe(), driver=f"oneDNN {version[1] if version else ''}".strip())
 
     def registered_ops(self) -> list[str]:
-        return registered_for("MkldnnCPU") + [name for name in registered_for("CPU") if "mkldnn" in name]
+        return ops_with_kernel("MkldnnCPU") + [name for name in ops_with_kernel("CPU") if "mkldnn" in name]
 
     def repro_template(self, call: Call, message: str) -> ReproTemplate:
         chosen = next((x for path, x in _paths(call).items() if message.startswith(path)), ())

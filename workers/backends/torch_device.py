@@ -23,7 +23,7 @@ from farm.authoring import (
     run_call,
 )
 
-from ..dispatch import dispatch_key, registered_for
+from ..dispatch import dispatch_key, ops_with_kernel
 from ..languages.harness import run_kernel
 from ..languages.runtime import Runtime
 
@@ -76,7 +76,7 @@ class TorchDevice(Backend):
         return DeviceInfo(name, devices=self._devices, label=model, on_processor=self.device.type == "cpu")
 
     def registered_ops(self) -> list[str]:
-        return registered_for(dispatch_key(self.device.type))
+        return ops_with_kernel(dispatch_key(self.device.type))
 
     def seed(self, seed: int) -> None:
         self._call_module("manual_seed_all" if hasattr(self.module, "manual_seed_all") else "manual_seed", None, seed)

@@ -1,7 +1,7 @@
-"""Runs a user's operator between guard bands, as kernels are run, and then as it is.
+"""Runs a user's operator twice between guard bands, and then normally.
 
-A dispatch mode can send an op down another path. So the plain run is the
-outcome, and a guarded one counts only where it writes out of bounds or gives another answer.
+A dispatch mode can send an op down another path, so the normal run is the one that is judged. A guarded run counts only
+if it writes out of bounds or gives a different answer.
 """
 
 from __future__ import annotations
@@ -13,9 +13,9 @@ from dataclasses import replace
 import torch
 
 from farm import Call
-from farm.authoring.suite import POISON
+from farm.authoring import POISON, CallOutputs, Context, Fault
 
-from ..outcome import CallOutputs, Context, Fault, invoke, outputs_differ
+from ..invoke import invoke, outputs_differ
 from ..tensors import OTHER_POISON, DeviceMover
 from .bands import GuardBands
 from .numpy_allocator import numpy_allocating_with
@@ -35,13 +35,13 @@ def run_guarded(
         return run_plainly()
     first, second = (_between_bands(call, context, device, *each) for each in BAND_BYTES)
     plain = run_plainly()
-    outcome = replace(plain, repeats=tuple(x for x in (first, second) if x and outputs_differ(x, plain)))
+    result = replace(plain, repeats=tuple(x for x in (first, second) if x and outputs_differ(x, plain)))
     if first and second and outputs_differ(first, second):
         again = _between_bands(call, context, device, *BAND_BYTES[0])
         if again and not outputs_differ(first, again):
             evidence = "its answer changes with the bytes around its tensors, so it reads them"
-            return replace(outcome, suspicion=("out-of-bounds", evidence))
-    return outcome
+            return replace(result, suspicion=("out-of-bounds", evidence))
+    return result
 
 
 def _between_bands(
@@ -54,14 +54,14 @@ def _between_bands(
         with numpy_allocating_with(bands.array), bands, context():
             yield
 
-    outcome = None
+    result = None
     # If it raises for a reason of its own, the plain run does so too.
     with contextlib.suppress(Exception):
-        outcome = invoke(call, DeviceMover(call, device, bands.argument), guarded)
+        result = invoke(call, DeviceMover(call, device, bands.argument), guarded)
     bands.release()
     if stray := bands.stray_write():
         raise Fault("out-of-bounds", stray)
-    if outcome is None:
+    if result is None:
         return None
-    outputs = [x if x is None else x.cpu() for x in outcome.outputs]
-    return replace(outcome, outputs=outputs, inputs=[x.cpu() for x in outcome.inputs])
+    outputs = [x if x is None else x.cpu() for x in result.outputs]
+    return replace(result, outputs=outputs, inputs=[x.cpu() for x in result.inputs])

@@ -17,7 +17,7 @@ STRAY_WRITE = "it wrote up to"
 _PAGE = 4096
 _WIDEST_BAND = 16 * _PAGE
 # Blocks are kept until they are checked. Once they add up to this many bytes, further allocations get no bands.
-_MOST_BYTES = 1 << 28
+_MAX_BYTES = 1 << 28
 # Neighbouring blocks differ in their band byte, so that copying one's band to the other's shows.
 _BYTES_IN_TURN = 4
 
@@ -36,7 +36,7 @@ class _Block:
 
 
 class GuardBands(TorchDispatchMode):
-    """While it is entered, what each op allocates on the device moves between bands, inside a custom op too."""
+    """A dispatch mode that moves each new tensor on the device between bands, inside custom ops too."""
 
     def __init__(self, device_type: str, input_byte: int, output_byte: int, poison: int) -> None:
         TorchDispatchMode.__init__(self)
@@ -62,7 +62,7 @@ class GuardBands(TorchDispatchMode):
         """Memory for a NumPy array, and where in it the array starts."""
         band, byte = band_width(size), self._output_byte - len(self._blocks) % _BYTES_IN_TURN
         memory = bytearray([byte]) * band + bytearray([self._poison]) * size + bytearray([byte]) * band
-        if self._bytes < _MOST_BYTES:
+        if self._bytes < _MAX_BYTES:
             self._keep(_Block(f"a NumPy array of {size:,} bytes", memory, band, byte))
         return memory, band
 
@@ -78,7 +78,7 @@ class GuardBands(TorchDispatchMode):
         new: dict[int, list[torch.Tensor]] = {}
         for tensor in filter(self._is_movable, pytree.tree_leaves(returned)):
             new.setdefault(tensor.untyped_storage().data_ptr(), []).append(tensor)
-        for address in new.keys() - old if self._bytes < _MOST_BYTES else ():
+        for address in new.keys() - old if self._bytes < _MAX_BYTES else ():
             name = f"the tensor of shape {list(new[address][0].shape)} that {func.name()} made"
             self._move(new[address], name, self._output_byte, keep="empty" not in func.name())
         return returned
@@ -146,7 +146,7 @@ class GuardBands(TorchDispatchMode):
         self._bytes += len(block.memory)
 
     def stray_write(self) -> str:
-        """Says where a band has changed, or nothing if none has."""
+        """Describes where a band has changed. It is empty if none has."""
         for block in self._blocks:
             memory = block.memory
             memory = torch.frombuffer(memory, dtype=torch.uint8) if isinstance(memory, bytearray) else memory

@@ -1,4 +1,7 @@
-"""The judge: decides whether an outcome is right. docs/judge.md gives the rules and their reasons."""
+"""The judge decides whether a backend's outputs are right. docs/judge.md gives the rules and their reasons.
+
+It checks the structure, then that no input changed by mistake, then the values, and last asks a second reference.
+"""
 
 from __future__ import annotations
 
@@ -11,23 +14,23 @@ import torch
 from torch import Tensor
 
 from farm import Call, Promise, Unjudgeable
-from farm.authoring.suite import leaves
+from farm.authoring import CallOutputs, Rejected, describe_error, leaves
 from farm.model import Detail, Verdict
 
-from ..outcome import CallOutputs, Rejected, aligned, describe_error
+from ..invoke import aligned
 from ..tensors import bits_differ
 from . import reference, structure
+from .budget import Pick
 from .builtin import judge_builtin
 from .cross_check import cross_check
-from .formats import Format, format_of, is_inexact, to_array, widened
+from .formats import Format, format_of, is_inexact, to_array, widen
 from .measure import distance
-from .random_ops import judge_draws
+from .random_ops import judge_random
 from .reference import NativeReference
-from .same_as_reference import require_own_fault
 from .values import ValueComparison
 from .write_order import other_orders
 
-# A plain refusal is no wrong answer. A `view` that fails somewhere inside is one, and is worded otherwise.
+# An error that plainly refuses a layout means `unsupported`. A `view` that fails inside an op has other words.
 _REFUSES_LAYOUT = re.compile(
     r"(must|should|to) be (a )?contiguous|(requires|expected) (a )?contiguous"
     r"|is_contiguous\(|unsupported memory format|unresolved conjugate",
@@ -38,22 +41,21 @@ _REFUSES_LAYOUT = re.compile(
 def judge(
     call: Call, observed: CallOutputs, native: NativeReference, promise: Promise, draw_again: Callable[[], CallOutputs]
 ) -> Verdict:
-    """The verdict on a call that finished. Raises Unjudgeable where there is no reference to trust, or a Fault."""
+    """The verdict on a call that returned. Raises Unjudgeable if no reference can be trusted, or a Fault."""
     if call.builtin is not None:
         return judge_builtin(call, observed, promise)
     if call.invalid:
         return Verdict("fail", "it accepted a call that the CPU rejects", "not-raised", "structure")
     if observed.inferred:
         return _judge_inference(call, observed, native)
-    verdicts = [
-        _placed(require_own_fault(call, each, _judge_one(call, each, native, promise, draw_again)), call, each)
-        for each in (observed, *observed.repeats)
-    ]
+    verdicts = []
+    for run in (observed, *observed.repeats):
+        verdict = _require_own_fault(call, run, _judge_one(call, run, native, promise, draw_again))
+        verdicts.append(_annotate_failure(verdict, call, run))
     worst = max(verdicts, key=lambda verdict: (verdict.status == "fail", verdict.error or 0))
     if observed.path:
-        worst = replace(
-            worst, detail=(worst.detail or Detail()) | Detail(paths=[x.path for x in (observed, *observed.repeats)])
-        )
+        paths = [x.path for x in (observed, *observed.repeats)]
+        worst = replace(worst, detail=(worst.detail or Detail()) | Detail(paths=paths))
     # Poison in an output may also have been read from a guard band.
     from_band = observed.suspicion and (worst.reason, observed.suspicion[0]) == ("unwritten", "out-of-bounds")
     if observed.suspicion and (worst.reason == "values" or from_band):
@@ -62,17 +64,30 @@ def judge(
     return worst
 
 
-def _placed(verdict: Verdict, call: Call, outcome: CallOutputs) -> Verdict:
-    """Says of a failure that it is in a gradient, and on which of the backend's paths."""
+def _require_own_fault(call: Call, observed: CallOutputs | BaseException, verdict: Verdict) -> Verdict:
+    """A user's function is not wrong for overflowing, or meeting a bug of torch's, exactly as its reference does."""
+    if call.custom and verdict.status == "fail" and reference.does_the_same(call, observed):
+        raise Unjudgeable(f"its reference does the same in {call.dtype}, and not in float64: {verdict.message}")
+    return verdict
+
+
+def _annotate_failure(verdict: Verdict, call: Call, run: CallOutputs) -> Verdict:
+    """Gives a failure the reason `gradient` if it is in one, and names the backend's path in its message."""
     if verdict.status != "fail":
         return verdict
     reason = "gradient" if call.backward and verdict.reason == "values" else verdict.reason
-    return replace(verdict, reason=reason, message=": ".join(filter(None, [outcome.path, verdict.message])))
+    return replace(verdict, reason=reason, message=": ".join(filter(None, [run.path, verdict.message])))
+
+
+def _should_have_raised(call: Call, native: NativeReference) -> Verdict | None:
+    if native.error is None or not call.declared_on("cpu") or is_missing_kernel(native.error):
+        return None
+    return Verdict("fail", f"the CPU refuses this call: {describe_error(native.error)}", "not-raised", "structure")
 
 
 def _judge_inference(call: Call, observed: CallOutputs, native: NativeReference) -> Verdict:
-    if native.error and call.declared_on("cpu") and not is_lacking(native.error):
-        return Verdict("fail", f"the CPU refuses this call: {describe_error(native.error)}", "not-raised", "structure")
+    if not_raised := _should_have_raised(call, native):
+        return not_raised
     if native.outcome is None:
         raise Unjudgeable(f"the CPU cannot run it, to compare with: {describe_error(native.error or Exception())}")
     observed = structure.without_scratch(call, aligned(observed, native.outcome), native.outcome)
@@ -82,14 +97,14 @@ def _judge_inference(call: Call, observed: CallOutputs, native: NativeReference)
 def _judge_one(
     call: Call, observed: CallOutputs, native: NativeReference, promise: Promise, draw_again: Callable[[], CallOutputs]
 ) -> Verdict:
-    if promise.finite_only and not all(widened(x).isfinite().all() for x in call.tensors()):
+    if promise.finite_only and not all(widen(x).isfinite().all() for x in call.tensors()):
         return Verdict("unsupported", "it promises to handle finite inputs only")
     try:
-        wide, random = reference.trusted(call)
+        wide, random = reference.run_reference(call)
     except Unjudgeable:
-        if native.error is None or not call.declared_on("cpu") or is_lacking(native.error):
-            raise
-        return Verdict("fail", f"the CPU refuses this call: {describe_error(native.error)}", "not-raised", "structure")
+        if not_raised := _should_have_raised(call, native):
+            return not_raised
+        raise
     observed = structure.without_scratch(call, aligned(observed, wide), native.outcome)
     if fault := structure.mismatch(call, observed, wide, native.outcome):
         return fault
@@ -105,74 +120,62 @@ def _judge_one(
         if position in written and after.shape != wide.inputs[position].shape:
             return Verdict("fail", f"it left tensor argument {position} in another shape", "shape", "structure")
 
-    def results(outcome: CallOutputs) -> list[Tensor]:
-        return [x for x in outcome.outputs if x is not None] + [outcome.inputs[n] for n in written]
+    def results(run: CallOutputs) -> list[Tensor]:
+        return [x for x in run.outputs if x is not None] + [run.inputs[n] for n in written]
 
     with np.errstate(all="ignore"):
         if not random:
-            return _judge_values(call, given, observed, wide, results, promise)
+            return _judge_values(call, observed, wide, results, promise)
         if call.traits.support:
-            return judge_draws(call, results(observed)[0], draw_again)
+            return judge_random(call, results(observed)[0], draw_again)
     raise Unjudgeable("it draws random numbers on the way to its answer, so no reference can follow it")
 
 
 def judge_error(call: Call, error: BaseException, native: NativeReference) -> Verdict:
     """The verdict on a call that raised."""
-    if is_lacking(error):
+    if is_missing_kernel(error):
         return Verdict("unsupported", describe_error(error))
     if isinstance(error, Rejected):
         return Verdict("pass", rule="structure")
-    if _REFUSES_LAYOUT.search(str(error)) and any(x.is_conj() or not x.is_contiguous() for x in _memory_of(call)):
+    tensors = [*call.tensors(), *leaves([call.out, call.backward and call.backward.cotangents])]
+    strided = (x.is_conj() or not x.is_contiguous() for x in tensors if x is not None)
+    if _REFUSES_LAYOUT.search(str(error)) and any(strided):
         return Verdict("unsupported", describe_error(error))
     if native.error is not None:
         # If the CPU also raises in float64, the fault is in the arguments and not in the backend.
-        reference.trusted(call)
-    return require_own_fault(call, error, Verdict("fail", describe_error(error), "raised", "structure"))
+        reference.run_reference(call)
+    return _require_own_fault(call, error, Verdict("fail", describe_error(error), "raised", "structure"))
 
 
-def _memory_of(call: Call) -> list[Tensor]:
-    return [
-        *call.tensors(),
-        *(x for x in leaves([call.out, call.backward and call.backward.cotangents]) if x is not None),
-    ]
-
-
-def is_lacking(error: BaseException) -> bool:
-    """Whether this is how torch says that a device has no kernel for an operator or a dtype."""
+def is_missing_kernel(error: BaseException) -> bool:
+    """Whether the error is torch's way of saying that a device has no kernel for an operator or a dtype."""
     return isinstance(error, NotImplementedError) or "not implemented for '" in str(error)
 
 
 def _is_returned(argument: Tensor, observed: CallOutputs) -> bool:
-    """A random in-place op can leave the reference's argument as it was, by chance."""
+    """A random in-place op may by chance leave the reference's input unchanged, so this is checked too."""
     return any(output is not None and not bits_differ(output, argument) for output in observed.outputs)
 
 
 def written_inputs(given: Sequence[Tensor], native: NativeReference, wide: CallOutputs) -> list[int]:
     """The positions of the tensor arguments that the call is meant to change."""
-    before = given if native.outcome else map(widened, given)
+    before = given if native.outcome else map(widen, given)
     after = (native.outcome or wide).inputs
     return [position for position, pair in enumerate(zip(before, after, strict=True)) if bits_differ(*pair)]
 
 
-def _storage_format(call: Call, tensors: Sequence[Tensor]) -> Format:
-    formats = [format_of(x.dtype) for x in tensors if is_inexact(x.dtype)]
+def _storage_format(call: Call, outputs: Sequence[Tensor]) -> Format:
+    formats = [format_of(x.dtype) for x in (*call.tensors(), *outputs) if is_inexact(x.dtype)]
     # Integers become floats of the default dtype, even on the way to a wider answer.
     formats += [] if is_inexact(getattr(torch, call.dtype)) else [format_of(torch.float32)]
     return max(formats, key=lambda format: format.eps, default=format_of(torch.float32))
 
 
-def _judge_values(
-    call: Call,
-    given: Sequence[Tensor],
-    observed: CallOutputs,
-    wide: CallOutputs,
-    results: Callable[[CallOutputs], list[Tensor]],
-    promise: Promise,
-) -> Verdict:
+def _judge_values(call: Call, observed: CallOutputs, wide: CallOutputs, results: Pick, promise: Promise) -> Verdict:
     invariants = call.traits.invariants
 
-    def pick(outcome: CallOutputs) -> Sequence[Tensor]:
-        return invariants(call, list(map(widened, results(outcome)))) if invariants else results(outcome)
+    def pick(run: CallOutputs) -> Sequence[Tensor]:
+        return invariants(call, list(map(widen, results(run)))) if invariants else results(run)
 
     try:
         expected = pick(wide)
@@ -182,28 +185,28 @@ def _judge_values(
         values = pick(observed)
     except (RuntimeError, IndexError) as error:
         return Verdict("fail", f"its outputs do not fit together: {describe_error(error)}", "values", "property")
-    trial = ValueComparison(call, values, pick, _storage_format(call, [*given, *results(observed)]), promise)
-    verdict = trial.against(expected)
+    comparison = ValueComparison(call, values, pick, _storage_format(call, results(observed)), promise)
+    verdict = comparison.against(expected)
     if verdict.status == "fail":
         nearest = expected
-        for other in map(pick, _other_legal_outcomes(call, promise)):
-            nearest = [_nearer(*three) for three in zip(values, nearest, other, strict=True)]
-        verdict = verdict if nearest is expected else trial.against(nearest)
+        for other in map(pick, _other_valid_references(call, promise)):
+            nearest = [_choose_nearer(*three) for three in zip(values, nearest, other, strict=True)]
+        verdict = verdict if nearest is expected else comparison.against(nearest)
     if verdict.status == "fail" and call.traits.compares:
-        # A kernel for a narrow dtype may as well compare with the scalar as it was given.
-        unrounded = pick(reference.wide(replace(call, traits=replace(call.traits, compares=False))))
-        verdict = min(verdict, trial.against(unrounded), key=lambda each: each.status == "fail")
-    return verdict if invariants else cross_check(trial, verdict, list(expected))
+        # A kernel for a narrow dtype may also compare with the unrounded scalar.
+        unrounded = pick(reference.run_in_float64(replace(call, traits=replace(call.traits, compares=False))))
+        verdict = min(verdict, comparison.against(unrounded), key=lambda each: each.status == "fail")
+    return verdict if invariants else cross_check(comparison, verdict, list(expected))
 
 
-def _other_legal_outcomes(call: Call, promise: Promise) -> Iterator[CallOutputs]:
+def _other_valid_references(call: Call, promise: Promise) -> Iterator[CallOutputs]:
     if promise.flushes_subnormals:
-        yield reference.wide(reference.with_subnormals_flushed(call))
+        yield reference.run_in_float64(reference.with_subnormals_flushed(call))
     yield from other_orders(call)
 
 
-def _nearer(observed: Tensor, one: Tensor, other: Tensor) -> Tensor:
-    """For each element, whichever of two legal answers is nearer to the observed one."""
+def _choose_nearer(observed: Tensor, one: Tensor, other: Tensor) -> Tensor:
+    """For each element, whichever of two valid answers is nearer to the observed one."""
     if one.shape != other.shape:
         return one
     if not is_inexact(observed.dtype):

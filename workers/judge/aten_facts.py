@@ -1,4 +1,4 @@
-"""What the noise needs to know about an ATen op. Reading a schema costs more than most ops, so it is done once."""
+"""What the noise needs to know about an ATen op. It is cached, because reading a schema costs more than most ops."""
 
 from __future__ import annotations
 
@@ -10,27 +10,21 @@ from typing import Any, Literal
 
 import torch
 from torch import Tensor
-from torch._decomp import decomposition_table
 
-from ..dispatch import body_key
+from ..dispatch import custom_op_key
+from ..torch_internals import decomposition_table, schema_of
 from .limits import ULP_LIMITS
 
 # ATen ops that round nothing. Noise on them would only widen the budget.
-_EXACT = frozenset(
-    """
+_EXACT = """
     _conj_physical _local_scalar_dense _to_copy _unsafe_index _unsafe_masked_index _unsafe_view abs amax
     amin cat clamp clamp_max clamp_min clone constant_pad_nd copy diag_embed embedding empty_like fill
     flip full_like gather index index_select isinf isnan masked_fill masked_select max maximum min minimum
     neg new_empty new_empty_strided new_full new_ones new_zeros ones_like relu repeat resize roll sort
     stack tril triu where zero zeros_like
-    """.split()
-)
-# These see the rounding of an intermediate, but must see an input as it is: `target == 1` has to hold.
-_STEPS = frozenset(
-    """
-    eq ne lt le gt ge ceil floor round trunc sign
-    """.split()
-)
+""".split()
+# Step functions. They see an intermediate's rounding, but get no other noise: `target == 1` must stay true.
+_STEPS = "eq ne lt le gt ge ceil floor round trunc sign".split()
 _EXPONENTIALS = ("exp", "exp2", "expm1", "cosh", "sinh")
 _SATURATING = ("erf", "erfc", "sigmoid", "tanh")
 # The functions that a kernel takes from its language's math library, by their class in ULP_LIMITS.
@@ -52,12 +46,12 @@ class AtenFacts:
     pointwise: bool
     mutable: bool
     exponential: bool
-    #: Whether it only nears its limit, and reaches it by rounding.
+    #: Whether it approaches a limit, such as 1, and reaches it only by rounding.
     saturates: bool
     sums: bool
-    #: The ULP that a math library may miss it by, or 0 if it is no function of one.
+    #: The error in ULP that a math library is allowed for it. 0 if it is not a math library function.
     ulp_limit: float
-    #: Whether torch can write it with other ops. A custom op's formula is its own body.
+    #: Whether torch has a decomposition for it. A custom op's formula is its own body.
     has_formula: bool
     #: By the name of each argument, in order.
     roles: Mapping[str, Role]
@@ -72,19 +66,19 @@ class AtenFacts:
 
 @cache
 def facts_of(func: Any) -> AtenFacts:
-    spelled, arguments = func.overloadpacket.__name__, func._schema.arguments
-    name, functional = spelled.rstrip("_"), not (spelled.endswith("_") or any(x.is_out for x in arguments))
+    full_name, arguments = func.overloadpacket.__name__, schema_of(func).arguments
+    name, functional = full_name.rstrip("_"), not (full_name.endswith("_") or any(x.is_out for x in arguments))
     return AtenFacts(
         view=func.is_view,
         exact=func.is_view or name in _EXACT or torch.Tag.inplace_view in func.tags,
         step=name in _STEPS,
         pointwise=torch.Tag.pointwise in func.tags,
-        mutable=func._schema.is_mutable,
+        mutable=schema_of(func).is_mutable,
         exponential=name in _EXPONENTIALS,
         saturates=name in _SATURATING,
-        sums=spelled in _SUMS,
+        sums=full_name in _SUMS,
         ulp_limit=ULP_LIMITS[_MATH_LIBRARY[name]][0] if name in _MATH_LIBRARY else 0,
-        has_formula=functional and (func in decomposition_table or body_key(func) is not None),
+        has_formula=functional and (func in decomposition_table or custom_op_key(func) is not None),
         roles={argument.name: _role(argument) for argument in arguments},
     )
 

@@ -1,10 +1,16 @@
-"""The conditioned budget: what an answer may miss by, given how the problem amplifies rounding."""
+"""The noise budget: how far a right answer may be from the reference, given how the call amplifies rounding.
+
+Take `sum([1000, 0.1, -1000])` in float32. Adding from the left gives 0.0999756, which is 3,277 ULP from 0.1 and yet
+right. No fixed tolerance fits that, so the judge measures one. It runs the float64 reference again with noise the size
+of float32's rounding (see `noise.py`), and records the most that each output element moves. Here that is 1.1e-4. The
+element may be off by 4 times that, plus 2 ULP, so the answer passes. docs/judge.md works this example through.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -12,26 +18,30 @@ import torch
 from torch import Tensor
 
 from farm import Call
+from farm.authoring import CallOutputs
 
-from ..dispatch import PassThroughMode
-from ..outcome import CallOutputs
 from ..tensors import dense
+from ..torch_internals import PassThroughMode
 from . import reference
-from .formats import Array, Format, is_inexact, to_array, wide_dtype, widened
-from .limits import MOVEMENTS, OUTPUT_ULPS
-from .measure import Miss, Score, distance
+from .formats import Array, Format, equal_or_nan, to_array, widen
+from .limits import MOVEMENT_FACTOR, OUTPUT_ULPS
+from .measure import OutputDiff, Score, distance
 from .noise import FormulasOfIntermediates, NoiseMode, RoundingModel
 
-# Three runs all move an element this many times too little less than once in 30,000 tries.
-_FAR = 8
+#: Selects the tensors to compare from the outputs of one run of a call.
+Pick = Callable[[CallOutputs], Sequence[Tensor]]
+
+# After three runs, an element that is this many times further out than its budget will not be saved by more runs:
+# three runs all move it that much too little less than once in 30,000 tries.
+_HOPELESS = 8
+# A step that underflowed may later be multiplied by an input. The floor for underflow assumes a factor in this range.
+_MIN_GAIN, _MAX_GAIN = 2.0**10, 2.0**40
+# A formula's limit at infinity is estimated at this stand-in, and an answer must be this close to the estimate.
+_NEARLY_INFINITE, _LIMIT_TOLERANCE = torch.finfo(torch.float32).max * 2.0**20, 2.0**-8
 
 
-def _same(one: Array, other: Array) -> Array:
-    return np.asarray((one == other) | (np.isnan(one) & np.isnan(other)))
-
-
-def _step(origin: Array, values: Array) -> Array:
-    return np.asarray(np.abs(np.subtract(values, origin, dtype=np.result_type(origin, np.float64))))
+def _movement(baseline: Array, values: Array) -> Array:
+    return np.asarray(np.abs(np.subtract(values, baseline, dtype=np.result_type(baseline, np.float64))))
 
 
 def _largest_finite(tensor: Tensor) -> float:
@@ -43,15 +53,13 @@ def _largest_finite(tensor: Tensor) -> float:
 
 
 def _with_whole_degree(call: Call) -> Call:
-    """Noise moves a polynomial's point, whatever its dtype. It must not turn a degree of 8.0 into one of 7."""
+    """Makes a polynomial's argument float64 and its degree an integer, so that noise cannot turn 8.0 into 7."""
     if not call.traits.tame:
         return call
-    args = (
-        x.to(torch.int64 if n in call.traits.tame else wide_dtype(x.dtype) if is_inexact(x.dtype) else torch.float64)
-        if isinstance(x, Tensor)
-        else x
-        for n, x in enumerate(call.args)
-    )
+    args = list(call.args)
+    for n, x in enumerate(args):
+        if isinstance(x, Tensor):
+            args[n] = x.to(torch.int64 if n in call.traits.tame else torch.cdouble if x.is_complex() else torch.float64)
     return replace(call, args=tuple(args))
 
 
@@ -68,55 +76,48 @@ def _coordinates(call: Call, output: Tensor) -> Array:
     return largest.ravel()
 
 
+@dataclass(eq=False)
 class Budget:
-    """Collects how far each output moves under noise of size `epsilon`. It only ever grows.
+    """Records the most that each output element has moved under noise of size `epsilon`. It only grows."""
 
-    `pick` takes from an outcome the tensors that `misses` were measured on.
-    """
+    call: Call
+    diffs: Sequence[OutputDiff]
+    pick: Pick
+    storage: Format
+    epsilon: float
 
-    def __init__(
-        self,
-        call: Call,
-        misses: Sequence[Miss],
-        pick: Callable[[CallOutputs], Sequence[Tensor]],
-        storage: Format,
-        epsilon: float,
-    ) -> None:
-        self._call = call
-        self._misses = misses
-        self._pick = pick
-        self._storage = storage
-        self._epsilon = epsilon
-        self._movements = [np.zeros(miss.expected.shape) for miss in misses]
-        # The elements that rounding alone can turn from a number into none, or the reverse.
-        self._unsettled = [np.zeros(miss.expected.shape, bool) for miss in misses]
+    def __post_init__(self) -> None:
+        self._movements = [np.zeros(diff.expected.shape) for diff in self.diffs]
+        # The elements that rounding alone can turn from finite to not finite, or the reverse.
+        self._unstable = [np.zeros(diff.expected.shape, bool) for diff in self.diffs]
 
     def inherit(self, earlier: Budget) -> None:
-        """Starts from what was found for the same outputs. How far they move does not depend on the reference."""
-        self._movements, self._unsettled = earlier._movements, earlier._unsettled
+        """Starts from an earlier budget for the same outputs. Their movement does not depend on the reference."""
+        self._movements, self._unstable = earlier._movements, earlier._unstable
 
     def runs(self, seeds: range, formulas: bool = False) -> Iterator[None]:
-        """Reruns the reference with each seed, yielding after each."""
-        model = RoundingModel(self._storage, self._epsilon, formulas, self._call.traits.pointwise)
-        oscillates = self._call.traits.oscillates
-        unmoved = _with_whole_degree(self._call) if oscillates else self._call
-        # Under a dispatch mode some ops take another path, so movement is measured from a quiet run.
-        origins = self._run(unmoved, quiet := NoiseMode(model, None))
-        for miss, origin in zip(self._misses, origins if formulas else (), strict=False):
+        """Reruns the reference with each seed, and yields after each run. `formulas` runs ops as decompositions."""
+        model = RoundingModel(self.storage, self.epsilon, formulas, self.call.traits.pointwise)
+        oscillates = self.call.traits.oscillates
+        original = _with_whole_degree(self.call) if oscillates else self.call
+        # Some ops take another path under a dispatch mode, so the baseline is a run under the mode with no noise.
+        baselines = self._run(original, quiet := NoiseMode(model, None))
+        for diff, baseline in zip(self.diffs, baselines if formulas else (), strict=False):
             # Given an infinity, x * a + (b - mean * a) is NaN and (x - mean) * a + b is not. Both are right.
-            miss.distance[~np.isfinite(miss.expected) & ~np.isfinite(origin) & _same(miss.observed, origin)] = 0
-        for seed in seeds if origins and quiet.followed_a_formula == formulas else ():
-            noise, call = NoiseMode(model, seed), unmoved
-            # Which of several equal elements gets a gradient is free, so ties are broken before the call.
+            undefined = ~np.isfinite(diff.expected) & ~np.isfinite(baseline)
+            diff.distance[undefined & equal_or_nan(diff.observed, baseline)] = 0
+        for seed in seeds if baselines and quiet.followed_a_formula == formulas else ():
+            noise, call = NoiseMode(model, seed), original
+            # Any of several equal elements may get the gradient, so noise breaks the ties before the call.
             if call.backward or oscillates:
-                call = reference.with_floats(call, partial(noise.nudged, float(oscillates)))
+                call = reference.with_floats(call, partial(noise.nudge, float(oscillates)))
             moved = self._run(call, noise)
-            for n, (origin, values) in enumerate(zip(origins, moved, strict=False)):
-                all_finite = bool((step := _step(origin, values)).max() < math.inf)
+            for n, (baseline, values) in enumerate(zip(baselines, moved, strict=False)):
+                all_finite = bool((step := _movement(baseline, values)).max() < math.inf)
                 np.maximum(self._movements[n], step, out=self._movements[n], where=all_finite or np.isfinite(step))
-                # A pointwise operator's inputs are exact, so for it a pole is a pole.
-                if not (all_finite or self._call.traits.pointwise):
-                    self._unsettled[n] |= np.isfinite(origin) != np.isfinite(values)
+                # A pointwise operator's inputs are exact, so rounding is no excuse at a pole.
+                if not (all_finite or self.call.traits.pointwise):
+                    self._unstable[n] |= np.isfinite(baseline) != np.isfinite(values)
             yield
             if seed - seeds.start >= 2 and self._is_hopeless():
                 return
@@ -126,106 +127,103 @@ class Budget:
 
         Where the answer can jump, the next run may always be the one that moves it.
         """
-        if self._call.traits.pointwise or self._call.backward or self._call.traits.invariants:
+        if self.call.traits.pointwise or self.call.backward or self.call.traits.invariants:
             return False
         return any(
-            (miss.distance > self._allowance(miss, _FAR * movement)).sum() >= max(4, movement.size / 200)
-            for miss, movement in zip(self._misses, self._movements, strict=True)
-            if miss.format
+            (diff.distance > self._allowance(diff, _HOPELESS * movement)).sum() >= max(4, movement.size / 200)
+            for diff, movement in zip(self.diffs, self._movements, strict=True)
+            if diff.format
         )
 
     def _run(self, call: Call, mode: object) -> list[Array]:
         try:
-            picked = self._pick(reference.wide(call, lambda: mode))
-            arrays = [to_array(picked[miss.position]) for miss in self._misses]
+            picked = self.pick(reference.run_in_float64(call, lambda: mode))
+            arrays = [to_array(picked[diff.position]) for diff in self.diffs]
         except Exception:  # noqa: BLE001  (noise can push an input out of the op's domain)
             return []
-        return arrays if [a.shape for a in arrays] == [miss.expected.shape for miss in self._misses] else []
+        return arrays if [a.shape for a in arrays] == [diff.expected.shape for diff in self.diffs] else []
 
     def allowances(self) -> list[Array]:
-        """What each element of each output may miss by, from the runs so far."""
-        return [self._allowance(*pair) for pair in zip(self._misses, self._movements, strict=True)]
+        """The error that each element of each output is allowed, from the runs so far."""
+        return [self._allowance(*pair) for pair in zip(self.diffs, self._movements, strict=True)]
 
     @cached_property
     def _gain(self) -> float:
-        """What a step that underflowed may since have been multiplied by."""
-        inputs = () if self._call.traits.pointwise else (x for x in self._call.tensors() if x.numel())
-        return max([2.0**10, *(min(_largest_finite(x), 2.0**40) for x in inputs)])
+        inputs = () if self.call.traits.pointwise else (x for x in self.call.tensors() if x.numel())
+        return max([_MIN_GAIN, *(min(_largest_finite(x), _MAX_GAIN) for x in inputs)])
 
-    def _allowance(self, miss: Miss, movement: Array) -> Array:
-        if miss.format is None:
+    def _allowance(self, diff: OutputDiff, movement: Array) -> Array:
+        if diff.format is None:
             return movement + 0.5
-        if self._call.traits.normwise and self._call.traits.resamples:
+        if self.call.traits.normwise and self.call.traits.resamples:
             # A coordinate's rounding grows with the coordinate, and shifts weight from a pixel to its neighbour.
-            resampled = self._call.backward.cotangents[0] if self._call.backward else next(self._call.tensors())
-            pixel = max(miss.size.max(), _largest_finite(resampled) if resampled is not None else 0)
-            movement = movement + self._epsilon * _coordinates(self._call, miss.output) * pixel
-        elif self._call.traits.normwise:
-            extent = max((size for x in (miss.output, *self._call.tensors()) for size in x.shape), default=1)
-            movement = movement.max() + self._epsilon * math.sqrt(extent) * miss.size.max()
-        underflow = min(miss.format.tiny, torch.finfo(torch.float32).tiny) * self._gain
-        allowed = OUTPUT_ULPS * miss.ulp
-        allowed += MOVEMENTS * movement + underflow
-        return allowed
+            resampled = self.call.backward.cotangents[0] if self.call.backward else next(self.call.tensors())
+            pixel = max(diff.size.max(), _largest_finite(resampled) if resampled is not None else 0)
+            movement = movement + self.epsilon * _coordinates(self.call, diff.output) * pixel
+        elif self.call.traits.normwise:
+            extent = max((size for x in (diff.output, *self.call.tensors()) for size in x.shape), default=1)
+            movement = movement.max() + self.epsilon * math.sqrt(extent) * diff.size.max()
+        underflow = min(diff.format.tiny, torch.finfo(torch.float32).tiny) * self._gain
+        return np.asarray(OUTPUT_ULPS * diff.ulp + (MOVEMENT_FACTOR * movement + underflow))
 
     def excuse_undefined(self) -> None:
-        """Where an input is not finite and the reference says NaN, lets other answers that are right stand.
+        """Where a non-finite input makes the reference NaN, accepts the other answers that are also right.
 
         inf - inf may come out as any infinity. A formula may be written so that it has its limit, as gelu(-inf)
         is 0. And a kernel may skip a term that is zero whatever the input, as padding times a weight is.
         """
-        undefined = [np.isnan(miss.expected) & (miss.distance > 0) for miss in self._misses]
+        undefined = [np.isnan(diff.expected) & (diff.distance > 0) for diff in self.diffs]
         if not any(map(np.any, undefined)):
             return
-        for miss, where in zip(self._misses, undefined, strict=True):
+        for diff, where in zip(self.diffs, undefined, strict=True):
             # Complex formulas overflow into NaN even in float64, and C leaves open what NaN and infinity give.
-            miss.distance[where & miss.output.is_complex()] = 0
-        far = torch.finfo(torch.float32).max * 2.0**20
+            diff.distance[where & diff.output.is_complex()] = 0
+        far = _NEARLY_INFINITE
 
-        def finite(nan: float) -> list[Array]:
-            call = reference.with_floats(self._call, lambda x: x.double().nan_to_num(nan, far, -far))
+        def run_with_finite_inputs(nan: float) -> list[Array]:
+            call = reference.with_floats(self.call, lambda x: x.double().nan_to_num(nan, far, -far))
             return self._run(call, PassThroughMode())
 
-        has_infinity = any(bool(widened(x).isinf().any()) for x in self._call.tensors())
-        limits = zip(*map(finite, (far, -far, 0.7)), strict=False)
-        for miss, where, (limit, *others) in zip(self._misses, undefined, limits, strict=False):
-            assert miss.format is not None
-            reached = distance(miss.observed, limit, miss.format) <= (np.abs(limit) + 1) * 2.0**-8
-            agreed = np.logical_and.reduce([_same(limit, other) for other in others]) & ~np.isnan(limit)
-            miss.distance[where & ((agreed & reached) | (np.isinf(miss.observed) & has_infinity))] = 0
+        has_infinity = any(bool(widen(x).isinf().any()) for x in self.call.tensors())
+        limits = zip(*map(run_with_finite_inputs, (far, -far, 0.7)), strict=False)
+        for diff, where, (limit, *others) in zip(self.diffs, undefined, limits, strict=False):
+            assert diff.format is not None
+            reached = distance(diff.observed, limit, diff.format) <= (np.abs(limit) + 1) * _LIMIT_TOLERANCE
+            agreed = np.logical_and.reduce([equal_or_nan(limit, other) for other in others]) & ~np.isnan(limit)
+            diff.distance[where & ((agreed & reached) | (np.isinf(diff.observed) & has_infinity))] = 0
 
-    def round_for_real(self) -> None:
-        """Adds runs that round each intermediate as its format does. Unlike noise, that can be biased."""
-        pointwise = self._call.traits.pointwise
+    def add_rounded_runs(self) -> None:
+        """Adds runs that really round each intermediate. Unlike noise, real rounding can be biased."""
+        pointwise = self.call.traits.pointwise
         for formulas in (False, True) if pointwise else (False,):
-            model = RoundingModel(self._storage, self._epsilon, formulas, pointwise)
-            origins = self._run(self._call, NoiseMode(model, None))
-            rounded = self._run(self._call, NoiseMode(replace(model, rounds=True), None))
-            for n, (origin, values) in enumerate(zip(origins, rounded, strict=False)):
-                step, lost = _step(origin, values), self._mark_lost(n, origin, values)
+            model = RoundingModel(self.storage, self.epsilon, formulas, pointwise)
+            baselines = self._run(self.call, NoiseMode(model, None))
+            rounded = self._run(self.call, NoiseMode(replace(model, rounds=True), None))
+            for n, (baseline, values) in enumerate(zip(baselines, rounded, strict=False)):
+                step, lost = _movement(baseline, values), self._mark_lost(n, baseline, values)
                 np.maximum(self._movements[n], step, out=self._movements[n], where=np.isfinite(step) & ~lost)
         if not pointwise:
-            rounded = self._run(self._call, FormulasOfIntermediates(model))
-            for n, (origin, values) in enumerate(zip(origins, rounded, strict=False)):
-                self._mark_lost(n, origin, values)
+            rounded = self._run(self.call, FormulasOfIntermediates(model))
+            for n, (baseline, values) in enumerate(zip(baselines, rounded, strict=False)):
+                self._mark_lost(n, baseline, values)
 
-    def _mark_lost(self, n: int, origin: Array, rounded: Array) -> Array:
-        """Only overflow and underflow take the whole of an element that noise has left steady."""
-        kept = _step(origin, rounded) <= np.maximum(np.abs(origin) / 2, MOVEMENTS * self._movements[n])
-        lost: Array = ~(_same(origin, rounded) | kept)
-        self._unsettled[n] |= lost
+    def _mark_lost(self, n: int, baseline: Array, rounded: Array) -> Array:
+        """Marks the elements that rounding changed by over half and noise did not. They overflowed or underflowed."""
+        kept = _movement(baseline, rounded) <= np.maximum(np.abs(baseline) / 2, MOVEMENT_FACTOR * self._movements[n])
+        lost: Array = ~(equal_or_nan(baseline, rounded) | kept)
+        self._unstable[n] |= lost
         return lost
 
     def has_no_answer(self, score: Score) -> bool:
-        """Whether a legitimate order of evaluation loses each failing element altogether."""
-        miss, place = score.miss, self._misses.index(score.miss)
-        lost = ~score.failing | self._unsettled[place]
-        overflowed = ~np.isfinite(miss.observed) & np.isfinite(miss.expected)
-        if not (self._call.traits.pointwise or lost.all()) and miss.format and overflowed.any():
-            # Adding the terms of one sign first is an order like any other.
-            sums = self._run(reference.with_floats(self._call, torch.abs), PassThroughMode())
-            limit = max(miss.format.largest, torch.finfo(torch.float32).max)
+        """Whether each failing element overflows, underflows or becomes NaN in some valid order of evaluation."""
+        diff, place = score.diff, self.diffs.index(score.diff)
+        lost = ~score.failing | self._unstable[place]
+        overflowed = ~np.isfinite(diff.observed) & np.isfinite(diff.expected)
+        if not (self.call.traits.pointwise or lost.all()) and diff.format and overflowed.any():
+            # A valid order may add all terms of one sign first, and overflow there.
+            sums = self._run(reference.with_floats(self.call, torch.abs), PassThroughMode())
+            limit = max(diff.format.largest, torch.finfo(torch.float32).max)
             lost |= overflowed & (np.abs(sums[place]) > limit if sums else False)
             # A long product that ends near the top of the range may have passed it on the way.
-            lost |= overflowed & self._call.traits.moderate & (miss.size > limit**0.75)
+            lost |= overflowed & self.call.traits.moderate & (diff.size > limit**0.75)
         return bool(lost.all())

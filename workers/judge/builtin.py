@@ -1,4 +1,14 @@
-"""Judges a math built-in under its language's limits. docs/math.md gives the rules and their reasons."""
+"""Judges a math built-in, such as OpenCL's `exp`, by the ULP limit that its language publishes.
+
+A case may have millions of values, and mpmath is too slow for them all. So there are two passes.
+
+1. NumPy estimates every answer in float64, and each element's error is measured against that estimate.
+2. mpmath recomputes the elements that seem to fail, worst first. Only mpmath can fail a case.
+
+For example, float32 `exp` has a limit of 3 ULP in OpenCL. If the estimate finds one element 3.4 ULP off and mpmath
+agrees, the case fails with an error of 3.4 / 3. An estimate in float64 cannot judge a float64 output, so there mpmath
+judges a sample of the elements. docs/math.md gives the rules.
+"""
 
 from __future__ import annotations
 
@@ -10,28 +20,27 @@ import mpmath
 import numpy as np
 
 from farm import Call, Promise, Unjudgeable
-from farm.authoring.builtin import CORRECTLY_ROUNDED, Builtin
-from farm.authoring.suite import POISON
+from farm.authoring import CORRECTLY_ROUNDED, POISON, Builtin, CallOutputs
 from farm.model import ERROR_CAP, Detail, Reason, Verdict, WorstElement
 
-from ..outcome import CallOutputs
 from ..tensors import OTHER_POISON
 from .builtin_answers import compute_exactly, estimate_answers, precise
 from .builtin_rules import Rules
-from .formats import Array
+from .formats import Array, bit_patterns
 from .limits import ULP_LIMITS
 
 # The temporaries of this many elements stay in the processor's cache.
 _CHUNK = 1 << 14
 # How many apparent failures mpmath checks at a time, and before it gives up on finding a real one.
-_BATCH, _MOST_CHECKED = 32, 4096
-# In float64, mpmath judges one element in so many, within bounds, and those that NumPy likes least.
+_BATCH, _MAX_CHECKED = 32, 4096
+# In float64, mpmath judges one element in 512, within these bounds, and the 128 that the estimate finds worst.
 _SAMPLE_RATE, _SAMPLE_BOUNDS, _SUSPECTS = 512, (512, 8192), 128
+# The histogram groups elements by this many leading bits of the exponent.
 _BUCKET_BITS = 5
 
 
 @dataclass(frozen=True)
-class _Measured:
+class _Errors:
     """The elements that were judged. `positions` are their places in the output, if they are not all."""
 
     ulps: Array
@@ -49,12 +58,12 @@ def judge_builtin(call: Call, observed: CallOutputs, promise: Promise) -> Verdic
     operands, output = [x.numpy() for x in call.tensors()], observed.outputs[0].numpy()
     limit = _limit(call, call.builtin, observed.language, promise)
     # With no limit, shares of one ULP still say which element is worst.
-    rules = Rules(call.builtin, limit or 1, promise, may_truncate=observed.language == "metal")
+    rules = Rules(call.builtin, limit or 1, promise, observed.language in call.builtin.may_truncate)
     with np.errstate(all="ignore"):
-        ulps, shares = _screened(rules, operands, output)
-        settle = _sampled if output.dtype == np.float64 else _confirmed
-        measured = settle(rules, operands, output, ulps, shares)
-        verdict = _conclude(call, rules, operands, output, measured, limit)
+        ulps, shares = _estimate_errors(rules, operands, output)
+        settle = _check_sample if output.dtype == np.float64 else _confirm_failures
+        found = settle(rules, operands, output, ulps, shares)
+        verdict = _conclude(call, rules, operands, output, found, limit)
     if limit is not None:
         return verdict
     message = f"no limit is published for {call.op} in {call.dtype} on {observed.language}"
@@ -70,13 +79,9 @@ def _structural_fault(call: Call, observed: CallOutputs) -> Verdict | None:
     if output.dtype != operands[0].dtype:
         return Verdict("fail", f"it returned {output.dtype}, not {operands[0].dtype}", "dtype", "structure")
     for position, (before, after) in enumerate(zip(operands, observed.inputs, strict=True)):
-        if not np.array_equal(_bits(before.numpy()), _bits(after.numpy())):
+        if not np.array_equal(bit_patterns(before.numpy()), bit_patterns(after.numpy())):
             return Verdict("fail", f"it changed its tensor argument {position}", "input-changed", "structure")
     return None
-
-
-def _bits(values: Array) -> Array:
-    return values.view(f"u{values.itemsize}")
 
 
 def _limit(call: Call, builtin: Builtin, language: str | None, promise: Promise) -> float | None:
@@ -86,17 +91,17 @@ def _limit(call: Call, builtin: Builtin, language: str | None, promise: Promise)
         kind = call.traits.kind
         return CORRECTLY_ROUNDED if kind == "exact" else ULP_LIMITS[kind][call.dtype == "float16"]
     limit = builtin.limits.get((language, call.dtype))
-    if language == "cuda" and limit is not None and limit != CORRECTLY_ROUNDED:
-        # CUDA measures from the rounded answer, which is up to half a ULP from the exact one.
+    if language in builtin.from_rounded and limit is not None and limit != CORRECTLY_ROUNDED:
+        # The rounded answer is up to half a ULP from the exact one.
         return limit + 0.5
     return limit
 
 
-def _screened(rules: Rules, operands: Sequence[Array], output: Array) -> tuple[Array, Array]:
+def _estimate_errors(rules: Rules, operands: Sequence[Array], output: Array) -> tuple[Array, Array]:
     ulps, shares = np.empty(output.size), np.empty(output.size)
     for start in range(0, output.size, _CHUNK):
         part = slice(start, start + _CHUNK)
-        ulps[part], shares[part] = rules.misses([x[part] for x in operands], output[part], estimate_answers)
+        ulps[part], shares[part] = rules.measure([x[part] for x in operands], output[part], estimate_answers)
     return ulps, shares
 
 
@@ -107,25 +112,25 @@ def _largest(shares: Array, among: Array, count: int) -> Array:
     return np.asarray(among[np.argsort(-shares[among], kind="stable")[:count]])
 
 
-def _confirmed(rules: Rules, operands: Sequence[Array], output: Array, ulps: Array, shares: Array) -> _Measured:
-    """The estimate stands where it finds nothing wrong. A failure needs mpmath's word."""
+def _confirm_failures(rules: Rules, operands: Sequence[Array], output: Array, ulps: Array, shares: Array) -> _Errors:
+    """Trusts the estimate where it finds nothing wrong, and has mpmath confirm the failures."""
     apparent = np.flatnonzero(shares > 1)
-    suspects = _largest(shares, apparent, _MOST_CHECKED)
+    suspects = _largest(shares, apparent, _MAX_CHECKED)
     for start in range(0, suspects.size, _BATCH):
         batch = suspects[start : start + _BATCH]
-        ulps[batch], shares[batch] = rules.misses([x[batch] for x in operands], output[batch], compute_exactly)
+        ulps[batch], shares[batch] = rules.measure([x[batch] for x in operands], output[batch], compute_exactly)
         if shares[batch].max() > 1:
-            return _Measured(ulps, shares, int(batch[shares[batch].argmax()]))
+            return _Errors(ulps, shares, int(batch[shares[batch].argmax()]))
     if apparent.size > suspects.size:
         raise Unjudgeable(
             f"the references disagree: float64 finds {apparent.size} elements wrong, "
             f"and mpmath finds the worst {suspects.size} of them right"
         )
-    return _Measured(ulps, shares, int(shares.argmax()))
+    return _Errors(ulps, shares, int(shares.argmax()))
 
 
-def _sampled(rules: Rules, operands: Sequence[Array], output: Array, ulps: Array, shares: Array) -> _Measured:
-    """float64 cannot judge itself, so its estimate only points at suspects, and knows the special values."""
+def _check_sample(rules: Rules, operands: Sequence[Array], output: Array, ulps: Array, shares: Array) -> _Errors:
+    """For float64, where the estimate only picks suspects and supplies the answers at special values."""
     estimate = estimate_answers(rules.builtin, operands)
     known = estimate.fixed | np.isnan(estimate.value)
     others = np.flatnonzero(~known)
@@ -133,36 +138,36 @@ def _sampled(rules: Rules, operands: Sequence[Array], output: Array, ulps: Array
     # A prime stride, so that the sample does not keep to one lane or to one column of a table of pairs.
     spread = others[np.arange(count) * 2_147_483_647 % max(others.size, 1)]
     sample = np.union1d(spread, _largest(shares, others[shares[others] > 0], _SUSPECTS))
-    ulps[sample], shares[sample] = rules.misses([x[sample] for x in operands], output[sample], compute_exactly)
+    ulps[sample], shares[sample] = rules.measure([x[sample] for x in operands], output[sample], compute_exactly)
     known[sample] = True
-    return _Measured(ulps[known], shares[known], int(shares[known].argmax()), np.flatnonzero(known))
+    return _Errors(ulps[known], shares[known], int(shares[known].argmax()), np.flatnonzero(known))
 
 
 def _conclude(
-    call: Call, rules: Rules, operands: Sequence[Array], output: Array, measured: _Measured, limit: float | None
+    call: Call, rules: Rules, operands: Sequence[Array], output: Array, found: _Errors, limit: float | None
 ) -> Verdict:
-    judged = slice(None) if measured.positions is None else measured.positions
-    position = measured.worst if measured.positions is None else int(measured.positions[measured.worst])
-    failing = (measured.shares > 1) & (limit is not None)
+    judged = slice(None) if found.positions is None else found.positions
+    position = found.worst if found.positions is None else int(found.positions[found.worst])
+    failing = (found.shares > 1) & (limit is not None)
     worst = _worst(rules.builtin, operands, output, position)
     verdict = Verdict(
         "pass",
         rule="promise" if rules.promised else "ulp",
-        error=min(float(measured.shares[measured.worst]), ERROR_CAP),
-        ulp=min(float(measured.ulps[measured.worst]), ERROR_CAP),
+        error=min(float(found.shares[found.worst]), ERROR_CAP),
+        ulp=min(float(found.ulps[found.worst]), ERROR_CAP),
         worst=worst,
-        detail={"limit": limit, **_histogram(operands[0][judged], measured.ulps, failing)},
+        detail={"limit": limit, **_histogram(operands[0][judged], found.ulps, failing)},
     )
     if not failing.any():
         return verdict
     reason: Reason = "values"
     if set(output[position].tobytes()) in ({POISON}, {OTHER_POISON}):
         reason = "unwritten"
-    elif call.traits.kind != "exact" and measured.ulps[failing].max() <= np.finfo(output.dtype).eps ** -0.5:
+    elif call.traits.kind != "exact" and found.ulps[failing].max() <= np.finfo(output.dtype).eps ** -0.5:
         reason = "accuracy"
-    if measured.shares[measured.worst] == math.inf and rules.builtin.fixed(*_at(operands, position)).all():
+    if found.shares[found.worst] == math.inf and rules.builtin.fixed(*_at(operands, position)).all():
         how = "where the answer is fixed"
-    elif measured.ulps[measured.worst] >= ERROR_CAP:
+    elif found.ulps[found.worst] >= ERROR_CAP:
         how = "beyond any limit"
     else:
         allowed = "correct rounding" if rules.correctly_rounded else f"a limit of {rules.limit:g}"
@@ -190,19 +195,19 @@ def _worst(builtin: Builtin, operands: Sequence[Array], output: Array, position:
 
 
 def _histogram(first: Array, ulps: Array, failing: Array) -> Detail:
-    """The misses by the leading exponent bits of the first operand."""
+    """The errors, grouped by the leading exponent bits of the first operand."""
     info, size = np.finfo(first.dtype), 1 << _BUCKET_BITS
     counts, most = np.zeros(size, np.int64), np.zeros(size)
-    buckets = (_bits(first) >> (info.bits - 1 - _BUCKET_BITS)).astype(np.uint8) & (size - 1)
+    buckets = (bit_patterns(first) >> (info.bits - 1 - _BUCKET_BITS)).astype(np.uint8) & (size - 1)
     for start in range(0, buckets.size, _CHUNK):
-        part, misses = buckets[start : start + _CHUNK], ulps[start : start + _CHUNK]
+        part, errors = buckets[start : start + _CHUNK], ulps[start : start + _CHUNK]
         # Consecutive numbers share a bucket, and scattering costs ten times as much.
         if (only := part.min()) == part.max():
             counts[only] += part.size
-            most[only] = max(most[only], misses.max())
+            most[only] = max(most[only], errors.max())
         else:
             counts += np.bincount(places := part.astype(np.intp), minlength=size)
-            np.maximum.at(most, places, misses)
+            np.maximum.at(most, places, errors)
     wrong = np.bincount(buckets[failing], minlength=size)
     binades = 1 << (info.nexp - _BUCKET_BITS)
     rows = [

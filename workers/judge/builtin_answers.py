@@ -1,4 +1,4 @@
-"""The exact answers of a math built-in: estimated for whole arrays, or settled one at a time by mpmath."""
+"""The exact answers of a math built-in: estimated for whole arrays, or computed one at a time by mpmath."""
 
 from __future__ import annotations
 
@@ -10,13 +10,16 @@ from typing import Any
 
 import mpmath
 import numpy as np
+import torch
 
-from farm.authoring.builtin import Builtin
+from farm.authoring import Builtin
 from farm.model import ERROR_CAP
 
-from .formats import EXPONENT_BITS, Array
+from .formats import Array, format_of
 
+# mpmath's working precision, well over twice float64's.
 _BITS = 128
+# Far outside the range of every format narrower than float64.
 _FAR = 2.0**600
 
 
@@ -55,12 +58,7 @@ def estimate_answers(builtin: Builtin, operands: Sequence[Array]) -> ExactAnswer
 
 
 def _ulp(value: Array, dtype: np.dtype[Any]) -> Array:
-    """`Format.ulp` in a third of the time: the exponent bits of the float64 just below the magnitude."""
-    info = np.finfo(dtype)
-    bits = np.clip(np.abs(value), float(info.tiny) * 1.5, float(info.max)).view(np.int64)
-    bits -= 1
-    bits &= EXPONENT_BITS
-    return np.asarray(bits.view(np.float64) * float(info.eps))
+    return format_of(getattr(torch, dtype.name)).ulp(np.abs(value))
 
 
 def compute_exactly(builtin: Builtin, operands: Sequence[Array]) -> ExactAnswers:
@@ -74,7 +72,7 @@ def compute_exactly(builtin: Builtin, operands: Sequence[Array]) -> ExactAnswers
         elif dtype == np.float64:
             value[n], ulp[n], rest[n] = _split(exact)
         else:
-            value[n] = _rounded_to_odd(exact)
+            value[n] = _round_to_odd(exact)
     if dtype == np.float64:
         return ExactAnswers(value, ulp, estimate.fixed, rest)
     return ExactAnswers(value, _ulp(value, dtype), estimate.fixed)
@@ -96,7 +94,7 @@ def _precise(builtin: Builtin, operands: tuple[float, ...], _spelling: str) -> A
         return mpmath.mpmathify(builtin.precise(*operands))
 
 
-def _rounded_to_odd(exact: Any) -> float:
+def _round_to_odd(exact: Any) -> float:
     """A float64 that any narrower format rounds as it would round `exact`, in any direction."""
     mantissa, exponent = int(exact.man), int(exact.exp)
     size = exponent + mantissa.bit_length()

@@ -9,19 +9,19 @@ from itertools import product
 import numpy as np
 
 from farm import Promise
-from farm.authoring.builtin import CORRECTLY_ROUNDED, Builtin
+from farm.authoring import CORRECTLY_ROUNDED, Builtin
 
 from .builtin_answers import ExactAnswers, Reference
-from .formats import Array
+from .formats import Array, bit_patterns
 
-#: The share of a tie that was broken the wrong way. It is still over 1 in a 32-bit column.
+#: The error given to a tie that was rounded the wrong way. It stays over 1 when stored as a float32.
 _BARELY_WRONG = 1 + 2.0**-20
 
 
 @dataclass(frozen=True)
 class Rules:
     builtin: Builtin
-    #: ULP from the exact answer.
+    #: The allowed distance from the exact answer, in ULP.
     limit: float
     promise: Promise
     may_truncate: bool = False
@@ -34,8 +34,8 @@ class Rules:
     def correctly_rounded(self) -> bool:
         return self.limit == CORRECTLY_ROUNDED and not self.promised
 
-    def misses(self, operands: Sequence[Array], observed: Array, reference: Reference) -> tuple[Array, Array]:
-        """Each element's miss from its nearest legal answer: in ULP, and as a share of the limit."""
+    def measure(self, operands: Sequence[Array], observed: Array, reference: Reference) -> tuple[Array, Array]:
+        """Each element's distance from its nearest valid answer: in ULP, and as a share of the limit."""
         ulps, shares = self._against(reference(self.builtin, operands), observed)
         if self.promise.finite_only:
             excused = ~np.logical_and.reduce([np.isfinite(x) for x in operands])
@@ -47,12 +47,10 @@ class Rules:
         if not (where := np.flatnonzero(np.logical_or.reduce(subnormal) & (shares > 0))).size:
             return ulps, shares
         # Each operand is kept, or becomes a zero of either sign.
-        forms = [
-            [x[where], *(np.where(small[where], x.dtype.type(z), x[where]) for z in (0.0, -0.0))]
-            if small[where].any()
-            else [x[where]]
-            for x, small in zip(operands, subnormal, strict=True)
-        ]
+        forms = [[x[where]] for x in operands]
+        for form, small in zip(forms, subnormal, strict=True):
+            if small[where].any():
+                form += [np.where(small[where], form[0].dtype.type(zero), form[0]) for zero in (0.0, -0.0)]
         for flushed in list(product(*forms))[1:]:
             other_ulps, other_shares = self._against(reference(self.builtin, flushed), observed[where])
             better = other_shares < shares[where]
@@ -68,7 +66,7 @@ class Rules:
             shares = ulps / self.limit
             self._require_bits(answers, observed, ulps, shares)
         if self.may_truncate:
-            truncated = _same(observed, answers.toward_zero(dtype)) & (shares > 1)
+            truncated = _same_bits(observed, answers.toward_zero(dtype)) & (shares > 1)
             # What overflowed is truncated to the largest number, however far off that is.
             shares[truncated] = ulps[truncated] = np.fmin(ulps[truncated], 1)
         if self.promise.flushes_subnormals:
@@ -86,11 +84,11 @@ class Rules:
         return ulps, shares
 
     def _require_bits(self, answers: ExactAnswers, observed: Array, ulps: Array, shares: Array) -> None:
-        """Where only one answer is right, a distance cannot tell: ties and zeros come in pairs."""
+        """Compares bits where only one answer is right. A distance cannot tell two zeros or two tied values apart."""
         if not (self.correctly_rounded or answers.fixed.any()):
             return
         nearest = answers.nearest(observed.dtype)
-        wrong = ~_same(observed, nearest)
+        wrong = ~_same_bits(observed, nearest)
         if self.correctly_rounded:
             shares[wrong] = np.fmax(shares[wrong], _BARELY_WRONG)
         else:
@@ -100,9 +98,8 @@ class Rules:
         ulps[wrong_zero] = shares[wrong_zero] = np.inf
 
 
-def _same(one: Array, other: Array) -> Array:
-    bits = f"u{one.itemsize}"
-    return np.asarray((one.view(bits) == other.view(bits)) | (np.isnan(one) & np.isnan(other)))
+def _same_bits(one: Array, other: Array) -> Array:
+    return np.asarray((bit_patterns(one) == bit_patterns(other)) | (np.isnan(one) & np.isnan(other)))
 
 
 def _distance(answers: ExactAnswers, observed: Array) -> Array:

@@ -1,7 +1,8 @@
-"""How far one output is from its reference, element by element."""
+"""Measures how far one output is from its reference, element by element."""
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,16 +10,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from farm.authoring.suite import POISON
+from farm.authoring import POISON
 from farm.model import ERROR_CAP
 
 from ..tensors import OTHER_POISON, bits, dense
-from .formats import Array, Format, to_array
+from .formats import Array, Format, equal_or_nan, to_array
 
+# Up to this many elements, comparing the bytes first is cheaper than computing distances that are all zero.
 _SMALL = 4096
+# An error that 16-bit intermediates cause counts as small up to this share of the answer: bfloat16's epsilon.
+_SMALL_SHARE = 2.0**-7
 
 
-class Miss:
+class OutputDiff:
     """The distances between an output and its reference. `format` is None for integers and booleans."""
 
     def __init__(self, position: int, output: Tensor, reference: Tensor, format: Format | None) -> None:
@@ -27,7 +31,6 @@ class Miss:
         self.format = format
         self.observed = to_array(output)
         self.expected = to_array(reference)
-        # NumPy takes several calls to find no distance, and most outputs are small.
         same = self.observed.size <= _SMALL and _same_bits(self.observed, self.expected)
         self.distance = np.zeros(self.observed.shape) if same else distance(self.observed, self.expected, format)
 
@@ -60,9 +63,9 @@ class Miss:
 
 @dataclass(frozen=True)
 class Score:
-    """Each element's miss as a share of what it was allowed."""
+    """Each element's error as a share of what it is allowed. A share over 1 fails."""
 
-    miss: Miss
+    diff: OutputDiff
     allowed: Array
     shares: Array
     worst: int
@@ -73,11 +76,27 @@ class Score:
 
     @property
     def ulp(self) -> float:
-        return float(np.fmin(self.miss.distance[self.worst] / self.miss.ulp[self.worst], ERROR_CAP))
+        return float(np.fmin(self.diff.distance[self.worst] / self.diff.ulp[self.worst], ERROR_CAP))
 
     @property
     def failing(self) -> Array:
         return self.shares > 1
+
+    def keeps_half_its_bits(self) -> bool:
+        """Whether each failing element has the first half of its significant bits right."""
+        if (diff := self.diff).format is None:
+            return False
+        # A subnormal number has fewer bits than its ULP suggests.
+        last_bit = np.minimum(diff.ulp, diff.size * diff.format.eps)
+        return bool((diff.distance <= last_bit / math.sqrt(diff.format.eps))[self.failing].all())
+
+    def is_small(self) -> bool:
+        """Whether each failing element's error is small beside that element, or (as terms cancel) the median one."""
+        if (diff := self.diff).format is None:
+            return False
+        typical = np.median(diff.size[diff.size > 0]) if diff.size.any() else 0.0
+        share = max(_SMALL_SHARE, math.sqrt(diff.format.eps))
+        return bool((diff.distance <= share * np.maximum(diff.size, typical))[self.failing].all())
 
 
 def _same_bits(one: Array, other: Array) -> bool:
@@ -87,7 +106,7 @@ def _same_bits(one: Array, other: Array) -> bool:
 def distance(observed: Array, expected: Array, format: Format | None) -> Array:
     """|observed - expected|, where any NaN matches a NaN and nothing else."""
     if format is None:
-        # Floats may not decide equality: they cannot tell 2^53 from 2^53 + 1.
+        # Integers are subtracted as integers, because floats cannot tell 2^53 from 2^53 + 1.
         larger, smaller = np.maximum(observed, expected), np.minimum(observed, expected)
         return np.asarray((larger.astype(np.uint64) - smaller.astype(np.uint64)).astype(np.float64))
     plain: Array = np.abs(observed - expected)
@@ -100,5 +119,5 @@ def distance(observed: Array, expected: Array, format: Format | None) -> Array:
         return np.where(~np.isfinite(observed) & beyond, 0.0, np.hypot(*parts))
     top = format.overflow
     capped = np.abs(np.clip(observed, -top, top) - np.clip(expected, -top, top))
-    same = (observed == expected) | (np.isnan(observed) & np.isnan(expected))
+    same = equal_or_nan(observed, expected)
     return np.where(same, 0.0, np.where(np.isfinite(expected) & ~np.isnan(observed), capped, np.inf))

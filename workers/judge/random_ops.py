@@ -8,38 +8,39 @@ import numpy as np
 from torch import Tensor
 
 from farm import Call
+from farm.authoring import CallOutputs
 from farm.model import Verdict
 
-from ..outcome import CallOutputs
 from . import reference
-from .formats import Array, is_inexact, to_array, widened
+from .formats import Array, is_inexact, to_array, widen
 
-_FEWEST_DRAWS, _MOST_DRAWS, _ENOUGH_VALUES = 16, 64, 2048
-# A right generator is this many standard errors off less than once in 10^6 tries. It must be so twice.
+# The operator is called until it has drawn enough values for stable moments, within these bounds.
+_MIN_DRAWS, _MAX_DRAWS, _ENOUGH_VALUES = 16, 64, 2048
+# A right generator is this many standard errors off less than once in 10^6 tries. A case must fail twice.
 _STANDARD_ERRORS = 7
 # What rounding to a narrow dtype may shift a moment by.
 _SLACK = 0.02
 
 
-def judge_draws(call: Call, first: Tensor, draw_again: Callable[[], CallOutputs]) -> Verdict:
+def judge_random(call: Call, first: Tensor, draw_again: Callable[[], CallOutputs]) -> Verdict:
     if not first.numel():
         return Verdict("pass", rule="structure")
-    count = min(max(_ENOUGH_VALUES // first.numel(), _FEWEST_DRAWS), _MOST_DRAWS)
-    verdict = _test(call, first, draw_again, count)
-    return verdict if verdict.status == "pass" else _test(call, first, draw_again, 4 * count)
+    count = min(max(_ENOUGH_VALUES // first.numel(), _MIN_DRAWS), _MAX_DRAWS)
+    verdict = _test_draws(call, first, draw_again, count)
+    return verdict if verdict.status == "pass" else _test_draws(call, first, draw_again, 4 * count)
 
 
-def _test(call: Call, first: Tensor, draw_again: Callable[[], CallOutputs], count: int) -> Verdict:
-    def output(outcome: CallOutputs) -> Tensor:
-        assert outcome.outputs[0] is not None
-        return outcome.outputs[0]
+def _test_draws(call: Call, first: Tensor, draw_again: Callable[[], CallOutputs], count: int) -> Verdict:
+    def output(run: CallOutputs) -> Tensor:
+        assert run.outputs[0] is not None
+        return run.outputs[0]
 
     assert call.traits.support is not None
     observed = [first, *(output(draw_again()) for _ in range(count - 1))]
-    expected = [output(reference.wide(call)).to(first.dtype) for _ in range(2 * count)]
-    # A range that torch's own draws leave is not this operator's: OpInfo's rand_like calls randn_like.
-    for draw in observed if all(call.traits.support(call, widened(x)).all() for x in expected) else ():
-        impossible = ~call.traits.support(call, widened(draw))
+    expected = [output(reference.run_in_float64(call)).to(first.dtype) for _ in range(2 * count)]
+    # The range is checked only if torch's own draws keep to it: OpInfo's rand_like really calls randn_like.
+    for draw in observed if all(call.traits.support(call, widen(x)).all() for x in expected) else ():
+        impossible = ~call.traits.support(call, widen(draw))
         if impossible.any():
             return Verdict("fail", f"it drew the impossible value {draw[impossible][0].item()}", "values", "property")
     scale = _Scale(_stack(expected[:count]), is_inexact(first.dtype))

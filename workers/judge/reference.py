@@ -14,12 +14,12 @@ import torch
 from torch import Tensor
 
 from farm import Call, Unjudgeable
-from farm.authoring.suite import leaves, map_leaves
+from farm.authoring import CallOutputs, describe_error, leaves, map_leaves
 
 from ..dispatch import OpRecorder
-from ..outcome import CallOutputs, describe_error, invoke, outputs_differ
+from ..invoke import invoke, outputs_differ
 from ..tensors import InputCopier, dense
-from .formats import Array, format_of, is_inexact, wide_dtype, widened
+from .formats import Array, format_of, is_inexact, wide_dtype, widen
 
 
 @dataclass(frozen=True)
@@ -34,43 +34,56 @@ class NativeReference:
         return self.outcome is not None and not outputs_differ(self.outcome, other)
 
 
-def native(call: Call) -> NativeReference:
+def run_native(call: Call) -> NativeReference:
     # A built-in has references of its own and millions of values, and an invalid call needs none.
     if call.builtin or call.invalid:
         return NativeReference(None, None, ())
     recorder = OpRecorder()
     try:
-        outcome = invoke(functional(call), InputCopier(torch.clone), lambda: recorder)
+        outcome = invoke(as_functional(call), InputCopier(torch.clone), lambda: recorder)
     except Exception as error:  # noqa: BLE001
-        # The recorder or a layout may be all that the CPU refuses, and neither says anything about a backend.
+        # The CPU may refuse only the recorder or the layout, which says nothing about a backend. Retry without.
         try:
-            plain = InputCopier(torch.clone) if call.traits.reads_storage else _in_plain_memory
-            return NativeReference(invoke(functional(call), plain, contextlib.nullcontext), None, recorder.names())
+            plain = InputCopier(torch.clone) if call.traits.reads_storage else _contiguous_copy
+            return NativeReference(invoke(as_functional(call), plain, contextlib.nullcontext), None, recorder.names())
         except Exception:  # noqa: BLE001
             return NativeReference(None, error, recorder.names())
     if call.out is not None or call.in_place:
-        # These dispatch other overloads. Plain memory keeps a fault of the CPU's away from this process.
+        # These variants dispatch other overloads. Contiguous memory keeps a CPU bug from corrupting this process.
         recorder = OpRecorder()
         with contextlib.suppress(Exception):
-            invoke(call, _in_plain_memory, lambda: recorder)
+            invoke(call, _contiguous_copy, lambda: recorder)
     return NativeReference(outcome, None, recorder.names())
 
 
-def _in_plain_memory(leaf: Any) -> Any:
+def _contiguous_copy(leaf: Any) -> Any:
     if isinstance(leaf, Tensor) and leaf.layout == torch.strided:
         return dense(leaf).clone(memory_format=torch.contiguous_format)
     return leaf.clone() if isinstance(leaf, Tensor) else leaf
 
 
-def functional(call: Call) -> Call:
-    """The call as the references make it, so that they share no fault of an `out=` or in-place kernel."""
+def as_functional(call: Call) -> Call:
+    """The call without `out=` or in-place writes, so that a reference shares no bug of those kernels."""
     if call.reference is None and call.out is None:
         return call
     return replace(call, function=call.reference or call.function, reference=None, out=None, in_place=False)
 
 
-def _resolved(call: Call) -> Call:
-    """The call with all that depends on its dtype spelled out, so that widening keeps the function."""
+def does_the_same(call: Call, observed: CallOutputs | BaseException) -> bool:
+    """Whether the reference, in the case's own dtype and strides, gives the same bits or raises the same error."""
+    try:
+        expected = invoke(as_functional(call), InputCopier(torch.clone), contextlib.nullcontext)
+    except Exception as error:  # noqa: BLE001  (raising is what the reference does with these inputs)
+        return type(error) is type(observed) and str(error) == str(observed)
+    if not isinstance(observed, CallOutputs):
+        return False
+    # An in-place variant changes the input that holds its answer, and the reference does not.
+    inputs = [expected.inputs[n] if n in observed.reused else x for n, x in enumerate(observed.inputs)]
+    return not outputs_differ(replace(observed, inputs=inputs), expected)
+
+
+def _resolve_defaults(call: Call) -> Call:
+    """Makes dtype-dependent defaults and scalars explicit, so that the float64 call is the same function."""
     if call.traits.defaults:
         call = replace(call, kwargs={**call.kwargs, **call.traits.defaults(call)})
     if call.traits.compares and (dtype := getattr(torch, call.dtype)).is_floating_point:
@@ -87,13 +100,15 @@ def _widen_storage(tensor: Tensor) -> Tensor:
     return tensor.to(dtype=wide_dtype(tensor.dtype), copy=True)
 
 
-def wide(call: Call, inside: Callable[[], Any] = contextlib.nullcontext, vectorised: bool = False) -> CallOutputs:
+def run_in_float64(
+    call: Call, inside: Callable[[], Any] = contextlib.nullcontext, vectorised: bool = False
+) -> CallOutputs:
     """The call on the CPU in float64, on dense copies of its inputs.
 
     Unless `vectorised`, a pointwise operator gets every other slot of a buffer. That takes it through ATen's
     scalar loop and the C library, which share no code with the vector loops that backends mostly run.
     """
-    call = functional(call)
+    call = as_functional(call)
     stepped = call.traits.pointwise and not vectorised
     if call.traits.bit_level:
         return invoke(call, InputCopier(torch.clone), inside)
@@ -111,7 +126,7 @@ def wide(call: Call, inside: Callable[[], Any] = contextlib.nullcontext, vectori
             return torch.empty(2 * size, dtype=wide_dtype(leaf.dtype))[::2].view(leaf.shape).copy_(leaf)
         return leaf.to(dtype=wide_dtype(leaf.dtype), copy=True, memory_format=torch.contiguous_format)
 
-    call, default = _resolved(call), torch.get_default_dtype()
+    call, default = _resolve_defaults(call), torch.get_default_dtype()
     torch.set_default_dtype(torch.float64)
     try:
         return invoke(call, widen, inside)
@@ -119,11 +134,11 @@ def wide(call: Call, inside: Callable[[], Any] = contextlib.nullcontext, vectori
         torch.set_default_dtype(default)
 
 
-def trusted(call: Call) -> tuple[CallOutputs, bool]:
+def run_reference(call: Call) -> tuple[CallOutputs, bool]:
     """`wide(call)`, and whether it drew random numbers."""
     before = torch.get_rng_state()
     try:
-        outcome = wide(call)
+        outcome = run_in_float64(call)
     except Exception as error:
         raise Unjudgeable(f"there is no float64 reference: {describe_error(error)}") from error
     return outcome, not torch.equal(before, torch.get_rng_state())
@@ -141,9 +156,9 @@ def independent(call: Call, expected: list[Tensor]) -> list[Tensor] | None:
             return torch.empty(0, dtype=wide_dtype(leaf)).numpy().dtype
         if not isinstance(leaf, Tensor):
             return leaf
-        return widened(leaf.double() if as_floats and not is_inexact(leaf.dtype) else leaf).numpy().copy()
+        return widen(leaf.double() if as_floats and not is_inexact(leaf.dtype) else leaf).numpy().copy()
 
-    resolved = _resolved(call)
+    resolved = _resolve_defaults(call)
     try:
         args, kwargs = map_leaves(to_numpy, (resolved.args, dict(resolved.kwargs)))
         answers = [torch.from_numpy(np.array(x, order="C")) for x in leaves([call.independent(*args, **kwargs)])]
@@ -158,7 +173,7 @@ def precise(call: Call, expected: Tensor, disputed: Array) -> Tensor | None:
     """`expected`, with the elements at the flat positions `disputed` computed again by mpmath."""
     if call.precise is None:
         return None
-    operands = [widened(torch.as_tensor(x, dtype=None if isinstance(x, Tensor) else torch.float64)) for x in call.args]
+    operands = [widen(torch.as_tensor(x, dtype=None if isinstance(x, Tensor) else torch.float64)) for x in call.args]
     if expected.dtype != torch.float64 or any(operand.is_complex() for operand in operands):
         return None
     columns = [operand.expand(expected.shape).reshape(-1)[disputed].tolist() for operand in operands]

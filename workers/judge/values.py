@@ -1,4 +1,4 @@
-"""Chooses the rule for a call's values, applies it, and says why a miss is a failure."""
+"""Chooses the rule for a call's values (exact, ULP, promise or noise budget), applies it, and writes the verdict."""
 
 from __future__ import annotations
 
@@ -12,17 +12,15 @@ import torch
 from torch import Tensor
 
 from farm import Call, Promise, Unjudgeable
-from farm.authoring.suite import POISON, leaves
+from farm.authoring import POISON, leaves
 from farm.model import Detail, Reason, Rule, Verdict, WorstElement
 
-from ..outcome import CallOutputs
 from ..tensors import dense
-from .accuracy import is_small, keeps_half_its_bits
-from .budget import Budget
+from .budget import Budget, Pick
 from .error_location import describe_location
-from .formats import Array, Format, format_of, is_inexact, representable, to_array
-from .limits import MOVEMENTS, OUTPUT_ULPS, ULP_LIMITS
-from .measure import Miss, Score
+from .formats import Array, Format, format_of, is_inexact, is_representable, to_array
+from .limits import MOVEMENT_FACTOR, OUTPUT_ULPS, ULP_LIMITS
+from .measure import OutputDiff, Score
 
 # Rounding to float32 and then to a narrower type can lose this many ULP more than rounding once.
 _DOUBLE_ROUNDING = 2.0**-12
@@ -30,64 +28,68 @@ _DOUBLE_ROUNDING = 2.0**-12
 _POISONED = np.frombuffer(bytes([POISON] * 8))[0]
 
 _SEEDS, _MORE_SEEDS = range(8), range(8, 32)
+# An error within this many budgets, in few elements, may come from unlucky noise, and so gets _MORE_SEEDS.
 _NEAR_MISS = 8
-_FEW = 256
+# Judging stops early once the error is within this share of the budget so far, which leaves the figure a margin.
+_CLEAR_PASS = 0.5
+# With more elements than this, one run always moves some of them too little, so scoring it would be wasted.
+_FEW_ELEMENTS = 256
+# How many of the worst elements a failure's detail lists.
 _ELEMENTS_KEPT = 5
 
 
 @dataclass(frozen=True)
 class ValueComparison:
-    """The values of one outcome, ready to be held against a reference."""
+    """The values that a backend returned, ready to be compared with one reference after another."""
 
     call: Call
     observed: Sequence[Tensor]
-    #: Takes the tensors that correspond to `observed` from another outcome of the same call.
-    pick: Callable[[CallOutputs], Sequence[Tensor]]
+    pick: Pick
     #: The narrowest format among the call's inputs and outputs.
     storage: Format
     promise: Promise
-    #: One for each reference that has needed one.
+    #: The budgets computed so far. A comparison with a further reference starts from the last one.
     _budgets: list[Budget] = field(default_factory=list, init=False)
 
     def against(self, expected: Sequence[Tensor]) -> Verdict:
-        verdict = self._measured(expected)
+        verdict = self._apply_rule(expected)
         if verdict.reason not in (None, "unwritten") and any((to_array(x) == _POISONED).any() for x in expected):
             raise Unjudgeable("the reference itself leaves some of its output unwritten")
         return verdict
 
-    def _measured(self, expected: Sequence[Tensor]) -> Verdict:
+    def _apply_rule(self, expected: Sequence[Tensor]) -> Verdict:
         traits = self.call.traits
         exact = traits.kind == "moves" or (traits.kind == "exact" and self._takes_scalars_exactly())
-        misses = [
-            Miss(position, output, answer.to(dtype=output.dtype) if exact else answer, self._format(output))
+        diffs = [
+            OutputDiff(position, output, answer.to(dtype=output.dtype) if exact else answer, self._format_for(output))
             for position, (output, answer) in enumerate(zip(self.observed, expected, strict=True))
             if output.numel()
         ]
-        if not misses:
+        if not diffs:
             return Verdict("pass", rule="structure")
         single_step = traits.kind in ULP_LIMITS and self._is_single_step()
         promised = traits.kind != "moves" and bool(self.promise.ulp or self.promise.absolute)
-        for miss in misses:
+        for diff in diffs:
             flushes = self.promise.flushes_subnormals and traits.kind != "moves"
             if (traits.kind == "moves" or single_step) and not (flushes or promised):
-                miss.require_signed_zeros()
-            if flushes and miss.format:
-                miss.distance[(miss.observed == 0) & (np.abs(miss.expected) < miss.format.tiny)] = 0
+                diff.require_signed_zeros()
+            if flushes and diff.format:
+                diff.distance[(diff.observed == 0) & (np.abs(diff.expected) < diff.format.tiny)] = 0
             if self.promise.finite_only:
-                miss.distance[~np.isfinite(miss.expected)] = 0
-        integers = all(miss.format is None for miss in misses)
+                diff.distance[~np.isfinite(diff.expected)] = 0
+        integers = all(diff.format is None for diff in diffs)
         if promised:
-            return self._within("promise", misses, self._promised)
+            return self._judge_within("promise", diffs, self._promised_error)
         if exact or (integers and traits.kind not in ("formula", "exact")):
-            return self._within("exact", misses, lambda miss: miss.ulp / 2)
+            return self._judge_within("exact", diffs, lambda diff: diff.ulp / 2)
         if single_step:
-            return self._within("ulp", misses, lambda miss: miss.ulp * self._ulp_limit(miss))
-        return self._within_budget("property" if traits.invariants else "exact" if integers else "budget", misses)
+            return self._judge_within("ulp", diffs, lambda diff: diff.ulp * self._ulp_limit(diff))
+        return self._judge_by_budget("property" if traits.invariants else "exact" if integers else "budget", diffs)
 
-    def _within(self, rule: Rule, misses: list[Miss], allowed: Callable[[Miss], Array]) -> Verdict:
-        return self._conclude(rule, [miss.score(allowed(miss)) for miss in _inexact(misses)])
+    def _judge_within(self, rule: Rule, diffs: list[OutputDiff], allowed: Callable[[OutputDiff], Array]) -> Verdict:
+        return self._conclude(rule, [diff.score(allowed(diff)) for diff in _nonzero(diffs)])
 
-    def _format(self, output: Tensor) -> Format | None:
+    def _format_for(self, output: Tensor) -> Format | None:
         if not is_inexact(output.dtype):
             return None
         return self.storage if self.call.traits.invariants else format_of(output.dtype)
@@ -97,7 +99,7 @@ class ValueComparison:
         scalars = [x for x in self.call.args if isinstance(x, float)] if self.call.traits.pointwise else []
         if self.call.traits.compares or not scalars:
             return True
-        return bool(representable(torch.tensor(scalars, dtype=torch.float64), self.storage).all())
+        return bool(is_representable(torch.tensor(scalars, dtype=torch.float64), self.storage).all())
 
     def _is_single_step(self) -> bool:
         """Whether nothing is rounded before the function itself, as `alpha` or a scalar like 0.1 would be."""
@@ -109,87 +111,81 @@ class ValueComparison:
                 continue
             if isinstance(operand, complex) or (isinstance(operand, Tensor) and operand.is_complex()):
                 return False
-            if not representable(torch.as_tensor(operand, dtype=torch.float64), format_of(dtype)).all():
+            if not is_representable(torch.as_tensor(operand, dtype=torch.float64), format_of(dtype)).all():
                 return False
         return True
 
-    def _ulp_limit(self, miss: Miss) -> float:
-        width = miss.output.element_size()
+    def _ulp_limit(self, diff: OutputDiff) -> float:
+        width = diff.output.element_size()
         limit = ULP_LIMITS[self.call.traits.kind][width < 4]
-        # A float64 reference for a float64 answer may itself miss by the limit, on the other side.
+        # For a float64 answer, the reference may itself be off by the limit, in the other direction.
         return (2 * limit if width == 8 and limit > 0.5 else limit) + _DOUBLE_ROUNDING
 
-    def _promised(self, miss: Miss) -> Array:
-        if miss.format is None:
-            return miss.ulp / 2
-        return np.asarray(np.maximum(miss.ulp * (self.promise.ulp or 0.5), self.promise.absolute or 0))
+    def _promised_error(self, diff: OutputDiff) -> Array:
+        if diff.format is None:
+            return diff.ulp / 2
+        return np.asarray(np.maximum(diff.ulp * (self.promise.ulp or 0.5), self.promise.absolute or 0))
 
-    def _within_budget(self, rule: Rule, misses: list[Miss]) -> Verdict:
-        scores = [miss.score(miss.ulp * (OUTPUT_ULPS if miss.format else 0.5)) for miss in _inexact(misses)]
+    def _judge_by_budget(self, rule: Rule, diffs: list[OutputDiff]) -> Verdict:
+        scores = [diff.score(diff.ulp * (OUTPUT_ULPS if diff.format else 0.5)) for diff in _nonzero(diffs)]
         if _passes(scores):
             return self._conclude(rule, scores)
-        budget = Budget(self.call, misses, self.pick, self.storage, self._epsilon())
+        budget = Budget(self.call, diffs, self.pick, self.storage, self._epsilon())
         if self._budgets:
             budget.inherit(self._budgets[-1])
         self._budgets.append(budget)
         budget.excuse_undefined()
-        for scores in self._growing(budget, misses):
+        for scores in self._grow_budget(budget, diffs):
             if _passes(scores):
-                for miss, allowed in zip(misses, budget.allowances(), strict=True):
-                    _require_meaningful(miss, allowed)
+                for diff, allowed in zip(diffs, budget.allowances(), strict=True):
+                    _require_meaningful(diff, allowed)
                 return self._conclude(rule, scores)
         failing = [score for score in scores if score.error > 1]
         if all(budget.has_no_answer(score) for score in failing):
-            raise Unjudgeable(
-                "a legitimate order of evaluation overflows, underflows or divides zero by zero on the way"
-            )
-        return self._conclude(rule, scores, lambda: self._narrow_intermediates_explain(misses))
+            why = "a legitimate order of evaluation overflows, underflows or divides zero by zero on the way"
+            raise Unjudgeable(why)
+        return self._conclude(rule, scores, lambda: self._narrow_intermediates_explain(diffs))
 
     def _epsilon(self) -> float:
-        """The rounding inside one op: the accumulator's, scaled up for a looser class of function."""
+        """The relative rounding error inside one op: the accumulator's epsilon, more for a looser class."""
         default = "float64" if self.storage.dtype == torch.float64 else "float32"
         limit = ULP_LIMITS.get("special" if self.call.traits.kind == "series" else self.call.traits.kind, (0, 0))[0]
         # With an `alpha` or an inexact scalar, arithmetic is two steps, and may store between them.
         stored = self.storage.eps / 2 if self.call.traits.kind == "arithmetic" else 0
-        return max(
-            stored, format_of(getattr(torch, self.promise.accumulator or default)).eps * max(1, limit / MOVEMENTS)
-        )
+        accumulator = format_of(getattr(torch, self.promise.accumulator or default))
+        return max(stored, accumulator.eps * max(1, limit / MOVEMENT_FACTOR))
 
-    def _growing(self, budget: Budget, misses: list[Miss]) -> Iterator[list[Score]]:
-        """Scores under ever larger parts of the budget, so that a right answer does not pay for all of it."""
+    def _grow_budget(self, budget: Budget, diffs: list[OutputDiff]) -> Iterator[list[Score]]:
+        """Yields scores after each stage of the budget, so that a right answer needs only the first, cheap stages."""
         if len(self._budgets) > 1:
-            yield _scores(misses, budget)
-        # A single run moves some of many elements too little.
-        one_may_do = self.call.traits.normwise or sum(miss.distance.size for miss in misses) <= _FEW
+            yield _scores(diffs, budget)
+        score_first_run = self.call.traits.normwise or sum(diff.distance.size for diff in diffs) <= _FEW_ELEMENTS
         for runs, _ in enumerate(chain([None], budget.runs(_SEEDS))):
-            if runs != 1 or one_may_do:
-                scores = _scores(misses, budget)
-                if all(score.error <= 0.5 for score in scores):
-                    yield scores
-        yield _scores(misses, budget)
+            if (runs != 1 or score_first_run) and _passes(scores := _scores(diffs, budget), _CLEAR_PASS):
+                yield scores
+        yield _scores(diffs, budget)
         deque(budget.runs(_SEEDS, formulas=True), maxlen=0)
-        scores = _scores(misses, budget)
-        if all(score.error <= 0.5 for score in scores):
+        if _passes(scores := _scores(diffs, budget), _CLEAR_PASS):
             yield scores
-        budget.round_for_real()
-        yield (scores := _scores(misses, budget))
-        # Eight runs can all move an element little by chance, so a near miss has to outlast more.
+        budget.add_rounded_runs()
+        yield (scores := _scores(diffs, budget))
+        # Eight runs may all move an element too little by chance, so a near miss gets more runs.
         if all(self._is_near_miss(score) for score in scores):
             for _ in zip_longest(budget.runs(_MORE_SEEDS), budget.runs(_MORE_SEEDS, formulas=True)):
-                yield _scores(misses, budget)
+                yield _scores(diffs, budget)
 
     def _is_near_miss(self, score: Score) -> bool:
         if score.failing.sum() > 8 + score.shares.size // 50:
             return False
-        # A tie in a gradient, or a step to the next whole number, is all or nothing in each run.
-        jumps = self.call.backward or (score.miss.distance[score.failing] == 1).all()
+        # A tie in a gradient, or a step to the next integer, either jumps in a run or does not move at all.
+        jumps = self.call.backward or (score.diff.distance[score.failing] == 1).all()
         return bool(jumps or score.error < _NEAR_MISS)
 
-    def _narrow_intermediates_explain(self, misses: list[Miss]) -> bool:
+    def _narrow_intermediates_explain(self, diffs: list[OutputDiff]) -> bool:
         narrower = format_of(torch.float32 if self.storage.dtype == torch.float64 else torch.float16)
-        budget = Budget(self.call, misses, self.pick, self.storage, max(self.storage.eps, narrower.eps) / 2)
+        budget = Budget(self.call, diffs, self.pick, self.storage, max(self.storage.eps, narrower.eps) / 2)
         runs = chain(budget.runs(_SEEDS), budget.runs(_SEEDS, formulas=True))
-        return any(_passes(_scores(misses, budget)) for _ in runs)
+        return any(_passes(_scores(diffs, budget)) for _ in runs)
 
     def _conclude(self, rule: Rule, scores: list[Score], explained: Callable[[], bool] = bool) -> Verdict:
         top = max(scores, key=lambda score: score.error, default=None)
@@ -200,11 +196,9 @@ class ValueComparison:
             return Verdict("pass", rule=rule, error=top.error, ulp=top.ulp, worst=worst)
         failing = [score for score in scores if score.error > 1]
         reason: Reason = "values"
-        if any(score.miss.is_poison(score.worst) for score in failing):
+        if any(score.diff.is_poison(score.worst) for score in failing):
             reason = "unwritten"
-        elif rule != "exact" and (
-            all(map(keeps_half_its_bits, failing)) or (all(map(is_small, failing)) and explained())
-        ):
+        elif rule != "exact" and _is_only_inaccurate(failing, explained):
             reason = "accuracy"
         what = "invariant" if self.call.traits.invariants else "output"
         message = (
@@ -213,43 +207,48 @@ class ValueComparison:
         )
         ranked = np.argsort(-top.shares, kind="stable")[: min(_ELEMENTS_KEPT, int(top.failing.sum()))]
         detail: Detail = {
-            "where": describe_location(top.failing, top.miss.output.shape),
+            "where": describe_location(top.failing, top.diff.output.shape),
             "elements": [vars(self._element(top, int(element))) for element in ranked],
             "allowed": float(np.nan_to_num(top.allowed[top.worst])),
         }
         return Verdict("fail", message, reason, rule, top.error, top.ulp, worst, detail)
 
     def _element(self, score: Score, element: int) -> WorstElement:
-        miss, shape = score.miss, score.miss.output.shape
+        diff, shape = score.diff, score.diff.output.shape
         index = tuple(map(int, np.unravel_index(element, shape)))
         inputs: tuple[str, ...] = ()
         if self.call.traits.pointwise:
-            operands = (x for x in self.call.tensors() if broadcasts(x.shape, shape))
+            operands = (x for x in self.call.tensors() if broadcasts_to(x.shape, shape))
             inputs = tuple(repr(dense(x.expand(shape)[index]).item()) for x in operands)
-        expected, observed = (repr(values[element].item()) for values in (miss.expected, miss.observed))
-        return WorstElement(miss.position, index, expected, observed, inputs)
+        expected, observed = (repr(values[element].item()) for values in (diff.expected, diff.observed))
+        return WorstElement(diff.position, index, expected, observed, inputs)
 
 
-def _inexact(misses: list[Miss]) -> list[Miss]:
-    """Most outputs match to the bit, and for those no allowance need be worked out."""
-    return [miss for miss in misses if np.count_nonzero(miss.distance)]
+def _is_only_inaccurate(failing: list[Score], explained: Callable[[], bool]) -> bool:
+    """A team may choose to accept `accuracy` failures, so only a small error gets that reason."""
+    return all(map(Score.keeps_half_its_bits, failing)) or (all(map(Score.is_small, failing)) and explained())
 
 
-def _scores(misses: list[Miss], budget: Budget) -> list[Score]:
-    return [miss.score(allowed) for miss, allowed in zip(misses, budget.allowances(), strict=True)]
+def _nonzero(diffs: list[OutputDiff]) -> list[OutputDiff]:
+    """Most outputs match bit for bit, and those need no allowance to be computed."""
+    return [diff for diff in diffs if np.count_nonzero(diff.distance)]
 
 
-def _passes(scores: list[Score]) -> bool:
-    return all(score.error <= 1 for score in scores)
+def _scores(diffs: list[OutputDiff], budget: Budget) -> list[Score]:
+    return [diff.score(allowed) for diff, allowed in zip(diffs, budget.allowances(), strict=True)]
 
 
-def broadcasts(shape: Sequence[int], to: Sequence[int]) -> bool:
+def _passes(scores: list[Score], share: float = 1) -> bool:
+    return all(score.error <= share for score in scores)
+
+
+def broadcasts_to(shape: Sequence[int], to: Sequence[int]) -> bool:
     return len(shape) <= len(to) and all(a in (1, b) for a, b in zip(shape[::-1], to[::-1], strict=False))
 
 
-def _require_meaningful(miss: Miss, allowed: Array) -> None:
-    """Refuses to pass an output that got most of its elements wrong by as much as the whole answer."""
-    if miss.format is None or not (largest := miss.size.max()):
+def _require_meaningful(diff: OutputDiff, allowed: Array) -> None:
+    """Raises Unjudgeable if the budget is larger than the answer, and the output needs much of it."""
+    if diff.format is None or not (largest := diff.size.max()):
         return
-    if np.mean(allowed > largest) > 0.5 and miss.distance.max() > largest / 4:
+    if np.mean(allowed > largest) > 0.5 and diff.distance.max() > largest / 4:
         raise Unjudgeable("it is ill-conditioned: rounding alone can move the answer by its whole size")

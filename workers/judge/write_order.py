@@ -1,6 +1,6 @@
 """Other legal answers of a call that writes one element several times.
 
-torch promises no order for the writes of `scatter`, `index_put` and their kin. If the indices are [0, 0] and the
+torch promises no order for the writes of `scatter`, `index_put` and similar ops. If the indices are [0, 0] and the
 values [1, 2], element 0 may hold 1 or 2. The reference is run again with the first write to each element winning,
 then the second, and so on. Each element of an answer may match any of those runs.
 """
@@ -15,13 +15,13 @@ import torch
 from torch import Tensor
 
 from farm import Call, Unjudgeable
+from farm.authoring import CallOutputs
 
-from ..dispatch import PassThroughMode
-from ..outcome import CallOutputs
+from ..torch_internals import PassThroughMode
 from . import reference
 
 # Each write to the busiest element costs one run of the reference.
-_MOST_WRITES = 1024
+_MAX_WRITES = 1024
 
 #: The flat positions in the output that an op writes to, and the values that it writes there.
 Writes = tuple[Tensor, Tensor]
@@ -91,12 +91,12 @@ def other_orders(call: Call) -> Iterator[CallOutputs]:
     for nth in count():
         mode = _NthWriteWins(nth)
         try:
-            outcome = reference.wide(call, lambda: mode)  # noqa: B023  (it is called at once)
+            outputs = reference.run_in_float64(call, lambda: mode)  # noqa: B023  (it is called at once)
         except RuntimeError:
             # Some ops refuse to run under a dispatch mode.
             return
-        if mode.most_writes > _MOST_WRITES:
+        if mode.most_writes > _MAX_WRITES:
             raise Unjudgeable(f"it writes one element {mode.most_writes:,} times, in an order that torch leaves open")
         if mode.most_writes < 2 or nth >= mode.most_writes:
             return
-        yield outcome
+        yield outputs

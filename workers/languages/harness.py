@@ -17,7 +17,7 @@ from farm.authoring.outputs import outputs_by_path
 from farm.authoring.suite import map_leaves
 from farm.model import Reason
 
-from ..outcome import outputs_differ
+from ..invoke import outputs_differ
 from ..tensors import OTHER_POISON, as_tensors
 from .device import GuardedDevice, LaunchConditions
 from .memory import DeviceBuffer

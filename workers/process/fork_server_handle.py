@@ -102,7 +102,7 @@ def prestart(spec: WorkerSpec) -> Iterator[WorkerSpec]:
 
         (waiting := threading.Thread(target=hand_over, daemon=True)).start()
         try:
-            yield replace(spec, head_start=path)
+            yield replace(spec, fork_server_socket=path)
         finally:
             # If no supervisor has adopted it, this ends the thread's wait.
             if unclaimed := adopt(path):

@@ -77,7 +77,7 @@ class Pool:
     def _start(self) -> ExecutorHandle:
         if self._server is None or self._server.has_ended():
             self._stop_server()
-            early = self.spec.head_start
+            early = self.spec.fork_server_socket
             self._server = (adopt(early) if early else None) or launch(self.spec)
         return ExecutorHandle(self._server.control, self.spec, self._memory)
 

@@ -45,7 +45,7 @@ def _infers(call: Call) -> bool:
 def _inferred(call: Call) -> list[Any] | None:
     with contextlib.suppress(Exception):
         args, kwargs = map_leaves(DeviceMover(call, torch.device("meta")), (call.args, dict(call.kwargs)))
-        return list(leaves([reference.functional(call).function(*args, **kwargs)]))
+        return list(leaves([reference.as_functional(call).function(*args, **kwargs)]))
     return None
 
 
@@ -200,8 +200,8 @@ def _with_fitting_targets(call: Call) -> Call:
     """Cuts `out=` and the outputs' gradients down to the shapes that the outputs have now."""
     if call.backward is None and (call.out is None or any(call.out is x for x in call.tensors())):
         return call
-    forward = replace(reference.functional(call), backward=None)
-    models = _inferred(forward) or reference.trusted(forward)[0].outputs
+    forward = replace(reference.as_functional(call), backward=None)
+    models = _inferred(forward) or reference.run_reference(forward)[0].outputs
 
     def fitted(target: Tensor | None, model: Any) -> Tensor | None:
         if target is None or target.shape == model.shape:

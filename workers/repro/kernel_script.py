@@ -13,9 +13,11 @@ import torch
 from numpy.typing import NDArray
 
 from farm import Call, Kernel, Unjudgeable
+from farm.authoring import Fault
 from farm.authoring.suite import POISON
 from farm.model import Verdict
 
+from ..invoke import in_order
 from ..judge import reference
 from ..languages.device import LaunchConditions
 from ..languages.harness import call_launcher, named_paths
@@ -23,7 +25,6 @@ from ..languages.includes import inlined
 from ..languages.memory import DeviceBuffer
 from ..languages.runtime import Argument, Bytes, Function, Runtime, Source
 from ..languages.textures import DeviceTexture
-from ..outcome import Fault, in_order
 from ..tensors import OTHER_POISON
 from . import checks
 from .literals import number, packed
@@ -96,7 +97,7 @@ class _Script:
             )
             self._returned = list(by_path.values())
             if paths := named_paths(by_path):
-                self._returned = in_order(self._returned, paths, reference.trusted(call)[0].paths)
+                self._returned = in_order(self._returned, paths, reference.run_reference(call)[0].paths)
         self._sources: dict[Source, str] = {}
 
     def lines(self, verdict: Verdict, timeout: float) -> list[str]:

@@ -18,7 +18,7 @@ from farm.model import Verdict
 from ..guards import BAND_BYTES, bands, numpy_allocator
 from ..guards.bands import STRAY_WRITE
 from ..judge import reference, written_inputs
-from ..judge.formats import is_inexact, widened
+from ..judge.formats import is_inexact, widen
 from ..tensors import DeviceMover, InputCopier
 from . import checks
 from .literals import FILLER, keyword_argument, literal, number, tensor_lines
@@ -150,7 +150,7 @@ class TorchScript:
         return [f"with {self._context}:", *(f"    {line}" for line in lines)] if self._context else lines
 
     def _native(self) -> Any:
-        return reference.native(self._call).outcome or reference.trusted(self._call)[0]
+        return reference.run_native(self._call).outcome or reference.run_reference(self._call)[0]
 
     def _check(self, calling: list[str], several: bool) -> list[str]:
         call, verdict, native = self._call, self._verdict, self._native()
@@ -179,7 +179,7 @@ class TorchScript:
             )
         if verdict.worst is None:
             return self._moment_check(calling, outputs[0])
-        written = written_inputs(list(call.tensors()), reference.native(call), reference.trusted(call)[0])
+        written = written_inputs(list(call.tensors()), reference.run_native(call), reference.run_reference(call)[0])
         outputs += [self._inputs[n] for n in written]
         models += [native.inputs[n] for n in written]
         return [*calling, *self._element_check(outputs, models)]
@@ -189,7 +189,7 @@ class TorchScript:
         assert worst is not None
         observed, dtype = None, torch.float64
         if invariants := call.traits.invariants:
-            wide = {f"y{n}": widened(x).clone() for n, x in enumerate(models)}
+            wide = {f"y{n}": widen(x).clone() for n, x in enumerate(models)}
             body, _ = trace_to_source(lambda: list(invariants(call, list(wide.values()))), self._tensors | wide, "cpu")
             passed = [f"{name}.cpu()" for name in self._tensors]
             passed += [f"{name}.cpu().to({x.dtype})" for name, x in zip(outputs, wide.values(), strict=True)]
@@ -233,7 +233,7 @@ class TorchScript:
 
     def _moment_check(self, calling: list[str], output: str) -> list[str]:
         """For a random operator: the mean and the spread of many draws."""
-        drawn = [reference.wide(self._call).outputs[0] for _ in range(_DRAWS)]
+        drawn = [reference.run_in_float64(self._call).outputs[0] for _ in range(_DRAWS)]
         if not all(x is not None and x.numel() and not x.is_complex() for x in drawn):
             raise Unjudgeable("a script cannot check these draws")
         squashed = torch.stack([x.double().atan() for x in drawn if x is not None]).reshape(_DRAWS, -1)

@@ -1,4 +1,4 @@
-"""Makes hard cases from an operator's samples. docs/hard-cases.md describes the axes.
+"""Makes hard cases by mutating an operator's OpInfo samples. `plan.py` explains how.
 
-Nothing here knows any operator. What one accepts is found by trying it on the CPU, in a sandbox.
+No code here knows a particular operator. What an operator accepts is found by trying calls on the CPU, in a sandbox.
 """

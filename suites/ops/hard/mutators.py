@@ -1,15 +1,15 @@
-"""The levels of the axes. Each changes a twist in one way, where the operator allows that."""
+"""Mutators. Each changes one axis of a mutation (shape, args, variant, layout or values), if the operator allows."""
 
 from __future__ import annotations
 
 import math
 import random
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import torch
 
-from ...generate.layouts import OVERLAPPING, applies
+from ...generate.layouts import OVERLAPPING, can_have_layout
 from ...generate.values import GRADIENT_KINDS, NOT_FINITE
 from . import arguments
 from .mutation import TARGET, Mutation
@@ -18,240 +18,230 @@ from .sandbox import Crashed
 from .seeds import SeedSample
 
 #: No input of a hard case has more elements, and no output has more than four times as many.
-MOST_ELEMENTS = 1 << 19
-_TRIED_UP_TO = 6000
+MAX_ELEMENTS = 1 << 19
+# A larger mutation is probed at its seed's size, to keep planning fast.
+_MAX_PROBED_ELEMENTS = 6000
+# Just past 2^16, and then smaller sizes for operators that have no room for it.
 _LONG = (65_537, 16_411, 4099, 1031)
+# Judging an operator that resamples is slow, so its dimensions stay short.
+_MAX_RESAMPLED = 65
 _ONE_PLACE = ("nan", "inf", "neg_inf")
-#: Changes a twist in one axis, or gives None where it cannot.
+#: Changes one axis of a mutation. It returns None if that change is not possible.
 Mutator = Callable[[SeedSample, Mutation], Mutation | None]
 
 
+@dataclass
 class Mutators:
-    """For one operator in one dtype. Each method is a Level once it has been given its first arguments."""
+    """The mutators of one operator in one dtype. Bind all but a method's last two arguments to get a Mutator."""
 
-    def __init__(
-        self,
-        probe: Prober,
-        op: str,
-        dtype: str,
-        rng: random.Random,
-        lifts: Mapping[str, Mapping[int, Mutation]],
-        longest: int,
-    ) -> None:
-        """`lifts` has each sample at other ranks. `longest` is the most elements beside a long dimension."""
-        self._probe = probe
-        self._subject = probe.subject
-        self._op = op
-        self._dtype = dtype
-        self._traits = probe.subject.model(dtype).traits
-        self._rng = rng
-        self._lifts = lifts
-        self._longest = longest
-        #: Where the CPU lacks the dtype, other devices may still have it.
-        self.tried_in = dtype if probe.subject.model(dtype).declared_on("cpu") else probe.subject.source
+    probe: Prober
+    op: str
+    dtype: str
+    rng: random.Random
+    #: By sample name and rank: the mutation that gives the sample that rank.
+    by_rank: Mapping[str, Mapping[int, Mutation]]
+    #: The most elements that an input with a long dimension may have.
+    max_long_elements: int
 
-    def _valid(self, base: SeedSample, twist: Mutation) -> Mutation | None:
-        """The twist, unless the CPU refuses it. One that crashes the CPU is a case worth having."""
-        small = twist
-        if self._subject.elements(twist) > _TRIED_UP_TO and twist.args != "window":
-            small = replace(twist, shapes=base.twist.shapes) if twist.args != "sample" else twist
-            if twist.shape in ("resized", "long"):
-                small = replace(twist, shapes=base.twist.shapes, arguments=base.twist.arguments)
-        tried = self._probe(small, self.tried_in)
-        if isinstance(tried, Accepted):
-            random_alike = not tried.random or self._traits.support
-            bounded = all(x.numel() <= 4 * MOST_ELEMENTS for x in tried.tensors)
-            return twist if random_alike and bounded else None
-        return twist if isinstance(tried, Crashed) else None
+    def __post_init__(self) -> None:
+        self._operator = self.probe.operator
+        self._traits = self._operator.traits
+        #: If the CPU lacks the dtype, another device may still have it. Then probes use the samples' dtype.
+        on_cpu = self._operator.template(self.dtype).declared_on("cpu")
+        self.probe_dtype = self.dtype if on_cpu else self._operator.source
 
-    def _fits(self, base: SeedSample, twist: Mutation, growth: float) -> bool:
-        outputs = max(map(math.prod, base.outputs), default=0) * growth
-        return self._subject.elements(twist) <= MOST_ELEMENTS and outputs <= 4 * MOST_ELEMENTS
+    def _validate(self, seed: SeedSample, mutation: Mutation) -> Mutation | None:
+        """The mutation, or None if the CPU refuses it. One that crashes the CPU is kept, since that is a bug."""
+        small = mutation
+        if self._operator.elements(mutation) > _MAX_PROBED_ELEMENTS and mutation.args != "window":
+            small = replace(mutation, shapes=seed.mutation.shapes) if mutation.args != "sample" else mutation
+            if mutation.shape in ("resized", "long"):
+                small = replace(mutation, shapes=seed.mutation.shapes, arguments=seed.mutation.arguments)
+        probed = self.probe(small, self.probe_dtype)
+        if isinstance(probed, Accepted):
+            random_alike = not probed.random or self._traits.support
+            bounded = all(x.numel() <= 4 * MAX_ELEMENTS for x in probed.tensors)
+            return mutation if random_alike and bounded else None
+        return mutation if isinstance(probed, Crashed) else None
 
-    def sized(self, size: int, which: int | None, base: SeedSample, twist: Mutation) -> Mutation | None:
-        """One of the dimensions, counted from the first tensor's innermost, or any."""
-        order = sorted(base.dimensions, key=lambda x: (x.members[0][0], -x.members[0][1]))
-        for dimension in self._rng.sample(order, len(order))[:3] if which is None else order[which : which + 1]:
-            fitted = -(-min(size, 65 if self._traits.resamples else size) // dimension.step) * dimension.step
+    def _fits(self, seed: SeedSample, mutation: Mutation, growth: float) -> bool:
+        outputs = max(map(math.prod, seed.outputs), default=0) * growth
+        return self._operator.elements(mutation) <= MAX_ELEMENTS and outputs <= 4 * MAX_ELEMENTS
+
+    def resize(self, size: int, which: int | None, seed: SeedSample, mutation: Mutation) -> Mutation | None:
+        """Resizes dimension `which`, counted from the first tensor's innermost. None picks one at random."""
+        order = sorted(seed.dimensions, key=lambda x: (x.members[0][0], -x.members[0][1]))
+        for dimension in self.rng.sample(order, len(order))[:3] if which is None else order[which : which + 1]:
+            fitted = dimension.round_up(min(size, _MAX_RESAMPLED) if self._traits.resamples else size)
             # Indices that were drawn for a larger tensor would point outside a smaller one.
-            indexed = base.indices and not any(number in base.indices for number, _ in dimension.members)
-            if fitted == dimension.size or (
-                fitted < dimension.size and (indexed or len(base.indices) == 1 < len(dimension.members))
-            ):
+            indexed = seed.indices and not any(number in seed.indices for number, _ in dimension.members)
+            must_not_shrink = indexed or len(seed.indices) == 1 < len(dimension.members)
+            if fitted == dimension.size or (fitted < dimension.size and must_not_shrink):
                 continue
-            made = replace(base.resized(dimension, fitted, twist), shape="resized" if size else "empty")
+            changed = replace(seed.resize(dimension, fitted, mutation), shape="resized" if size else "empty")
             growth = (fitted / dimension.size) ** dimension.degree
-            if (
-                self._fits(base, made, 8 * growth)
-                and self._subject.elements(made) <= MOST_ELEMENTS // 8
-                and self._valid(base, made)
-            ):
-                return made
+            small = self._operator.elements(changed) <= MAX_ELEMENTS // 8
+            if small and self._fits(seed, changed, 8 * growth) and self._validate(seed, changed):
+                return changed
         return None
 
-    def long(
-        self, which: int | None, base: SeedSample, twist: Mutation, sizes: Sequence[int] = _LONG
+    def lengthen(
+        self, which: int | None, seed: SeedSample, mutation: Mutation, sizes: Sequence[int] = _LONG
     ) -> Mutation | None:
-        """One dimension at the first of the sizes that there is room for, with the others as short as they may be."""
+        """Gives one dimension the first of `sizes` that fits, and makes the other dimensions short."""
         # The dimensions that are reduced come first, and then the innermost.
-        order = sorted(base.dimensions, key=lambda x: (x.degree, x.members[0][0], -x.members[0][1]))
+        order = sorted(seed.dimensions, key=lambda x: (x.degree, x.members[0][0], -x.members[0][1]))
         if not order or (which or 0) >= len(order) or self._traits.support or self._traits.resamples:
             return None
-        dimension = self._rng.choice(order) if which is None else order[which]
-        along, (number, dim) = base.parameters.get("dim"), dimension.members[0]
-        if which is not None and along and type(along.value) is int and not (number or base.indices):
-            # An operator that works along one dimension is pointed at the long one.
-            pointed = replace(twist, arguments={**twist.arguments, along.key: dim})
-            tried = self._probe(base.resized(dimension, 13 * dimension.size + dimension.step, pointed))
-            # One that splits there would have an output for each element.
-            twist = pointed if isinstance(tried, Accepted) and len(tried.tensors) <= len(base.outputs) else twist
+        dimension = self.rng.choice(order) if which is None else order[which]
+        # The long size is too slow to probe, so one that no sample has stands in for it.
+        medium = 13 * dimension.size + dimension.step
+        along, (number, dim) = seed.parameters.get("dim"), dimension.members[0]
+        if which is not None and along and type(along.value) is int and not (number or seed.indices):
+            # If the operator has a `dim` argument, it is set to the long dimension.
+            pointed = replace(mutation, arguments={**mutation.arguments, along.key: dim})
+            probed = self.probe(seed.resize(dimension, medium, pointed))
+            # But not if it splits along `dim`, because it would then have an output for each element.
+            if isinstance(probed, Accepted) and len(probed.tensors) <= len(seed.outputs):
+                mutation = pointed
         shrinkage = 1.0
-        for other in (x for x in order if x != dimension and x.step == 1 and not base.indices):
+        for other in (x for x in order if x != dimension and x.step == 1 and not seed.indices):
             # One other dimension stays above 1, so that there is more than one row.
             short = 2 if shrinkage == 1 else 1
-            if other.size > 1 and self._probe.accepts(shorter := base.resized(other, short, twist)):
-                twist, shrinkage = shorter, min(shrinkage * (short / other.size) ** other.degree, 0.999)
-        if not self._probe.accepts(base.resized(dimension, 13 * dimension.size + dimension.step, twist)):
+            if other.size > 1 and self.probe.accepts(shorter := seed.resize(other, short, mutation)):
+                mutation, shrinkage = shorter, min(shrinkage * (short / other.size) ** other.degree, 0.999)
+        if not self.probe.accepts(seed.resize(dimension, medium, mutation)):
             return None
         for size in sizes:
-            fitted = -(-size // dimension.step) * dimension.step
-            made = replace(base.resized(dimension, fitted, twist), shape="long")
-            affordable = self._subject.elements(made) <= self._longest
-            if affordable and self._fits(base, made, 4 * shrinkage * (fitted / dimension.size) ** dimension.degree):
-                return made
+            fitted = dimension.round_up(size)
+            changed = replace(seed.resize(dimension, fitted, mutation), shape="long")
+            affordable = self._operator.elements(changed) <= self.max_long_elements
+            if affordable and self._fits(seed, changed, 4 * shrinkage * (fitted / dimension.size) ** dimension.degree):
+                return changed
         return None
 
-    def ranked(self, rank: int, base: SeedSample, twist: Mutation) -> Mutation | None:
-        lifted = self._lifts.get(twist.sample, {}).get(rank)
-        return lifted and self._valid(base, replace(twist, shapes=lifted.shapes, shape="rank"))
+    def set_rank(self, rank: int, seed: SeedSample, mutation: Mutation) -> Mutation | None:
+        reranked = self.by_rank.get(mutation.sample, {}).get(rank)
+        return reranked and self._validate(seed, replace(mutation, shapes=reranked.shapes, shape="rank"))
 
-    def among(
-        self, listed: dict[str, list[Mutation]], position: int, levels: int, base: SeedSample, twist: Mutation
+    def set_argument(
+        self, listed: dict[str, list[Mutation]], position: int, stride: int, seed: SeedSample, mutation: Mutation
     ) -> Mutation | None:
-        choices = listed.get(twist.sample, [])
+        choices = listed.get(mutation.sample, [])
         if position >= len(choices):
             return None
-        # Where there are more choices than levels, chance decides which of them a level stands for.
-        chosen = self._rng.choice(choices[position::levels])
-        made = replace(twist, arguments=chosen.arguments, dtypes=chosen.dtypes, args=chosen.args)
-        return None if made.dtypes and self._converts(made) else self._valid(base, made)
+        # There are `stride` mutators for this list. If the list is longer, each picks among every stride-th choice.
+        chosen = self.rng.choice(choices[position::stride])
+        changed = replace(mutation, arguments=chosen.arguments, dtypes=chosen.dtypes, args=chosen.args)
+        return None if changed.dtypes and self._casts_to_integer(changed) else self._validate(seed, changed)
 
-    def window(self, long: bool, base: SeedSample, twist: Mutation) -> Mutation | None:
+    def set_window(self, long: bool, seed: SeedSample, mutation: Mutation) -> Mutation | None:
         for _ in range(4):
-            drawn = arguments.window(base, self._op, self._rng, long)
-            if drawn and self._subject.elements(drawn) <= MOST_ELEMENTS and self._valid(base, drawn):
+            drawn = arguments.window(seed, self.op, self.rng, long)
+            if drawn and self._operator.elements(drawn) <= MAX_ELEMENTS and self._validate(seed, drawn):
                 return drawn
         return None
 
-    def out(self, base: SeedSample, twist: Mutation) -> Mutation | None:
+    def use_out(self, seed: SeedSample, mutation: Mutation) -> Mutation | None:
         if self._traits.sets_strides:
             return None
-        made = (self._valid(base, replace(twist, variant=variant)) for variant in ("out", "aten_out"))
-        return next(filter(None, made), None)
+        changed = (self._validate(seed, replace(mutation, variant=variant)) for variant in ("out", "aten_out"))
+        return next(filter(None, changed), None)
 
-    def in_place(self, base: SeedSample, twist: Mutation) -> Mutation | None:
-        shapes = self._subject.shapes(twist)
-        fits = self._subject.in_place and all(math.prod(shapes[0]) >= math.prod(x) for x in shapes)
-        return self._valid(base, replace(twist, variant="inplace")) if fits else None
+    def use_in_place(self, seed: SeedSample, mutation: Mutation) -> Mutation | None:
+        shapes = self._operator.shapes(mutation)
+        fits = self._operator.in_place and all(math.prod(shapes[0]) >= math.prod(x) for x in shapes)
+        return self._validate(seed, replace(mutation, variant="inplace")) if fits else None
 
-    def gradient(self, base: SeedSample, twist: Mutation) -> Mutation | None:
-        dtype, traits = getattr(torch, self._dtype), self._traits
-        # Where the factors have free signs, so do their gradients.
+    def use_gradient(self, seed: SeedSample, mutation: Mutation) -> Mutation | None:
+        dtype, traits = getattr(torch, self.dtype), self._traits
+        # The factors of a decomposition have arbitrary signs, and so do their gradients.
         undefined = traits.support or traits.bit_level or (traits.invariants and traits.matrices)
-        if undefined or not (dtype.is_floating_point or dtype.is_complex) or twist.dtypes:
+        if undefined or not (dtype.is_floating_point or dtype.is_complex) or mutation.dtypes:
             return None
-        if any(torch.is_tensor(base.sample.args[key]) for key in twist.arguments if isinstance(key, int)):
+        if any(torch.is_tensor(seed.sample.args[key]) for key in mutation.arguments if isinstance(key, int)):
             return None
-        wanted = tuple(
-            number
-            for number in range(min(len(base.shapes), 6))
-            if self._probe.accepts(replace(base.twist, variant="gradient", differentiated=(number,), nonzero=False))
-        )
-        return self._valid(base, replace(twist, variant="gradient", differentiated=wanted)) if wanted else None
+        backward, candidates = replace(seed.mutation, variant="gradient", nonzero=False), range(len(seed.shapes))[:6]
+        wanted = tuple(n for n in candidates if self.probe.accepts(replace(backward, differentiated=(n,))))
+        return self._validate(seed, replace(mutation, variant="gradient", differentiated=wanted)) if wanted else None
 
-    def laid_out(self, layout: str, number: int | None, base: SeedSample, twist: Mutation) -> Mutation | None:
-        """The layout for one tensor. With no number: for the first, or for all that can have it."""
-        dtype, shapes = getattr(torch, self._dtype), self._subject.shapes(twist)
-        writes = twist.variant in ("out", "aten_out")
-        if number is None and writes and self._rng.random() < 0.5:
+    def set_layout(self, layout: str, number: int | None, seed: SeedSample, mutation: Mutation) -> Mutation | None:
+        """Gives tensor `number` the layout. None picks the first tensor, or all that can have it."""
+        dtype, shapes = getattr(torch, self.dtype), self._operator.shapes(mutation)
+        writes = mutation.variant in ("out", "aten_out")
+        if number is None and writes and self.rng.random() < 0.5:
             number = TARGET
-        if number == TARGET and twist.variant == "inplace":
+        if number == TARGET and mutation.variant == "inplace":
             number = 0
         if layout == "aliased":
-            return self._aliased(number or 0, base, twist)
+            return self._aliased(number or 0, seed, mutation)
         if number == TARGET:
-            possible = any(applies(layout, shape, dtype) for shape in base.outputs if twist.shape != "empty")
+            possible = any(can_have_layout(layout, shape, dtype) for shape in seed.outputs if mutation.shape != "empty")
             wrong = writes and (layout in OVERLAPPING or layout == "conjugate")
-            return replace(twist, layouts={TARGET: layout}) if possible and not wrong else None
-        written = base.written | ({0} if twist.variant == "inplace" else set())
-        able = [
+            return replace(mutation, layouts={TARGET: layout}) if possible and not wrong else None
+        written = seed.written | ({0} if mutation.variant == "inplace" else set())
+        eligible = [
             n
             for n, shape in enumerate(shapes)
-            if applies(layout, shape, dtype if n not in base.indices else torch.int64)
-            and (layout not in OVERLAPPING or (n in twist.free and n not in written))
-            and not (twist.args == "scalar" and n in twist.arguments)
+            if can_have_layout(layout, shape, dtype if n not in seed.indices else torch.int64)
+            and (layout not in OVERLAPPING or (n in mutation.free and n not in written))
+            and not (mutation.args == "scalar" and n in mutation.arguments)
         ]
-        chosen = [n for n in able if n == number] if number is not None else able[: self._rng.choice([1, None])]
+        chosen = [n for n in eligible if n == number] if number is not None else eligible[: self.rng.choice([1, None])]
         if not chosen or self._traits.views:
             return None
-        return replace(twist, layouts=dict.fromkeys(chosen, layout))
+        return replace(mutation, layouts=dict.fromkeys(chosen, layout))
 
-    def _aliased(self, number: int, base: SeedSample, twist: Mutation) -> Mutation | None:
-        """The first tensor again: as another operand, or as `out=` of a pointwise operator."""
-        shapes = self._subject.shapes(twist)
+    def _aliased(self, number: int, seed: SeedSample, mutation: Mutation) -> Mutation | None:
+        """Passes the first tensor again, as another operand or as the `out=` of a pointwise operator."""
+        shapes = self._operator.shapes(mutation)
         if number == TARGET:
-            fits = self._traits.pointwise and twist.variant == "out" and bool(self.in_place(base, twist))
+            fits = self._traits.pointwise and mutation.variant == "out" and bool(self.use_in_place(seed, mutation))
         else:
-            fits = number > 0 and {0, number} <= set(twist.free) - base.written and shapes[0] == shapes[number]
-        return replace(twist, layouts={number: "aliased"}) if fits else None
+            fits = number > 0 and {0, number} <= set(mutation.free) - seed.written and shapes[0] == shapes[number]
+        return replace(mutation, layouts={number: "aliased"}) if fits else None
 
-    def valued(self, kind: str, base: SeedSample, twist: Mutation) -> Mutation | None:
-        if not twist.free or twist.shape == "empty" or self._traits.support or self._converts(base.twist):
+    def set_values(self, kind: str, seed: SeedSample, mutation: Mutation) -> Mutation | None:
+        if (
+            not mutation.free
+            or mutation.shape == "empty"
+            or self._traits.support
+            or self._casts_to_integer(seed.mutation)
+        ):
             return None
         # Along a dimension of one element nothing is summed or compared.
-        along, lead = base.parameters.get("dim"), self._subject.shapes(twist)[0]
-        if (
-            twist.shape == twist.args == "sample"
-            and along
-            and type(along.value) is int
-            and lead[along.value :][:1] in ((), (1,))
-        ):
+        along, first_shape = seed.parameters.get("dim"), self._operator.shapes(mutation)[0]
+        trivial = along and type(along.value) is int and first_shape[along.value :][:1] in ((), (1,))
+        if trivial and mutation.shape == mutation.args == "sample":
             return None
-        if twist.variant == "gradient" and (
-            kind not in GRADIENT_KINDS or (kind == "zeros" and self._traits.invariants)
-        ):
+        has_no_gradient = kind not in GRADIENT_KINDS or (kind == "zeros" and self._traits.invariants)
+        if mutation.variant == "gradient" and has_no_gradient:
             return None
-        # Beside a float an integer is rounded first, which the reference would not do.
-        if "int" in self._dtype and kind != "large" and any("int" not in x for x in twist.dtypes.values()):
+        # torch rounds an integer that meets a float operand, and the float64 reference would not.
+        if "int" in self.dtype and kind != "large" and any("int" not in x for x in mutation.dtypes.values()):
             return None
-        if (
-            kind.startswith("near")
-            and not self._traits.pointwise
-            and any(map(torch.is_floating_point, self._outputs(base.twist)))
-        ):
+        reduces_large_integers = kind.startswith("near") and not self._traits.pointwise
+        if reduces_large_integers and any(map(torch.is_floating_point, self._outputs(seed.mutation))):
             return None
-        if kind in (*NOT_FINITE, "zeros") and not self._valid(base, replace(base.twist, values=kind)):
+        if kind in (*NOT_FINITE, "zeros") and not self._validate(seed, replace(seed.mutation, values=kind)):
             return None
-        own = tuple(n for n in twist.free if n not in twist.dtypes)
+        own = tuple(n for n in mutation.free if n not in mutation.dtypes)
         if not self._traits.pointwise and kind in (*NOT_FINITE, "large_mean"):
-            # These would drown each other. Mostly the input gets them, and sometimes a weight.
-            own = (self._rng.choice(own) if kind in _ONE_PLACE and self._rng.random() < 0.3 else own[0],)
-        return replace(twist, values=kind, valued=() if own == twist.free else own)
+            # Only one tensor gets these values, or they would hide each other. Mostly it is the input.
+            own = (self.rng.choice(own) if kind in _ONE_PLACE and self.rng.random() < 0.3 else own[0],)
+        return replace(mutation, values=kind, valued=() if own == mutation.free else own)
 
-    def spiked(self, base: SeedSample, twist: Mutation) -> Mutation:
-        """With spikes, if its tensors may hold any values."""
-        return self.valued("spikes", base, twist) or twist
+    def add_spikes(self, seed: SeedSample, mutation: Mutation) -> Mutation:
+        """Fills the tensors with spikes, if they may hold any values."""
+        return self.set_values("spikes", seed, mutation) or mutation
 
-    def _outputs(self, twist: Mutation) -> list[torch.Tensor]:
-        tried = self._probe(twist, self.tried_in)
-        return tried.tensors if isinstance(tried, Accepted) else []
+    def _outputs(self, mutation: Mutation) -> list[torch.Tensor]:
+        probed = self.probe(mutation, self.probe_dtype)
+        return probed.tensors if isinstance(probed, Accepted) else []
 
-    def _converts(self, twist: Mutation) -> bool:
-        """Whether it turns floats into integers, which C leaves undefined outside their range."""
-        outputs = self._outputs(twist)
+    def _casts_to_integer(self, mutation: Mutation) -> bool:
+        """Whether the call casts floats to integers. C leaves that undefined outside the integer's range."""
+        outputs = self._outputs(mutation)
         to_integers = any(not (x.is_floating_point() or x.is_complex() or x.dtype == torch.bool) for x in outputs)
-        return (
-            self._traits.kind == "moves"
-            and to_integers
-            and any("float" in x or "complex" in x for x in (self._dtype, *twist.dtypes.values()))
-        )
+        from_floats = any("float" in x or "complex" in x for x in (self.dtype, *mutation.dtypes.values()))
+        return self._traits.kind == "moves" and to_integers and from_floats

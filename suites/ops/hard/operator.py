@@ -1,4 +1,4 @@
-"""An operator with its samples: all that is needed to turn a twist into a call, and to try it."""
+"""Turns a mutation into a call, and tries that call on the CPU to learn whether the operator accepts it."""
 
 from __future__ import annotations
 
@@ -11,10 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from farm import Call
-from farm.authoring.suite import leaves, map_leaves
+from farm import Call, Traits
+from farm.authoring import leaves
 
 from ...generate import variants
+from ...torch_internals import ComputeOpRecorder
 from ..opinfo import Sample
 from .mutation import TARGET, Mutation, Shape, tensors_of
 from .sandbox import Attempts
@@ -22,42 +23,46 @@ from .sandbox import Attempts
 
 @dataclass(frozen=True)
 class SampledOperator:
-    #: The operator's call in a dtype, without arguments.
-    model: Callable[[str], Call]
+    #: Gives the operator's call in a dtype, without arguments.
+    template: Callable[[str], Call]
     in_place: Callable[..., Any] | None
-    #: By name, in the dtype `source`.
+    #: The samples by name, all in the dtype `source`.
     samples: Mapping[str, Sample]
     source: str
     _shapes: dict[str, list[Shape]] = field(default_factory=dict, init=False)
 
-    def call(self, twist: Mutation, dtype: str, rng: np.random.Generator) -> Call:
-        call = self.model(dtype)
-        made = twist.apply(self.samples[twist.sample], getattr(torch, dtype), rng, call.traits.pointwise)
+    @property
+    def traits(self) -> Traits:
+        return self.template(self.source).traits
+
+    def call(self, mutation: Mutation, dtype: str, rng: np.random.Generator) -> Call:
+        call = self.template(dtype)
+        made = mutation.apply(self.samples[mutation.sample], getattr(torch, dtype), rng, call.traits.pointwise)
         call = replace(call, args=made.args, kwargs=made.kwargs)
-        target = twist.layouts.get(TARGET)
-        if twist.variant in ("out", "aten_out"):
-            return variants.with_out(variants.lowered(call) if twist.variant == "aten_out" else call, target)
-        if twist.variant == "inplace":
+        target = mutation.layouts.get(TARGET)
+        if mutation.variant in ("out", "aten_out"):
+            return variants.with_out(variants.as_aten_out(call) if mutation.variant == "aten_out" else call, target)
+        if mutation.variant == "inplace":
             assert self.in_place is not None
-            return variants.in_place(call, self.in_place)
-        if twist.variant == "gradient":
-            return variants.with_gradient(call, twist.differentiated, target, rng)
-        return replace(call, invalid="structure") if twist.variant == "error" else call
+            return variants.with_in_place(call, self.in_place)
+        if mutation.variant == "gradient":
+            return variants.with_gradient(call, mutation.differentiated, target, rng)
+        return replace(call, invalid="structure") if mutation.variant == "error" else call
 
-    def shapes(self, twist: Mutation) -> list[Shape]:
-        if twist.sample not in self._shapes:
-            self._shapes[twist.sample] = [tuple(x.shape) for x in tensors_of(self.samples[twist.sample])]
-        return [twist.shapes.get(n, shape) for n, shape in enumerate(self._shapes[twist.sample])]
+    def shapes(self, mutation: Mutation) -> list[Shape]:
+        if mutation.sample not in self._shapes:
+            self._shapes[mutation.sample] = [tuple(x.shape) for x in tensors_of(self.samples[mutation.sample])]
+        return [mutation.shapes.get(n, shape) for n, shape in enumerate(self._shapes[mutation.sample])]
 
-    def elements(self, twist: Mutation) -> int:
-        return max(map(math.prod, self.shapes(twist)), default=0)
+    def elements(self, mutation: Mutation) -> int:
+        return max(map(math.prod, self.shapes(mutation)), default=0)
 
 
 @dataclass(frozen=True)
 class Accepted:
-    """What a call that was tried did."""
+    """What the CPU did with a call that it accepted."""
 
-    #: Its outputs, on the meta device, since thousands of trials are remembered.
+    #: The outputs, as meta tensors, because thousands of probes are cached.
     tensors: list[Tensor]
     #: The tensors that it changed.
     written: frozenset[int]
@@ -66,59 +71,59 @@ class Accepted:
 
 
 class Prober:
-    """Tries twists on the CPU. It belongs in a sandbox."""
+    """Tries mutations on the CPU and caches the answers. A probe may crash, so use it only in a sandbox."""
 
-    def __init__(self, subject: SampledOperator, attempts: Attempts) -> None:
-        self.subject = subject
+    def __init__(self, operator: SampledOperator, attempts: Attempts) -> None:
+        self.operator = operator
         self._attempts = attempts
         self._known: dict[tuple[str, str], Accepted | Exception] = {}
 
-    def __call__(self, twist: Mutation, dtype: str | None = None) -> Accepted | Exception:
-        dtype = dtype or self.subject.source
-        key = (repr(twist), dtype)
+    def __call__(self, mutation: Mutation, dtype: str | None = None) -> Accepted | Exception:
+        dtype = dtype or self.operator.source
+        key = (repr(mutation), dtype)
         if key not in self._known:
-            self._known[key] = self._attempts(lambda: self._try(twist, dtype))
+            self._known[key] = self._attempts(lambda: self._try(mutation, dtype))
         return self._known[key]
 
-    def accepts(self, twist: Mutation, dtype: str | None = None) -> bool:
-        return isinstance(self(twist, dtype), Accepted)
+    def accepts(self, mutation: Mutation, dtype: str | None = None) -> bool:
+        return isinstance(self(mutation, dtype), Accepted)
 
-    def infers(self, twist: Mutation) -> bool:
-        """Whether the meta device accepts it. It checks shapes that some CPU kernels take on trust."""
+    def meta_accepts(self, mutation: Mutation) -> bool:
+        """Whether the meta device accepts the mutation. It checks shapes that some CPU kernels do not."""
 
         def attempt() -> None:
-            made = twist.outline(self.subject.samples[twist.sample], getattr(torch, self.subject.source))
-            self.subject.model(self.subject.source).function(*made.args, **made.kwargs)
+            made = mutation.outline(self.operator.samples[mutation.sample], getattr(torch, self.operator.source))
+            self.operator.template(self.operator.source).function(*made.args, **made.kwargs)
 
         return self._attempts(attempt) is None
 
-    def always_refuses(self, twist: Mutation) -> bool:
-        """Whether the CPU also refuses it with zeros after each tensor, and not for what it read past an end."""
+    def always_refuses(self, mutation: Mutation) -> bool:
+        """Whether the CPU also raises with zeros after each tensor. If not, its error came from an overread."""
 
         def attempt() -> None:
-            call = self.subject.call(twist, self.subject.source, np.random.default_rng(0))
-            args, kwargs = map_leaves(_followed_by_zeros, (call.args, dict(call.kwargs)))
+            call = self.operator.call(mutation, self.operator.source, np.random.default_rng(0))
+            args, kwargs = variants.map_tensors(_pad_with_zeros, call)
             call.function(*args, **kwargs)
 
-        return type(self._attempts(attempt)) is type(self(twist))
+        return type(self._attempts(attempt)) is type(self(mutation))
 
-    def ops(self, twist: Mutation) -> int:
-        """How many ATen ops do the work of a twist that is accepted."""
+    def count_ops(self, mutation: Mutation) -> int:
+        """How many ATen ops an accepted mutation runs."""
 
         def attempt() -> int:
-            call = self.subject.call(twist, self.subject.source, np.random.default_rng(0))
-            args, kwargs = _cloned(call)
-            with variants.ComputeOpRecorder() as work:
+            call = self.operator.call(mutation, self.operator.source, np.random.default_rng(0))
+            args, kwargs = variants.map_tensors(torch.clone, call)
+            with ComputeOpRecorder() as work:
                 call.function(*args, **kwargs)
             return len(work.calls)
 
         return counted if isinstance(counted := self._attempts(attempt), int) else 1
 
-    def _try(self, twist: Mutation, dtype: str) -> Accepted:
-        call = self.subject.call(twist, dtype, np.random.default_rng(0))
-        args, kwargs = _cloned(call)
+    def _try(self, mutation: Mutation, dtype: str) -> Accepted:
+        call = self.operator.call(mutation, dtype, np.random.default_rng(0))
+        args, kwargs = variants.map_tensors(torch.clone, call)
         inputs = tensors_of(Sample(args, kwargs))
-        wanted = [inputs[n].requires_grad_() for n in twist.differentiated]
+        wanted = [inputs[n].requires_grad_() for n in mutation.differentiated]
         state = torch.get_rng_state()
         outputs = list(leaves([call.function(*args, **kwargs, **({} if call.out is None else {"out": call.out}))]))
         if any(output is NotImplemented for output in outputs):
@@ -129,8 +134,8 @@ class Prober:
         if call.out is not None and [x.data_ptr() for x in outputs] != [x.data_ptr() for x in leaves([call.out])]:
             raise TypeError("it ignores out=")
         if call.in_place:
-            (model,) = variants.outputs_of(call)
-            if (model.shape, model.dtype) != (call.args[0].shape, call.args[0].dtype):
+            (expected,) = variants.outputs_of(call)
+            if (expected.shape, expected.dtype) != (call.args[0].shape, call.args[0].dtype):
                 raise TypeError("its answer does not fit its first argument")
         pairs = enumerate(zip(call.tensors(), inputs, strict=True))
         changed = (n for n, (x, y) in pairs if x.dtype == torch.float32 and not x.equal(y))
@@ -143,11 +148,5 @@ class Prober:
         )
 
 
-def _cloned(call: Call) -> Any:
-    return map_leaves(lambda x: x.clone() if isinstance(x, Tensor) else x, (call.args, dict(call.kwargs)))
-
-
-def _followed_by_zeros(leaf: Any) -> Any:
-    if not isinstance(leaf, Tensor):
-        return leaf
-    return leaf.new_zeros(4 * leaf.numel() + 64)[: leaf.numel()].view(leaf.shape).copy_(leaf)
+def _pad_with_zeros(x: Tensor) -> Tensor:
+    return x.new_zeros(4 * x.numel() + 64)[: x.numel()].view(x.shape).copy_(x)

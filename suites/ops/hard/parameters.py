@@ -7,16 +7,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import torch
 from torch import Tensor
 
+from ...torch_internals import aten_schemas
 from ..opinfo import Sample
 from .mutation import Key
 
 
 @dataclass(frozen=True)
 class Parameter:
-    #: Where the sample gives it, or else its name.
+    #: Its position, if the sample passes it by position. Otherwise its name.
     key: Key
     #: As a schema spells it, such as `number` or `List[int]`. Empty if none does.
     type: str
@@ -24,7 +24,7 @@ class Parameter:
 
 
 def parameters_of(op: str, function: Callable[..., Any], sample: Sample) -> dict[str, Parameter]:
-    """By name. It may be wrong, since what is made from it is tried before it is used."""
+    """The parameters by name. A wrong guess does no harm, because each mutation is probed before it is used."""
     schemas = _schemas(op)
     types = {x.name: str(x.type) for schema in schemas for x in schema if "Tensor" not in str(x.type)}
     defaults = _python_defaults(function)
@@ -39,10 +39,10 @@ def parameters_of(op: str, function: Callable[..., Any], sample: Sample) -> dict
 
 
 def _schemas(op: str) -> list[list[Any]]:
-    """The arguments of each overload that has no `out`, of the ATen op that is named most alike."""
+    """The arguments of each overload without `out`, for the ATen op whose name is closest to `op`."""
     parts = op.removeprefix("nn.functional.").removeprefix("torch.ops.aten.").split(".")
     for name in ("_".join(parts[:2]), parts[0]):
-        if schemas := torch._C._jit_get_schemas_for_operator(f"aten::{name}"):
+        if schemas := aten_schemas(name):
             usual = (s for s in schemas if not any(a.is_out or "Dimname" in str(a.real_type) for a in s.arguments))
             return [list(schema.arguments) for schema in usual]
     return []
@@ -65,10 +65,7 @@ def _fits(schema: list[Any], sample: Sample) -> bool:
     given = dict(zip(names, sample.args, strict=False)) | sample.kwargs
     if "dim" in given and "dim" not in names:
         return False
-    return all(
-        _is_of(given[argument.name], str(argument.type)) if argument.name in given else argument.has_default_value()
-        for argument in schema
-    )
+    return all(_is_of(given[x.name], str(x.type)) if x.name in given else x.has_default_value() for x in schema)
 
 
 def _is_of(value: Any, type_: str) -> bool:

@@ -1,4 +1,4 @@
-"""Tells from an operator's samples which of its tensors may hold any values."""
+"""Infers from an operator's samples which of its tensors may hold any values."""
 
 from __future__ import annotations
 
@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 
 from farm import Traits
-from farm.authoring.suite import leaves
 
 from ..opinfo import Sample
 from .mutation import Key, keys_of, tensors_of
 
-_ENOUGH_ELEMENTS = 256
+# This many samples of an argument, and this many elements of each, are enough to show its range.
+_SAMPLES_READ, _ELEMENTS_READ = 16, 256
 
 
 def free_arguments(samples: Collection[Sample], dtype: torch.dtype, traits: Traits) -> dict[Key, bool]:
@@ -25,13 +25,12 @@ def free_arguments(samples: Collection[Sample], dtype: torch.dtype, traits: Trai
     seen: defaultdict[Key, list[Tensor]] = defaultdict(list)
     for sample in samples:
         for key, tensor in zip(keys_of(sample), tensors_of(sample), strict=True):
-            if tensor.dtype == dtype and tensor.layout == torch.strided and len(seen[key]) < 16:
-                seen[key].append(tensor.reshape(-1)[:_ENOUGH_ELEMENTS])
-    values = {
-        key: torch.cat(parts) for key, parts in seen.items() if parts and key not in (*traits.tame, *traits.fixed)
-    }
+            if tensor.dtype == dtype and tensor.layout == torch.strided and len(seen[key]) < _SAMPLES_READ:
+                seen[key].append(tensor.reshape(-1)[:_ELEMENTS_READ])
+    excluded = (*traits.tame, *traits.fixed)
+    values = {key: torch.cat(parts) for key, parts in seen.items() if parts and key not in excluded}
     return {
-        # IEEE 754 says what an elementary function gives outside its domain. Nothing says so for these.
+        # IEEE 754 defines elementary functions outside their domain, but nothing defines `series` ones there.
         key: traits.kind == "series" and not x.is_complex() and not (x < 0).any()
         for key, x in values.items()
         if not traits.matrices and _is_unconstrained(x, traits)
@@ -43,11 +42,5 @@ def _is_unconstrained(values: Tensor, traits: Traits) -> bool:
         return True
     if not values.is_floating_point():
         return traits.pointwise and bool((values < 0).any())
-    # Outside its domain a pointwise function has NaN for an answer.
+    # A pointwise function returns NaN outside its domain, so any value is allowed.
     return traits.pointwise or bool((values < 0).any() and (values > 0).any() and (values % 1 != 0).any())
-
-
-def converts(sample: Sample, dtype: torch.dtype) -> bool:
-    """Whether the call names a dtype that cannot hold all values of the sample's."""
-    named = (leaf for leaf in leaves((sample.args, sample.kwargs)) if isinstance(leaf, torch.dtype))
-    return any(other != dtype for other in named)

@@ -20,17 +20,18 @@ import torch
 
 T = TypeVar("T")
 
-_MOST_DEATHS = 24
-_PROCESSOR_SECONDS, _SECONDS = 10, 200
-_BYTES = 2 << 30
+# Each crash restarts the work, so after this many the later attempts are refused.
+_MAX_CRASHES = 24
+# An attempt takes milliseconds. These limits on processor time, wall time and extra memory only stop a runaway.
+_PROCESSOR_SECONDS, _SECONDS, _BYTES = 10, 200, 2 << 30
 
 
 class Crashed(Exception):
-    """Stands for an attempt that killed an earlier child."""
+    """The result of an attempt that crashed an earlier child."""
 
 
 class Attempts:
-    """Numbers the attempts of one child. Since work repeats exactly, a number names the same one each time."""
+    """Runs and numbers a child's attempts. The work is deterministic, so a number always means the same attempt."""
 
     def __init__(self, progress: mmap.mmap, fatal: set[int]) -> None:
         self._progress = progress
@@ -42,27 +43,27 @@ class Attempts:
         self._number += 1
         if self._number in self._fatal:
             return Crashed()
-        if len(self._fatal) >= _MOST_DEATHS and self._number > max(self._fatal):
+        if len(self._fatal) >= _MAX_CRASHES and self._number > max(self._fatal):
             return NotImplementedError("too many attempts have crashed")
         struct.pack_into("q", self._progress, 0, self._number)
         signal.setitimer(signal.ITIMER_VIRTUAL, _PROCESSOR_SECONDS)
         signal.alarm(_SECONDS)
         try:
             return attempt()
-        except Exception as error:  # noqa: BLE001
+        except Exception as error:  # noqa: BLE001  (the error is the attempt's result)
             return error.with_traceback(None)
 
 
-def sandboxed(work: Callable[[Attempts], T]) -> T:
-    """What `work` returns. Each time that an attempt kills it, it starts again without that attempt."""
+def run_in_sandbox(work: Callable[[Attempts], T]) -> T:
+    """Runs `work` in a forked child. If an attempt crashes the child, the work restarts without that attempt."""
     fatal: set[int] = set()
     with mmap.mmap(-1, 8) as progress:
         while True:
-            theirs, ours = os.pipe()
+            read_end, write_end = os.pipe()
             if not (child := os.fork()):
-                _work_and_exit(work, Attempts(progress, fatal), ours)
-            os.close(ours)
-            with os.fdopen(theirs, "rb") as pipe:
+                _work_and_exit(work, Attempts(progress, fatal), write_end)
+            os.close(write_end)
+            with os.fdopen(read_end, "rb") as pipe:
                 answer = pipe.read()
             if os.waitpid(child, 0)[1] == 0 and answer:
                 returned: T
@@ -81,7 +82,7 @@ def _work_and_exit(work: Callable[[Attempts], object], attempts: Attempts, pipe:
         signal.signal(signal.SIGALRM, signal.SIG_DFL)
         for descriptor in (1, 2):
             os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
-        # The parent's other threads did not come along.
+        # A fork does not copy the parent's thread pool.
         torch.set_num_threads(1)
         if sys.platform == "linux":
             limit = int(Path("/proc/self/statm").read_text().split()[0]) * mmap.PAGESIZE + _BYTES

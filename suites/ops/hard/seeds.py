@@ -1,4 +1,8 @@
-"""Chooses the samples that hard cases start from, and finds how their shapes can change."""
+"""Chooses the seed samples that hard cases start from, and finds out how their shapes can change.
+
+For example, in `mm(a, b)` the columns of `a` can grow only together with the rows of `b`. `Reshaper` finds that by
+guessing which equal sizes belong together, and probing each guess.
+"""
 
 from __future__ import annotations
 
@@ -11,15 +15,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from farm.authoring import leaves
+
 from ..opinfo import Sample
 from .mutation import Key, Mutation, Shape, arguments_of, keys_of, tensors_of
 from .operator import Accepted, Prober, SampledOperator
 from .parameters import Parameter, parameters_of
-from .roles import converts, free_arguments
+from .roles import free_arguments
 
-_LARGEST_SAMPLE = 5000
-_MOST_GUESSES = 32
-_MOST_DIMENSIONS = 7
+# Each guess costs a probe, so these bound a seed's elements, the guesses for each dimension, and the dimensions.
+_MAX_ELEMENTS, _MAX_GUESSES, _MAX_DIMENSIONS = 5000, 32, 7
 # The sizes of the dimensions that raise a rank. Channels, which come second, are never 1.
 _ADDED = (2, 3, 2, 2, 1, 2, 1, 2)
 
@@ -28,74 +33,78 @@ _ADDED = (2, 3, 2, 2, 1, 2, 1, 2)
 class Dimension:
     """A size that can change, and every place that must change with it."""
 
-    #: Each as a tensor and one of its dimensions.
+    #: The tensor dimensions that have this size, as (tensor, dim).
     members: tuple[tuple[int, int], ...]
-    #: Each as an argument, and a position in it if it is a list.
+    #: The integer arguments that have this size, as (argument, position in its list or None).
     entries: tuple[tuple[Key, int | None], ...]
     size: int
-    #: It takes only multiples of this.
+    #: The size must be a multiple of this.
     step: int = 1
-    #: The number of elements in the outputs grows with this power of it.
+    #: The number of output elements grows with this power of the size.
     degree: int = 1
+
+    def round_up(self, size: int) -> int:
+        return -(-size // self.step) * self.step
 
 
 @dataclass(frozen=True)
 class SeedSample:
-    twist: Mutation
+    mutation: Mutation
     sample: Sample
     shapes: Sequence[Shape]
     parameters: dict[str, Parameter]
-    #: The tensors that must keep their shape, those that it writes to, and those that hold indices.
+    #: The tensors that must keep their shape, that the operator writes to, and that hold indices.
     fixed: frozenset[int]
     written: frozenset[int]
     indices: frozenset[int]
     outputs: Sequence[Shape]
-    #: How many ATen ops do its work.
+    #: How many ATen ops the call runs.
     ops: int
     #: Whether an output is sparse.
     sparse: bool
     dimensions: Sequence[Dimension] = ()
 
-    def resized(self, dimension: Dimension, size: int, twist: Mutation | None = None) -> Mutation:
-        twist = twist or self.twist
-        shapes, arguments = dict(twist.shapes), dict(twist.arguments)
+    def resize(self, dimension: Dimension, size: int, mutation: Mutation | None = None) -> Mutation:
+        mutation = mutation or self.mutation
+        shapes, arguments = dict(mutation.shapes), dict(mutation.arguments)
         for number, dim in dimension.members:
-            shapes[number] = _with(shapes.get(number, self.shapes[number]), dim, size)
+            shapes[number] = _replace_size(shapes.get(number, self.shapes[number]), dim, size)
         for key, position in dimension.entries:
             value = arguments.get(key, arguments_of(self.sample)[key])
-            arguments[key] = size if position is None else _with(value, position, size)
-        return replace(twist, shapes=shapes, arguments=arguments)
+            arguments[key] = size if position is None else _replace_size(value, position, size)
+        return replace(mutation, shapes=shapes, arguments=arguments)
 
 
-def _with(sizes: Sequence[int], position: int, size: int) -> Shape:
+def _replace_size(sizes: Sequence[int], position: int, size: int) -> Shape:
     return (*sizes[:position], size, *sizes[position + 1 :])
 
 
-def identity_mutations(subject: SampledOperator) -> Iterator[Mutation]:
-    """A twist that changes nothing for each usable sample, those that add most variety first."""
-    source, traits = getattr(torch, subject.source), subject.model(subject.source).traits
-    free = free_arguments(subject.samples.values(), source, traits)
-    features = {name: _features(sample) for name, sample in subject.samples.items() if _is_usable(sample, source)}
+def identity_mutations(operator: SampledOperator) -> Iterator[Mutation]:
+    """For each usable sample, a mutation that changes nothing. The sample with most new features comes next."""
+    source, traits = getattr(torch, operator.source), operator.traits
+    free = free_arguments(operator.samples.values(), source, traits)
+    features = {name: _features(sample) for name, sample in operator.samples.items() if _is_usable(sample, source)}
     covered: set[object] = set()
     while features:
-        name = max(features, key=lambda name: (len(features[name] - covered), _richness(subject.samples[name])))
+        name = max(features, key=lambda name: (len(features[name] - covered), _richness(operator.samples[name])))
         if covered and features[name] <= covered:
             return
         covered |= features.pop(name)
-        sample = subject.samples[name]
+        sample = operator.samples[name]
         pairs = enumerate(zip(keys_of(sample), tensors_of(sample), strict=True))
         drawn = {n: free[key] for n, (key, x) in pairs if key in free and x.dtype == source}
-        yield Mutation(name, subject.source, tuple(drawn), tuple(n for n in drawn if drawn[n]))
+        yield Mutation(name, operator.source, tuple(drawn), tuple(n for n in drawn if drawn[n]))
 
 
 def _is_usable(sample: Sample, source: torch.dtype) -> bool:
     tensors = tensors_of(sample)
-    plain = all(x.layout == torch.strided and 0 < x.numel() <= _LARGEST_SAMPLE for x in tensors)
-    return plain and bool(tensors) and not converts(sample, source)
+    plain = all(x.layout == torch.strided and 0 < x.numel() <= _MAX_ELEMENTS for x in tensors)
+    casts = any(isinstance(x, torch.dtype) and x != source for x in leaves((sample.args, sample.kwargs)))
+    return plain and bool(tensors) and not casts
 
 
 def _features(sample: Sample) -> set[object]:
-    """What may send a call down another path. A tensor counts for more the more it has to lay out."""
+    """The features that may select another code path. A tensor with more dimensions above 1 has more of them."""
 
     def sketch(value: Any) -> object:
         if isinstance(value, Tensor):
@@ -121,68 +130,66 @@ def _richness(sample: Sample) -> tuple[int, int]:
     return sum(map(_wide_dims, tensors)), -sum(x.numel() for x in tensors)
 
 
-def seed_sample(probe: Prober, twist: Mutation) -> SeedSample | None:
-    """None if the CPU refuses the twist, or answers at random where no property can judge that."""
-    subject = probe.subject
-    model, tried = subject.model(subject.source), probe(twist)
-    if not isinstance(tried, Accepted) or (tried.random and not model.traits.support):
+def seed_sample(probe: Prober, mutation: Mutation) -> SeedSample | None:
+    """None if the CPU refuses the mutation, or if the result is random and its distribution is unknown."""
+    operator = probe.operator
+    template, probed = operator.template(operator.source), probe(mutation)
+    if not isinstance(probed, Accepted) or (probed.random and not template.traits.support):
         return None
-    sample = subject.samples[twist.sample]
-    tensors = tensors_of(sample)
+    sample = operator.samples[mutation.sample]
+    integers = (n for n, x in enumerate(tensors_of(sample)) if x.dtype in (torch.int32, torch.int64))
     return SeedSample(
-        twist,
+        mutation,
         sample,
-        subject.shapes(twist),
-        parameters_of(model.op, model.function, sample),
-        fixed=frozenset(n for n, key in enumerate(keys_of(sample)) if key in model.traits.fixed),
-        written=tried.written,
-        indices=frozenset(
-            n for n, x in enumerate(tensors) if x.dtype in (torch.int32, torch.int64) and n not in twist.free
-        ),
-        outputs=[tuple(x.shape) for x in tried.tensors],
-        ops=probe.ops(twist),
-        sparse=tried.sparse,
+        operator.shapes(mutation),
+        parameters_of(template.op, template.function, sample),
+        fixed=frozenset(n for n, key in enumerate(keys_of(sample)) if key in template.traits.fixed),
+        written=probed.written,
+        indices=frozenset(n for n in integers if n not in mutation.free),
+        outputs=[tuple(x.shape) for x in probed.tensors],
+        ops=probe.count_ops(mutation),
+        sparse=probed.sparse,
     )
 
 
 class Reshaper:
-    """Finds by trial which shapes a base can take."""
+    """Finds by probing which shapes a seed can take."""
 
-    def __init__(self, probe: Prober, base: SeedSample) -> None:
+    def __init__(self, probe: Prober, seed: SeedSample) -> None:
         self._probe = probe
-        self._base = base
-        self._matrices = probe.subject.model(probe.subject.source).traits.matrices
-        self._has_meta = probe.infers(base.twist)
+        self._seed = seed
+        self._matrices = probe.operator.traits.matrices
+        self._has_meta = probe.meta_accepts(seed.mutation)
 
-    def _accepts(self, twist: Mutation) -> bool:
-        return (not self._has_meta or self._probe.infers(twist)) and self._probe.accepts(twist)
+    def _accepts(self, mutation: Mutation) -> bool:
+        return (not self._has_meta or self._probe.meta_accepts(mutation)) and self._probe.accepts(mutation)
 
     def with_dimensions(self) -> SeedSample:
-        base = self._base
+        seed = self._seed
         # The last two dimensions of a structured matrix must stay.
         places = [
             (number, dim)
-            for number, shape in enumerate(base.shapes)
+            for number, shape in enumerate(seed.shapes)
             for dim in range(len(shape))
-            if number not in base.fixed and (not self._matrices or dim < len(base.shapes[0]) - 2)
+            if number not in seed.fixed and (not self._matrices or dim < len(seed.shapes[0]) - 2)
         ]
         found: list[Dimension] = []
         for place in places[:16]:
-            if len(found) < _MOST_DIMENSIONS and not any(place in known.members for known in found):
-                measured = map(self._measured, islice(self._guesses(place, places), _MOST_GUESSES))
+            if len(found) < _MAX_DIMENSIONS and not any(place in known.members for known in found):
+                measured = map(self._measure, islice(self._guesses(place, places), _MAX_GUESSES))
                 found += islice(filter(None, measured), 1)
-        return replace(base, dimensions=found)
+        return replace(seed, dimensions=found)
 
     def _guesses(self, place: tuple[int, int], places: list[tuple[int, int]]) -> Iterator[Dimension]:
-        """In each other argument, one place of the same size may have to follow. The fewest come first, as a rule."""
-        base = self._base
-        size = base.shapes[place[0]][place[1]]
-        alike = [(n, dim) for n, dim in places if base.shapes[n][dim] == size and n != place[0]]
+        """Guesses what must change together with `place`: in each other argument, at most one equal size."""
+        seed = self._seed
+        size = seed.shapes[place[0]][place[1]]
+        alike = [(n, dim) for n, dim in places if seed.shapes[n][dim] == size and n != place[0]]
         # Factors and pivots share their batch, and nothing checks that.
         alike = [(n, dim) for n, dim in alike if dim == place[1] or not self._matrices]
         options: list[list[Any]] = [[p for p in alike if p[0] == n] for n in sorted({n for n, _ in alike})[:5]]
         tensors = len(options)
-        for key, value in (arguments_of(base.sample) | dict(base.twist.arguments)).items():
+        for key, value in (arguments_of(seed.sample) | dict(seed.mutation.arguments)).items():
             if size > 1 and isinstance(value, (list, tuple)) and all(type(item) is int for item in value):
                 options += filter(None, [[(key, n) for n, item in enumerate(value) if item == size]])
             elif type(value) is int and value == size > 2:
@@ -192,26 +199,26 @@ class Reshaper:
         for choice in sorted(choices, key=lambda choice: choice.count(None), reverse=size > 1 and not self._matrices):
             yield Dimension((place, *filter(None, choice[:tensors])), tuple(filter(None, choice[tensors:])), size)
 
-    def _measured(self, guess: Dimension) -> Dimension | None:
-        base, size = self._base, guess.size
+    def _measure(self, guess: Dimension) -> Dimension | None:
+        seed, size = self._seed, guess.size
         # A size that the sample has elsewhere could be accepted by coincidence.
         factor = 3 if size > 3 else 11
-        if not self._accepts(grown := base.resized(guess, factor * size)):
+        if not self._accepts(grown := seed.resize(guess, factor * size)):
             return None
         after = self._probe(grown)
         assert isinstance(after, Accepted)
-        before = max(map(math.prod, base.outputs), default=1)
+        before = max(map(math.prod, seed.outputs), default=1)
         growth = max((x.numel() for x in after.tensors), default=1) / max(before, 1)
-        # Each output costs as much as thousands of elements, so more of them count as a square.
-        degree = 2 if len(after.tensors) > len(base.outputs) else round(math.log(max(growth, 1), factor) - 0.1)
-        step = 1 if self._accepts(base.resized(guess, factor * size + 1)) else size
+        # An extra output costs as much as thousands of elements, so it counts as quadratic growth.
+        degree = 2 if len(after.tensors) > len(seed.outputs) else round(math.log(max(growth, 1), factor) - 0.1)
+        step = 1 if self._accepts(seed.resize(guess, factor * size + 1)) else size
         return replace(guess, step=step, degree=degree) if degree <= 2 else None
 
     def at_rank(self, rank: int) -> Mutation | None:
-        """The base with dimensions added or dropped, at the front or else at the back."""
-        base, lead = self._base, self._base.shapes[0]
-        more = rank - len(lead)
-        if base.fixed or not more or (more < 0 and (base.indices or self._matrices)):
+        """The seed with dimensions added or dropped at the front, or else at the back."""
+        seed, first_shape = self._seed, self._seed.shapes[0]
+        more = rank - len(first_shape)
+        if seed.fixed or not more or (more < 0 and (seed.indices or self._matrices)):
             return None
 
         def front(shape: Shape) -> Shape:
@@ -221,12 +228,13 @@ class Reshaper:
             return (*shape, *_ADDED[:more]) if more > 0 else shape[:more]
 
         # An index must stay within the dimension that it counts in.
-        from_the_back = any(type(x) is int and x < 0 for x in arguments_of(base.sample).values())
-        ways = [front] if self._matrices else [front if from_the_back else back] if base.indices else [front, back]
-        everything = range(len(base.shapes))
-        followers = ([n for n in everything if len(base.shapes[n]) == len(lead)], list(everything), [0])
+        from_the_back = any(type(x) is int and x < 0 for x in arguments_of(seed.sample).values())
+        ways = [front] if self._matrices else [front if from_the_back else back] if seed.indices else [front, back]
+        everything = range(len(seed.shapes))
+        followers = ([n for n in everything if len(seed.shapes[n]) == len(first_shape)], list(everything), [0])
         for way, numbers in product(ways, dict.fromkeys(map(tuple, followers[1:2] if self._matrices else followers))):
-            twist = replace(base.twist, shapes={**base.twist.shapes, **{n: way(base.shapes[n]) for n in numbers}})
-            if self._probe.subject.elements(twist) <= 4 * _LARGEST_SAMPLE and self._accepts(twist):
-                return replace(twist, shape="rank")
+            shapes = {**seed.mutation.shapes, **{n: way(seed.shapes[n]) for n in numbers}}
+            mutation = replace(seed.mutation, shapes=shapes)
+            if self._probe.operator.elements(mutation) <= 4 * _MAX_ELEMENTS and self._accepts(mutation):
+                return replace(mutation, shape="rank")
         return None

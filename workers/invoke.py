@@ -10,11 +10,7 @@ import torch
 from torch import Tensor
 
 from farm import Call
-from farm.authoring import CallOutputs as CallOutputs
-from farm.authoring import Context as Context
-from farm.authoring import Fault as Fault
-from farm.authoring import Rejected as Rejected
-from farm.authoring import describe_error as describe_error
+from farm.authoring import CallOutputs, Context, Fault, Rejected, describe_error
 from farm.authoring.outputs import order_of, outputs_by_path
 from farm.authoring.suite import leaves, map_leaves
 

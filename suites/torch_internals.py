@@ -1,0 +1,28 @@
+"""The private torch APIs that the suites need, apart from OpInfo, which is behind `ops/opinfo.py`."""
+
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+
+class ComputeOpRecorder(TorchDispatchMode):
+    """Records each ATen call that is not a view or an allocation, as (op, args, kwargs, outputs)."""
+
+    def __init__(self) -> None:
+        TorchDispatchMode.__init__(self)
+        self.calls: list[tuple[Any, Any, Any, Any]] = []
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        returned = func(*args, **(kwargs or {}))
+        if not func.is_view and not func.name().startswith("aten::empty"):
+            self.calls.append((func, args, kwargs or {}, returned))
+        return returned
+
+
+def schema_arguments(overload: Any) -> list[Any]:
+    return list(overload._schema.arguments)
+
+
+def aten_schemas(name: str) -> list[Any]:
+    return list(torch._C._jit_get_schemas_for_operator(f"aten::{name}"))
