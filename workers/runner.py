@@ -108,7 +108,7 @@ class Runner:
         return worker_info.describe_device(self, host)
 
     def self_test(self) -> str:
-        """What the device gets wrong in its known-answer test, or an empty string."""
+        """What the device gets wrong in its self-test, or an empty string."""
         # A user's backend may implement any few operators.
         return run_self_test(self.backend, must_answer=not self.spec.backend.custom)
 

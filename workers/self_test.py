@@ -38,11 +38,11 @@ def run_self_test(backend: Backend, must_answer: bool) -> str:
         except Exception as error:  # noqa: BLE001
             if is_missing_kernel(error):
                 continue
-            return f"it failed the known-answer test: {call.op} raised {describe_error(error)}"
+            return f"it failed the self-test: {call.op} raised {describe_error(error)}"
         if output is not None and output.is_meta:
             output = torch.tensor(expected if output.numel() == len(expected) else [])
         found = [] if output is None else output.flatten().tolist()
         if found != expected:
-            return f"it failed the known-answer test: {call.op} began {found[:4]}, for {expected[:4]}"
+            return f"it failed the self-test: {call.op} of small integers gave {found[:4]}, not {expected[:4]}"
         answered = True
-    return "" if answered else "it failed the known-answer test: it has none of add, neg and sum in float32"
+    return "" if answered else "it failed the self-test: it has none of add, neg and sum in float32"

@@ -16,7 +16,7 @@ from farm.run.request import RunRequest
 from farm.store.database import Database
 from farm.store.writer import add_cases
 
-from . import trust
+from . import base_controls
 from .checkout import BaseCheckout, BaseUnavailable, cases_of, selected_cases
 from .ignored import Ignored
 from .retries import TRIES_IF_FLAKY, RetriedCase, retry, summarize_result
@@ -93,7 +93,7 @@ class BaseTries:
 
     def _is_unknown(self, pair: ResultPair) -> bool:
         """Whether a regression in this case would go unnoticed if the checkout gives no answer."""
-        stored = trust.stored_result(pair)
+        stored = base_controls.stored_result(pair)
         if stored is None:
             # A failure is noticed anyway: it is reported as unclassified.
             return not (pair.head and pair.head.failed)
@@ -170,7 +170,7 @@ class BaseTries:
             # A stored run is no control for a case that depends on earlier cases, or for a flaky one.
             steady = pair.case.id not in questions.after and not is_flaky(answer)
             usable = bool(steady and run and run.commit and not run.dirty and run.commit != self.commit)
-            found = trust.controls(
+            found = base_controls.controls(
                 pair,
                 answer,
                 lacks_files=lacks_files,
@@ -183,7 +183,9 @@ class BaseTries:
         untrusted = {pair.case.id: pair for pair in pairs if pair.case.id in needs}
         bare = [pair for name, pair in untrusted.items() if "bare" in needs[name]]
         for name, tries in self._control(self.commit, ignored.none(), questions, bare).items():
-            if trust.symptom(trust.representative(tries)) == trust.symptom(trust.representative(answers[name])):
+            if base_controls.symptom(base_controls.representative(tries)) == base_controls.symptom(
+                base_controls.representative(answers[name])
+            ):
                 del untrusted[name]
         by_commit: defaultdict[str, list[ResultPair]] = defaultdict(list)
         for name, pair in untrusted.items():
@@ -191,7 +193,7 @@ class BaseTries:
                 by_commit[pair.base_run.commit].append(pair)
         for commit, some in by_commit.items():
             for name, tries in self._control(commit, ignored, questions, some).items():
-                if tries and (stored := untrusted[name].base) and trust.same_outcome(tries[0], stored):
+                if tries and (stored := untrusted[name].base) and base_controls.same_outcome(tries[0], stored):
                     del untrusted[name]
         return untrusted
 
@@ -214,7 +216,7 @@ class BaseTries:
 
         unknown = [name for name, x in untrusted.items() if self._is_unknown(x) and not stands_for_stored_tests(x)]
         if names := unknown or list(untrusted):
-            found = trust.representative(answers[names[0]])
+            found = base_controls.representative(answers[names[0]])
             (self.doubts if unknown else self.warnings).append(
                 f"on {column}, {len(names):,} results of the base's own checkout were set aside, since it "
                 "lacks ignored files or submodules, or has the change's. A run of the base's commit would settle it. "
@@ -226,7 +228,7 @@ def _may_flake(pair: ResultPair, retried: RetriedCase, thorough: bool) -> bool:
     """Whether it is flaky on the head. If `thorough`, also whether its first try contradicts the stored run."""
     if not (pair.head and pair.head.failed):
         return False
-    stored = trust.stored_result(pair)
+    stored = base_controls.stored_result(pair)
     contradicted = (
         stored is not None and stored.failed != retried.tries[0].failed and (pair.excuse or not stored.failed)
     )

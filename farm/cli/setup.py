@@ -68,7 +68,7 @@ def _ensure_driver(driver: "Driver", channel: str, own_copy: bool) -> None:
 
 
 def _working(driver: "Driver") -> tuple[str, str]:
-    """A device of the driver that passes the known-answer test, or else why there is none."""
+    """A device of the driver that passes the self-test, or else why there is none."""
     from farm.model.config import Config
 
     handles = _discover_workers(Config().select(["opencl"]))

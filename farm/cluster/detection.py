@@ -15,7 +15,7 @@ from .offers import Device
 def working_devices(
     settings: Config, names: Sequence[str], stop: threading.Event, say: Callable[[str], None]
 ) -> list[Device]:
-    """The devices that pass their known-answer tests. Raises if one named as `cuda` or `cuda:1` does not."""
+    """The devices that pass their self-tests. Raises if one named as `cuda` or `cuda:1` does not."""
     asked = [_parse(name) for name in " ".join(names).replace(",", " ").split()]
     backends = settings.select([name for name, _ in asked])
     with Fleet(registry.start_supervisor, stop) as fleet:

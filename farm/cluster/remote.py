@@ -14,8 +14,8 @@ from typing import Any, TypeVar, cast
 from farm.model import FAILURES, Case, Group, Reason, Result, Status
 from farm.model.protocol import ListingOptions, Repro, WorkerFailed, WorkerInfo, WorkerLost, WorkerSpec
 
-from . import access, agent, bundle, node
-from .agent import Agent
+from . import access, bundle, node, run_actor
+from .run_actor import Agent
 
 T = TypeVar("T")
 
@@ -45,7 +45,7 @@ class AgentConnection:
     def _start_agent(self, to: Any, arguments: Sequence[object]) -> None:
         try:
             remote = node.pinned_to(to, Agent, max_concurrency=_MAX_CONCURRENT_CALLS)
-            self._actor.set_result(remote.remote(agent.folder_of(to), *arguments))
+            self._actor.set_result(remote.remote(run_actor.folder_of(to), *arguments))
         except Exception as error:  # noqa: BLE001  (each call reports it)
             self.lost = f"its agent did not start ({error!r})"
 

@@ -182,7 +182,7 @@ class Supervisor(Protocol):
     """Runs a worker's cases in disposable processes. Several threads may call it at once."""
 
     def survey(self) -> WorkerInfo:
-        """Describes the worker, and runs the known-answer test."""
+        """Describes the worker, and runs the self-test."""
 
     def list_cases(self, groups: Sequence[Group], scope: ListingOptions) -> list[list[Case]]:
         """The cases of each group."""

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import cast
 
 from farm.analysis.summary import summarize_run
-from farm.exchange import export_reader, junit
+from farm.exchange import export_reader, junit_reader
 from farm.exchange.export_format import CaseEntry, ColumnEntry, HeaderLine, ResultLine
 from farm.model import AXES, Case, Detail, Result, Verdict, Worker, WorstElement, backend_of
 from farm.model.diff import ResultSummary, is_flaky
@@ -122,7 +122,7 @@ def import_junit(database: Database, path: Path, backend: str, name: str | None,
     column = backend.strip().lower()
     if not re.fullmatch(r"[a-z][a-z0-9_-]{0,39}(\.[a-z0-9_-]{1,60})?", column) or backend_of(column) in KEYS:
         raise UsageError("--backend takes a letter and then up to 39 letters, digits, - or _, and not a query key.")
-    cases, results = zip(*junit.read(path, suite), strict=True)
+    cases, results = zip(*junit_reader.read(path, suite), strict=True)
     fields = {"suites": [cases[0].suite], "backends": [column], "query": "", "depth": "standard"}
     selection = Selection.from_json(fields | {"timeout": DEFAULT_TIMEOUT, "imported": path.name})
     lease = lifecycle.begin(database, RunHeader(selection, name, 0, git.current_state()))

@@ -1,4 +1,4 @@
-"""The `kernels` suite: a library of torch operators as raw kernels. docs/kernel-library.md describes it."""
+"""The `kernels` suite: a library of torch operators as raw kernels. docs/suites.md describes it."""
 
 from collections.abc import Callable, Sequence
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from farm.exchange import junit, junit_xml
+from farm.exchange import junit_parser, junit_reader
 from farm.model.errors import UsageError
 from farm.model.pytests import CaseNamer
 from farm.model.query import parse
@@ -23,13 +23,13 @@ def outcomes(pairs):
 def read(tmp_path):
     def of(text):
         (tmp_path / "r.xml").write_bytes(text if isinstance(text, bytes) else text.encode())
-        return junit.read(tmp_path / "r.xml")
+        return junit_reader.read(tmp_path / "r.xml")
 
     return of
 
 
 def test_pytest():
-    pairs = junit.read(REPORTS / "pytest.xml", "tests")
+    pairs = junit_reader.read(REPORTS / "pytest.xml", "tests")
     assert outcomes(pairs) == {
         "test_broken/none/collection": "collection",
         "test_optional/none/collection": "unsupported",
@@ -50,7 +50,7 @@ def test_pytest():
 
 
 def test_googletest():
-    assert outcomes(junit.read(REPORTS / "gtest.xml")) == {
+    assert outcomes(junit_reader.read(REPORTS / "gtest.xml")) == {
         "Add.Passes/none/test": "pass",
         "Add.Fails/none/test": "assertion",
         "Add.Throws/none/test": "raised",
@@ -65,7 +65,7 @@ def test_googletest():
 
 
 def test_ctest():
-    pairs = junit.read(REPORTS / "ctest.xml")
+    pairs = junit_reader.read(REPORTS / "ctest.xml")
     assert {case.op: result.verdict.status for case, result in pairs} == {
         **dict.fromkeys(["passes", "Add.Passes"], "pass"),
         **dict.fromkeys(["fails", "segfaults", "hangs"], "fail"),
@@ -144,11 +144,11 @@ def test_refusals(read, text, said):
 
 def test_a_file_that_is_absent_or_too_large(tmp_path):
     with pytest.raises(UsageError, match="cannot read"):
-        junit.read(tmp_path / "big.xml")
+        junit_reader.read(tmp_path / "big.xml")
     with (tmp_path / "big.xml").open("wb") as file:
-        file.truncate(junit_xml.MOST_BYTES + 1)
+        file.truncate(junit_parser.MOST_BYTES + 1)
     with pytest.raises(UsageError, match="larger than 128 MiB"):
-        junit.read(tmp_path / "big.xml")
+        junit_reader.read(tmp_path / "big.xml")
 
 
 @given(st.lists(st.tuples(st.text(), st.text()), min_size=1, max_size=4, unique=True))

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from farm.exchange import junit
+from farm.exchange import junit_reader
 from farm.model import Case
 from farm.run.shards import make_shards
 from tests.command import FARM, ROOT, farm, records
@@ -41,7 +41,7 @@ def test_it_agrees_with_pytest(project, stored):
     farm(project, *options.split(), "-k", "not deaths and not magnitude", "tests", program=PYTEST, exits=1)
     theirs = {
         (case.op, case.id.rpartition("/")[2]): (result.verdict.status, result.verdict.reason)
-        for case, result in junit.read(project / "own.xml", "tests")
+        for case, result in junit_reader.read(project / "own.xml", "tests")
     }
     ours = {
         (row["op"], case.rpartition("/")[2]): (row["status"], row["reason"])

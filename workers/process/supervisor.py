@@ -120,7 +120,7 @@ class Supervisor:
         """The device counts as broken only if it also fails in a fresh process."""
         for fresh in (False, True):
             for answer in filter(None, stream := self._dispatcher.stream([SelfTest()], SETUP_TIMEOUT, fresh)):
-                problem = answer.value if isinstance(answer, Reply) else f"its known-answer test {answer.exit.how}"
+                problem = answer.value if isinstance(answer, Reply) else f"its self-test {answer.exit.how}"
                 if problem:
                     stream.close()
             if not problem:

@@ -9,7 +9,7 @@ from farm.model import FAILURES, Case, Result, Status, Verdict, registry
 from farm.model.errors import UsageError
 from farm.model.pytests import COLLECTION, CaseNamer, dtype_in, failure_verdict, last_error, one_line, skip_verdict
 
-from .junit_xml import TEXT_KEPT, CaseElement, ChildElement, parse
+from .junit_parser import TEXT_KEPT, CaseElement, ChildElement, parse
 
 _WORST_FIRST: tuple[Status, ...] = ("crash", "timeout", "fail", "missing", "unjudged", "unsupported", "pass")
 _RETRIES = ("flakyFailure", "flakyError", "rerunFailure", "rerunError", "rerun")
