@@ -1,11 +1,15 @@
 """`onednn`, `inductor` and `meta`, and the proof that a backend did the work."""
 
+import shutil
+import sysconfig
 from collections import Counter, defaultdict
+from pathlib import Path
 
 import pytest
 
 from farm.run.forms import within_quota
 from farm.workers.backends.inductor import why_bypassed
+from tests.conftest import need
 from tests.supervised import listed, results, supervisor
 
 
@@ -119,6 +123,7 @@ def test_an_op_that_a_real_device_hands_to_the_cpu_is_bypassed(tmp_path):
 
 @pytest.fixture(scope="module")
 def inductor():
+    need(shutil.which("g++") and Path(sysconfig.get_path("include"), "Python.h").exists(), "g++ and Python's headers")
     with supervisor("ops", "graphs", backend="inductor", timeout=300) as started:
         yield started
 
