@@ -14,12 +14,13 @@ from farm.model.diff import ResultPair, ResultSummary, same_inputs
 
 #: `bare`: the same commit without the ignored files must give the same result.
 #: `stored`: the stored run's commit, checked out in the same way, must give the stored result.
-Control = Literal["bare", "stored"]
+#: `impossible`: no experiment can help.
+Control = Literal["bare", "stored", "impossible"]
 
 _WORDS_COMPARED = 8
 
 
-def controls(
+def required_control(
     pair: ResultPair,
     answer: Sequence[ResultSummary],
     *,
@@ -27,11 +28,11 @@ def controls(
     has_copies: bool,
     has_stored_control: bool,
     is_outdated: bool,
-) -> Sequence[Control] | None:
-    """The control experiments of which one must succeed. None if the answer can be trusted without any.
+) -> Control | None:
+    """The control experiment that must succeed. None if the answer can be trusted without one.
 
-    An empty list means that no experiment can help. `answer` has the checkout's tries, and is empty if the checkout has
-    no such case. The stored run `is_outdated` if others have since edited a file that the change edits too.
+    `answer` has the checkout's tries, and is empty if the checkout has no such case. The stored run `is_outdated` if
+    others have since edited a file that the change edits too.
     """
     stored = stored_result(pair)
     found = representative(answer)
@@ -42,14 +43,14 @@ def controls(
     as_the_head = symptom(found) == symptom(pair.head)
     # The judge has compared numbers, so the code under test was there.
     if lacks_files and not (as_the_head or (found and found.rule and found.error is not None)):
-        return []
+        return "impossible"
     if stored and found and same_outcome(found, stored):
         # Others may have fixed it since, and the copied files may have broken it again.
-        return ["bare"] if has_copies and is_outdated else None
+        return "bare" if has_copies and is_outdated else None
     if stored and has_stored_control:
         # A test that needs an ignored file fails in a bare checkout too, so that control would prove nothing.
-        return ["stored"]
-    return ["bare"] if has_copies else None
+        return "stored"
+    return "bare" if has_copies else None
 
 
 def stored_result(pair: ResultPair) -> ResultSummary | None:

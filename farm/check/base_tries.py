@@ -163,14 +163,14 @@ class BaseTries:
     def _untrusted(
         self, questions: Questions, pairs: Sequence[ResultPair], answers: Answers, ignored: Ignored, lacks_files: bool
     ) -> dict[str, ResultPair]:
-        """The cases whose answers cannot be trusted, even after the control experiments. See trust.py."""
+        """The cases whose answers cannot be trusted, even after the control experiments. See base_controls.py."""
         needs = {}
         for pair in pairs:
             answer, run = answers[pair.case.id], pair.base_run
             # A stored run is no control for a case that depends on earlier cases, or for a flaky one.
             steady = pair.case.id not in questions.after and not is_flaky(answer)
             usable = bool(steady and run and run.commit and not run.dirty and run.commit != self.commit)
-            found = base_controls.controls(
+            found = base_controls.required_control(
                 pair,
                 answer,
                 lacks_files=lacks_files,
@@ -181,7 +181,7 @@ class BaseTries:
             if found is not None:
                 needs[pair.case.id] = found
         untrusted = {pair.case.id: pair for pair in pairs if pair.case.id in needs}
-        bare = [pair for name, pair in untrusted.items() if "bare" in needs[name]]
+        bare = [pair for name, pair in untrusted.items() if needs[name] == "bare"]
         for name, tries in self._control(self.commit, ignored.none(), questions, bare).items():
             if base_controls.symptom(base_controls.representative(tries)) == base_controls.symptom(
                 base_controls.representative(answers[name])
@@ -189,7 +189,7 @@ class BaseTries:
                 del untrusted[name]
         by_commit: defaultdict[str, list[ResultPair]] = defaultdict(list)
         for name, pair in untrusted.items():
-            if "stored" in needs[name] and pair.base_run and pair.base_run.commit:
+            if needs[name] == "stored" and pair.base_run and pair.base_run.commit:
                 by_commit[pair.base_run.commit].append(pair)
         for commit, some in by_commit.items():
             for name, tries in self._control(commit, ignored, questions, some).items():
