@@ -32,6 +32,12 @@ def aten_schemas(name: str) -> list[Any]:
     return list(torch._C._jit_get_schemas_for_operator(f"aten::{name}"))
 
 
+def is_core_op(name: str) -> bool:
+    """Whether the Core ATen op set has an overload of this name."""
+    overloads = (getattr(getattr(torch.ops.aten, name), x.overload_name or "default") for x in aten_schemas(name))
+    return any(torch.Tag.core in x.tags for x in overloads)
+
+
 class ObservingMode(TorchDispatchMode):
     """Shows each ATen call to `observe`, once it has returned."""
 

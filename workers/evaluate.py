@@ -15,7 +15,7 @@ from farm.model import LAYOUTS, Detail, Result, Verdict
 from farm.model.dtypes import parse_dtype, parse_narrowed
 from farm.model.errors import unknown_name_error
 
-from .judge import judge, judge_error, reference
+from .judge import judge, judge_error, reference, sharing
 from .narrowing import Narrowing
 from .tensors import describe_inputs
 from .torch_internals import native_and_ieee
@@ -23,7 +23,7 @@ from .torch_internals import native_and_ieee
 _NO_PROMISE = Promise()
 _TRACEBACK_FRAMES = 8
 _IS_VARIANT: dict[str, Callable[[Call], object]] = {
-    "gradient": lambda call: call.backward,
+    "gradient": lambda call: call.backward or (call.program and call.program.gradients),
     "out": lambda call: call.out is not None,
     "inplace": lambda call: call.in_place,
     "error": lambda call: call.invalid,
@@ -135,6 +135,8 @@ class Evaluator:
                 promise |= observed.promise
                 observed, native = self._narrowing.outputs(call, observed, native)
                 verdict = judge(call, observed, native, promise, partial(self._draw_again, call))
+                if verdict.status == "pass" and self._backend.keeps_views:
+                    verdict = sharing.mismatch(call, observed, native.returned) or verdict
                 if observed.bypassed and (verdict.status != "fail" or native.equals(observed)):
                     verdict = Verdict("bypassed", observed.bypassed)
             elif isinstance(observed, Fault):

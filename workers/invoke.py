@@ -13,6 +13,7 @@ from farm.authoring.outputs import order_of, outputs_by_path
 from farm.authoring.suite import leaves, map_leaves
 
 from .tensors import as_tensors, bits_differ
+from .torch_internals import storage_identity
 
 _PATHS_SHOWN = 12
 _NUMBERS = frozenset((int, float, bool, type(None)))
@@ -50,9 +51,17 @@ def invoke(call: Call, prepare: Callable[[Any], Any], around: Context) -> CallOu
         raise Rejected("it returned NotImplemented")
     if call.out is None and not call.in_place:
         outputs = {"": returned} if type(returned) is Tensor else outputs_by_path(returned)
-        return CallOutputs(as_tensors(list(outputs.values())), inputs, tuple(outputs))
+        result = CallOutputs(as_tensors(list(outputs.values())), inputs, tuple(outputs))
+        return _of_program(result) if call.program else result
     targets = as_tensors(args[0] if call.in_place else kwargs["out"])
     return CallOutputs(targets, inputs, reused=frozenset(n for n, x in enumerate(inputs) if x is targets[0]))
+
+
+def _of_program(result: CallOutputs) -> CallOutputs:
+    """Notes which tensors share memory, before they leave their device. A program may have differentiated its inputs."""
+    tensors = [*result.inputs, *result.outputs]
+    storages = [storage_identity(x) if x is not None else None for x in tensors]
+    return replace(result, inputs=[x.detach() for x in result.inputs], sharing=tuple(map(storages.index, storages)))
 
 
 def _prepare_all(items: Iterable[Any], prepare: Callable[[Any], Any], tensors: list[Tensor]) -> list[Any]:

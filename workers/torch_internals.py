@@ -5,6 +5,7 @@ Repro scripts quote the functions that `guards/bands.py` imports from here, so t
 
 import contextlib
 import importlib
+import uuid
 from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any
@@ -111,6 +112,11 @@ def is_zero_tensor(tensor: torch.Tensor) -> bool:
     return tensor._is_zerotensor()
 
 
+def storage_identity(tensor: torch.Tensor) -> int:
+    """Equal for the views of one storage. Unlike an address, it tells meta tensors apart too."""
+    return int(tensor.untyped_storage()._cdata)
+
+
 def negative_view(tensor: torch.Tensor) -> torch.Tensor:
     """A view of the same memory with the lazy negation bit flipped."""
     return torch._neg_view(tensor)
@@ -197,6 +203,16 @@ class CompilerInternals:
         _torch._inductor.config.compile_threads = 1
         _torch._inductor.config.fx_graph_cache = False
         _torch._functorch.config.enable_autograd_cache = False
+
+    @contextlib.contextmanager
+    def empty_graph_caches(self) -> Iterator[None]:
+        """Turns the graph caches on, under a key that nothing has used. So they hold only what is compiled inside."""
+        with (
+            _torch._inductor.config.patch(fx_graph_cache=True),
+            _torch._functorch.config.patch(enable_autograd_cache=True),
+            _torch.compiler.config.patch(cache_key_tag=uuid.uuid4().hex),
+        ):
+            yield
 
     def lowered_ops(self) -> list[Any]:
         lowering = _torch._inductor.lowering

@@ -18,6 +18,7 @@ from .backend import (
 from .builtin import CORRECTLY_ROUNDED, Builtin
 from .inputs import Choice, ScalarInput, TensorInput
 from .outputs import outputs_by_path
+from .program import Program
 from .recipe import Recipe
 from .suite import POISON, Backward, Kind, compile_program, leaves, map_leaves
 from .triton_kernels import autotune_configs
@@ -35,6 +36,7 @@ __all__ = [
     "DeviceInfo",
     "Fault",
     "Kind",
+    "Program",
     "Recipe",
     "Rejected",
     "ReproTemplate",

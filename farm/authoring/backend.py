@@ -113,6 +113,8 @@ class CallOutputs:
     inferred: bool = False
     #: The reason and the evidence to report if one of the repeats is wrong.
     suspicion: tuple[Reason, str] | None = None
+    #: For a program: for each input and then each output, the position of the first that has the same storage.
+    sharing: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -156,6 +158,8 @@ class Backend:
     torch_device: str | None = None
     #: For a backend that has `earlier_stages`, or is one: what it adds to the stage before, such as `AOTAutograd`.
     stage: str = ""
+    #: Whether the outputs of a program share memory with each other and with its inputs just as in eager torch.
+    keeps_views: bool = False
     #: Whether it implements `run_batch`.
     batches: bool = False
 

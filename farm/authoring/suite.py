@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
     from .builtin import Builtin
     from .kernel import Kernel
+    from .program import Program
     from .reference_cache import ReferenceCache
 
 
@@ -126,6 +127,7 @@ class Call:
     - `devices`: the device types on which `function` may be called. None means any.
     - `independent`: the same function on NumPy arrays, sharing no code with torch.
     - `precise`: the same function on single mpmath numbers. It decides when the other two references differ.
+    - `program`: set if `function` is a generated program of several ops.
     - `kernel`: the kernel under test. `function` is then its reference.
     - `simulate`: whether to also run the kernel on a simulator that checks each memory access, if there is one.
     - `builtin`: for a math built-in, the references and limits that judge it in place of the usual rules.
@@ -169,6 +171,7 @@ class Call:
     require_kernel: bool = False
     autotune: str | None = None
     cache: ReferenceCache | None = None
+    program: Program | None = None
 
     def argument(self, position: int, name: str, default: Any = None) -> Any:
         """The argument at `position`, or else the keyword argument `name`, or else `default`."""
@@ -209,15 +212,14 @@ def map_leaves(change: Callable[[Any], Any], tree: Any) -> Any:
 
 @lru_cache(maxsize=16)
 def compile_program(source: str) -> Callable[..., Any]:
-    """Runs source that defines `program`, and returns that function. `farm repro` can quote and shrink it."""
+    """Runs source that defines one function, and returns it. Tracebacks and torch.compile can read its lines."""
     import torch
 
     name = f"<program {zlib.crc32(source.encode()):08x}>"
     linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
     namespace: dict[str, Any] = {"torch": torch}
     exec(compile(source, name, "exec"), namespace)
-    namespace["program"].is_program = True
-    function: Callable[..., Any] = namespace["program"]
+    function: Callable[..., Any] = namespace.popitem()[1]
     return function
 
 

@@ -10,7 +10,7 @@ DEPTHS: tuple[Depth, ...] = get_args(Depth)
 AXES = ("dtype", "variant", "layout", "values", "shape", "args", "rank", "size")
 LAYOUTS = ("contiguous", "offset", "transposed", "stepped", "broadcast", "channels_last", "channels_last_3d")
 #: A case with one of these variants is a program of several ops. Its `op` does not say which of them is at fault.
-PROGRAM_VARIANTS = ("program", "intermediates")
+PROGRAM_VARIANTS = ("program", "intermediates", "backward", "sequence")
 
 
 @dataclass(frozen=True)

@@ -93,6 +93,15 @@ class WorstElement:
     inputs: tuple[str, ...] = ()
 
 
+class ShrunkProgram(TypedDict):
+    """What is left of a failing program once nothing more can be removed."""
+
+    source: str
+    #: The ATen ops that it dispatches, and what else it needs, such as `symbolic sizes`.
+    aten: list[str]
+    features: list[str]
+
+
 class Detail(TypedDict, total=False):
     """What only some results have. It is stored as JSON, and a user's suite may add keys through `Call.detail`."""
 
@@ -106,6 +115,8 @@ class Detail(TypedDict, total=False):
     in_torch: bool
     #: For a failure of a compiler or an exporter: the stage at which it first shows.
     stage: str
+    #: For a failure of a program.
+    shrunk: ShrunkProgram
     #: For a failure of a raw kernel: its name. The result's ATen ops are then only those of its reference.
     raw_kernel: str
     #: The ways in which the backend ran the call, where it has several.

@@ -1,91 +1,198 @@
-"""The statements that programs are made of."""
+"""Draws one step of each kind: a call of an operator, a subscript, a cast or a write."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import torch
+
+from . import catalog
+from .builder import Builder, Code, dtype_name, literal
+from .calls import draw_call
+from .catalog import Family, Operator
+from .graph import rename
+from .trial import Rejected
+
+# An operator gets this many tries, or those that fit few values would be rare.
+_TRIES = 3
+# Most pointwise ops in real programs are arithmetic, which is also what compilers simplify.
+_ARITHMETIC_SHARE = 0.4
 
 
-@dataclass(frozen=True)
-class Step:
-    #: V for a view, P for a pointwise op, R for a reduction and M for a mutation.
-    kind: str
-    op: str
-    #: Tells the spellings of one op apart, in a case's id.
-    word: str
-    #: An expression, or for a mutation a statement, about the tensors `{x}` and `{y}`.
-    code: str
-    #: Whether the result is rounded, and whether a rounding error in the operand can change the result by a whole step.
-    rounds: bool = False
-    jumps: bool = False
-    #: Whether it copies for some strides and not for others. No later step may write to its input or output.
-    may_copy: bool = False
+def any_value(builder: Builder) -> str:
+    """Mostly the latest value, so that programs are deep, and otherwise any, so that values are shared."""
+    return builder.current if builder.chance(0.7) else builder.rng.choice(builder.tensors())
 
 
-# Within a kind, the steps that reorder or alias memory come first, so that even `quick` pairs them with every op.
-STEPS = (
-    Step("V", "transpose", "t", "{x}.transpose(0, -1)"),
-    Step("V", "slice", "step2", "{x}[..., ::2]"),
-    Step("V", "slice", "from1", "{x}[1:]"),
-    Step("V", "slice", "whole", "{x}[:]"),
-    Step("V", "select", "column", "{x}.select(-1, 1)"),
-    Step("V", "permute", "rotate", "{x}.permute(*range(1, {x}.dim()), 0)"),
-    Step("V", "expand", "expand", "{x}.expand(2, *{x}.shape)"),
-    Step("V", "diagonal", "diagonal", "{x}.diagonal(1)"),
-    Step("V", "view", "flat", "{x}.view(-1)"),
-    Step("V", "reshape", "reshape", "{x}.reshape({x}.shape[::-1])", may_copy=True),
-    Step("V", "unfold", "unfold", "{x}.unfold(-1, 2, 1)"),
-    Step("V", "split", "half", "{x}.split(2, -1)[1]"),
-    Step("P", "mul", "twice", "{x} * 2"),
-    Step("P", "mul", "mul", "{x} * {y}"),
-    Step("P", "mul", "times1", "{x} * 1"),
-    Step("P", "add", "add", "{x} + {y}"),
-    Step("P", "add", "plus0", "{x} + 0"),
-    Step("P", "sub", "sub", "{y} - {x}"),
-    Step("P", "clone", "clone", "{x}.clone()"),
-    Step("P", "contiguous", "contiguous", "{x}.contiguous()", may_copy=True),
-    Step("P", "neg", "neg", "-{x}"),
-    Step("P", "abs", "abs", "{x}.abs()"),
-    Step("P", "clamp", "clamp", "{x}.clamp(-2, 3)"),
-    Step("P", "maximum", "maximum", "torch.maximum({x}, {y})"),
-    Step("P", "where", "where", "torch.where({x} > 0, {x}, {y})", jumps=True),
-    Step("P", "floor_divide", "floordiv", "{x} // 4", jumps=True),
-    Step("P", "to", "int32", "{x}.to(torch.int32)", jumps=True, may_copy=True),
-    Step("P", "sigmoid", "sigmoid", "{x}.sigmoid()", rounds=True),
-    Step("P", "flip", "flip", "{x}.flip(-1)"),
-    Step("P", "roll", "roll", "{x}.roll(1, 0)"),
-    Step("P", "cat", "cat", "torch.cat([{x}, {y}])"),
-    Step("P", "tril", "tril", "{x}.tril()"),
-    Step("P", "constant_pad_nd", "pad", "torch.constant_pad_nd({x}, (1, 2), 3)"),
-    Step("P", "select_scatter", "putrow", "{x}.select_scatter({y}[-1], 0, 0)"),
-    Step("R", "argmax", "argmax", "{x}.argmax()", jumps=True),
-    Step("R", "argmax", "argmax0", "{x}.argmax(0)", jumps=True),
-    Step("R", "argmin", "argmin", "{x}.argmin()", jumps=True),
-    Step("R", "argmin", "argmin1", "{x}.argmin(-1)", jumps=True),
-    Step("R", "sum", "sum0", "{x}.sum(0)"),
-    Step("R", "sum", "sum1", "{x}.sum(-1, keepdim=True)"),
-    Step("R", "sum", "sum", "{x}.sum()"),
-    Step("R", "amax", "amax", "{x}.amax(-1, keepdim=True)"),
-    Step("R", "mean", "mean", "{x}.mean(0)", rounds=True),
-    Step("R", "var", "var", "{x}.var(-1)", rounds=True),
-    Step("R", "cumsum", "cumsum", "{x}.cumsum(0)"),
-    Step("R", "softmax", "softmax", "{x}.softmax(-1)", rounds=True),
-    Step("R", "count_nonzero", "count", "({x} > 1).count_nonzero(-1)", jumps=True),
-    Step("R", "sort", "sort", "{x}.sort(0).values"),
-    Step("M", "mul_", "mul_", "{x}.mul_(10)"),
-    Step("M", "copy_", "assign", "{x}[:] = {y}[:]"),
-    Step("M", "copy_", "copy_", "{x}.copy_({y})"),
-    Step("M", "copy_", "setrow", "{x}[0] = {y}[-1]"),
-    Step("M", "add_", "add_", "{x}.add_({y})"),
-    Step("M", "add_", "add1_", "{x}.add_(1)"),
-    Step("M", "fill_", "fill_", "{x}[..., 1:].fill_(7)"),
-    Step("M", "zero_", "zero_", "{x}.zero_()"),
-    Step("M", "masked_fill_", "mask_", "{x}.masked_fill_({y} > 0, -5)", jumps=True),
-    Step("M", "index_put_", "put_", "{x}[torch.arange(1, device={x}.device)] = {y}[-1]"),
-    Step("M", "index_add_", "indexadd_", "{x}.index_add_(0, torch.arange({x}.shape[0], device={x}.device) // 2, {y})"),
-)
+def call_any(builder: Builder, operators: Sequence[Operator], x: str, in_place: bool = False) -> None:
+    operators = [each for each in operators if each.takes(dtype_name(builder[x].dtype))]
+    arithmetic = [each for each in operators if each.traits.kind == "arithmetic" and each.path in ("add", "sub", "mul")]
+    operators = arithmetic if arithmetic and builder.chance(_ARITHMETIC_SHARE) else operators
+    if not operators:
+        raise Rejected("no operator takes the dtype")
+    (operator,) = builder.rng.choices(operators, [each.weight for each in operators])
+    if not builder.attempt(partial(draw_call, builder, operator, x, in_place), _TRIES):
+        raise Rejected("the operator does not fit the value")
 
-# The patterns of the programs for an op of each kind. The op stands at the star.
-SKELETONS = {
-    "V": ("*PR", "*M", "*P", "P*M", "*R", "*MP", "P*P", "M*R", "*VPR"),
-    "P": ("V*R", "*M", "V*", "M*", "*R", "*P", "*VM", "V*VR"),
-    "R": ("VP*", "V*", "*M", "P*", "*P", "M*", "VP*P", "P*R"),
-    "M": ("*M", "V*", "P*", "M*", "*P", "V*R", "V*M", "P*M", "VV*P"),
+
+def call_of_family(family: Family, builder: Builder, x: str) -> None:
+    call_any(builder, catalog.of_family(family), x)
+
+
+def subscript(builder: Builder, x: str, gathers: bool) -> str:
+    """Such as `1:, ::2`. If it `gathers`, one of its entries is a tensor of distinct indices."""
+    rng, shape = builder.rng, builder[x].shape
+    if not shape:
+        raise Rejected("a scalar has no subscript")
+    from_back = builder.chance(0.3)
+    count = rng.randint(1, len(shape))
+    sizes = shape[-count:] if from_back else shape[:count]
+    entries = []
+    for size in sizes:
+        half = builder.size(size)
+        slices = [
+            ":",
+            ":",
+            "1:",
+            ":-1",
+            "::2",
+            "1::2",
+            "1:-1",
+            "::3",
+            "-2:",
+            ":2",
+            ":1",
+            f":{half} // 2" if isinstance(half, Code) else f":{size // 2}",
+        ]
+        entries.append(str(rng.choice([0, -1, 1])) if builder.chance(0.25) else rng.choice(slices))
+    if gathers:
+        dim = rng.randrange(count)
+        length = rng.choice([1, 2, sizes[dim] // 2 + 1, sizes[dim]])
+        entries[dim] = builder.new_input([length], "int64", (0, sizes[dim]), unique=True)
+    return ", ".join(["...", *entries] if from_back else entries)
+
+
+def slicing(builder: Builder, x: str) -> None:
+    gathers = builder.chance(0.2)
+    builder.emit("index" if gathers else "slice", f"{x}[{subscript(builder, x, gathers)}]", "moves")
+
+
+def cast(builder: Builder, x: str) -> None:
+    dtype = builder.rng.choice([builder.plan.dtype, *builder.plan.mixes])
+    target = getattr(torch, dtype)
+    if builder[x].is_floating_point() and target in (torch.int8, torch.uint8):
+        raise Rejected("a float that is out of an integer's range has no defined cast")
+    builder.emit("to", f"{x}.to({target})", "exact")
+
+
+def _written_value(builder: Builder, shape: Sequence[int], dtype: torch.dtype) -> str:
+    if builder.chance(0.4):
+        return literal(builder.number(dtype.is_floating_point))
+    return builder.operand(shape, dtype_name(dtype))
+
+
+def assignment(builder: Builder, x: str, gathers: bool | None = None) -> None:
+    """Such as `x[1:] = y`, `x[rows] += 2` or `x[mask] = 0`."""
+    gathers = builder.chance(0.5) if gathers is None else gathers
+    tensor, symbol = builder[x], builder.rng.choice(["=", "=", "=", "+=", "*="])
+    if gathers and builder.chance(0.25):
+        mask, number = builder.operand(tensor.shape, "bool"), builder.number(tensor.is_floating_point())
+        builder.write("index_put_", f"{x}[{mask}] = {literal(number)}", "exact")
+        return
+    place = f"{x}[{subscript(builder, x, gathers)}]"
+    value = _written_value(builder, builder.trial.shape_of(place), tensor.dtype)
+    if value == x:
+        raise Rejected("it reads the memory that it writes")
+    builder.write(
+        "index_put_" if gathers else "copy_", f"{place} {symbol} {value}", "exact" if symbol == "=" else "once"
+    )
+
+
+def copying(builder: Builder, x: str) -> None:
+    source = builder.operand(builder[x].shape, dtype_name(builder[x].dtype))
+    builder.write("copy_", builder.rng.choice([f"{x}.copy_({source})", f"{x}[:] = {source}"]), "moves")
+
+
+def _function_of(builder: Builder, x: str) -> Code:
+    """Adds a step that computes a new tensor of the same shape and dtype from `x`."""
+
+    def draw() -> None:
+        call_of_family(family, builder, x)
+        made = builder[builder.current]
+        if (made.shape, made.dtype) != (builder[x].shape, builder[x].dtype) or builder.trial.memory[
+            builder.current
+        ] != builder.current:
+            raise Rejected("it is not a new tensor like the value")
+
+    family: Family = builder.rng.choice(["pointwise", "movement", "movement", "reduction"])
+    if not builder.attempt(draw, 2 * _TRIES):
+        raise Rejected("no function of the value was found")
+    return Code(builder.current)
+
+
+def update(builder: Builder, x: str) -> None:
+    """Such as `x += x.roll(1)`. A compiler that writes in place must not overwrite what it has yet to read."""
+    source = _function_of(builder, x)
+    op, statement = builder.rng.choice(
+        [("add_", "{} += {}"), ("sub_", "{} -= {}"), ("mul_", "{} *= {}"), ("copy_", "{}.copy_({})")]
+    )
+    builder.write(op, statement.format(x, source), "once")
+
+
+def target_of_write(builder: Builder) -> str:
+    """Prefers memory that was written or read before, since the order then matters. It may add a view of that."""
+    trial, rng = builder.trial, builder.rng
+    written = {trial.memory[step.target] for step in builder.steps if step.target}
+    read = {trial.memory.get(name) for step in builder.steps for name in step.operands}
+    names = [name for name in builder.tensors() if trial.is_writable(name) and builder[name].numel() > 1]
+    # Other values would not be valid indices.
+    names = [
+        x for x in names if builder[x].dtype == getattr(torch, builder.plan.dtype) or builder[x].is_floating_point()
+    ]
+    if not names:
+        raise Rejected("nothing can be written to")
+    weights = [
+        1 + 4 * (trial.memory[x] in written) + 2 * (trial.memory[x] in read) + 2 * (x in builder.buffers) for x in names
+    ]
+    (x,) = rng.choices(names, weights)
+    if builder.chance(0.3):
+        rng.choice([slicing, partial(call_of_family, "view")])(builder, x)
+        return builder.current
+    return x
+
+
+def mutation(builder: Builder, _: str) -> None:
+    def in_place(builder: Builder, x: str) -> None:
+        call_any(builder, catalog.in_place_operators(), x, in_place=True)
+
+    builder.rng.choice([in_place, in_place, assignment, assignment, update, update, copying])(
+        builder, target_of_write(builder)
+    )
+
+
+def repetition(builder: Builder, x: str) -> None:
+    """Applies an earlier step's op again. Compilers merge or cancel such pairs, and share equal subexpressions."""
+    earlier = [step for step in builder.steps if len(step.results) == 1 and step.operands]
+    if not earlier:
+        raise Rejected("there is no step to repeat")
+    step = earlier[-1] if builder.chance(0.7) else builder.rng.choice(earlier)
+    if step.op in catalog.operators() and builder.chance(0.5):
+        draw_call(builder, catalog.operators()[step.op], x)
+    else:
+        text = step.text.partition(" = ")[2]
+        again = text if builder.chance(0.25) else rename(text, {step.operands[0]: x})
+        builder.emit(step.op, again, step.rounding, step.orders)
+
+
+Draw = Callable[[Builder, str], None]
+#: Each kind of step, with how often it is drawn.
+KINDS: dict[str, tuple[Draw, float]] = {
+    "pointwise": (partial(call_of_family, "pointwise"), 5),
+    "view": (partial(call_of_family, "view"), 3),
+    "movement": (partial(call_of_family, "movement"), 3),
+    "reduction": (partial(call_of_family, "reduction"), 2),
+    "other": (partial(call_of_family, "other"), 1.5),
+    "subscript": (slicing, 1),
+    "mutation": (mutation, 4),
+    "repetition": (repetition, 1),
+    "cast": (cast, 1.5),
 }

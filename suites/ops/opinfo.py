@@ -49,6 +49,11 @@ def names() -> list[str]:
     return list(_ENTRIES)
 
 
+def base_name(op: str) -> str:
+    """The name without the suffix of a variant: `div` for `div.floor_rounding`."""
+    return str(_ENTRIES[op].name)
+
+
 def function(op: str) -> Any:
     return _ENTRIES[op].op
 

@@ -4,6 +4,7 @@ import contextlib
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -53,7 +54,11 @@ class CompiledGraph:
             return compiler(graph, inputs, **options)
 
         backend = counting if callable(compiler) else compiler
-        self._compiled = torch.compile(entry, backend=backend, fullgraph=True, dynamic=False, **settings)
+        compiled = partial(torch.compile, backend=backend, fullgraph=True, dynamic=_dynamic(calls[0]), **settings)
+        if (program := calls[0].program) and program.drive:
+            self._compiled = partial(_drive, program.drive, compiled(program.function))
+        else:
+            self._compiled = compiled(entry)
 
     def __call__(self, arguments: Sequence[Arguments]) -> Sequence[Any]:
         try:
@@ -64,6 +69,16 @@ class CompiledGraph:
 
     def why_bypassed(self, position: int) -> str | None:
         return "" if self._graphs else "Dynamo found no op in it, so the compiler was never called"
+
+
+def _dynamic(call: Call) -> bool | None:
+    return call.program.dynamic if call.program else False
+
+
+def _drive(drive: Callable[..., Any], function: Callable[..., Any], arguments: Sequence[Arguments]) -> list[Any]:
+    """Runs a program that calls its compiled function itself. A later call may be served by torch's caches."""
+    with INTERNALS.empty_graph_caches():
+        return [drive(function, *args) for args, _ in arguments]
 
 
 class Compile(GraphBackend):
@@ -110,9 +125,9 @@ class Compile(GraphBackend):
     def repro_template(self, call: Call, message: str) -> ReproTemplate:
         compiler = hook_expression(self.name) if ":" in self.name else repr(self.name)
         named = [] if self.name == "inductor" else [f"backend={compiler}"]
-        arguments = ", ".join(["f", *named, "fullgraph=True", "dynamic=False", *_keywords(self.settings)])
+        arguments = ", ".join(["f", *named, "fullgraph=True", f"dynamic={_dynamic(call)}", *_keywords(self.settings)])
         # A cached graph would outlive a change that the backend's context makes to the compiler.
-        setup = ('os.environ["TORCHINDUCTOR_FX_GRAPH_CACHE"] = "0"',)
+        setup = ("torch.compiler.config.cache_key_tag = os.urandom(8).hex()",)
         template = super().repro_template(call, message)
         return replace(template, wrapping=(f"f = torch.compile({arguments})",), context_setup=setup)
 

@@ -14,6 +14,7 @@ from ..torch_internals import ops_with_kernel
 
 class Cpu(Backend):
     torch_device = "cpu"
+    keeps_views = True
 
     def describe(self) -> DeviceInfo:
         return DeviceInfo(processor_name(), f"ATen {torch.backends.cpu.get_cpu_capability()}", on_processor=True)

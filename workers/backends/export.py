@@ -53,6 +53,7 @@ class Lowered:
 class Export(GraphBackend):
     stage = "the runtime"
     layouts = ("contiguous",)
+    keeps_views = False
     unsupported_variants = ("gradient", "out", "inplace", "error")
     #: The dtypes of the tensors that it can take and return. None means all.
     tensor_types: Sequence[torch.dtype] | None = None
@@ -89,6 +90,8 @@ class Export(GraphBackend):
 
     def require_supported(self, call: Call) -> None:
         super().require_supported(call)
+        if call.program and call.program.driver:
+            raise Unsupported("it needs more than one plain call of an exported program")
         formats = [x for x in leaves((call.args, call.kwargs)) if isinstance(x, torch.memory_format)]
         if call.traits.sets_strides or call.traits.reads_storage or not set(formats) <= set(_ANY_STRIDES):
             raise Unsupported("it is about strides, which an exported program does not keep")

@@ -102,7 +102,8 @@ class Inductor(Compile):
         return [*super().earlier_compilers(), "aot_eager_decomp_partition"]
 
     def _is_frozen(self, call: Call) -> bool:
-        return self._freezes and call.backward is None and call.out is None
+        # A program may write to any of its arguments, or differentiate by it.
+        return self._freezes and call.backward is None and call.out is None and call.program is None
 
     def form_of(self, call: Call) -> object:
         # A frozen graph holds the values of its parameters, so no other call can use it.

@@ -27,6 +27,8 @@ class Meta(Backend):
             raise Unsupported("a raw kernel has no shape inference")
         if call.invalid == "contents":
             raise Unsupported("the call is invalid for what its memory holds, and a meta tensor has none")
+        if call.program and call.program.autocast:
+            raise Unsupported("autocast does not apply to meta tensors")
         try:
             return run_call(call, context, "meta", eager=False)
         except Exception as error:

@@ -45,6 +45,7 @@ class TorchDevice(Backend):
     default_device = ""
     #: Whether calls go through the dispatcher op by op, so that they can be watched.
     eager = True
+    keeps_views = True
 
     def __init__(self, options: BackendOptions) -> None:
         super().__init__(options)

@@ -108,6 +108,8 @@ class GraphBackend(TorchDevice):
         # A joint graph has one backward pass, and one error ends it. A random operator is run again and again.
         if call.backward or call.invalid or call.custom or call.traits.support or not call.declared_on("cpu"):
             return False
+        if call.program and call.program.driver:
+            return False
         try:
             self.require_supported(call)
         except (Unsupported, Bypassed):

@@ -106,7 +106,8 @@ def _annotate_failure(verdict: Verdict, call: Call, run: CallOutputs) -> Verdict
     """Gives a failure the reason `gradient` if it is in one, and names the backend's path in its message."""
     if verdict.status != "fail":
         return verdict
-    reason = "gradient" if call.backward and verdict.reason == "values" else verdict.reason
+    in_gradient = call.backward or (call.program and verdict.worst and verdict.worst.output in call.program.gradients)
+    reason = "gradient" if in_gradient and verdict.reason == "values" else verdict.reason
     return replace(verdict, reason=reason, message=": ".join(filter(None, [run.path, verdict.message])))
 
 
@@ -214,6 +215,7 @@ def _storage_format(call: Call, outputs: Sequence[Tensor]) -> Format:
     formats = [format_of(x.dtype) for x in (*call.tensors(), *outputs) if is_inexact(x.dtype)]
     # Integers become floats of the default dtype, even on the way to a wider answer.
     formats += [] if is_inexact(getattr(torch, call.dtype)) else [format_of(torch.float32)]
+    formats += [format_of(getattr(torch, call.program.precision))] if call.program else []
     return max(formats, key=lambda format: format.eps, default=format_of(torch.float32))
 
 

@@ -128,7 +128,8 @@ def run_in_float64(
             return leaf if call.traits.kind == "moves" else wide_dtype(leaf)
         if not isinstance(leaf, Tensor):
             return leaf
-        if call.traits.reads_storage or leaf.layout != torch.strided:
+        # Whether a program's step gives a view depends on the strides.
+        if call.traits.reads_storage or call.program or leaf.layout != torch.strided:
             return keep_storage(leaf)
         if stepped and (size := leaf.numel()) > 1:
             return torch.empty(2 * size, dtype=wide_dtype(leaf.dtype))[::2].view(leaf.shape).copy_(leaf)
@@ -137,6 +138,9 @@ def run_in_float64(
     call, default = _resolve_defaults(call), torch.get_default_dtype()
     if call.custom:
         call = replace(call, function=widened(call.function, getattr(torch, call.dtype)))
+    elif call.program:
+        # A compiler may keep more bits than a cast leaves, so each cast counts as a rounding and not as a function.
+        call = replace(call, function=widened(call.function, getattr(torch, call.program.precision)))
     torch.set_default_dtype(torch.float64)
     try:
         return invoke(call, widen, inside)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from farm.model import Case, Group, Result, Verdict
 from farm.model.protocol import ListingOptions, WorkerInfo
+from farm.model.result import ShrunkProgram
 
 if TYPE_CHECKING:
     from ..runner import Runner
@@ -132,9 +133,20 @@ class ProposeEdits(Request[list[Edit]]):
     case: Case
     edits: tuple[Edit, ...]
     verdict: Verdict
+    #: Whether to propose only the edits that remove a program's ops and features.
+    only_program: bool
 
     def handle(self, runner: Runner) -> list[Edit]:
-        return runner.reproducer.propose_edits(self.case, self.edits, self.verdict)
+        return runner.reproducer.propose_edits(self.case, self.edits, self.verdict, self.only_program)
+
+
+@dataclass(frozen=True)
+class DescribeProgram(Request[ShrunkProgram | None]):
+    case: Case
+    edits: tuple[Edit, ...]
+
+    def handle(self, runner: Runner) -> ShrunkProgram | None:
+        return runner.reproducer.describe_program(self.case, self.edits)
 
 
 @dataclass(frozen=True)

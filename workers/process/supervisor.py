@@ -10,6 +10,7 @@ import time
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain, islice
 from typing import TypeVar
 
@@ -20,6 +21,7 @@ from farm.model.protocol import ListingOptions, Repro, WorkerFailed, WorkerInfo,
 from farm.model.pytests import is_teardown
 
 from ..repro import shrink
+from ..repro.programs import with_shrunk_program
 from .attribution import attribute_failures
 from .builds import Builder, BuildFailed
 from .capacity import executors_per_device, memory_limit
@@ -135,7 +137,9 @@ class Supervisor:
             yield self._gave_up
 
     def _attribute(self, cases: Sequence[Case], batch: list[Result]) -> list[Result]:
-        return batch if self._needs_context else attribute_failures(self._dispatcher, self._spec, cases, batch)
+        batch = batch if self._needs_context else attribute_failures(self._dispatcher, self._spec, cases, batch)
+        pairs = zip(cases, batch, strict=False)
+        return [with_shrunk_program(partial(self._ask, case), case, x, self._spec.timeout) for case, x in pairs]
 
     def _passes_self_test(self) -> bool:
         """The device counts as broken only if it also fails in a fresh process."""
@@ -161,15 +165,15 @@ class Supervisor:
         return []
 
     def reproduce(self, case: Case, budget: float) -> Repro:
-        def ask(request: Request[T], timeout: float) -> T | Verdict:
-            if isinstance(answer := self._dispatcher.ask(request, timeout), Reply):
-                return answer.value
-            verdict = answer.result(case).verdict
-            # A death outside the backend's stage may be the reference's.
-            return verdict if answer.stage == "backend" else replace(verdict, status="unjudged")
-
         self._pool.keep_spare()
-        return shrink.reproduce(ask, self._spec.backend, case, self._spec.timeout, budget)
+        return shrink.reproduce(partial(self._ask, case), self._spec.backend, case, self._spec.timeout, budget)
+
+    def _ask(self, case: Case, request: Request[T], timeout: float) -> T | Verdict:
+        if isinstance(answer := self._dispatcher.ask(request, timeout), Reply):
+            return answer.value
+        verdict = answer.result(case).verdict
+        # A death outside the backend's stage may be the reference's.
+        return verdict if answer.stage == "backend" else replace(verdict, status="unjudged")
 
     def close(self) -> None:
         self._builder.close()

@@ -16,7 +16,6 @@ from farm.authoring.suite import leaves, map_leaves, tensor_keys
 from ..judge import reference
 from ..process.messages import Edit
 from ..tensors import DeviceMover, InputCopier, bits_differ, dense, map_arguments
-from . import programs
 from .literals import MIN_PERIODIC_ELEMENTS, PERIOD, seeded
 
 Place = tuple[int, int]
@@ -29,6 +28,9 @@ def apply_edit(call: Call, edit: Edit) -> Call:
     changed = _EDITS[edit[0]](call, *edit[1:])
     if changed is None:
         raise Unjudgeable("the edit changes nothing")
+    if changed.program and edit[0] != "program":
+        # Other values or strides may leave it without a single right answer.
+        return changed.program.edited(changed, ())
     reshapes = edit[0] in ("narrowed", "dropped", "omitted")
     if reshapes and _meta_outputs(call) is not None and _meta_outputs(changed) is None:
         # Some CPU kernels do not check shapes, and would read out of bounds.
@@ -204,8 +206,7 @@ def _with_fitting_targets(call: Call) -> Call:
 _EDITS: dict[str, Callable[..., Call | None]] = {
     "functional": lambda call: replace(call, out=None) if not call.in_place and call.reference is None else None,
     "differentiated": lambda call, number: replace(call, backward=replace(call.backward, inputs=(number,))),
-    "returning": programs.returning,
-    "without_line": programs.without_line,
+    "program": lambda call, edit: call.program.edited(call, edit),
     "uniform_at": _uniform_at,
     "plain": _plain,
     "sized": lambda call, name, size: call.resized({**call.sizes, name: size}),

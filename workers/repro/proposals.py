@@ -10,7 +10,6 @@ from farm.model import Verdict
 
 from ..process.messages import Edit
 from ..tensors import dense
-from . import programs
 from .edits import changeable
 
 # A dimension up to this size is short enough to shrink one element at a time.
@@ -25,23 +24,34 @@ def proposals(call: Call, verdict: Verdict) -> Iterator[Edit]:
         yield ("functional",)
     if call.backward and len(call.backward.inputs) > 1:
         yield from (("differentiated", number) for number in call.backward.inputs)
-    yield from programs.proposals(call)
+    yield from program_proposals(call, verdict)
     if call.traits.pointwise and worst:
         yield ("uniform_at", worst)
     yield from (("plain", number) for number in range(-1, len(tensors)))
-    if call.resized:
+    if call.program:
+        yield from (("program", edit) for edit in call.program.resizings(call))
+    elif call.resized:
         for name, size in call.sizes.items():
             smaller = dict.fromkeys([1, 2, size // 2, *_towards_a_threshold(size), size - 1])
             yield from (("sized", name, x) for x in smaller if 0 < x < size)
     elif not (call.traits.reads_storage or call.invalid):
         yield from _shape_proposals(call, tensors, worst)
-    for key in reversed([*call.kwargs, len(call.args) - 1]) if not (call.kernel or call.invalid) else ():
+    for key in (
+        reversed([*call.kwargs, len(call.args) - 1]) if not (call.kernel or call.invalid or call.program) else ()
+    ):
         yield ("omitted", key)
     for number in changeable(call):
         tensor = tensors[number]
         signed = call.traits.pointwise or not tensor.is_floating_point() or bool(dense(tensor).min() < 0)
         ways = [*(["zeros", "ones"] if signed else []), "first", "counting", "periodic", "whole", "rounded", "seeded"]
         yield from (("simpler", number, way) for way in ways)
+
+
+def program_proposals(call: Call, verdict: Verdict) -> Iterator[Edit]:
+    if call.program:
+        yield from (
+            ("program", edit) for edit in call.program.edits(call, verdict.worst.output if verdict.worst else None)
+        )
 
 
 def _towards_a_threshold(size: int) -> list[int]:

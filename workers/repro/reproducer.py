@@ -2,25 +2,34 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+import torch
 
 from farm import Backend, Call, Case, Unjudgeable
-from farm.authoring import ReproTemplate, describe_error
+from farm.authoring import Program, ReproTemplate, describe_error
 from farm.authoring.triton_kernels import is_interpreting
 from farm.model import Verdict
+from farm.model.result import ShrunkProgram
 from farm.system.user_code import folders_loaded_from
 
 from ..compilers.hooks import hook_expression
+from ..dispatch import OpRecorder
+from ..invoke import invoke
 from ..narrowing import Narrowing
 from ..process.messages import Edit
+from ..tensors import InputCopier
 from . import edits as editing
 from .kernel_script import kernel_scripts
 from .literals import comment
-from .proposals import proposals
+from .proposals import program_proposals, proposals
 from .torch_script import TorchScript
 
 if TYPE_CHECKING:
@@ -46,9 +55,16 @@ class Reproducer:
     def try_edits(self, case: Case, edits: tuple[Edit, ...]) -> Verdict:
         return self._runner.run_case(case, lambda case: self._call(case, edits)).verdict
 
-    def propose_edits(self, case: Case, edits: tuple[Edit, ...], verdict: Verdict) -> list[Edit]:
+    def propose_edits(self, case: Case, edits: tuple[Edit, ...], verdict: Verdict, only_program: bool) -> list[Edit]:
         # A pytest test has nothing to shrink.
-        return [] if self._runner.pytest_suite_of(case) else list(proposals(self._call(case, edits), verdict))
+        if self._runner.pytest_suite_of(case):
+            return []
+        return list((program_proposals if only_program else proposals)(self._call(case, edits), verdict))
+
+    def describe_program(self, case: Case, edits: tuple[Edit, ...]) -> ShrunkProgram | None:
+        if not (program := (call := self._call(case, edits)).program):
+            return None
+        return ShrunkProgram(source=program.source, aten=_aten_ops(call, program), features=list(program.features))
 
     def write_scripts(
         self, case: Case, edits: tuple[Edit, ...], verdict: Verdict, timeout: float
@@ -108,6 +124,20 @@ class Reproducer:
         if type(backend).compute is Backend.compute:
             return None
         return f"{hook_expression(self._spec.implementation)}(farm.authoring.{backend.options!r})"
+
+
+def _aten_ops(call: Call, program: Program) -> list[str]:
+    """The ops of the function alone. Those of its driver and its backward pass would blur which is at fault."""
+    recorder = OpRecorder()
+
+    def recorded(*args: Any) -> Any:
+        with recorder:
+            return program.function(*args)
+
+    with contextlib.suppress(Exception):
+        function = partial(program.drive, recorded) if program.drive else recorded
+        invoke(replace(call, function=function), InputCopier(torch.clone), contextlib.nullcontext)
+    return list(recorder.names())
 
 
 def _restart_with(env: Mapping[str, str]) -> list[str]:

@@ -1,5 +1,6 @@
 """The ends of scripts for the faults that show only when a function is called twice, or is not waited for."""
 
+import re
 from collections.abc import Sequence
 
 from farm import Call
@@ -22,6 +23,15 @@ def aliasing(verdict: Verdict, calling: list[str], inputs: Sequence[str]) -> lis
     memory = "def memory(tree): return {x.untyped_storage().data_ptr() for x in tensors(tree)}"
     observed = '"shared memory" if memory(result) & memory(earlier) else "new memory"'
     return [*earlier, _TENSORS, memory, *checks.equality('"new memory"', observed)]
+
+
+def sharing(verdict: Verdict) -> list[str]:
+    """The lines that follow a program whose outputs share the wrong memory."""
+    places = re.findall(r"(output|argument) (\d+)", verdict.message)
+    one, other = (f"result[{n}]" if kind == "output" else f"x{n}" for kind, n in places)
+    same = f"{one}.untyped_storage().data_ptr() == {other}.untyped_storage().data_ptr()"
+    expected = '"new memory"' if verdict.message.endswith("should not") else '"shared memory"'
+    return checks.equality(expected, f'"shared memory" if {same} else "new memory"')
 
 
 def with_earlier_call(call: Call, verdict: Verdict, calling: list[str], inputs: Sequence[str]) -> list[str]:

@@ -1,6 +1,7 @@
 """Searches for a smaller case that fails for the same reason. Each try runs in an executor, which may crash."""
 
 import contextlib
+import math
 import os
 import re
 import signal
@@ -56,18 +57,24 @@ def reproduce(ask: Ask, backend: BackendSpec, case: Case, timeout: float, budget
 
 
 def shrink(
-    ask: Ask, case: Case, verdict: Verdict, timeout: float, deadline: float
+    ask: Ask,
+    case: Case,
+    verdict: Verdict,
+    timeout: float,
+    deadline: float,
+    tries: float = math.inf,
+    only_program: bool = False,
 ) -> list[tuple[tuple[Edit, ...], Verdict]]:
     """Each list of edits that kept the failure, with its verdict. The last is the smallest."""
     trail: list[tuple[tuple[Edit, ...], Verdict]] = [((), verdict)]
     # An edit that removed the failure is tried again only after a whole pass that made progress.
     rejected: set[str] = set()
     at_last_pass = 1
-    while time.monotonic() < deadline:
+    while time.monotonic() < deadline and tries > 0:
         edits, latest = trail[-1]
-        offered = ask(ProposeEdits(case, edits, latest), _SCRIPT_SECONDS)
+        offered = ask(ProposeEdits(case, edits, latest, only_program), _SCRIPT_SECONDS)
         for edit in (x for x in offered if repr(x) not in rejected) if isinstance(offered, list) else ():
-            if time.monotonic() > deadline:
+            if time.monotonic() > deadline or (tries := tries - 1) < 0:
                 break
             tried = ask(TryEdits(case, (*edits, edit)), timeout)
             if _cause(tried) == _cause(verdict):
@@ -83,12 +90,14 @@ def shrink(
 
 def _cause(verdict: Verdict) -> tuple[object, ...]:
     names = re.findall(r"SIG[A-Z]+" if verdict.status == "crash" else r"^\w+Error", verdict.message)
+    # A wrong output of a program makes its gradients wrong too.
+    reason = "values" if verdict.reason == "gradient" else verdict.reason
     # A small error must not shrink into a wrong sign of zero or into a NaN, because those are other bugs.
-    shown = (verdict.worst.expected, verdict.worst.observed) if verdict.worst and verdict.reason == "values" else ()
+    shown = (verdict.worst.expected, verdict.worst.observed) if verdict.worst and reason == "values" else ()
     special = ["nan" in x or "inf" in x for x in shown], bool(shown) and all(x.lstrip("-") == "0.0" for x in shown)
     # A script must make the earlier call too, and knows that only from the message.
     remembers = verdict.message.startswith((STALE, SAME_ANSWER))
-    return verdict.status, verdict.reason, names, special, remembers
+    return verdict.status, reason, names, special, remembers, (verdict.detail or {}).get("stage")
 
 
 def _run(script: str, backend: BackendSpec) -> tuple[int, str]:

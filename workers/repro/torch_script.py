@@ -22,7 +22,7 @@ from ..guards.bands import STRAY_WRITE
 from ..judge import reference, written_inputs
 from ..judge.formats import is_inexact, widen
 from ..tensors import DeviceMover, InputCopier
-from . import checks, programs, reuse_checks
+from . import checks, reuse_checks
 from .checks import indent
 from .literals import FILLER, as_strided, keyword_argument, literal, number, tensor_lines
 from .trace import trace_to_source
@@ -109,9 +109,9 @@ class TorchScript:
     def _definition(self) -> tuple[list[str], bool]:
         """The lines that define the function, and whether it returns a sequence."""
         call, header = self._call, f"def {self._function}({', '.join(self._tensors)}):"
-        if program := programs.source_of(call):
-            first, *body = program.splitlines()
-            return [first.replace("program", self._function), *body], "," in body[-1]
+        if call.program:
+            first, *body = call.program.source.splitlines()
+            return [first.replace("def f(", f"def {self._function}("), *body], True
         if call.origin:
             positional, keywords = self._arguments()
             return self._user_definition(header, f"own({', '.join(positional + keywords)})")
@@ -143,7 +143,7 @@ class TorchScript:
     def _call_lines(self, several: bool) -> list[str]:
         converted = [self._inputs[n] for n in self._template.converted]
         arguments = ", ".join(f"{name}.to_mkldnn()" if name in converted else name for name in self._tensors)
-        lines = [f"result = f({arguments})"]
+        lines = [*(self._call.program.driver if self._call.program else ())] or [f"result = f({arguments})"]
         if converted and not self._call.backward:
             # What it writes to them has to be seen afterwards.
             made, back = ("; ".join(f"{x} = {x}.{how}()" for x in converted) for how in ("to_mkldnn", "to_dense"))
@@ -182,6 +182,8 @@ class TorchScript:
                 "torch.use_deterministic_algorithms(True, warn_only=True)  # fills torch.empty with NaN",
                 *calling,
             ]
+        if verdict.reason == "aliased" and call.program:
+            return [*calling, *reuse_checks.sharing(verdict)]
         if verdict.reason == "aliased":
             return [*calling, *reuse_checks.aliasing(verdict, calling, self._inputs)]
         if verdict.message == UNFINISHED:

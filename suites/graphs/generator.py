@@ -1,0 +1,235 @@
+"""Draws a whole program around one operator or motif.
+
+Each program uses a random few of the kinds of step (swarm testing). A bug that needs three writes to one buffer is then
+met far more often than if every program had a little of everything.
+"""
+
+import json
+import random
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
+from functools import cache, partial
+from typing import Literal
+
+from torch import Tensor
+
+from . import catalog, sequences, steps
+from .buffers import Buffer
+from .builder import Builder, Plan
+from .calls import draw_call, example_input
+from .graph import Argument, Graph
+from .motifs import MOTIFS, Motif
+from .sequences import CHANGES, Inputs
+from .trial import Rejected, try_call
+
+MIN_STEPS, MAX_STEPS = 2, 20
+# Some sizes are unrolled, some fill a vector exactly or leave a tail, and some change how a reduction is split.
+_SIZES = (2, 3, 3, 4, 4, 5, 5, 6, 7, 8, 9, 16, 17, 33, 1)
+_LONG_SIZES = (130, 1025, 4100)
+_FLOATS, _OTHERS = ("float32", "float16", "bfloat16", "float64"), ("int64", "int32", "bool", "uint8", "int8")
+# How often a program has each feature.
+_BACKWARD, _SYMBOLIC, _AUTOCAST, _MIXED, _ALIASED = 0.2, 0.25, 0.06, 0.25, 0.08
+_SEQUENCES = {None: 0.78, "other_sizes": 0.06, "other_strides": 0.03, "other_scalars": 0.07, "other_aliasing": 0.06}
+# How often a whole program, its operator, and any other step are drawn before the generator gives up.
+_PROGRAM_TRIES, _FOCUS_TRIES, _STEP_TRIES = 12, 4, 4
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A program and how to make its inputs."""
+
+    graph: Graph
+    buffers: dict[str, Buffer]
+
+    def dumps(self) -> str:
+        return json.dumps(asdict(self), separators=(",", ":"))
+
+    @staticmethod
+    def loads(text: str) -> "Recipe":
+        record = json.loads(text)
+        buffers = {name: Buffer(**x | {"shape": tuple(x["shape"])}) for name, x in record["buffers"].items()}
+        return Recipe(Graph.from_json(record["graph"]), buffers)
+
+    def draw(self, seed: object) -> dict[str, Tensor]:
+        return {name: self.buffers[name].draw(name, seed) for name in self.graph.buffers}
+
+
+@dataclass(frozen=True)
+class Focus:
+    """What the programs of a group are built around."""
+
+    #: Adds it to a program, if possible on the latest value.
+    draw: Callable[[Builder], None]
+    #: Adds an input that suits it. A motif makes its own.
+    start: Callable[[Builder], str] | None
+    weight: int
+    takes: Callable[[str], bool]
+
+
+# A motif has many near misses to cover, and the other statements stand for several operators each.
+_MOTIF_WEIGHT, _STATEMENT_WEIGHT = 50, 14
+
+
+def _any_input(builder: Builder) -> str:
+    return builder.new_input(builder.shape(builder.rng.choice([1, 2, 2, 2, 3, 3, 4])))
+
+
+@cache
+def focuses() -> dict[str, Focus]:
+    def of_operator(x: catalog.Operator, in_place: bool) -> Focus:
+        def draw(builder: Builder) -> None:
+            draw_call(builder, x, builder.current, in_place)
+
+        return Focus(
+            draw, lambda builder: example_input(builder, x), max(x.weight // (3 if in_place else 1), 1), x.takes
+        )
+
+    def of_statement(draw: steps.Draw) -> Focus:
+        return Focus(lambda builder: draw(builder, builder.current), _any_input, _STATEMENT_WEIGHT, bool)
+
+    def of_motif(name: str) -> Focus:
+        takes = _FLOATS.__contains__ if name not in ("split_cat", "identity") else bool
+        return Focus(lambda builder: MOTIFS[name](Motif(builder)), None, _MOTIF_WEIGHT, takes)
+
+    return {
+        **{name: of_operator(x, False) for name, x in catalog.operators().items()},
+        **{f"{x.name}_": of_operator(x, True) for x in catalog.in_place_operators() if x.is_core},
+        **{name: of_motif(name) for name in MOTIFS},
+        "slice": of_statement(steps.slicing),
+        "copy_": of_statement(steps.copying),
+        "index_put_": of_statement(partial(steps.assignment, gathers=True)),
+        "to": of_statement(steps.cast),
+    }
+
+
+def generate(op: str, dtype: str, key: str) -> tuple[Recipe, str | None] | None:
+    """The program that has this key, and how its later calls differ. It is the same on every machine."""
+    rng = random.Random(f"{op} {dtype} {key}")
+    (change,) = rng.choices(list(_SEQUENCES), list(_SEQUENCES.values()))
+    plan = _draw_plan(rng, dtype, change)
+    for turn in range(_PROGRAM_TRIES):
+        try:
+            return _draw_program(Builder(plan, rng), focuses()[op], change), change
+        except Rejected:
+            # Features that make a program hard to draw get several tries, or they would be rare.
+            if turn % 3 == 2:
+                (change,) = rng.choices(list(_SEQUENCES), list(_SEQUENCES.values()))
+                plan = _draw_plan(rng, dtype, change)
+    return None
+
+
+def _draw_plan(rng: random.Random, dtype: str, change: str | None) -> Plan:
+    is_float = dtype in _FLOATS
+    sizes = rng.sample(_SIZES, rng.choice([1, 2, 2, 3]))
+    sizes += [rng.choice(_LONG_SIZES)] if rng.random() < 0.06 else [3] if sizes == [1] else []
+    backward = is_float and change != "other_aliasing" and rng.random() < _BACKWARD
+    symbolic = rng.random() < (0.5 if change == "other_sizes" else 0.1 if change else _SYMBOLIC)
+    places: list[Literal["inside", "around"]] = ["inside", "around"]
+    return Plan(
+        dtype,
+        tuple(rng.sample([x for x in (*_FLOATS, *_OTHERS) if x != dtype], 2)) if rng.random() < _MIXED else (),
+        tuple(sizes),
+        strided=rng.choice([0, 0, 0.5]),
+        parametric=0.8 if change == "other_scalars" else 0.3 if symbolic and rng.random() < 0.3 else 0,
+        # At a tie, a gradient is a convention.
+        grid=not backward and rng.random() < (0.4 if dtype == "float32" else 0.7),
+        backward=backward,
+        symbolic=symbolic,
+        sizes_vary=symbolic or change == "other_sizes",
+        autocast=rng.choice(places) if dtype == "float32" and rng.random() < _AUTOCAST else None,
+    )
+
+
+def _draw_kinds(builder: Builder, change: str | None) -> dict[str, float]:
+    """The kinds of step for one program, with their weights. Each feature brings the kinds that it is about."""
+    plan, names = builder.plan, [name for name in steps.KINDS if name != "cast"]
+    chosen = set(builder.rng.sample(names, builder.rng.choice([1, 2, 2, 3, 4, len(names)])))
+    needs = {
+        "cast": plan.mixes,
+        "pointwise": plan.parametric or plan.backward or change == "other_aliasing" or len(chosen) == 1,
+        "mutation": change == "other_aliasing" or (plan.backward and builder.chance(0.4)),
+        "view": plan.sizes_vary and builder.chance(0.6),
+        "movement": plan.sizes_vary and builder.chance(0.6),
+        "other": plan.autocast,
+    }
+    return {name: weight for name, (_, weight) in steps.KINDS.items() if name in chosen or needs.get(name)}
+
+
+def _draw_program(builder: Builder, focus: Focus, change: str | None) -> Recipe:
+    rng, kinds = builder.rng, _draw_kinds(builder, change)
+
+    def add_steps(count: int) -> None:
+        goal = min(len(builder.steps) + count, MAX_STEPS - 2)
+        for _ in range(count):
+            (kind,) = rng.choices(list(kinds), list(kinds.values()))
+            if len(builder.steps) < goal:
+                builder.attempt(lambda: steps.KINDS[kind][0](builder, steps.any_value(builder)), _STEP_TRIES)  # noqa: B023
+
+    def start_and_draw() -> None:
+        if focus.start:
+            builder.current = focus.start(builder)
+        focus.draw(builder)
+
+    length = rng.choice([2, 3, 4, 6, 8, 10, 12, 16])
+    if focus.start:
+        builder.current = focus.start(builder)
+        add_steps(rng.randrange(min(length, 4)))
+    if not (
+        builder.attempt(partial(focus.draw, builder), _FOCUS_TRIES) or builder.attempt(start_and_draw, _FOCUS_TRIES)
+    ):
+        raise Rejected("the operator fits nothing")
+    add_steps(
+        max(length - len(builder.steps), 0 if not focus.start else 1) if focus.start else rng.choice([0, 0, 1, 3])
+    )
+    if not MIN_STEPS <= len(builder.steps) <= MAX_STEPS:
+        raise Rejected("it is too short or too long")
+    return _finish(builder, change)
+
+
+def _finish(builder: Builder, change: str | None) -> Recipe:
+    """Chooses the outputs and the calls."""
+    plan, computed = builder.plan, [name for step in builder.steps for name in step.results]
+    # A value that is also returned cannot be fused away or overwritten, so most programs return few.
+    share = builder.rng.choice([0, 0, 0, 0.15, 0.4])
+    outputs = [name for name in computed if name in builder.unread() or builder.chance(share)]
+    outputs += [builder.current] if not outputs else []
+    given = {name: Argument(name) for name in builder.buffers} | {
+        name: Argument(repr(x)) for name, x in builder.numbers.items()
+    }
+    graph = Graph(
+        tuple(builder.steps), tuple(outputs), (given,), tuple(builder.differentiated), plan.symbolic, plan.autocast
+    )
+    graph = graph.without_unused_parameters()
+    if plan.backward and not graph.differentiated:
+        raise Rejected("nothing is differentiated")
+    first = Inputs(dict(graph.calls[0]), {name: builder.buffers[name] for name in graph.buffers})
+
+    def recipe_of(calls: list[Inputs]) -> Recipe:
+        calls = [inputs.renamed(n) for n, inputs in enumerate(calls)]
+        buffers = {name: buffer for inputs in calls for name, buffer in inputs.buffers.items()}
+        return Recipe(replace(graph, calls=tuple(inputs.arguments for inputs in calls)), buffers)
+
+    calls: list[Inputs] = []
+
+    def add_call(draw: Callable[[], Inputs]) -> None:
+        if (inputs := draw()) in calls:
+            raise Rejected("an earlier call is the same")
+        recipe = recipe_of([*calls, inputs])
+        try:
+            try_call(recipe.graph, recipe.draw(0), len(calls))
+        except ValueError as error:
+            raise Rejected(str(error)) from error
+        calls.append(inputs)
+
+    wants_aliases = change in (None, "other_aliasing") and builder.chance(0.3 if change else 3 * _ALIASED)
+    if not (wants_aliases and builder.attempt(partial(add_call, partial(sequences.other_aliasing, builder, first)), 2)):
+        add_call(lambda: first)
+    elif change:
+        add_call(lambda: first)
+    if change:
+        differ, most = CHANGES[change]
+        while len(calls) < most and builder.attempt(partial(add_call, partial(differ, builder, first)), _STEP_TRIES):
+            pass
+        if len(calls) < 2:
+            raise Rejected("no later call is valid")
+    return recipe_of(calls)

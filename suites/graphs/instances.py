@@ -1,0 +1,63 @@
+"""Turns a program with its inputs into a call that the farm can run, judge and shrink."""
+
+from functools import partial
+
+from farm import Call, Traits, Unjudgeable
+from farm.authoring import Program, compile_program
+
+from . import shrink
+from .graph import Graph
+from .shrink import Edit, Instance
+from .trial import Rejected, precision_of, try_call
+
+
+def call_of(op: str, dtype: str, instance: Instance, is_checked: bool = True) -> Call:
+    """Raises Rejected unless the program has one well-conditioned answer for these inputs."""
+    graph, buffers = instance.graph, instance.buffers
+    trials = [try_call(graph, buffers, n) for n in range(len(graph.calls))] if is_checked else []
+    outputs = [(trial, name) for trial in trials for name in graph.outputs]
+    gradients = len(graph.differentiated) * len(graph.calls)
+    function, driver = compile_program(graph.source()), graph.driver()
+    names = ", ".join(f"x{n}" for n in range(len(buffers)))
+    body = "".join(f"    {line}\n" for line in (*driver, "return result"))
+    drive = compile_program(f"def drive(f, {names}):\n{body}") if driver else None
+
+    def current(call: Call) -> Instance:
+        return Instance(graph, dict(zip(graph.buffers, call.args, strict=True)))
+
+    def edited(call: Call, edit: Edit) -> Call:
+        try:
+            return call_of(op, dtype, shrink.apply_edit(current(call), edit) if edit else current(call))
+        except Rejected as error:
+            raise Unjudgeable(str(error)) from error
+
+    program = Program(
+        graph.source(),
+        function,
+        driver,
+        drive,
+        dynamic=graph.symbolic or (None if len(graph.calls) > 1 else False),
+        ops=tuple(step.op for step in graph.steps),
+        features=graph.features(),
+        precision=precision_of(graph, buffers.values()),
+        autocast=bool(graph.autocast),
+        gradients=frozenset(range(len(outputs), len(outputs) + gradients)),
+        sharing=tuple(n for n, (trial, name) in enumerate(outputs) if trial.has_defined_memory(name)),
+        edits=lambda call, wrong: list(shrink.simplifications(current(call), wrong)),
+        resizings=lambda call: list(shrink.resizings(current(call))),
+        edited=edited,
+    )
+    return Call(
+        op,
+        dtype,
+        partial(drive, function) if drive else function,
+        tuple(buffers[name] for name in graph.buffers),
+        traits=Traits("moves" if _only_moves(graph) else "formula"),
+        # Autocast chooses other dtypes on other devices.
+        devices=("cpu",) if graph.autocast else None,
+        program=program,
+    )
+
+
+def _only_moves(graph: Graph) -> bool:
+    return all(step.rounding == "moves" for step in graph.steps) and not (graph.differentiated or graph.autocast)

@@ -1,0 +1,226 @@
+"""The edits that make a program smaller. An edit is a name in `_EDITS` and that function's arguments."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .graph import Argument, Graph, Step, rename
+from .sizes import follow_sizes, resized
+from .trial import Rejected, try_call
+
+Edit = tuple[Any, ...]
+
+
+@dataclass(frozen=True)
+class Instance:
+    """A program with the values of its buffers."""
+
+    graph: Graph
+    buffers: dict[str, Tensor]
+
+    def with_graph(self, **changes: Any) -> "Instance":
+        return replace(self, graph=replace(self.graph, **changes))
+
+
+def simplifications(instance: Instance, wrong: int | None) -> Iterator[Edit]:
+    """Each edit costs a compilation to try, so those that remove most come first."""
+    graph = instance.graph
+    calls, outputs = range(len(graph.calls)), graph.outputs
+    is_output = wrong is not None and wrong < len(calls) * len(outputs)
+    is_plain = graph == _plainest(instance, 0).graph
+    position = wrong // len(outputs) if wrong is not None and is_output else len(calls) - 1
+    if len(graph.features()) > 1 and not is_plain:
+        yield ("plainest", position)
+    if len(calls) > 1:
+        yield ("only_call", position)
+    if len(outputs) > 1:
+        suspects = [outputs[wrong % len(outputs)]] if wrong is not None and is_output else outputs[::-1]
+        yield from (("returning", name) for name in suspects)
+    yield from (("without", x) for x in ("differentiated", "symbolic", "autocast") if getattr(graph, x))
+    if len(graph.steps) > 3:
+        yield ("ending_at", graph.steps[len(graph.steps) // 2].text)
+        yield ("starting_at", graph.steps[len(graph.steps) // 2].text)
+    if len(graph.steps) > 1:
+        yield ("ending_at", graph.steps[-1].text)
+        for step in graph.steps[::-1] if len(outputs) > 1 else graph.steps:
+            yield ("as_input", step.results) if step.results else ("dropping", step.text)
+        for step in (step for step in graph.steps[::-1] if len(step.results) == 1):
+            yield from (("bypassing", step.results[0], name) for name in step.operands[:2] if name[0] != "s")
+    yield from (("not_returning", name) for name in outputs if len(outputs) > 1)
+    yield from (("without_call", n) for n in calls if len(calls) > 2)
+    if any(map(graph.aliases, graph.calls)):
+        yield ("unaliased",)
+    yield from (("constant", name) for name, x in graph.calls[0].items() if not x.is_buffer)
+    yield from (("undifferentiated", name) for name in graph.differentiated if len(graph.differentiated) > 1)
+
+
+def resizings(instance: Instance) -> Iterator[Edit]:
+    for position, call in enumerate(instance.graph.calls):
+        shapes = (
+            instance.buffers[x.source].shape if x.shape is None else x.shape for x in call.values() if x.is_buffer
+        )
+        for size in sorted({size for shape in shapes for size in shape}, reverse=True):
+            power = 1 << (size - 1).bit_length() - 1 if size > 1 else 0
+            for smaller in dict.fromkeys([2, 3, size // 2, power + 1, size * 3 // 4, size - 1, 1]):
+                if 0 < smaller < size:
+                    yield ("resized", size, smaller, None)
+                    yield from [("resized", size, smaller, position)] if len(instance.graph.calls) > 1 else ()
+
+
+def apply_edit(instance: Instance, edit: Edit) -> Instance:
+    """Raises Rejected if the edit changes nothing or cannot be made."""
+    changed = _pruned(_EDITS[edit[0]](instance, *edit[1:]))
+    shapes = [[x.shape for x in each.buffers.values()] for each in (instance, changed)]
+    if (
+        not changed.graph.steps
+        or not changed.graph.buffers
+        or (changed.graph == instance.graph and shapes[0] == shapes[1])
+    ):
+        raise Rejected("the edit changes nothing, or leaves nothing")
+    return changed
+
+
+def _pruned(instance: Instance) -> Instance:
+    """Removes the steps that neither an output nor an input depends on, and then the unused parameters."""
+    graph = instance.graph
+    memory = try_call(graph, instance.buffers, 0, len(graph.steps)).memory
+    needed, kept = {*graph.outputs, *graph.parameters}, list[Step]()
+    for step in graph.steps[::-1]:
+        is_seen = step.target and memory[step.target] in map(memory.get, needed)
+        if is_seen or needed.intersection(step.results):
+            needed.update(step.operands)
+            kept.insert(0, step)
+    graph = replace(graph, steps=tuple(kept)).without_unused_parameters()
+    return Instance(graph, {name: instance.buffers[name] for name in graph.buffers})
+
+
+def _position(graph: Graph, text: str) -> int:
+    return next(n for n, step in enumerate(graph.steps) if step.text == text)
+
+
+def _plainest(instance: Instance, position: int) -> Instance:
+    return instance.with_graph(
+        calls=(instance.graph.calls[position],), differentiated=(), symbolic=False, autocast=None
+    )
+
+
+def _ending_at(instance: Instance, text: str) -> Instance:
+    """Drops a step and those after it, and returns what they read."""
+    graph, end = instance.graph, _position(instance.graph, text)
+    read = {*graph.outputs, *(name for step in graph.steps[end:] for name in step.operands)}
+    outputs = [name for step in graph.steps[:end] for name in step.results if name in read]
+    if not end:
+        raise Rejected("nothing is left")
+    return instance.with_graph(steps=graph.steps[:end], outputs=tuple(outputs or graph.steps[end - 1].operands[:1]))
+
+
+def _starting_at(instance: Instance, text: str) -> Instance:
+    """Drops the steps before this one, and passes in the values that they had computed."""
+    start = _position(instance.graph, text)
+    names = [name for step in instance.graph.steps[:start] for name in step.results]
+    return _with_inputs(instance, names, start, instance.graph.steps[start:])
+
+
+def _as_input(instance: Instance, names: Sequence[str]) -> Instance:
+    graph = instance.graph
+    (position,) = (n for n, step in enumerate(graph.steps) if step.results == tuple(names))
+    return _with_inputs(instance, names, position + 1, (*graph.steps[:position], *graph.steps[position + 1 :]))
+
+
+def _with_inputs(instance: Instance, names: Sequence[str], after: int, steps: Sequence[Step]) -> Instance:
+    """Turns computed values into parameters. They get the values and strides that they had after so many steps."""
+    graph, buffers = instance.graph, dict(instance.buffers)
+    # No other name has the number of a value.
+    parameters = {name: f"x{name[1:]}" for name in names}
+    calls, differentiated = [dict(call) for call in graph.calls], dict.fromkeys(graph.differentiated)
+    for position, call in enumerate(calls):
+        trial = try_call(graph, instance.buffers, position, after)
+        for name, parameter in parameters.items():
+            source = f"x{1 + max(int(x[1:]) for x in buffers)}"
+            buffers[source], call[parameter] = trial.values[name].detach().clone(), Argument(source)
+            differentiated |= {parameter: None} if trial.values[name].requires_grad else {}
+    renamed = tuple(replace(step, text=rename(step.text, parameters)) for step in steps)
+    outputs = tuple(name for name in graph.outputs if name not in parameters) or _last_results(renamed)
+    return Instance(
+        replace(graph, steps=renamed, outputs=outputs, calls=tuple(calls), differentiated=tuple(differentiated)),
+        buffers,
+    )
+
+
+def _last_results(steps: Sequence[Step]) -> tuple[str, ...]:
+    return steps[-1].results or steps[-1].operands[:1] if steps else ()
+
+
+def _bypassing(instance: Instance, result: str, operand: str) -> Instance:
+    graph, names = instance.graph, {result: operand}
+    steps = tuple(replace(step, text=rename(step.text, names)) for step in graph.steps if step.results != (result,))
+    return instance.with_graph(steps=steps, outputs=tuple(dict.fromkeys(names.get(x, x) for x in graph.outputs)))
+
+
+def _unaliased(instance: Instance) -> Instance:
+    buffers, calls = dict(instance.buffers), []
+    for position, call in enumerate(instance.graph.calls):
+        trial, separate = try_call(instance.graph, instance.buffers, position, 0), dict(call)
+        for name in (name for name, x in call.items() if x.is_buffer and instance.graph.aliases(call)):
+            source = f"x{1 + max(int(x[1:]) for x in buffers)}"
+            buffers[source], separate[name] = trial.values[name].detach().clone(), Argument(source)
+        calls.append(separate)
+    return Instance(replace(instance.graph, calls=tuple(calls)), buffers)
+
+
+def _constant(instance: Instance, name: str) -> Instance:
+    number = instance.graph.calls[-1][name].source
+    text = f"({number})" if number.startswith("-") else number
+    return instance.with_graph(steps=tuple(replace(x, text=rename(x.text, {name: text})) for x in instance.graph.steps))
+
+
+def _resized(instance: Instance, size: int, smaller: int, only: int | None) -> Instance:
+    graph, buffers, calls = instance.graph, dict(instance.buffers), list(instance.graph.calls)
+    for position in range(len(calls)) if only is None else [only]:
+        trial = try_call(graph, instance.buffers, position, len(graph.steps))
+        sizes = follow_sizes(graph.steps, trial, {size: smaller})
+        call = {name: _resized_window(x, sizes) for name, x in calls[position].items()}
+        for source in {x.source for x in call.values() if x.is_buffer}:
+            ends = [x.offset + math.prod(x.shape) for x in call.values() if x.source == source and x.shape is not None]
+            shape = (max(ends),) if ends else resized(buffers[source].shape, sizes)
+            buffers[source] = _cut(buffers[source], shape)
+        calls[position] = call
+    return Instance(replace(graph, calls=tuple(calls)), buffers)
+
+
+def _resized_window(argument: Argument, sizes: dict[int, int]) -> Argument:
+    if argument.shape is None:
+        return argument
+    return Argument(argument.source, resized(argument.shape, sizes), min(argument.offset, 1))
+
+
+def _cut(tensor: Tensor, shape: Sequence[int]) -> Tensor:
+    """The first elements along each dimension, with the dimensions in the same order in memory."""
+    view = tensor[tuple(map(slice, shape))]
+    is_dense = tensor.numel() * tensor.itemsize == tensor.untyped_storage().nbytes()
+    return torch.empty_like(view).copy_(view) if is_dense else view
+
+
+_EDITS: dict[str, Callable[..., Instance]] = {
+    "plainest": _plainest,
+    "only_call": lambda x, n: x.with_graph(calls=(x.graph.calls[n],)),
+    "without_call": lambda x, n: x.with_graph(calls=x.graph.calls[:n] + x.graph.calls[n + 1 :]),
+    "without": lambda x, field: x.with_graph(**{field: Graph.__dataclass_fields__[field].default}),
+    "returning": lambda x, name: x.with_graph(outputs=(name,)),
+    "not_returning": lambda x, name: x.with_graph(outputs=tuple(y for y in x.graph.outputs if y != name)),
+    "undifferentiated": lambda x, name: x.with_graph(
+        differentiated=tuple(y for y in x.graph.differentiated if y != name)
+    ),
+    "dropping": lambda x, text: x.with_graph(steps=tuple(step for step in x.graph.steps if step.text != text)),
+    "ending_at": _ending_at,
+    "starting_at": _starting_at,
+    "as_input": _as_input,
+    "bypassing": _bypassing,
+    "unaliased": _unaliased,
+    "constant": _constant,
+    "resized": _resized,
+}
