@@ -123,7 +123,8 @@ class Evaluator:
         positions = list(taken)
         for n, observed in self._backend.run_batch(list(taken.values()), self._context):
             with contextlib.suppress(Exception):
-                if (result := self.judge(taken[positions[n]], observed)).verdict.status in ("pass", "bypassed"):
+                result = self.judge(taken[positions[n]], observed)
+                if result.verdict.status in ("pass", "bypassed", "unjudged"):
                     yield positions[n], result
 
     def judge(self, call: Call, observed: CallOutputs | BaseException) -> Result:

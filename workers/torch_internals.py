@@ -5,8 +5,8 @@ Repro scripts quote the functions that `guards/bands.py` imports from here, so t
 
 import contextlib
 import importlib
-from collections.abc import Callable, Iterator
-from functools import cache
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
 from typing import Any
 from unittest import mock
 
@@ -170,6 +170,22 @@ def list_composite_ops_once() -> None:
 
 
 @cache
+def register_python_kernels_quickly() -> None:
+    """Decomposing a program registers thousands of kernels, and torch evaluates a slow annotation for each."""
+    base = _torch._ops.OperatorBase
+    py_impl = base.py_impl
+
+    def register(op: Any, key: Any, kernel: Any) -> Any:
+        if not isinstance(key, torch.DispatchKey) or key == torch.DispatchKey.Python or key in op.py_kernels:
+            return py_impl(op, key)(kernel)
+        op.py_kernels[key] = kernel
+        op._dispatch_cache.clear()
+        return kernel
+
+    base.py_impl = lambda op, key: partial(register, op, key)
+
+
+@cache
 def reuse_onnx_registry() -> None:
     """`torch.onnx.export` builds its table of ops again for each model, which is most of its time."""
     registry = importlib.import_module("torch.onnx._internal.exporter._registration").ONNXRegistry
@@ -181,6 +197,8 @@ class CompilerInternals:
 
     def __init__(self) -> None:
         importlib.import_module("torch._inductor.compile_fx")
+        # Dynamo times the guards of each graph for its log, and first flushes the processor's caches, which is slow.
+        _torch._dynamo.guards.profile_guard_manager = lambda *_: 0.0
         errors = _torch._dynamo.exc
         #: What Dynamo raises for code that it cannot trace, and what it wraps around an error of the compiler.
         self.trace_errors: tuple[type[Exception], ...] = (errors.Unsupported, errors.UserError)
@@ -205,6 +223,39 @@ class CompilerInternals:
     def freezing(self) -> Any:
         """Dynamo has to know of freezing too, and does not see the `options` of `torch.compile`."""
         return _torch._inductor.config.patch(freezing=True)
+
+    def compiling_backward_early(self) -> Any:
+        """By default a backward graph is compiled only when the forward graph has run."""
+        return _torch._functorch.config.patch(force_non_lazy_backward_lowering=True)
+
+    def loading_kernels_with(
+        self, add: Callable[[Sequence[str], str], Callable[..., None]], finish: Callable[[], None]
+    ) -> contextlib.AbstractContextManager[Any]:
+        """A generated module calls `add` to get each of its C++ kernels, and then `finish`."""
+        loader = _torch._inductor.async_compile.AsyncCompile
+        wait = loader.wait
+
+        def finish_and_wait(self: Any, scope: dict[str, Any]) -> None:
+            finish()
+            wait(self, scope)
+
+        return mock.patch.multiple(loader, cpp_pybinding=staticmethod(add), wait=finish_and_wait)
+
+    def build_kernel(self, types: Sequence[str], source: str) -> Any:
+        return _torch._inductor.codecache.CppPythonBindingsCodeCache.load_pybinding(types, source)
+
+    def build_kernels(self, types: Sequence[Sequence[str]], source: str) -> list[Callable[..., None]]:
+        """Inductor binds one function of a file. Here that function takes a kernel's number and its arguments."""
+        cases = ""
+        for number, each in enumerate(types):
+            parsed = (
+                f"parse_arg<{x.replace('const ', '')}>(PyTuple_GET_ITEM(args, 1), {n})" for n, x in enumerate(each)
+            )
+            cases += f"case {number}: kernel_{number}({', '.join(parsed)}); break;\n"
+        body = "switch (parse_arg<int64_t>(args, 0)) {{\n" + cases + "}} Py_RETURN_NONE;"
+        with mock.patch.object(_torch._inductor.codecache.CppPythonBindingsCodeCache, "call_entry_function", body):
+            entry = self.build_kernel(["int64_t", "PyObject*"], source)
+        return [partial(lambda number, *arguments: entry(number, arguments), n) for n in range(len(types))]
 
     def watching_schedule(
         self, note: Callable[[bool, frozenset[str], frozenset[int]], None]

@@ -11,6 +11,8 @@ AXES = ("dtype", "variant", "layout", "values", "shape", "args", "rank", "size")
 LAYOUTS = ("contiguous", "offset", "transposed", "stepped", "broadcast", "channels_last", "channels_last_3d")
 #: A case with one of these variants is a program of several ops. Its `op` does not say which of them is at fault.
 PROGRAM_VARIANTS = ("program", "intermediates")
+#: The variants that a runtime for inference does not run.
+NON_INFERENCE_VARIANTS = ("gradient", "out", "inplace", "error")
 
 
 @dataclass(frozen=True)

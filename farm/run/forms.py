@@ -11,12 +11,12 @@ from itertools import chain, groupby, islice, zip_longest
 from operator import attrgetter
 
 from farm.model import Case, Depth, Group
+from farm.model.case import NON_INFERENCE_VARIANTS
 from farm.model.query import Query
 
 #: How many forms of each operator a depth compiles.
 FORMS: dict[Depth, int] = {"quick": 4, "standard": 128, "deep": 400}
 
-_NOT_INFERENCE = ("gradient", "out", "inplace", "error")
 _WEIGHTS = {"float32": 10, "float16": 4, "int64": 4, "bfloat16": 2, "int32": 1.5, "float64": 1.5}
 _USUAL_WEIGHT, _COMPLEX_WEIGHT = 1, 0.4
 # No operator has this many, so a larger quota would only take longer to divide.
@@ -56,7 +56,7 @@ def within_quota(cases: Sequence[Case], quota: dict[Group, int] | None, infers_o
         forms: defaultdict[int, list[Case]] = defaultdict(list)
         for case in group_cases:
             # These are `unsupported` at once, so they take none of the quota.
-            is_free = infers_only and (case.variant in _NOT_INFERENCE or case.layout != "contiguous")
+            is_free = infers_only and (case.variant in NON_INFERENCE_VARIANTS or case.layout != "contiguous")
             forms[0 if is_free else case.form].append(case)
         chosen += forms.pop(0, [])
         chosen += chain.from_iterable(islice(_ranked(forms.values()), None if quota is None else quota[group]))

@@ -1,18 +1,21 @@
 """`onednn`, `inductor` and `meta`, and the proof that a backend did the work."""
 
+import contextlib
 import shutil
 import sysconfig
 from collections import Counter, defaultdict
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
 
 from farm import Call
-from farm.authoring import BackendOptions
+from farm.authoring import BackendOptions, Backward
 from farm.run.forms import within_quota
+from farm.workers.backends.compile import INTERNALS
 from farm.workers.backends.inductor import Inductor
-from farm.workers.evaluate import evaluate
+from farm.workers.evaluate import Evaluator, evaluate
 from tests.conftest import need
 from tests.supervised import listed, results, supervisor
 
@@ -182,6 +185,18 @@ def test_a_batch_gives_each_case_the_verdict_that_it_gets_alone(inductor):
 def test_a_kernel_that_computes_the_argument_of_a_library_call_is_work(inductor):
     call = Call("op", "float32", lambda x: ((x + 1) * 3).cumsum(0), (torch.arange(5.0),))
     assert evaluate(call, Inductor(BackendOptions())).status == "pass"
+
+
+@pytest.mark.slow
+def test_one_run_of_the_cpp_compiler_serves_a_batch_and_its_gradients(inductor):
+    x, backend = torch.linspace(1, 2, 5), Inductor(BackendOptions())
+    gradient = Call("op", "float32", torch.tanh, (x,), backward=Backward((0,), (x,)))
+    calls = [Call("op", "float32", f, (x,)) for f in (lambda x: (x + 1).cumsum(0) * 3, torch.neg)]
+    with mock.patch.object(INTERNALS, "build_kernel", wraps=INTERNALS.build_kernel) as build:
+        settled = dict(Evaluator(backend, contextlib.nullcontext).batch_results([*calls, gradient]))
+        assert [result.verdict.status for result in settled.values()] == ["pass", "pass"]
+        assert evaluate(gradient, backend).status == "pass"
+    assert build.call_count == 1 and build.call_args.args[1].count("#define kernel") == 4
 
 
 @pytest.mark.slow

@@ -134,6 +134,15 @@ def test_a_batch_does_not_replace_a_wrong_answer_with_a_later_one():
     assert list(dict(Evaluator(backend, contextlib.nullcontext).batch_results(calls))) == [2]
 
 
+@pytest.mark.parametrize("backend", [lambda: compiled("eager"), exported])
+def test_a_call_that_cannot_be_traced_leaves_the_rest_of_its_operator_in_one_graph(backend):
+    calls = [call(torch.exp), call(lambda x: x if x.sum() > 0 else -x), call(torch.sin), call(torch.neg)]
+    with mock.patch.object(backend := backend(), "graph", wraps=backend.graph) as graph:
+        settled = dict(Evaluator(backend, contextlib.nullcontext).batch_results(calls))
+    assert {n: result.verdict.status for n, result in settled.items()} == {0: "pass", 2: "pass", 3: "pass"}
+    assert graph.call_count == 2
+
+
 def test_a_kernel_that_only_prepares_arguments_is_not_the_work():
     def step(is_generated, *ops):
         return Step(is_generated, frozenset(ops), frozenset())
@@ -173,6 +182,9 @@ def test_a_hooks_failure_gets_a_script(tmp_path, table):
         ('kind = "compile"\ncompiler = "mine.py:"', "or FILE.py:FUNCTION"),
         ('kind = "cpu"\noptions = {fast = true}', "kind cpu does not take this key"),
         ('kind = "inductor"\nbatch = 65', "64"),
+        ('kind = "openvino"\nbatch = 8', "kind openvino does not take this key"),
+        ('kind = "compile"\ncompiler = "aot_eager"\nbatch = 8', "kind compile does not take this key"),
+        ('kind = "export"\nlower = "runtime.py:lower"\nbatch = 8', "kind export does not take this key"),
         ('kind = "onnxruntime"\ndevice = "cuda"', "kind onnxruntime does not take this key"),
     ],
 )

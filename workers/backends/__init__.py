@@ -19,10 +19,11 @@ ONEDNN = _kind(
     "farm.workers.backends.onednn:OneDnn",
     how_to_get="It needs a build of torch with oneDNN, as those for x86_64 and for Linux on Arm are.",
 )
-_compiler = partial(_kind, compiles=True, takes_torch_device=True, takes=("mode", "options", "batch"))
+_compiler = partial(_kind, compiles=True, takes_torch_device=True, takes=("mode", "options"))
 INDUCTOR = _compiler(
     "farm.workers.backends.inductor:Inductor",
     how_to_get="It needs a C++ compiler and Python's headers on the CPU, and Triton on a GPU.",
+    takes=("mode", "options", "batch"),
 )
 COMPILE = _compiler(
     "farm.workers.backends.inductor:create",
@@ -30,12 +31,12 @@ COMPILE = _compiler(
     requires=("compiler",),
 )
 _exporter = partial(_kind, compiles=True, infers_only=True, takes=("options", "batch"))
-EXPORT = _exporter("farm.workers.backends.export:Export", how_to_get=CPU.how_to_get, requires=("lower",))
+EXPORT = _exporter(
+    "farm.workers.backends.export:Export", how_to_get=CPU.how_to_get, requires=("lower",), takes=("options",)
+)
 ONNXRUNTIME = _exporter("farm.workers.backends.onnxruntime:OnnxRuntime", how_to_get="pip install '.[onnxruntime]'")
 OPENVINO = _exporter(
-    "farm.workers.backends.openvino:OpenVino",
-    how_to_get="pip install '.[openvino]'",
-    takes=("options", "batch", "device"),
+    "farm.workers.backends.openvino:OpenVino", how_to_get="pip install '.[openvino]'", takes=("options", "device")
 )
 EXECUTORCH = _exporter("farm.workers.backends.executorch:ExecuTorch", how_to_get="pip install '.[executorch]'")
 META = _kind("farm.workers.backends.meta:Meta", how_to_get=CPU.how_to_get)

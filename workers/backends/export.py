@@ -13,15 +13,22 @@ from torch.export import ExportedProgram
 from farm import Backend, Bypassed, Call, Unsupported
 from farm.authoring import BackendOptions, DeviceInfo, Fault, ReproTemplate, describe_error, leaves, map_leaves
 
-from ..compilers import Arguments, Graph, GraphBackend, NotConverted
+from ..compilers import NON_INFERENCE_VARIANTS, Arguments, Graph, GraphBackend, NotConverted
 from ..compilers.hooks import hook_expression, load_hook
 from ..tensors import bits_differ, map_arguments
-from ..torch_internals import TREE_LEAVES_SOURCE, import_dynamo, list_composite_ops_once, tree_flatten
+from ..torch_internals import (
+    TREE_LEAVES_SOURCE,
+    import_dynamo,
+    list_composite_ops_once,
+    register_python_kernels_quickly,
+    tree_flatten,
+)
 from .cpu import processor_name
 
 # Done on import, so that a fork server does it once.
 import_dynamo()
 list_composite_ops_once()
+register_python_kernels_quickly()
 
 #: For a runtime that takes and returns NumPy arrays.
 NUMPY_TYPES = (
@@ -53,7 +60,7 @@ class Lowered:
 class Export(GraphBackend):
     stage = "the runtime"
     layouts = ("contiguous",)
-    unsupported_variants = ("gradient", "out", "inplace", "error")
+    unsupported_variants = NON_INFERENCE_VARIANTS
     #: The dtypes of the tensors that it can take and return. None means all.
     tensor_types: Sequence[torch.dtype] | None = None
 

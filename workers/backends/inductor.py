@@ -1,7 +1,8 @@
 """`inductor`: the `compile` backend for torch's own compiler, which can tell what a generated kernel computed."""
 
+import contextlib
 import subprocess
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -22,6 +23,7 @@ from farm.authoring import (
 )
 
 from ..compilers import Arguments, Graph
+from ..compilers.cpp_kernels import KernelQueue
 from ..compilers.hooks import choose, require_accepted
 from ..compilers.inductor_proof import Step, why_bypassed
 from ..torch_internals import FREEZING_SOURCE
@@ -82,6 +84,7 @@ class Inductor(Compile):
         self.stage = "Inductor"
         self._freezes = bool(options.options.get("freezing"))
         self.batches = not self._freezes
+        self._kernels = KernelQueue(INTERNALS)
         require_accepted(lambda: torch.compile(abs, **self.settings))
         if self.device.type == "cpu":
             try:
@@ -113,8 +116,17 @@ class Inductor(Compile):
 
     def run_graph(self, graph: Graph, calls: Sequence[Call], context: Context) -> list[CallOutputs]:
         assert isinstance(graph, _InductorGraph)
-        with INTERNALS.watching_schedule(lambda *facts: graph.steps.append(Step(*facts))):
+        with (
+            INTERNALS.watching_schedule(lambda *facts: graph.steps.append(Step(*facts))),
+            INTERNALS.loading_kernels_with(self._kernels.add, self._kernels.build_needed),
+        ):
             return super().run_graph(graph, calls, context)
+
+    def prepare_alone(self, calls: Iterable[Call], context: Context) -> None:
+        """Generates their kernels now, so that one run of the C++ compiler builds them all."""
+        for call in calls if self.device.type == "cpu" else ():
+            with contextlib.suppress(Exception), self._kernels.only_queueing(), INTERNALS.compiling_backward_early():
+                self.run_graph(self.graph([call]), [call], context)
 
     def repro_template(self, call: Call, message: str) -> ReproTemplate:
         template = super().repro_template(call, message)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import groupby
 from typing import Any, Protocol
 
 import torch
@@ -13,6 +14,7 @@ from torch import Tensor
 
 from farm import Backend, Bypassed, Call, Unsupported
 from farm.authoring import BackendOptions, CallOutputs, Context, Fault, map_leaves
+from farm.model.case import NON_INFERENCE_VARIANTS as NON_INFERENCE_VARIANTS
 
 from ..backends.cpu import Cpu
 from ..backends.torch_device import TorchDevice
@@ -94,19 +96,18 @@ class GraphBackend(TorchDevice):
             raise
         return replace(outputs, bypassed=graph.why_bypassed(0) or "")
 
-    def run_batch(self, calls: Sequence[Call], context: Context) -> Iterator[tuple[int, CallOutputs]]:
-        forms: list[tuple[object, list[int]]] = []
-        for position, call in enumerate(calls):
-            if self._can_share_a_graph(call):
-                if not forms or forms[-1][0] != self.form_of(call):
-                    forms.append((self.form_of(call), []))
-                forms[-1][1].append(position)
-        self._last = None
-        yield from self._run_forms(calls, [positions for _, positions in forms], context)
+    def prepare_alone(self, calls: Iterable[Call], context: Context) -> None:
+        """Gets one call of each form that a batch leaves to `run`, in case they can share some of their work."""
 
-    def _can_share_a_graph(self, call: Call) -> bool:
-        # A joint graph has one backward pass, and one error ends it. A random operator is run again and again.
-        if call.backward or call.invalid or call.custom or call.traits.support or not call.declared_on("cpu"):
+    def run_batch(self, calls: Sequence[Call], context: Context) -> Iterator[tuple[int, CallOutputs]]:
+        wanted = [position for position, call in enumerate(calls) if self._is_worth_building(call)]
+        forms = [list(positions) for _, positions in groupby(wanted, lambda position: self.form_of(calls[position]))]
+        self._last = None
+        self.prepare_alone((calls[form[0]] for form in forms if _needs_own_graph(calls[form[0]])), context)
+        yield from self._run_forms(calls, [form for form in forms if not _needs_own_graph(calls[form[0]])], context)
+
+    def _is_worth_building(self, call: Call) -> bool:
+        if call.invalid or call.custom or not call.declared_on("cpu"):
             return False
         try:
             self.require_supported(call)
@@ -117,22 +118,38 @@ class GraphBackend(TorchDevice):
     def _run_forms(
         self, calls: Sequence[Call], forms: Sequence[list[int]], context: Context
     ) -> Iterator[tuple[int, CallOutputs]]:
-        """Each turn runs one case of every form. If the graph cannot be built, its parts are tried."""
-        if len(forms) < 2:
-            return
-        graph, done = self.graph([calls[form[0]] for form in forms]), dict[int, CallOutputs]()
-        try:
-            for turn in range(max(map(len, forms))):
-                positions = [form[turn % len(form)] for form in forms]
-                for n, outputs in enumerate(self.run_graph(graph, [calls[x] for x in positions], context)):
-                    if (why := graph.why_bypassed(n)) is not None:
-                        # A form with few cases repeats them to fill the graph. Alone, only the first answer counts.
-                        done.setdefault(positions[n], replace(outputs, bypassed=why))
-        except Exception:  # noqa: BLE001  (whichever call is the cause meets the error again alone)
-            for part in _halves(forms, lambda form: calls[form[0]].op):
-                yield from self._run_forms(calls, part, context)
-        else:
+        """If the graph fails, it is tried without the call that could not be traced, or else in two parts."""
+        while len(forms) > 1:
+            tracing = _Tracing()
+            try:
+                graph = self.graph([tracing.watched(n, calls[form[0]]) for n, form in enumerate(forms)])
+                done = self._run_turns(graph, calls, forms, context)
+            except Exception:  # noqa: BLE001  (whichever call is the cause meets the error again alone)
+                if tracing.position is not None:
+                    # The calls before it go last, so that they are not traced again for each later error.
+                    forms = [*forms[tracing.position + 1 :], *forms[: tracing.position]]
+                    continue
+                if parts := _halves(forms, lambda form: calls[form[0]].op):
+                    for part in parts:
+                        yield from self._run_forms(calls, part, context)
+                    return
+                done = {}
             yield from done.items()
+            self.prepare_alone((calls[form[0]] for form in forms if form[0] not in done), context)
+            return
+
+    def _run_turns(
+        self, graph: Graph, calls: Sequence[Call], forms: Sequence[list[int]], context: Context
+    ) -> dict[int, CallOutputs]:
+        """Each turn runs one case of every form."""
+        done: dict[int, CallOutputs] = {}
+        for turn in range(max(map(len, forms))):
+            positions = [form[turn % len(form)] for form in forms]
+            for n, outputs in enumerate(self.run_graph(graph, [calls[x] for x in positions], context)):
+                if (why := graph.why_bypassed(n)) is not None:
+                    # A form with few cases repeats them to fill the graph. Alone, only the first answer counts.
+                    done.setdefault(positions[n], replace(outputs, bypassed=why))
+        return done
 
     def run_graph(self, graph: Graph, calls: Sequence[Call], context: Context) -> list[CallOutputs]:
         """Runs the calls, each on private copies of its inputs.
@@ -158,6 +175,35 @@ class GraphBackend(TorchDevice):
 
         start(0)
         return outputs
+
+
+class _Tracing:
+    """Which call of a batch is being traced. After an error, that is the call that raised it, if any did."""
+
+    def __init__(self) -> None:
+        self.position: int | None = None
+
+    def watched(self, position: int, call: Call) -> Call:
+        traced = call.function
+
+        # Dynamo runs such a function while it traces, and leaves it out of the graph.
+        @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+        def note(inside: bool) -> bool:
+            self.position = position if inside else None
+            return inside
+
+        def function(*args: Any, **kwargs: Any) -> Any:
+            note(True)
+            returned = traced(*args, **kwargs)
+            note(False)
+            return returned
+
+        return replace(call, function=function)
+
+
+def _needs_own_graph(call: Call) -> bool:
+    """A joint graph has only one backward pass, and a random operator is run again and again."""
+    return bool(call.backward or call.traits.support)
 
 
 def _without_values(leaf: Any) -> object:
