@@ -58,7 +58,7 @@ def invoke(call: Call, prepare: Callable[[Any], Any], around: Context) -> CallOu
 
 
 def _of_program(result: CallOutputs) -> CallOutputs:
-    """Notes which tensors share memory, before they leave their device. A program may have differentiated its inputs."""
+    """Notes which tensors share memory, before they leave their device."""
     tensors = [*result.inputs, *result.outputs]
     storages = [storage_identity(x) if x is not None else None for x in tensors]
     return replace(result, inputs=[x.detach() for x in result.inputs], sharing=tuple(map(storages.index, storages)))

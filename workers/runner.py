@@ -27,7 +27,7 @@ from .judge import reference
 from .process.wire import Stage
 from .repro.reproducer import Reproducer
 from .self_test import known_answers, run_self_test
-from .suite_protocols import PytestRunner, TorchSuite
+from .suite_protocols import ProgramGenerator, PytestRunner, TorchSuite
 from .tensors import digest
 
 
@@ -138,6 +138,8 @@ class Runner:
     def list_cases(self, group: Group, options: ListingOptions) -> list[Case]:
         suite = self.suites[group.suite]
         try:
+            if options.explored and isinstance(suite, ProgramGenerator):
+                return list(filter(None, (suite.generated(*each) for each in options.explored if each[0] == group)))
             return list(suite.cases(group, options.depth, partial(options.variants.admits, "variant")))
         except Exception:  # noqa: BLE001  (running the placeholder meets the error again, and reports it)
             return [group.placeholder()]

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Protocol, runtime_checkable
 
-from farm import Case, Kernel
+from farm import Case, Group, Kernel
 from farm.model import Result, Verdict
 from farm.model.protocol import BackendFixture, WorkerSpec
 
@@ -26,6 +26,15 @@ class UserSuite(Protocol):
 
     def criteria(self) -> dict[str, str]:
         """A description of each promise, reference and set of traits, by its title."""
+
+
+@runtime_checkable
+class ProgramGenerator(Protocol):
+    """It can draw any number of programs, each from a key."""
+
+    def weights(self) -> Mapping[Group, float]: ...
+
+    def generated(self, group: Group, key: str) -> Case | None: ...
 
 
 @runtime_checkable

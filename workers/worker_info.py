@@ -24,7 +24,7 @@ from farm.model import Worker
 from farm.model.errors import UsageError
 from farm.model.protocol import BackendSpec, SuiteIndex, WorkerInfo
 
-from .suite_protocols import PytestRunner, UserSuite
+from .suite_protocols import ProgramGenerator, PytestRunner, UserSuite
 
 if TYPE_CHECKING:
     from .runner import Runner
@@ -59,6 +59,8 @@ def suite_indexes(runner: Runner, build: str) -> Iterator[SuiteIndex]:
     ]
     for name, suite in runner.suites.items():
         index = SuiteIndex(name, build, suite.fingerprint(), tuple(suite.groups()))
+        if isinstance(suite, ProgramGenerator):
+            index = replace(index, weights=suite.weights())
         if isinstance(suite, UserSuite):
             sources = suite.sources([*spec.imports, *spec.user_code], kernels)
             index = replace(index, sources=sources, criteria=suite.criteria())

@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Exit
@@ -35,6 +36,12 @@ def run(
     expected: options.Expected = None,
     address: options.ClusterAddress = None,
     wait: options.Wait = None,
+    explore: Annotated[
+        str | None, option("TIME", "Go on with new programs of `graphs` until this time is over.")
+    ] = None,
+    explore_seed: Annotated[
+        int | None, option("N", "The seed for those programs. Default: a new one.", min=0, max=2**63 - 1)
+    ] = None,
     resume: Annotated[str | None, option("RUN", "Finish an interrupted or incomplete run.")] = None,
     into: Annotated[str | None, option("RUN", "Add backends to a stored run of this commit.")] = None,
     db: Db = None,
@@ -42,6 +49,7 @@ def run(
 ) -> None:
     """Run suites on backends, and store the results."""
     from farm.model import config
+    from farm.run.exploration import Exploration
     from farm.run.options import RunOptions, prestart_workers, start_workers
 
     if resume and into:
@@ -49,6 +57,7 @@ def run(
     run_options = RunOptions(
         suites or (), backends or (), query or (), depth, seed, name, timeout, expected or (), address, wait
     )
+    run_options = replace(run_options, exploration=Exploration.parse(explore, explore_seed))
     settings, earlier, where = config.load(config_file), None, location_options(db, config_file)
     with stop_requests() as stop, contextlib.ExitStack() as stack:
         prestarted = [] if resume or into else stack.enter_context(prestart_workers(run_options, settings))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from typing import Literal, get_args
 
@@ -13,6 +14,16 @@ LAYOUTS = ("contiguous", "offset", "transposed", "stepped", "broadcast", "channe
 PROGRAM_VARIANTS = ("program", "intermediates", "backward", "sequence")
 #: The variants that a runtime for inference does not run.
 NON_INFERENCE_VARIANTS = ("gradient", "out", "inplace", "error")
+_EXPLORED = re.compile(r"/(explored\.\d+\.\d+)-")
+
+
+def explored_key(seed: int, number: int) -> str:
+    """What the name of an explored program begins with. Its suite can draw the program again from that."""
+    return f"explored.{seed}.{number}"
+
+
+def explored_key_in(case_id: str) -> str | None:
+    return found[1] if (found := _EXPLORED.search(case_id)) else None
 
 
 @dataclass(frozen=True)

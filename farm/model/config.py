@@ -68,6 +68,8 @@ class Schedule(Table):
     seed: int = Field(default=0, ge=-(2**63), lt=2**63)
     #: How long to spend on bisecting the new findings, such as `30m`.
     bisect: str | None = None
+    #: How long to go on with new programs.
+    explore: str | None = None
     #: The name of the variable that holds the webhook's URL, which is a secret.
     webhook_env: str | None = Field(default=None, pattern=r"^[A-Za-z_]\w*$")
 
@@ -198,6 +200,8 @@ def _check_schedule(name: str, schedule: Schedule) -> None:
         schedule.next_time()
     with at("schedules", name, "bisect"):
         durations.parse_seconds(schedule.bisect or "0", "it", "s")
+    with at("schedules", name, "explore"):
+        durations.parse_seconds(schedule.explore or "0", "it", "s")
     with at("schedules", name, "depth"):
         match_name("depth", schedule.depth, DEPTHS)
 

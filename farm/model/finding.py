@@ -39,6 +39,8 @@ class Finding:
     in_torch: bool = field(default=False, kw_only=True)
     #: For a compiler or an exporter: the stage of its pipeline at which the failure first shows.
     stage: str = field(default="", kw_only=True)
+    #: For a generated program: what is left of the example after shrinking.
+    program: str = field(default="", kw_only=True)
 
     @property
     def whose(self) -> str:

@@ -126,6 +126,8 @@ class SuiteIndex:
     collected: str = ""
     #: How the user's operators are judged: a text for each promise, reference and set of traits, by its title.
     criteria: Mapping[str, str] = field(default_factory=dict, compare=False)
+    #: For a suite that can draw new programs: how often to draw one for each group.
+    weights: Mapping[Group, float] = field(default_factory=dict, compare=False)
 
 
 @dataclass(frozen=True)
@@ -137,6 +139,8 @@ class ListingOptions:
     variants: Query = field(default_factory=Query)
     #: Whether the cases come with the ATen ops that they dispatch.
     trace: bool = False
+    #: If there are any, the programs with these groups and keys are listed, and not the usual cases.
+    explored: tuple[tuple[Group, str], ...] = field(default=(), repr=False)
 
 
 @dataclass(frozen=True)

@@ -34,6 +34,7 @@ from farm.report.review import Review, build_review
 from farm.report.review.text import print_review
 from farm.report.terminal import console, plain, say
 from farm.run.coordinator import coordinate
+from farm.run.exploration import Exploration
 from farm.run.options import RunOptions, start_workers
 from farm.run.request import RunRequest
 from farm.store import lifecycle, lines, runs
@@ -160,7 +161,7 @@ def _run(
 ) -> Review:
     schedule = schedule_named(settings, name)
     options = RunOptions(schedule.suites, schedule.backends, [schedule.query], schedule.depth, schedule.seed, name)
-    options = replace(options, address=address)
+    options = replace(options, address=address, exploration=Exploration.parse(schedule.explore, None))
     options.request(settings)
     with start_workers(options, settings, Priority.SCHEDULED, stop) as (request, fleet):
         request = replace(request, origin=replace(request.origin, schedule=name))

@@ -41,6 +41,7 @@ def print_findings(
             "also in": listed(finding.ops[1:], _OPS_NAMED),
             "right on": ", ".join(finding.right_on),
             "known": finding.known,
+            "program": finding.program.strip(),
             "example": finding.message,
             "query": None if brief else f"farm results {run_id} -q {shlex.quote(finding.query)}{where}",
             "look": f"farm show {finding.case} --run {run_id}{where}",
@@ -116,6 +117,7 @@ def _print_result(out: Console, stored: StoredResult, detail: Detail) -> None:
     figures = _figures(verdict.reason, verdict.error) + (f", {verdict.ulp:.3g} ULP" if verdict.ulp else "")
     out.print(Text.assemble(plain(f"{stored.backend}: ", "bold"), status_text(verdict.status), plain(figures)))
     lines = {"message": verdict.message, "where": detail.get("where"), "finding": stored.finding, "known": stored.known}
+    lines["shrunk"] = detail["shrunk"]["source"].strip() if "shrunk" in detail else None
     print_table(out, (), ([plain(f"  {label}", "dim"), text] for label, text in lines.items() if text))
     if worst := detail.get("elements") or ([vars(verdict.worst)] if verdict.worst else []):
         header = ["  output", "index", "expected", "observed", "inputs" if any(x["inputs"] for x in worst) else ""]

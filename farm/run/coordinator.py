@@ -26,7 +26,7 @@ from farm.system.interrupt import Interrupted
 
 from .columns import Column, ColumnTable
 from .journal import Journal
-from .listings import Lister, no_match_error
+from .listings import no_match_error
 from .planner import Listing, ShardPlanner
 from .recorder import RunRecorder
 from .request import RunRequest
@@ -245,6 +245,10 @@ class _Coordinator:
     def _dispatch(self, threads: ThreadPoolExecutor) -> None:
         if time.monotonic() >= self._request.focus.deadline and self._every_column_has_results():
             self._skip_waiting_jobs()
+        if not (self._pending_listings or self._scheduler.waiting):
+            for listing in self._planner.next_rounds():
+                self._pending_listings.append(listing)
+                self._listings_due.update(listing.columns)
         most = _MOST_OUTSTANDING_WITH_DEADLINE if self._planner.has_deadline else _MOST_OUTSTANDING
         while (
             self._pending_listings
@@ -296,8 +300,7 @@ class _Coordinator:
         unfinished: Listing | _Shard | None = job
         try:
             if isinstance(job, Listing):
-                lister = Lister(self._request.query, self._request.depth)
-                post(partial(self._on_listed, job, lister.cases(handle.supervisor, job.suite_index, job.groups)))
+                post(partial(self._on_listed, job, self._planner.list_cases(handle.supervisor, job)))
                 unfinished = None
             else:
                 for batch in handle.supervisor.run(list(job.cases)):
@@ -315,14 +318,14 @@ class _Coordinator:
     def _on_listed(self, listing: Listing, cases: list[Case]) -> None:
         self._active_listings -= 1
         self._listings_due.subtract(listing.columns)
-        for column in listing.columns:
-            for shard, weight in self._planner.shards(column, cases):
-                number = self._recorder.plan(column.name, shard)
-                self._scheduler.submit(column, weight, _Shard(column, number, shard, weight))
+        for column, shard, weight in self._planner.shards_of(listing, cases):
+            number = self._recorder.plan(column.name, shard)
+            self._scheduler.submit(column, weight, _Shard(column, number, shard, weight))
 
     def _on_results(self, handle: WorkerHandle | None, shard: _Shard, batch: list[Result]) -> None:
         cases, shard.cases = shard.cases[: len(batch)], shard.cases[len(batch) :]
         self._recorder.record(shard.column.name, handle, cases, batch, None if shard.cases else shard.number)
+        self._planner.keep_failures(cases, batch)
         passes = (result for result in batch if result.verdict.status == "pass")
         self._passed_on_retry += (result.case for result in passes if SECOND_TRY in result.verdict.message)
         if handle and (self._request.origin.check or self._request.origin.schedule):

@@ -6,17 +6,20 @@ import json
 import os
 import shutil
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from operator import attrgetter
 from pathlib import Path
 
 from farm.model import Case, Depth, Group
+from farm.model.case import explored_key_in
 from farm.model.errors import UsageError
 from farm.model.protocol import ListingOptions, SuiteIndex, Supervisor
 from farm.model.query import Query
 from farm.system import cache
 from farm.system.files import atomic_write
+
+from . import regressions
 
 _GROUPS_PER_BATCH = 40
 _BUILDS_KEPT = 8
@@ -49,10 +52,18 @@ def no_match_error(query: Query, depth: Depth | None = None) -> UsageError:
     return UsageError(f"no case matches {query.text!r}. Try fewer terms{deeper}; `farm list` shows what there is.")
 
 
+def draw_programs(supervisor: Supervisor, keys: Sequence[tuple[Group, str]], options: ListingOptions) -> list[Case]:
+    groups = list(dict.fromkeys(group for group, _ in keys))
+    listed = supervisor.list_cases(groups, replace(options, explored=tuple(keys))) if keys else []
+    return [case for cases in listed for case in cases]
+
+
 @dataclass(frozen=True)
 class Lister:
     query: Query
     depth: Depth
+    #: The explored programs that have failed before.
+    kept: Sequence[Case] = field(default_factory=regressions.load)
 
     def cases(self, supervisor: Supervisor, suite_index: SuiteIndex, groups: Sequence[Group]) -> list[Case]:
         """The selected cases of these groups. The supervisor is asked only for what is not cached."""
@@ -63,6 +74,8 @@ class Lister:
             for group, cases in zip(unknown, supervisor.list_cases(unknown, options), strict=True):
                 listed[group] = cases
                 cached.write(group, cases)
+        for case in self._explored(supervisor, suite_index, groups, options):
+            listed[case.group] = [*(listed[case.group] or ()), case]
         # A group that could not be listed may hold selected cases, so its placeholder always stays.
         return [
             case
@@ -70,6 +83,17 @@ class Lister:
             for case in cases or ()
             if case == group.placeholder() or self.query.selects(case)
         ]
+
+    def _explored(
+        self, supervisor: Supervisor, suite_index: SuiteIndex, groups: Sequence[Group], options: ListingOptions
+    ) -> list[Case]:
+        """The programs that were kept, and those that the query names. `quick` has only those that it names."""
+        named = [value for term in self.query.terms if term.key == "case" and not term.negated for value in term.values]
+        kept = [case for case in self.kept if case.group in groups and (named or self.depth != "quick")]
+        known = {(case.group, explored_key_in(case.id)) for case in kept}
+        asked = ((group, id) for group in groups for id in named if id.startswith(group.case_id("").lower()))
+        keys = {(group, key) for group, id in asked if group in suite_index.weights and (key := explored_key_in(id))}
+        return kept + draw_programs(supervisor, sorted(keys - known, key=str), options)
 
     def all_cases(self, supervisor: Supervisor, suite_indexes: Sequence[SuiteIndex]) -> Iterator[Case]:
         """Every selected case, from one supervisor."""

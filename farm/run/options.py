@@ -20,6 +20,7 @@ from farm.model.query import parse_case_query
 from farm.model.run import Priority, Run
 from farm.model.selection import DEFAULT_TIMEOUT, Part, Selection
 
+from .exploration import Exploration
 from .request import RunRequest, local_path
 
 _LONGEST_NAME = 200
@@ -41,6 +42,7 @@ class RunOptions:
     address: str | None = None
     wait: float | None = None
     parts: tuple[Part, ...] = ()
+    exploration: Exploration | None = None
 
     def __post_init__(self) -> None:
         if self.timeout is not None and not 0 < self.timeout < math.inf:
@@ -78,6 +80,7 @@ class RunOptions:
             origin=Selection(address=self.address, config=config_file, expectations=expectation_files),
             parts=self.parts,
             settings=settings_texts(settings),
+            exploration=self.exploration,
         )
 
 

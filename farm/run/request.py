@@ -14,6 +14,8 @@ from farm.model.run import Run
 from farm.model.selection import DEFAULT_TIMEOUT, Part, Selection
 from farm.system import git
 
+from .exploration import Exploration
+
 
 class Focus:
     """Chooses which of the selected groups to run, and in which order. This default runs all of them."""
@@ -49,6 +51,7 @@ class RunRequest:
     parts: tuple[Part, ...] = ()
     #: What farm.toml says about how results are judged, by title.
     settings: Mapping[str, str] = field(default_factory=dict)
+    exploration: Exploration | None = None
 
     def source_folders(self) -> list[Path]:
         """The folders of the user's own suites and contexts."""

@@ -27,8 +27,17 @@ from .trial import Rejected
 
 # People write these with Python's operators, and Dynamo's graph then has other targets.
 _SYMBOLS = {
-    **{"add": "+", "sub": "-", "mul": "*", "div": "/", "floor_divide": "//", "remainder": "%", "pow": "**"},
-    **{"matmul": "@", "bitwise_and": "&", "bitwise_or": "|", "bitwise_xor": "^"},
+    "add": "+",
+    "sub": "-",
+    "mul": "*",
+    "div": "/",
+    "floor_divide": "//",
+    "remainder": "%",
+    "pow": "**",
+    "matmul": "@",
+    "bitwise_and": "&",
+    "bitwise_or": "|",
+    "bitwise_xor": "^",
 }
 _COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 # A larger scalar would mostly push the program out of range.

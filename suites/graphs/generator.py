@@ -222,9 +222,10 @@ def _finish(builder: Builder, change: str | None) -> Recipe:
         calls.append(inputs)
 
     wants_aliases = change in (None, "other_aliasing") and builder.chance(0.3 if change else 3 * _ALIASED)
-    if not (wants_aliases and builder.attempt(partial(add_call, partial(sequences.other_aliasing, builder, first)), 2)):
-        add_call(lambda: first)
-    elif change:
+    if (
+        not (wants_aliases and builder.attempt(partial(add_call, partial(sequences.other_aliasing, builder, first)), 2))
+        or change
+    ):
         add_call(lambda: first)
     if change:
         differ, most = CHANGES[change]

@@ -16,6 +16,7 @@ from .steps import call_of_family
 
 T = TypeVar("T")
 _F = "torch.nn.functional"
+_SYMBOLS = {"add": "+", "sub": "-", "mul": "*"}
 _MISS_CHANCE = 0.22
 # Products of longer rows would leave the range that a program must stay in.
 _LONGEST_ROW = 40
@@ -69,7 +70,7 @@ class Motif:
             and self.usually(False, True)
         ):
             return self.step(op, f"torch.{op}({x}, {y}, alpha={self.pick([2, -1, 0.5, 0])})")
-        return self.step(op, f"{x} {dict(add='+', sub='-', mul='*')[op]} {y}", "once")
+        return self.step(op, f"{x} {_SYMBOLS[op]} {y}", "once")
 
 
 def attention(m: Motif) -> None:
@@ -238,7 +239,7 @@ def normalisation(m: Motif) -> None:
 
 
 def identity(m: Motif) -> None:
-    """Steps that change nothing, or nearly nothing. A compiler that drops them must still copy, promote and broadcast."""
+    """Steps that change nothing, or nearly nothing. Without them a result must still be copied and promoted."""
     builder = m.builder
     x = m.input(*m.sizes(m.pick([1, 2, 2, 3])))
     if builder.chance(0.5):

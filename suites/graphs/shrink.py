@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from typing import Any
 
 import torch
@@ -31,12 +31,12 @@ def simplifications(instance: Instance, wrong: int | None) -> Iterator[Edit]:
     graph = instance.graph
     calls, outputs = range(len(graph.calls)), graph.outputs
     is_output = wrong is not None and wrong < len(calls) * len(outputs)
-    is_plain = graph == _plainest(instance, 0).graph
     position = wrong // len(outputs) if wrong is not None and is_output else len(calls) - 1
-    if len(graph.features()) > 1 and not is_plain:
+    if len(graph.features()) > 1:
         yield ("plainest", position)
     if len(calls) > 1:
         yield ("only_call", position)
+        yield ("symbolic_call", position)
     if len(outputs) > 1:
         suspects = [outputs[wrong % len(outputs)]] if wrong is not None and is_output else outputs[::-1]
         yield from (("returning", name) for name in suspects)
@@ -56,6 +56,22 @@ def simplifications(instance: Instance, wrong: int | None) -> Iterator[Edit]:
         yield ("unaliased",)
     yield from (("constant", name) for name, x in graph.calls[0].items() if not x.is_buffer)
     yield from (("undifferentiated", name) for name in graph.differentiated if len(graph.differentiated) > 1)
+    for step in graph.steps:
+        yield from (("replacing", step.text, *astuple(stand_in)) for stand_in in _stand_ins(step))
+
+
+def _stand_ins(step: Step) -> Iterator[Step]:
+    """Plain steps to put in its place. Programs that fail for one cause then end with the same ops."""
+    tensors = [name for name in step.operands if name[0] != "s"]
+    if len(step.results) > 1 or not tensors or step.op in ("neg", "neg_"):
+        return
+    result = "".join(step.results)
+    yield (
+        Step("neg", f"{result} = -{tensors[0]}", "exact") if result else Step("neg_", f"{step.target}.neg_()", "exact")
+    )
+    for other in tensors[1:3] if step.op not in ("add", "add_") else ():
+        text = f"{result} = {tensors[0]} + {other}" if result else f"{step.target} += {other}"
+        yield Step("add" if result else "add_", text, "once")
 
 
 def resizings(instance: Instance) -> Iterator[Edit]:
@@ -155,6 +171,10 @@ def _last_results(steps: Sequence[Step]) -> tuple[str, ...]:
     return steps[-1].results or steps[-1].operands[:1] if steps else ()
 
 
+def _replacing(instance: Instance, text: str, *stand_in: Any) -> Instance:
+    return instance.with_graph(steps=tuple(Step(*stand_in) if x.text == text else x for x in instance.graph.steps))
+
+
 def _bypassing(instance: Instance, result: str, operand: str) -> Instance:
     graph, names = instance.graph, {result: operand}
     steps = tuple(replace(step, text=rename(step.text, names)) for step in graph.steps if step.results != (result,))
@@ -208,6 +228,8 @@ def _cut(tensor: Tensor, shape: Sequence[int]) -> Tensor:
 _EDITS: dict[str, Callable[..., Instance]] = {
     "plainest": _plainest,
     "only_call": lambda x, n: x.with_graph(calls=(x.graph.calls[n],)),
+    "symbolic_call": lambda x, n: x.with_graph(calls=(x.graph.calls[n],), symbolic=True),
+    "replacing": _replacing,
     "without_call": lambda x, n: x.with_graph(calls=x.graph.calls[:n] + x.graph.calls[n + 1 :]),
     "without": lambda x, field: x.with_graph(**{field: Graph.__dataclass_fields__[field].default}),
     "returning": lambda x, name: x.with_graph(outputs=(name,)),

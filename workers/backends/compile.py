@@ -30,6 +30,10 @@ from .cpu import processor_name
 # Made on import, so that a fork server does the slow imports once.
 INTERNALS = CompilerInternals()
 _MAX_LOG_LENGTH = 4000
+# AOTAutograd says so of the writes and aliases that it knows it cannot trace.
+_TORCH_REFUSES = re.compile(
+    r"this is banned|aot_autograd\(\) does not yet handle|Encountered aliased inputs that are mutated"
+)
 #: torch's own backends that stop early, in order, and the stage that each adds.
 _STAGES = {"eager": "Dynamo", "aot_eager": "AOTAutograd", "aot_eager_decomp_partition": "Inductor's decompositions"}
 
@@ -151,7 +155,7 @@ def _compiler_errors() -> Iterator[None]:
         inner = getattr(error, "inner_exception", error)
         if isinstance(inner, (NotImplementedError, Unsupported, Bypassed)):
             raise inner from None
-        if isinstance(inner, INTERNALS.data_dependence):
+        if isinstance(inner, INTERNALS.data_dependence) or _TORCH_REFUSES.search(str(inner)):
             raise Unsupported(f"torch.compile cannot trace it as one graph: {describe_error(inner)}") from error
         raise Fault("build", f"it does not compile: {describe_error(inner)}", str(error)[-_MAX_LOG_LENGTH:]) from error
 

@@ -10,28 +10,20 @@ from __future__ import annotations
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
 from farm.model.pytests import TEST
 
+from .programs import UNINFORMATIVE_OPS, Signature, by_signature, families
 from .table import Failure, ResultTable, Rows
 from .triggers import Trigger, infer_trigger
 
 # One fault in a kernel can show as any of these, depending on what the stray memory held.
 WRONG_ANSWERS = ("values", "accuracy", "gradient", "unwritten", "out-of-bounds", "race", "input-changed")
-# Nearly every operator dispatches some of these, and they say nothing of where a fault lies.
-_UNINFORMATIVE_OPS = frozenset(
-    """
-    _local_scalar_dense _reshape_alias _to_copy _unsafe_view alias as_strided clone copy detach empty empty_like
-    empty_strided expand fill full full_like lift_fresh new_empty new_empty_strided new_full new_ones new_zeros
-    ones ones_like permute resize scalar_tensor select slice squeeze t transpose unsqueeze view zero zeros
-    zeros_like
-    """.split()
-)
 # These come from something that several operators or tests use: a source, a fixture, an import.
 _SHARED = ("build", "setup", "teardown", "collection")
 # An ATen op belongs to a cause if this share of its failures dispatch it. A few cases take another path.
@@ -52,6 +44,8 @@ _SEPARATE_SHARE = 0.3
 _INHERITED_SHARE = 1 / 3
 # A cause that fails at this rate, and this many times as often as another, has a bug of its own.
 _OWN_BUG_RATE, _OWN_BUG_FACTOR = 0.5, 4
+#: The `op` of programs whose failures need no particular op.
+ANY_OP = "program"
 _NONE: Rows = np.zeros(0, np.int64)
 
 
@@ -81,6 +75,8 @@ class Cause:
     symptom: str
     failures: list[Failure]
     passing: dict[str, Rows]
+    #: For programs that were shrunk: what they all need.
+    signature: Signature | None = None
     #: The causes in other operators that follow from this one.
     dependents: list[Cause] = field(default_factory=list)
 
@@ -104,28 +100,25 @@ class Cause:
     @cached_property
     def common_ops(self) -> frozenset[str]:
         """The ATen ops that nearly all of its failures dispatch."""
+        if self.signature:
+            return self.signature.ops
         counts: Counter[str] = Counter()
         for aten, times in Counter(failure.aten for failure in self.failures).items():
-            counts.update(dict.fromkeys(_families(aten), times))
+            counts.update(dict.fromkeys(families(aten), times))
         common = frozenset(name for name, count in counts.items() if count >= _COMMON_SHARE * len(self.failures))
-        return common - _UNINFORMATIVE_OPS or common
+        return common - UNINFORMATIVE_OPS or common
 
 
 def group_by_cause(outcomes: ResultTable) -> list[Cause]:
     by_op: defaultdict[tuple[str, str, str, str | None], list[Cause]] = defaultdict(list)
     for whole in _by_operator(outcomes):
-        for part in _split(whole):
+        for part in [whole] if whole.signature else _split(whole):
             _join_backends(by_op[part.suite, part.op, part.symptom, part.failures[0].known], part)
     alike: defaultdict[tuple[str, str | None, bool], list[Cause]] = defaultdict(list)
     for (_, _, symptom, known), found in by_op.items():
         for cause in found:
             alike["" if known else symptom, known, cause.in_torch and not known].append(cause)
     return [cause for found in alike.values() for cause in _join_operators(found)]
-
-
-def _families(aten: frozenset[str]) -> set[str]:
-    """`add` for each of its overloads, in place or not."""
-    return {name.partition(".")[0].removesuffix("_") for name in aten}
 
 
 def _by_operator(outcomes: ResultTable) -> Iterator[Cause]:
@@ -144,31 +137,41 @@ def _by_operator(outcomes: ResultTable) -> Iterator[Cause]:
         grouped[failure.backend, unit, symptom_of(failure), failure.known, failure.in_torch].append(failure)
     for (backend, unit, symptom, *_), failures in grouped.items():
         if unit < 0:
-            yield from _by_suspect(outcomes, backend, symptom, failures)
+            yield from _of_programs(outcomes, backend, symptom, failures)
         else:
             suite, op = (table.word(axis, failures[0].row) for axis in ("suite", "op"))
             yield Cause(outcomes, suite, op, symptom, failures, {backend: passing.get((backend, unit), _NONE)})
 
 
-def _by_suspect(outcomes: ResultTable, backend: str, symptom: str, failures: list[Failure]) -> Iterator[Cause]:
-    """Blames the failures of programs on ATen ops.
+def _of_programs(outcomes: ResultTable, backend: str, symptom: str, failures: list[Failure]) -> Iterator[Cause]:
+    """Groups shrunk programs by their signatures, and blames the others on ATen ops.
 
-    The op whose presence best predicts failure takes all the failures that dispatch it. This repeats for the rest.
+    The op whose presence best predicts failure takes all of those that dispatch it. This repeats for the rest.
     """
     table, passes = outcomes.cases, outcomes.passes[backend]
     suite = table.word("suite", failures[0].row)
     programs = table.values["suite"][passes.rows] == table.values["suite"][failures[0].row]
-    passing: defaultdict[str, list[int]] = defaultdict(list)
+    passing: defaultdict[str, list[int]] = defaultdict(list, {ANY_OP: passes.rows[programs].tolist()})
     for row, key in zip(passes.rows[programs].tolist(), passes.aten[programs].tolist(), strict=True):
-        for name in {x.partition(".")[0] for x in outcomes.aten_sets.get(key, ())}:
+        for name in _names(outcomes.aten_sets.get(key, ())):
             passing[name].append(row)
-    left = {failure: {name.partition(".")[0] for name in failure.aten} for failure in failures}
+
+    def cause(op: str, members: list[Failure], signature: Signature | None = None) -> Cause:
+        return Cause(outcomes, suite, op, symptom, members, {backend: np.array(passing[op], np.int64)}, signature)
+
+    for signature, members in by_signature([x for x in failures if x.shrunk]).items():
+        shared = (x for x in set.intersection(*(_names(x.aten) for x in members)) if families([x]) <= signature.ops)
+        yield cause(min(shared, key=lambda name: (len(passing[name]), name), default=ANY_OP), members, signature)
+    left = {failure: _names(failure.aten) for failure in failures if not failure.shrunk}
     while left:
         counts = Counter(name for names in left.values() for name in sorted(names))
         suspect = max(counts, key=lambda name: counts[name] / math.sqrt(counts[name] + len(passing[name])))
-        taken = [failure for failure, names in left.items() if suspect in names]
+        yield cause(suspect, [failure for failure, names in left.items() if suspect in names])
         left = {failure: names for failure, names in left.items() if suspect not in names}
-        yield Cause(outcomes, suite, suspect, symptom, taken, {backend: np.array(passing[suspect], np.int64)})
+
+
+def _names(aten: Iterable[str]) -> set[str]:
+    return {name.partition(".")[0] for name in aten}
 
 
 def _split(whole: Cause) -> Iterator[Cause]:
@@ -206,7 +209,7 @@ def _join_backends(found: list[Cause], new: Cause) -> None:
         theirs = set(old.failing_rows.tolist())
         if new.passing.keys() - old.passing.keys() and len(rows & theirs) >= _OVERLAP * max(len(rows), len(theirs)):
             passing = old.passing | new.passing
-            found[position] = Cause(old.outcomes, old.suite, old.op, old.symptom, old.failures + new.failures, passing)
+            found[position] = replace(old, failures=old.failures + new.failures, passing=passing)
             return
     found.append(new)
 
@@ -232,6 +235,9 @@ def _explains(lead: Cause, other: Cause) -> bool:
     shared = first.reason in _SHARED or (is_test and first.reason == "raised")
     if shared and backends and first.message == other.failures[0].message:
         return True
+    # A shrunk program needs all that is left of it, so it is a cause of its own unless it is just one op.
+    if lead.signature or (other.signature and (other.signature.features or other.common_ops != lead.common_ops)):
+        return False
     is_same_op = (lead.suite, lead.op) == (other.suite, other.op)
     is_raw = first.raw_kernel or other.failures[0].raw_kernel
     if is_same_op or is_raw or not (backends and lead.common_ops & other.common_ops):

@@ -12,7 +12,7 @@ from farm.model import Reason, registry
 from farm.model.finding import Finding, Severity
 from farm.model.pytests import TEST
 
-from .causes import Cause
+from .causes import ANY_OP, Cause
 from .table import CaseTable, Failure
 from .triggers import infer_trigger
 
@@ -65,7 +65,7 @@ def describe_cause(cause: Cause, id: str, first_run: int) -> Finding:
     example = min(cause.failures, key=lambda failure: _example_key(table, failure, what))
     cases = _cases_query(parts)
     outcome = f"reason:{','.join(sorted(reasons))}" if statuses == ["fail"] else f"status:{','.join(statuses)}"
-    name = f"a program with {cause.op}" if table.is_program(example.row) else cause.op.removeprefix("nn.functional.")
+    name = _program_name(cause) if table.is_program(example.row) else cause.op.removeprefix("nn.functional.")
     return Finding(
         id,
         severity,
@@ -87,7 +87,13 @@ def describe_cause(cause: Cause, id: str, first_run: int) -> Finding:
         first_run,
         in_torch=any(part.in_torch for part in parts),
         stage=example.stage,
+        program=example.shrunk["source"] if example.shrunk else "",
     )
+
+
+def _program_name(cause: Cause) -> str:
+    *first, last = [*sorted(cause.signature.ops), *cause.signature.features] if cause.signature else [cause.op]
+    return f"a program with {', '.join(first)} and {last}" if first else f"a program with {last}"
 
 
 def sort_key(finding: Finding, run_id: int) -> tuple[object, ...]:
@@ -110,7 +116,8 @@ def _example_key(table: CaseTable, failure: Failure, reason: str) -> tuple[objec
     """The best example has the finding's own reason, few hard axes, a common dtype and few elements."""
     words = [table.word(axis, failure.row) for axis in ("variant", "layout", "values", "args", "dtype")]
     hard = sum(word not in ("plain", "forward", "contiguous", "sample", "uniform", "float32") for word in words)
-    return failure.reason != reason, hard, int(table.values["size"][failure.row]), table.names[failure.row]
+    lines = failure.shrunk["source"].count("\n") if failure.shrunk else 0
+    return failure.reason != reason, lines, hard, int(table.values["size"][failure.row]), table.names[failure.row]
 
 
 def _cases_query(parts: tuple[Cause, ...]) -> str:
@@ -121,7 +128,7 @@ def _cases_query(parts: tuple[Cause, ...]) -> str:
     suites = sorted({part.suite for part in parts})
     default_suites = [suite.name for suite in registry.find_suites([])]
     terms = [] if suites == default_suites else [f"suite:{','.join(suites)}"]
-    if all(x.aten and table.is_program(x.row) for part in parts for x in part.failures):
+    if all(x.aten and table.is_program(x.row) and part.op != ANY_OP for part in parts for x in part.failures):
         terms.append(f"aten:{','.join(sorted({part.op for part in parts}))}")
     elif len(ops := sorted({table.word("op", row) for row in failing})) <= _MOST_OPS_NAMED:
         terms.append(f"op:{','.join(ops)}")

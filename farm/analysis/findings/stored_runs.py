@@ -93,7 +93,7 @@ def _load_results(connection: Connection, run: Run) -> ResultTable | None:
     source = source.outerjoin(expectations, expectations.c.id == excuses.c.expectation_id)
     facts = (results.c[name] for name in ("backend_id", "case_id", "status", "reason", "aten_id"))
     flags = (has_detail(key).label(key) for key in ("in_torch", "raw_kernel"))
-    staged = case((has_detail("stage"), results.c.detail)).label("staged")
+    staged = case((has_detail("stage") | has_detail("shrunk"), results.c.detail)).label("staged")
     failing = select(*facts, texts.c.text, expectations.c.reason.label("known"), *flags, staged).select_from(source)
     failed = connection.execute(failing.where(results.c.backend_id.in_(names), results.c.status.in_(FAILURES))).all()
     if not failed:
@@ -110,7 +110,8 @@ def _load_results(connection: Connection, run: Run) -> ResultTable | None:
 
     def failure(x: Any, row: int) -> Failure:
         aten = sets.get(x.aten_id, frozenset())
-        origin = bool(x.in_torch), bool(x.raw_kernel), str(json.loads(x.staged or "{}").get("stage", ""))
+        detail = json.loads(x.staged or "{}")
+        origin = bool(x.in_torch), bool(x.raw_kernel), str(detail.get("stage", "")), detail.get("shrunk")
         return Failure(names[x.backend_id], row, x.status, x.reason, x.text or "", aten, x.known, *origin)
 
     rows = table.rows([x.case_id for x in failed]).tolist()

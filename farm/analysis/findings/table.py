@@ -3,7 +3,7 @@
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from itertools import count
 from typing import Any
@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from farm.model import PROGRAM_VARIANTS, Reason, Status
+from farm.model.result import ShrunkProgram
 
 #: Positions in a CaseTable. A position appears twice if it stands for two backends.
 Rows = NDArray[np.int64]
@@ -79,6 +80,7 @@ class Failure:
     #: If so, `aten` is what its reference dispatched, and says nothing of the cause.
     raw_kernel: bool = False
     stage: str = ""
+    shrunk: ShrunkProgram | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
