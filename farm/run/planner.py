@@ -82,9 +82,7 @@ class ShardPlanner:
             self._prepare_to_explore(suite_index, [x for x in groups if x in suite_index.weights], due[suite_index])
             listings += [Listing(suite_index, batch, due[suite_index]) for batch in batches(groups)]
         if self._explorer and not self._explorable:
-            raise UsageError(
-                "--explore draws programs of the suite `graphs`, and the run selects none. Name that suite."
-            )
+            raise UsageError("--explore draws programs of `graphs`, and the run selects none. Name that suite.")
         return sorted(listings, key=lambda each: -max(self._urgency.get(group, 0) for group in each.groups))
 
     def _prepare_to_explore(self, suite_index: SuiteIndex, groups: Sequence[Group], columns: Sequence[Column]) -> None:

@@ -26,9 +26,7 @@ def load() -> list[Case]:
             cases |= {(case := _CASE.validate_json(line)).id: case} if line.strip() else {}
         except ValidationError as error:
             why = error.errors()[0]["msg"]
-            raise UsageError(
-                f"{path()}:{number} is not a case that the farm wrote ({why}). Delete that line."
-            ) from None
+            raise UsageError(f"{path()}:{number} is not a stored case ({why}). Delete that line.") from None
     return list(cases.values())
 
 

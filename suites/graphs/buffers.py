@@ -3,6 +3,7 @@
 import math
 import zlib
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -32,7 +33,7 @@ class Buffer:
         rng, count = np.random.default_rng(zlib.crc32(f"{name} {self.shape} {seed}".encode())), math.prod(self.shape)
         dtype = getattr(torch, self.dtype)
         if dtype.is_floating_point and not self.grid:
-            values = self.low + rng.random(count) * (self.high - self.low)
+            values: Any = self.low + rng.random(count) * (self.high - self.low)
         else:
             step = _GRID if dtype.is_floating_point else 1
             choices = max(math.ceil(self.high / step) - math.ceil(self.low / step), 1)

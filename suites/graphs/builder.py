@@ -22,6 +22,7 @@ _FLOAT_RANGE, _INTEGER_RANGE = 2.0, 60
 _MOST_RESULTS = 3
 # A constant with at most this many elements may be written out.
 _LISTED_ELEMENTS = 6
+_RICH_ELEMENTS = 4
 
 
 @dataclass(frozen=True)
@@ -93,6 +94,13 @@ class Builder:
 
     def tensors(self) -> list[str]:
         return list(self.trial.memory)
+
+    def is_rich(self, name: str) -> bool:
+        """Whether it holds enough data for a mistake to show. Scalars, masks and indices do not."""
+        tensor = self[name]
+        return tensor.numel() >= _RICH_ELEMENTS and (
+            tensor.is_floating_point() or dtype_name(tensor.dtype) == self.plan.dtype
+        )
 
     def attempt(self, draw: Callable[[], object], tries: int = 1) -> bool:
         """Calls `draw` until it is not rejected. Whatever a rejected call has added is undone."""
@@ -177,7 +185,7 @@ class Builder:
         except ValueError as error:
             raise Rejected(str(error)) from error
         # Some inputs are state, which the program may write to.
-        wanted = self.plan.backward and actual.is_floating_point and self.chance(0.5)
+        wanted = self.plan.backward and actual.is_floating_point and self.chance(0.3 if self.differentiated else 0.7)
         self.buffers[name] = buffer
         self.differentiated += [name] if wanted else []
         self.trial.add(name, tensor, wanted)

@@ -20,6 +20,7 @@ from ..ops.hard.mutation import Key, Mutation, arguments_of, keys_of, tensors_of
 from ..ops.hard.parameters import parameters_of
 from ..ops.hard.seeds import SeedSample
 from ..ops.opinfo import Sample
+from . import catalog
 from .builder import Builder, Code, dtype_name, literal
 from .catalog import Operator
 from .graph import Shape
@@ -44,6 +45,9 @@ _COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": 
 _LARGEST_SCALAR = 8
 # With fewer elements, a sample does not show which values an argument may take.
 _TELLING_ELEMENTS = 4
+# Most steps that change nothing or leave one value are drawn again. Compilers treat them specially, so a few stay.
+_DULL_REJECTED = 0.85
+_PREPROCESSED = 0.3
 
 
 def example_input(builder: Builder, operator: Operator) -> Code:
@@ -70,13 +74,14 @@ def draw_call(builder: Builder, operator: Operator, x: str, in_place: bool = Fal
         builder.write(f"{operator.name}_", text, rounding)
         return
     result = builder.emit(operator.name, text, rounding, operator.traits.invariants is not None)
-    # Nothing that follows could show a misplaced element.
-    if _is_uniform(builder.trial.wide(result)) and not operator.name.endswith("_like") and builder.chance(0.9):
-        raise Rejected("all its elements are equal")
+    if _is_dull(builder.trial.wide(result), builder.trial.wide(x)) and builder.chance(_DULL_REJECTED):
+        raise Rejected("it changes nothing, or all its elements are equal")
 
 
-def _is_uniform(tensor: Tensor) -> bool:
-    return tensor.numel() > 1 and torch.allclose(tensor.amax().double(), tensor.amin().double())
+def _is_dull(result: Tensor, operand: Tensor) -> bool:
+    result, operand = result.double(), operand.double()
+    is_same = result.shape == operand.shape and torch.allclose(result, operand)
+    return is_same or torch.allclose(result.amax(), result.amin())
 
 
 def _any_sample(builder: Builder, operator: Operator, rank: int | None = None) -> Sample:
@@ -109,7 +114,7 @@ def _spell(builder: Builder, operator: Operator, args: list[Any], kwargs: dict[s
     texts = [*map(literal, args), *(f"{key}={literal(value)}" for key, value in kwargs.items())]
     as_method = operator.is_method and isinstance(args[0], Code) and args[0] in builder.trial.memory
     if in_place or not operator.is_function or (as_method and builder.chance(0.6)):
-        if not callable(getattr(Tensor, operator.path)):
+        if not (in_place or callable(getattr(Tensor, operator.path))):
             return f"{texts[0]}.{operator.path}"
         return f"{texts[0]}.{operator.path}{'_' if in_place else ''}({', '.join(texts[1:])})"
     return f"torch.{operator.path}({', '.join(texts)})"
@@ -239,7 +244,7 @@ class _Fitter:
         stop = builder.rng.randint(start + 1, len(shape) or 1)
         merged = math.prod(shape[start:stop])
         factor = builder.size(builder.rng.choice([n for n in range(2, merged) if merged % n == 0] or [1]))
-        middle = builder.rng.choice([[-1], [factor, -1], [-1, factor]])
+        middle: list[Any] = builder.rng.choice([[-1], [factor, -1], [-1, factor]])
         return tuple(builder.rng.choice([[-1], sizes[::-1], *([[*sizes[:start], *middle, *sizes[stop:]]] * 3)]))
 
     def _tensor(self, model: Tensor, shape: Shape, key: Key, dim: Any) -> Code:
@@ -252,7 +257,9 @@ class _Fitter:
             # Which integer an out-of-range float becomes is not defined, and a promoted scalar is rounded twice.
             if self._in_place and builder[operand].is_floating_point() > self._dtype.is_floating_point:
                 raise Rejected("it writes floats to integers")
-            return operand
+            return (
+                self._preprocessed(operand) if operand in builder.buffers and builder.chance(_PREPROCESSED) else operand
+            )
         if model.dtype == torch.bool:
             return builder.operand(shape, "bool", broadcasts=traits.pointwise and not builder.plan.mixes)
         if model.is_floating_point():
@@ -263,6 +270,25 @@ class _Fitter:
         if computed and key not in traits.fixed and builder.chance(0.5):
             return Code(builder.rng.choice(computed))
         return builder.new_input(shape, dtype_name(model.dtype), (0, bound), unique=key in traits.fixed)
+
+    def _preprocessed(self, name: Code) -> Code:
+        """A function of an input, so that a program is a graph and not only a chain."""
+        builder = self._builder
+        unary = [
+            x for x in catalog.of_family("pointwise") if x.is_core and x.traits.kind != "moves" and not x.takes_number
+        ]
+
+        def draw() -> None:
+            draw_call(builder, builder.rng.choice(unary), name)
+            if (builder[builder.current].shape, builder[builder.current].dtype) != (
+                builder[name].shape,
+                builder[name].dtype,
+            ):
+                raise Rejected("it is not like the input")
+
+        made = Code(builder.current) if builder.attempt(draw, 2) else name
+        builder.current = self._x
+        return made
 
 
 def _is_moderate(mutation: Mutation) -> bool:

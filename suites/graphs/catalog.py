@@ -19,7 +19,7 @@ from ..ops.traits import traits_of
 from ..torch_internals import aten_schemas, is_core_op
 from .graph import Rounding
 
-Family = Literal["pointwise", "view", "movement", "reduction", "other"]
+Family = Literal["pointwise", "view", "movement", "indexing", "reduction", "other"]
 
 # These are written in Python on top of other operators, or have complex answers.
 _LEFT_OUT = ("_", "masked.", "special.", "signal.", "fft.", "sparse.", "jiterator", "torch.ops.")
@@ -67,21 +67,33 @@ class Operator:
         return is_core_op(self.attribute) or is_core_op(f"_{self.attribute}")
 
     @cached_property
-    def weight(self) -> int:
-        return 1 + _METHOD_WEIGHT * self.is_method + _CORE_WEIGHT * self.is_core
+    def weight(self) -> float:
+        """An operator that OpInfo splits into variants is drawn no more often for that."""
+        variants = sum(x.path == self.path for x in operators().values())
+        return (1 + _METHOD_WEIGHT * self.is_method + _CORE_WEIGHT * self.is_core) / variants
+
+    @cached_property
+    def _schema_arguments(self) -> list[Any]:
+        return [argument for schema in aten_schemas(self.attribute) for argument in schema.arguments]
+
+    @cached_property
+    def takes_number(self) -> bool:
+        return any("number" in str(argument.type) for argument in self._schema_arguments)
 
     @cached_property
     def family(self) -> Family:
-        schemas = aten_schemas(self.attribute)
-        aliases = (x.arguments[0].alias_info for x in schemas if x.arguments)
-        if self.traits.kind == "moves" and any(alias and not alias.is_write for alias in aliases):
-            return "view"
+        names = {argument.name for argument in self._schema_arguments}
+        aliases = (argument.alias_info for argument in self._schema_arguments)
         if self.traits.pointwise:
             return "pointwise"
-        if self.traits.kind == "moves":
-            return "movement"
-        names = {argument.name for schema in schemas for argument in schema.arguments}
-        return "reduction" if "dim" in names and "index" not in names else "other"
+        if self.traits.kind == "moves" and any(alias and not alias.is_write for alias in aliases):
+            return "view"
+        if any(
+            x.name in ("index", "indices", "mask") and "Tensor" in str(x.type) and not x.is_out
+            for x in self._schema_arguments
+        ):
+            return "indexing"
+        return "movement" if self.traits.kind == "moves" else "reduction" if "dim" in names else "other"
 
     def takes(self, dtype: str) -> bool:
         return opinfo.declared_on(self.name, getattr(torch, dtype), "cpu")
@@ -129,6 +141,11 @@ def operators() -> dict[str, Operator]:
 @cache
 def of_family(family: Family) -> list[Operator]:
     return [x for x in operators().values() if x.family == family]
+
+
+@cache
+def number_operators() -> list[Operator]:
+    return [x for x in operators().values() if x.takes_number and x.family != "reduction"]
 
 
 @cache

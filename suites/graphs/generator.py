@@ -23,12 +23,16 @@ from .sequences import CHANGES, Inputs
 from .trial import Rejected, try_call
 
 MIN_STEPS, MAX_STEPS = 2, 20
+# How many steps are drawn. One draw may add several, such as a constant and its use.
+_LENGTHS, _MOST_STEPS_BEFORE, _STEPS_AFTER_MOTIF = (2, 4, 6, 8, 10, 12, 14, 16, 18), 4, (0, 0, 2, 5)
 # Some sizes are unrolled, some fill a vector exactly or leave a tail, and some change how a reduction is split.
-_SIZES = (2, 3, 3, 4, 4, 5, 5, 6, 7, 8, 9, 16, 17, 33, 1)
+_SIZES = (2, 3, 3, 4, 4, 5, 5, 6, 7, 8, 9, 16, 17, 33)
 _LONG_SIZES = (130, 1025, 4100)
 _FLOATS, _OTHERS = ("float32", "float16", "bfloat16", "float64"), ("int64", "int32", "bool", "uint8", "int8")
 # How often a program has each feature.
-_BACKWARD, _SYMBOLIC, _AUTOCAST, _MIXED, _ALIASED = 0.2, 0.25, 0.06, 0.25, 0.08
+_BACKWARD, _SYMBOLIC, _AUTOCAST, _MIXED, _ALIASED = 0.2, 0.25, 0.06, 0.25, 0.25
+# Writes are one kind of step, and all that a compiler must keep in order. This share of programs is about them.
+_WRITING = 0.15
 _SEQUENCES = {None: 0.78, "other_sizes": 0.06, "other_strides": 0.03, "other_scalars": 0.07, "other_aliasing": 0.06}
 # How often a whole program, its operator, and any other step are drawn before the generator gives up.
 _PROGRAM_TRIES, _FOCUS_TRIES, _STEP_TRIES = 12, 4, 4
@@ -62,7 +66,7 @@ class Focus:
     draw: Callable[[Builder], None]
     #: Adds an input that suits it. A motif makes its own.
     start: Callable[[Builder], str] | None
-    weight: int
+    weight: float
     takes: Callable[[str], bool]
 
 
@@ -80,9 +84,7 @@ def focuses() -> dict[str, Focus]:
         def draw(builder: Builder) -> None:
             draw_call(builder, x, builder.current, in_place)
 
-        return Focus(
-            draw, lambda builder: example_input(builder, x), max(x.weight // (3 if in_place else 1), 1), x.takes
-        )
+        return Focus(draw, lambda builder: example_input(builder, x), x.weight / (3 if in_place else 1), x.takes)
 
     def of_statement(draw: steps.Draw) -> Focus:
         return Focus(lambda builder: draw(builder, builder.current), _any_input, _STATEMENT_WEIGHT, bool)
@@ -121,7 +123,7 @@ def generate(op: str, dtype: str, key: str) -> tuple[Recipe, str | None] | None:
 def _draw_plan(rng: random.Random, dtype: str, change: str | None) -> Plan:
     is_float = dtype in _FLOATS
     sizes = rng.sample(_SIZES, rng.choice([1, 2, 2, 3]))
-    sizes += [rng.choice(_LONG_SIZES)] if rng.random() < 0.06 else [3] if sizes == [1] else []
+    sizes += [rng.choice(_LONG_SIZES)] if rng.random() < 0.06 else [1] if rng.random() < 0.1 else []
     backward = is_float and change != "other_aliasing" and rng.random() < _BACKWARD
     symbolic = rng.random() < (0.5 if change == "other_sizes" else 0.1 if change else _SYMBOLIC)
     places: list[Literal["inside", "around"]] = ["inside", "around"]
@@ -142,16 +144,19 @@ def _draw_plan(rng: random.Random, dtype: str, change: str | None) -> Plan:
 
 def _draw_kinds(builder: Builder, change: str | None) -> dict[str, float]:
     """The kinds of step for one program, with their weights. Each feature brings the kinds that it is about."""
-    plan, names = builder.plan, [name for name in steps.KINDS if name != "cast"]
-    chosen = set(builder.rng.sample(names, builder.rng.choice([1, 2, 2, 3, 4, len(names)])))
+    plan, names = builder.plan, [name for name in steps.KINDS if name not in ("cast", "number")]
+    chosen = set(builder.rng.sample(names, builder.rng.choice([1, 1, 2, 2, 3, 4, len(names)])))
     needs = {
         "cast": plan.mixes,
-        "pointwise": plan.parametric or plan.backward or change == "other_aliasing" or len(chosen) == 1,
-        "mutation": change == "other_aliasing" or (plan.backward and builder.chance(0.4)),
+        "number": plan.parametric,
+        "pointwise": plan.backward or change == "other_aliasing" or len(chosen) == 1,
+        "mutation": change == "other_aliasing" or (plan.backward and builder.chance(0.5)),
         "view": plan.sizes_vary and builder.chance(0.6),
         "movement": plan.sizes_vary and builder.chance(0.6),
         "other": plan.autocast,
     }
+    if builder.chance(_WRITING):
+        chosen = {"mutation", builder.rng.choice(names)}
     return {name: weight for name, (_, weight) in steps.KINDS.items() if name in chosen or needs.get(name)}
 
 
@@ -165,22 +170,18 @@ def _draw_program(builder: Builder, focus: Focus, change: str | None) -> Recipe:
             if len(builder.steps) < goal:
                 builder.attempt(lambda: steps.KINDS[kind][0](builder, steps.any_value(builder)), _STEP_TRIES)  # noqa: B023
 
-    def start_and_draw() -> None:
-        if focus.start:
-            builder.current = focus.start(builder)
+    def on_new_input() -> None:
+        builder.current = focus.start(builder) if focus.start else ""
         focus.draw(builder)
 
-    length = rng.choice([2, 3, 4, 6, 8, 10, 12, 16])
-    if focus.start:
+    is_motif = focus.start is None
+    length = rng.choice(_LENGTHS)
+    if focus.start is not None:
         builder.current = focus.start(builder)
-        add_steps(rng.randrange(min(length, 4)))
-    if not (
-        builder.attempt(partial(focus.draw, builder), _FOCUS_TRIES) or builder.attempt(start_and_draw, _FOCUS_TRIES)
-    ):
+        add_steps(rng.randrange(min(length, _MOST_STEPS_BEFORE)))
+    if not any(builder.attempt(draw, _FOCUS_TRIES) for draw in (partial(focus.draw, builder), on_new_input)):
         raise Rejected("the operator fits nothing")
-    add_steps(
-        max(length - len(builder.steps), 0 if not focus.start else 1) if focus.start else rng.choice([0, 0, 1, 3])
-    )
+    add_steps(rng.choice(_STEPS_AFTER_MOTIF) if is_motif else max(length - len(builder.steps), 1))
     if not MIN_STEPS <= len(builder.steps) <= MAX_STEPS:
         raise Rejected("it is too short or too long")
     return _finish(builder, change)
@@ -193,9 +194,8 @@ def _finish(builder: Builder, change: str | None) -> Recipe:
     share = builder.rng.choice([0, 0, 0, 0.15, 0.4])
     outputs = [name for name in computed if name in builder.unread() or builder.chance(share)]
     outputs += [builder.current] if not outputs else []
-    given = {name: Argument(name) for name in builder.buffers} | {
-        name: Argument(repr(x)) for name, x in builder.numbers.items()
-    }
+    given = {name: Argument(name) for name in builder.buffers}
+    given |= {name: Argument(repr(x)) for name, x in builder.numbers.items()}
     graph = Graph(
         tuple(builder.steps), tuple(outputs), (given,), tuple(builder.differentiated), plan.symbolic, plan.autocast
     )
@@ -221,11 +221,9 @@ def _finish(builder: Builder, change: str | None) -> Recipe:
             raise Rejected(str(error)) from error
         calls.append(inputs)
 
-    wants_aliases = change in (None, "other_aliasing") and builder.chance(0.3 if change else 3 * _ALIASED)
-    if (
-        not (wants_aliases and builder.attempt(partial(add_call, partial(sequences.other_aliasing, builder, first)), 2))
-        or change
-    ):
+    if change in (None, "other_aliasing") and builder.chance(_ALIASED):
+        builder.attempt(partial(add_call, partial(sequences.other_aliasing, builder, first)), 2)
+    if change or not calls:
         add_call(lambda: first)
     if change:
         differ, most = CHANGES[change]

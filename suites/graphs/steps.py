@@ -12,6 +12,9 @@ from .catalog import Family, Operator
 from .graph import rename
 from .trial import Rejected
 
+#: Adds a step that takes a value.
+Draw = Callable[[Builder, str], None]
+
 # An operator gets this many tries, or those that fit few values would be rare.
 _TRIES = 3
 # Most pointwise ops in real programs are arithmetic, which is also what compilers simplify.
@@ -20,7 +23,10 @@ _ARITHMETIC_SHARE = 0.4
 
 def any_value(builder: Builder) -> str:
     """Mostly the latest value, so that programs are deep, and otherwise any, so that values are shared."""
-    return builder.current if builder.chance(0.7) else builder.rng.choice(builder.tensors())
+    rich = [name for name in builder.tensors() if builder.is_rich(name)]
+    if not rich or builder.chance(0.7 if builder.current in rich else 0.3):
+        return builder.current
+    return builder.rng.choice(rich)
 
 
 def call_any(builder: Builder, operators: Sequence[Operator], x: str, in_place: bool = False) -> None:
@@ -36,6 +42,10 @@ def call_any(builder: Builder, operators: Sequence[Operator], x: str, in_place: 
 
 def call_of_family(family: Family, builder: Builder, x: str) -> None:
     call_any(builder, catalog.of_family(family), x)
+
+
+def call_with_number(builder: Builder, x: str) -> None:
+    call_any(builder, catalog.number_operators(), x)
 
 
 def subscript(builder: Builder, x: str, gathers: bool) -> str:
@@ -164,9 +174,8 @@ def mutation(builder: Builder, _: str) -> None:
     def in_place(builder: Builder, x: str) -> None:
         call_any(builder, catalog.in_place_operators(), x, in_place=True)
 
-    builder.rng.choice([in_place, in_place, assignment, assignment, update, update, copying])(
-        builder, target_of_write(builder)
-    )
+    ways: list[Draw] = [in_place, in_place, assignment, assignment, update, update, copying]
+    builder.rng.choice(ways)(builder, target_of_write(builder))
 
 
 def repetition(builder: Builder, x: str) -> None:
@@ -183,16 +192,17 @@ def repetition(builder: Builder, x: str) -> None:
         builder.emit(step.op, again, step.rounding, step.orders)
 
 
-Draw = Callable[[Builder, str], None]
 #: Each kind of step, with how often it is drawn.
 KINDS: dict[str, tuple[Draw, float]] = {
     "pointwise": (partial(call_of_family, "pointwise"), 5),
     "view": (partial(call_of_family, "view"), 3),
     "movement": (partial(call_of_family, "movement"), 3),
+    "indexing": (partial(call_of_family, "indexing"), 2),
+    "number": (call_with_number, 10),
     "reduction": (partial(call_of_family, "reduction"), 2),
     "other": (partial(call_of_family, "other"), 1.5),
     "subscript": (slicing, 1),
-    "mutation": (mutation, 4),
+    "mutation": (mutation, 5),
     "repetition": (repetition, 1),
     "cast": (cast, 1.5),
 }

@@ -31,9 +31,7 @@ from .cpu import processor_name
 INTERNALS = CompilerInternals()
 _MAX_LOG_LENGTH = 4000
 # AOTAutograd says so of the writes and aliases that it knows it cannot trace.
-_TORCH_REFUSES = re.compile(
-    r"this is banned|aot_autograd\(\) does not yet handle|Encountered aliased inputs that are mutated"
-)
+_TORCH_REFUSES = re.compile(r"this is banned|aot_autograd\(\) does not yet handle|aliased inputs that are mutated")
 #: torch's own backends that stop early, in order, and the stage that each adds.
 _STAGES = {"eager": "Dynamo", "aot_eager": "AOTAutograd", "aot_eager_decomp_partition": "Inductor's decompositions"}
 
@@ -60,7 +58,7 @@ class CompiledGraph:
         backend = counting if callable(compiler) else compiler
         compiled = partial(torch.compile, backend=backend, fullgraph=True, dynamic=_dynamic(calls[0]), **settings)
         if (program := calls[0].program) and program.drive:
-            self._compiled = partial(_drive, program.drive, compiled(program.function))
+            self._compiled: Callable[..., Any] = partial(_drive, program.drive, compiled(program.function))
         else:
             self._compiled = compiled(entry)
 
