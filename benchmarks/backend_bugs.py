@@ -1,10 +1,11 @@
 """Confirms the bugs of docs/bugs.md without the farm: each call on its runtime, beside eager torch in float64.
 
-Usage: python benchmarks/backend_bugs.py inductor|onnxruntime|openvino|executorch
+Usage: python benchmarks/backend_bugs.py inductor|onnxruntime|openvino|executorch [OP ...]
 """
 
 import math
 import os
+import signal
 import sys
 
 import torch
@@ -66,13 +67,36 @@ CALLS = {
     ),
     "rsqrt": (torch.rsqrt, T([-0.0] * 32)),
     "sin": (torch.sin, T([1e30] * 32)),
+    "erfcx": (torch.special.erfcx, T([6.0])),
+    "sigmoid": (torch.sigmoid, T([-20.0])),
+    "atan2": (torch.atan2, T([1e-45] * 8), T([7e-45] * 8)),
+    "fmod": (torch.fmod, T([2.0**40] * 8), T([7.0] * 8)),
+    "tile": (lambda x: x.tile(()), T([2.0, 3])),
+    "expand": (lambda x: x.expand(()), T(2.0)),
+    "linspace": (lambda end: torch.linspace(-2.0, end, 0), T(3)),
+    "unfold": (lambda x: F.unfold(x, 2, stride=(1, 2)), torch.ones(0, 1, 5, 5)),
+    "det": (torch.linalg.det, torch.ones(0, 1, 1)),
+    "conv_transpose2d": (
+        lambda x, w: F.conv_transpose2d(x, w, stride=2, output_padding=2, dilation=4),
+        X,
+        torch.ones(1, 1, 2, 2),
+    ),
+    "pad.circular": (lambda x: F.pad(x, (0, 1), "circular"), torch.ones(0, 3, 3)),
+    "pad.replicate_negative": (lambda x: F.pad(x, (0, 0, 2, -6), "replicate"), X),
+    # These random calls have only one right answer.
+    "bernoulli": (torch.bernoulli, T([0.0, 1])),
+    "multinomial": (lambda x: x.multinomial(3).sort()[0], T([1.0, 1000, 1])),
+    "dropout": (lambda x: F.dropout(x, 1.0, training=True), torch.ones(4)),
+    "rrelu": (lambda x: F.rrelu(x, 0.0, 1.0, training=True).std() > 0, -torch.ones(64)),
+    "normal": (torch.normal, T(1.0), T(0.0)),
 }
 WANTED = {
     "onnxruntime": """avg_pool2d batch_norm scatter_reduce matrix_power _upsample_bilinear2d_aa nonzero logaddexp
-        logcumsumexp logsigmoid erfc expm1 log1p log_ndtr remainder elu silu var""",
+        logcumsumexp logsigmoid erfc expm1 log1p log_ndtr remainder elu silu var erfcx sigmoid conv_transpose2d
+        pad.circular pad.replicate_negative bernoulli multinomial dropout""",
     "openvino": """avg_pool3d _upsample_bilinear2d_aa nonzero logsigmoid erfc erf erfinv expm1 log1p remainder elu mish
         var relu softplus round std_mean vstack masked_select cdist pairwise_distance embedding_bag _safe_softmax hypot
-        masked.logaddexp""",
+        masked.logaddexp atan2 fmod tile expand linspace unfold det dropout rrelu normal""",
     "executorch": "rsqrt sin",
     "inductor": "erf atanh expm1 elu remainder var_mean max_pool3d",
 }
@@ -108,19 +132,31 @@ def executorch(function, inputs):
     return program.load_method("forward").execute(inputs)[0]
 
 
-def main(backend):
-    for name in WANTED[backend].split():
-        function, *inputs = CALLS[name]
-        right = function(*(x.double() if x.is_floating_point() else x for x in inputs))
+def confirm(backend, name):
+    function, *inputs = CALLS[name]
+    right = function(*(x.double() if x.is_floating_point() else x for x in inputs))
+    try:
         got = globals()[backend](function, tuple(x.clone() for x in inputs))
-        torch.compiler.reset()
-        if got.shape != right.shape:
-            print(f"{name}: confirmed, shape {list(got.shape)} for {list(right.shape)}")
-        elif (wrong := ~got.double().isclose(right.double(), rtol=1e-4, atol=1e-44, equal_nan=True)).any():
-            print(f"{name}: confirmed, {got[wrong][0].item():.6g} for {right[wrong][0].item():.6g}")
-        else:
-            print(f"{name}: not confirmed")
+    except Exception as error:  # noqa: BLE001
+        return f"it raises {type(error).__name__}: {' '.join(str(error).split())[-100:]}"
+    if got.shape != right.shape:
+        return f"confirmed, shape {list(got.shape)} for {list(right.shape)}"
+    if (wrong := ~got.double().isclose(right.double(), rtol=1e-4, atol=1e-44, equal_nan=True)).any():
+        return f"confirmed, {got[wrong][0].item():.6g} for {right[wrong][0].item():.6g}"
+    return "not confirmed"
+
+
+def main(backend, *names):
+    # This does the slow imports once. Each call then gets its own process, because some kill it.
+    torch.set_num_threads(1)
+    export(torch.neg, (X,)) if backend == "openvino" else globals()[backend](torch.neg, (X,))
+    for name in names or WANTED[backend].split():
+        if not os.fork():
+            print(f"{name}: {confirm(backend, name)}", flush=True)
+            os._exit(0)
+        if (code := os.waitstatus_to_exitcode(os.wait()[1])) < 0:
+            print(f"{name}: confirmed, it is killed by {signal.Signals(-code).name}", flush=True)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])

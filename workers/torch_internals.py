@@ -6,7 +6,7 @@ Repro scripts quote the functions that `guards/bands.py` imports from here, so t
 import contextlib
 import importlib
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any
 from unittest import mock
 
@@ -28,6 +28,7 @@ NN_BUILTINS = torch._C._nn
 #: Private APIs as a repro script spells them.
 TREE_LEAVES_SOURCE = "torch.utils._pytree.tree_leaves"
 FREEZING_SOURCE = "torch._inductor.config.patch(freezing=True)"
+_SIMPLIFIED_INDICES = 2**14
 _TF32_USERS = (("cuda", "matmul"), ("cuda", "conv"), ("cuda", "rnn"))
 
 
@@ -199,6 +200,9 @@ class CompilerInternals:
         importlib.import_module("torch._inductor.compile_fx")
         # Dynamo times the guards of each graph for its log, and first flushes the processor's caches, which is slow.
         _torch._dynamo.guards.profile_guard_manager = lambda *_: 0.0
+        # Inductor simplifies the same few indices in graph after graph, and remembers too few of them.
+        sizes = _torch._inductor.sizevars
+        sizes.simplify_index_in_vec_range = lru_cache(_SIMPLIFIED_INDICES)(sizes.simplify_index_in_vec_range)
         errors = _torch._dynamo.exc
         #: What Dynamo raises for code that it cannot trace, and what it wraps around an error of the compiler.
         self.trace_errors: tuple[type[Exception], ...] = (errors.Unsupported, errors.UserError)
@@ -257,22 +261,39 @@ class CompilerInternals:
             entry = self.build_kernel(["int64_t", "PyObject*"], source)
         return [partial(lambda number, *arguments: entry(number, arguments), n) for n in range(len(types))]
 
-    def watching_schedule(
-        self, note: Callable[[bool, frozenset[str], frozenset[int]], None]
-    ) -> contextlib.AbstractContextManager[Any]:
+    @contextlib.contextmanager
+    def watching_schedule(self, note: Callable[[bool, frozenset[str], frozenset[int]], None]) -> Iterator[None]:
         """Calls `note` for each step that Inductor schedules: whether it is generated, its ops, and their `call`s."""
-        scheduler = _torch._inductor.scheduler
-        generate_code = scheduler.Scheduler.codegen
+        scheduler, compile_fx = _torch._inductor.scheduler, _torch._inductor.compile_fx
+        generate_code, rewrite = scheduler.Scheduler.codegen, compile_fx.post_grad_passes
+        readers: dict[Any, frozenset[int]] = {}
+
+        @cache
+        def calls_of(node: Any) -> frozenset[int]:
+            """A node that a pass has made may have no annotation. It then belongs to the call of its inputs."""
+            if "call" in node.meta.get("custom", ()):
+                return frozenset([node.meta["custom"]["call"]])
+            return readers.get(node, frozenset()).union(*map(calls_of, node.all_input_nodes))
+
+        def rewriting(module: Any, *args: Any) -> None:
+            for node in module.graph.find_nodes(op="placeholder"):
+                notes = [user.meta.get("custom", {}) for user in node.users]
+                readers[node] = frozenset(x["call"] for x in notes if "call" in x)
+            rewrite(module, *args)
 
         def watching(self: Any) -> Any:
             for step in (x for fused in self.nodes for x in fused.get_nodes()):
                 if not isinstance(step, scheduler.NopKernelSchedulerNode):
-                    facts = [origin.meta for origin in step.node.origins]
+                    origins = list(step.node.origins)
                     # A library call's origins also hold the ops that computed its arguments.
-                    own = [step.node.origin_node.meta] if step.is_extern() and step.node.origin_node else facts
-                    ops = (x["original_aten"].__name__.partition(".")[0] for x in own if x.get("original_aten"))
-                    calls = (x["custom"]["call"] for x in facts if "call" in x.get("custom", ()))
-                    note(not step.is_extern(), frozenset(ops), frozenset(calls))
+                    own = [step.node.origin_node] if step.is_extern() and step.node.origin_node else origins
+                    atens = filter(None, (x.meta.get("original_aten") for x in own))
+                    ops = frozenset(aten.__name__.partition(".")[0] for aten in atens)
+                    note(not step.is_extern(), ops, frozenset().union(*map(calls_of, origins)))
             return generate_code(self)
 
-        return mock.patch.object(scheduler.Scheduler, "codegen", watching)
+        with (
+            mock.patch.object(scheduler.Scheduler, "codegen", watching),
+            mock.patch.object(compile_fx, "post_grad_passes", rewriting),
+        ):
+            yield

@@ -19,8 +19,8 @@ from .query import KEYS, Query, parse_case_query
 from .toml_file import InvalidEntry, Strings, Table, at
 
 _TARGET = re.compile(r".+:\w+")
-# Past the first, a larger graph saves little, and more often holds a call that does not build.
-_BATCH, _MAX_BATCH = 24, 64
+# Each call of a batch adds frames to Python's stack.
+_MAX_BATCH = 64
 #: The kind of every backend that is a user's own class. That class may use a GPU, so its executors are not forked.
 _CUSTOM = BackendKind(
     "", forkable=False, how_to_get="", likely_here=lambda: False, takes_torch_device=True, takes=("options", "batch")
@@ -145,7 +145,7 @@ class Config:
 
 
 def _batch(kind: BackendKind) -> int:
-    return _BATCH if kind.compiles else 1
+    return kind.batch if kind.compiles else 1
 
 
 def _with_wheels(spec: BackendSpec) -> BackendSpec:

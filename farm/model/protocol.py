@@ -38,6 +38,8 @@ class BackendKind:
     hardware: str = "cpu"
     #: Whether the key `device` names a torch device, which then decides the hardware.
     takes_torch_device: bool = False
+    #: If it compiles: how many forms a graph holds. A larger one saves little, and is likelier not to build.
+    batch: int = 24
 
 
 @dataclass(frozen=True)

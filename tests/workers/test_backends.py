@@ -200,6 +200,14 @@ def test_one_run_of_the_cpp_compiler_serves_a_batch_and_its_gradients(inductor):
 
 
 @pytest.mark.slow
+def test_a_kernel_that_one_of_inductors_passes_made_is_credited_to_its_call(inductor):
+    x = torch.arange(5.0)
+    calls = [Call("op", "float32", torch.slice_scatter, (x, -x[:2], 0, 1, 3)), Call("op", "float32", torch.t, (x,))]
+    settled = dict(Evaluator(Inductor(BackendOptions()), contextlib.nullcontext).batch_results(calls))
+    assert {n: result.verdict.status for n, result in settled.items()} == {0: "pass", 1: "bypassed"}
+
+
+@pytest.mark.slow
 def test_freezing_makes_constants_of_all_but_the_first_tensor(inductor):
     frozen = Inductor(BackendOptions(options={"freezing": True}))
     graphs = []

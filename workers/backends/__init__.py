@@ -19,7 +19,8 @@ ONEDNN = _kind(
     "farm.workers.backends.onednn:OneDnn",
     how_to_get="It needs a build of torch with oneDNN, as those for x86_64 and for Linux on Arm are.",
 )
-_compiler = partial(_kind, compiles=True, takes_torch_device=True, takes=("mode", "options"))
+# Each graph costs a run of the C++ compiler, so larger ones pay.
+_compiler = partial(_kind, compiles=True, takes_torch_device=True, takes=("mode", "options"), batch=40)
 INDUCTOR = _compiler(
     "farm.workers.backends.inductor:Inductor",
     how_to_get="It needs a C++ compiler and Python's headers on the CPU, and Triton on a GPU.",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -21,6 +22,8 @@ from ..backends.torch_device import TorchDevice
 
 #: The positional and the keyword arguments of one call.
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
+# A compiler keeps most of the objects that it makes, so Python's usual 700 wastes up to a tenth of its time.
+_OBJECTS_PER_COLLECTION = 200_000
 
 
 class NotConverted(Unsupported):
@@ -173,7 +176,8 @@ class GraphBackend(TorchDevice):
             around = contextlib.nullcontext if position else context
             outputs.insert(0, TorchDevice.run(self, replace(calls[position], function=function), around))
 
-        start(0)
+        with _rare_collections():
+            start(0)
         return outputs
 
 
@@ -199,6 +203,16 @@ class _Tracing:
             return returned
 
         return replace(call, function=function)
+
+
+@contextlib.contextmanager
+def _rare_collections() -> Iterator[None]:
+    before = gc.get_threshold()
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)
 
 
 def _needs_own_graph(call: Call) -> bool:
