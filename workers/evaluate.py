@@ -186,6 +186,13 @@ class Evaluator:
         stage = Detail(stage=" or ".join(suspects))
         return replace(result, verdict=replace(verdict, detail=(verdict.detail or Detail()) | stage))
 
+    def verdict_at(self, stage: str, call: Call) -> Verdict:
+        """Runs a call only up to the stage at which a like call has failed. That spares the later stages' time."""
+        backend = next((x for x in self._backend.earlier_stages() if x.stage == stage), self._backend)
+        verdict = self._verdict_of(backend, self._narrowing.call(call))
+        self._backend.check_health()
+        return replace(verdict, detail=(verdict.detail or Detail()) | Detail(stage=stage))
+
     def _verdict_of(self, stage: Backend, call: Call) -> Verdict:
         observed: CallOutputs | Exception
         try:

@@ -186,6 +186,10 @@ class Runner:
             self.may_be_corrupted |= case.variant == "out" or result.verdict.reason == "out-of-bounds"
         return replace(result, case=case.id, digest=inputs, duration=time.perf_counter() - start)
 
+    def run_to_stage(self, stage: str, call: Call) -> Verdict:
+        self._enter("backend")
+        return self._evaluator().verdict_at(stage, call)
+
     def run_batch(self, cases: Sequence[Case]) -> dict[str, Result]:
         """The results of the cases that the backend can settle together, by id."""
         start, calls = time.perf_counter(), {}

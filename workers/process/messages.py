@@ -122,10 +122,12 @@ class RunTrivialCall(Request[None]):
 class TryEdits(Request[Verdict]):
     case: Case
     edits: tuple[Edit, ...]
+    #: The stage of a compiler at which the case fails, if that is known.
+    stage: str = ""
     staged = needs_device = True
 
     def handle(self, runner: Runner) -> Verdict:
-        return runner.reproducer.try_edits(self.case, self.edits)
+        return runner.reproducer.try_edits(self.case, self.edits, self.stage)
 
 
 @dataclass(frozen=True)

@@ -52,7 +52,12 @@ class Reproducer:
             self._last = (case, (*self._last[1], edit), editing.apply_edit(self._last[2], edit))
         return editing.apply_edit(self._last[2], edits[-1]) if len(edits) > len(self._last[1]) else self._last[2]
 
-    def try_edits(self, case: Case, edits: tuple[Edit, ...]) -> Verdict:
+    def try_edits(self, case: Case, edits: tuple[Edit, ...], stage: str) -> Verdict:
+        try:
+            if stage and (call := self._call(case, edits)).program:
+                return self._runner.run_to_stage(stage, call)
+        except Exception as error:  # noqa: BLE001  (an edit that cannot be made or judged is just not kept)
+            return Verdict("unjudged", describe_error(error))
         return self._runner.run_case(case, lambda case: self._call(case, edits)).verdict
 
     def propose_edits(self, case: Case, edits: tuple[Edit, ...], verdict: Verdict, only_program: bool) -> list[Edit]:

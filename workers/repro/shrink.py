@@ -76,13 +76,14 @@ def shrink(
         for edit in (x for x in offered if repr(x) not in rejected) if isinstance(offered, list) else ():
             if time.monotonic() > deadline or (tries := tries - 1) < 0:
                 break
-            tried = ask(TryEdits(case, (*edits, edit)), timeout)
+            tried = ask(TryEdits(case, (*edits, edit), (verdict.detail or {}).get("stage", "")), timeout)
             if _cause(tried) == _cause(verdict):
                 trail.append(((*edits, edit), tried))
                 break
             rejected.add(repr(edit))
         else:
-            if len(trail) == at_last_pass:
+            # A run's time is better spent on new programs than on a second pass.
+            if len(trail) == at_last_pass or only_program:
                 break
             rejected, at_last_pass = set(), len(trail)
     return trail
