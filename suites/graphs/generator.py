@@ -25,6 +25,7 @@ from .trial import Rejected, try_call
 MIN_STEPS, MAX_STEPS = 2, 20
 # How many steps are drawn. One draw may add several, such as a constant and its use.
 _LENGTHS, _MOST_STEPS_BEFORE, _STEPS_AFTER_MOTIF = (2, 4, 6, 8, 10, 12, 14, 16, 18), 4, (0, 0, 2, 5)
+_MOST_STEPS_IN_A_DRAW = 3
 # Some sizes are unrolled, some fill a vector exactly or leave a tail, and some change how a reduction is split.
 _SIZES = (2, 3, 3, 4, 4, 5, 5, 6, 7, 8, 9, 16, 17, 33)
 _LONG_SIZES = (130, 1025, 4100)
@@ -149,10 +150,9 @@ def _draw_kinds(builder: Builder, change: str | None) -> dict[str, float]:
     needs = {
         "cast": plan.mixes,
         "number": plan.parametric,
-        "pointwise": plan.backward or change == "other_aliasing" or len(chosen) == 1,
+        "pointwise": plan.backward or change == "other_aliasing" or len(chosen) == 1 or plan.sizes_vary,
         "mutation": change == "other_aliasing" or (plan.backward and builder.chance(0.5)),
-        "view": plan.sizes_vary and builder.chance(0.6),
-        "movement": plan.sizes_vary and builder.chance(0.6),
+        "reindexing": plan.sizes_vary and builder.chance(0.6),
         "other": plan.autocast,
     }
     if builder.chance(_WRITING):
@@ -164,7 +164,7 @@ def _draw_program(builder: Builder, focus: Focus, change: str | None) -> Recipe:
     rng, kinds = builder.rng, _draw_kinds(builder, change)
 
     def add_steps(count: int) -> None:
-        goal = min(len(builder.steps) + count, MAX_STEPS - 2)
+        goal = min(len(builder.steps) + count, MAX_STEPS - _MOST_STEPS_IN_A_DRAW)
         for _ in range(count):
             (kind,) = rng.choices(list(kinds), list(kinds.values()))
             if len(builder.steps) < goal:

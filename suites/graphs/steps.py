@@ -19,6 +19,18 @@ Draw = Callable[[Builder, str], None]
 _TRIES = 3
 # Most pointwise ops in real programs are arithmetic, which is also what compilers simplify.
 _ARITHMETIC_SHARE = 0.4
+#: One operator for each way in which an output's index `i` can turn into an input's.
+_INDEX_MAPS = {
+    "i // n, i % n": "flatten",
+    "i * n + j": "reshape",
+    "j, i": "permute",
+    "a + i * b": "slice",
+    "n - 1 - i": "flip",
+    "i % n": "repeat",
+    "i // k": "repeat_interleave",
+    "(i + k) % n": "roll",
+    "i - k, if inside": "constant_pad_nd",
+}
 
 
 def any_value(builder: Builder) -> str:
@@ -84,6 +96,14 @@ def subscript(builder: Builder, x: str, gathers: bool) -> str:
 def slicing(builder: Builder, x: str) -> None:
     gathers = builder.chance(0.2)
     builder.emit("index" if gathers else "slice", f"{x}[{subscript(builder, x, gathers)}]", "moves")
+
+
+def reindexing(builder: Builder, x: str) -> None:
+    """A chain of index maps. A compiler composes them into one expression, and must simplify that correctly."""
+    for _ in range(builder.rng.randint(2, 4)):
+        name = builder.rng.choice(list(_INDEX_MAPS.values()))
+        draw = slicing if name == "slice" else lambda builder, x: draw_call(builder, catalog.operators()[name], x)  # noqa: B023
+        x = builder.current if builder.attempt(partial(draw, builder, x), _TRIES) else x
 
 
 def cast(builder: Builder, x: str) -> None:
@@ -202,6 +222,7 @@ KINDS: dict[str, tuple[Draw, float]] = {
     "reduction": (partial(call_of_family, "reduction"), 2),
     "other": (partial(call_of_family, "other"), 1.5),
     "subscript": (slicing, 1),
+    "reindexing": (reindexing, 3),
     "mutation": (mutation, 5),
     "repetition": (repetition, 1),
     "cast": (cast, 1.5),
