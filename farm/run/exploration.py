@@ -53,12 +53,14 @@ class Explorer:
         self._deadline = time.monotonic() + exploration.seconds
         self._rng = random.Random(exploration.seed)
         self._numbers = count()
+        self._has_chosen = False
         #: How many programs have had each pair.
         self._met: Counter[tuple[str, str]] = Counter()
 
     @property
     def has_time(self) -> bool:
-        return time.monotonic() < self._deadline
+        """The first round runs however long the rest of the run has taken."""
+        return not self._has_chosen or time.monotonic() < self._deadline
 
     def note(self, aten: Iterable[str], axes: Iterable[str]) -> None:
         self._met.update(pairs_of(aten, axes))
@@ -69,6 +71,7 @@ class Explorer:
         return [(group, explored_key(self._seed, next(self._numbers))) for group in groups]
 
     def choose(self, candidates: Collection[Case]) -> Sequence[Case]:
+        self._has_chosen = True
         chosen = sorted(candidates, key=self._novelty, reverse=True)[:_ROUND]
         for case in chosen:
             self.note(case.aten, axes_of(case))

@@ -17,24 +17,25 @@ from . import catalog, sequences, steps
 from .buffers import Buffer
 from .builder import Builder, Plan
 from .calls import draw_call, example_input
-from .graph import Argument, Graph
+from .graph import AUTOCAST_DTYPE, Argument, Graph
 from .motifs import MOTIFS, Motif
 from .sequences import CHANGES, Inputs
 from .trial import Rejected, try_call
 
 MIN_STEPS, MAX_STEPS = 2, 20
 # How many steps are drawn. One draw may add several, such as a constant and its use.
-_LENGTHS, _MOST_STEPS_BEFORE, _STEPS_AFTER_MOTIF = (2, 4, 6, 8, 10, 12, 14, 16, 18), 4, (0, 0, 2, 5)
+_LENGTHS, _MOST_STEPS_BEFORE, _STEPS_AFTER_MOTIF = (2, 4, 6, 8, 10, 12, 14, 16, 18), 4, (0, 0, 1, 3)
 _MOST_STEPS_IN_A_DRAW = 3
 # Some sizes are unrolled, some fill a vector exactly or leave a tail, and some change how a reduction is split.
 _SIZES = (2, 3, 3, 4, 4, 5, 5, 6, 7, 8, 9, 16, 17, 33)
 _LONG_SIZES = (130, 1025, 4100)
-_FLOATS, _OTHERS = ("float32", "float16", "bfloat16", "float64"), ("int64", "int32", "bool", "uint8", "int8")
+_HALVES, _INTEGERS = ("float16", "bfloat16"), ("int64", "int32", "bool", "uint8", "int8")
+_FLOATS = ("float32", "float64", *_HALVES)
 # How often a program has each feature.
 _BACKWARD, _SYMBOLIC, _AUTOCAST, _MIXED, _ALIASED = 0.2, 0.25, 0.06, 0.25, 0.25
 # Writes are one kind of step, and all that a compiler must keep in order. This share of programs is about them.
 _WRITING = 0.15
-_SEQUENCES = {None: 0.78, "other_sizes": 0.06, "other_strides": 0.03, "other_scalars": 0.07, "other_aliasing": 0.06}
+_SEQUENCES = {None: 0.8, "other_sizes": 0.06, "other_strides": 0.03, "other_scalars": 0.07, "other_aliasing": 0.04}
 # How often a whole program, its operator, and any other step are drawn before the generator gives up.
 _PROGRAM_TRIES, _FOCUS_TRIES, _STEP_TRIES = 12, 4, 4
 
@@ -72,7 +73,7 @@ class Focus:
 
 
 # A motif has many near misses to cover, and the other statements stand for several operators each.
-_MOTIF_WEIGHT, _STATEMENT_WEIGHT = 50, 14
+_MOTIF_WEIGHT, _STATEMENT_WEIGHT = 120, 14
 
 
 def _any_input(builder: Builder) -> str:
@@ -128,9 +129,13 @@ def _draw_plan(rng: random.Random, dtype: str, change: str | None) -> Plan:
     backward = is_float and change != "other_aliasing" and rng.random() < _BACKWARD
     symbolic = rng.random() < (0.5 if change == "other_sizes" else 0.1 if change else _SYMBOLIC)
     places: list[Literal["inside", "around"]] = ["inside", "around"]
+    autocast = rng.choice(places) if dtype == "float32" and rng.random() < _AUTOCAST else None
+    # The judge rounds to one narrow format, and neither 16-bit dtype holds the other.
+    half = AUTOCAST_DTYPE if autocast else dtype if dtype in _HALVES else rng.choice(_HALVES)
+    others = [x for x in ("float32", "float64", half, half, *_INTEGERS) if x != dtype]
     return Plan(
         dtype,
-        tuple(rng.sample([x for x in (*_FLOATS, *_OTHERS) if x != dtype], 2)) if rng.random() < _MIXED else (),
+        tuple(rng.sample(others, 2)) if rng.random() < _MIXED else (),
         tuple(sizes),
         strided=rng.choice([0, 0, 0.5]),
         parametric=0.8 if change == "other_scalars" else 0.3 if symbolic and rng.random() < 0.3 else 0,
@@ -139,7 +144,7 @@ def _draw_plan(rng: random.Random, dtype: str, change: str | None) -> Plan:
         backward=backward,
         symbolic=symbolic,
         sizes_vary=symbolic or change == "other_sizes",
-        autocast=rng.choice(places) if dtype == "float32" and rng.random() < _AUTOCAST else None,
+        autocast=autocast,
     )
 
 

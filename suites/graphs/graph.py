@@ -102,6 +102,7 @@ class Graph:
     def features(self) -> tuple[str, ...]:
         uses = {
             "symbolic sizes": self.symbolic,
+            "a number as argument": not all(x.is_buffer for x in self.calls[0].values()),
             "autocast": self.autocast,
             "a backward pass": self.differentiated,
             "aliased inputs": any(map(self.aliases, self.calls)),

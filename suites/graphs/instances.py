@@ -2,13 +2,15 @@
 
 from functools import partial
 
+import torch
+
 from farm import Call, Traits, Unjudgeable
 from farm.authoring import Program, compile_program
 
 from . import shrink
-from .graph import Graph
+from .graph import AUTOCAST_DTYPE, Graph
 from .shrink import Edit, Instance
-from .trial import Rejected, precision_of, try_call
+from .trial import Rejected, try_call
 
 
 def call_of(op: str, dtype: str, instance: Instance, is_checked: bool = True) -> Call:
@@ -16,6 +18,8 @@ def call_of(op: str, dtype: str, instance: Instance, is_checked: bool = True) ->
     graph, buffers = instance.graph, instance.buffers
     trials = [try_call(graph, buffers, n) for n in range(len(graph.calls))] if is_checked else []
     outputs = [(trial, name) for trial in trials for name in graph.outputs]
+    tensors = [*buffers.values(), *(trial.values[name] for trial in trials for name in trial.memory)]
+    dtypes = {x.dtype for x in tensors if x.is_floating_point()}
     gradients = len(graph.differentiated) * len(graph.calls)
     function, driver = compile_program(graph.source()), graph.driver()
     names = ", ".join(f"x{n}" for n in range(len(buffers)))
@@ -39,7 +43,7 @@ def call_of(op: str, dtype: str, instance: Instance, is_checked: bool = True) ->
         dynamic=graph.symbolic or (None if len(graph.calls) > 1 else False),
         ops=tuple(step.op for step in graph.steps),
         features=graph.features(),
-        precision=precision_of(graph, buffers.values()),
+        precision=_precision(graph, dtypes),
         autocast=bool(graph.autocast),
         gradients=frozenset(range(len(outputs), len(outputs) + gradients)),
         sharing=tuple(n for n, (trial, name) in enumerate(outputs) if trial.has_defined_memory(name)),
@@ -52,11 +56,16 @@ def call_of(op: str, dtype: str, instance: Instance, is_checked: bool = True) ->
         dtype,
         partial(drive, function) if drive else function,
         tuple(buffers[name] for name in graph.buffers),
-        traits=Traits("moves" if _only_moves(graph) else "formula"),
+        traits=Traits("moves" if _only_moves(graph) and len(dtypes) < 2 else "formula"),
         # Autocast chooses other dtypes on other devices.
         devices=("cpu",) if graph.autocast else None,
         program=program,
     )
+
+
+def _precision(graph: Graph, dtypes: set[torch.dtype]) -> str:
+    narrowest = max(dtypes, key=lambda dtype: torch.finfo(dtype).eps, default=torch.float32)
+    return AUTOCAST_DTYPE if graph.autocast else str(narrowest).removeprefix("torch.")
 
 
 def _only_moves(graph: Graph) -> bool:

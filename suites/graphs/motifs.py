@@ -1,11 +1,12 @@
 """The patterns that compilers rewrite, and their near misses.
 
 A motif is written once, with a choice at each point where a program could stray from the pattern. A program takes the
-usual option at every choice but one or two. A rewrite rule that checks too little then fires where it must not.
+usual option at every choice but two at most. A rewrite rule that checks too little then fires where it must not.
 """
 
 import math
 from collections.abc import Callable
+from itertools import count
 from typing import TypeVar
 
 from . import catalog
@@ -17,7 +18,8 @@ from .steps import call_of_family
 T = TypeVar("T")
 _F = "torch.nn.functional"
 _SYMBOLS = {"add": "+", "sub": "-", "mul": "*"}
-_MISS_CHANCE = 0.22
+# A motif has about this many choices.
+_CHOICES = 8
 # Products of longer rows would leave the range that a program must stay in.
 _LONGEST_ROW = 40
 
@@ -28,23 +30,21 @@ class Motif:
     def __init__(self, builder: Builder) -> None:
         self.builder = builder
         self.pick = builder.rng.choice
-        self._misses = builder.rng.choice([0, 1, 1, 1, 2])
+        self._missed = builder.rng.sample(range(_CHOICES), builder.rng.choice([1, 1, 2]))
+        self._choices = count()
 
     def usually(self, usual: T, *misses: T) -> T:
-        if self._misses and self.builder.chance(_MISS_CHANCE):
-            self._misses -= 1
-            return self.pick(misses)
-        return usual
+        return self.pick(misses) if next(self._choices) in self._missed else usual
 
-    def sizes(self, count: int) -> list[int]:
-        return [min(self.pick(self.builder.plan.sizes), _LONGEST_ROW) for _ in range(count)]
+    def sizes(self, rank: int) -> list[int]:
+        return [min(self.pick(self.builder.plan.sizes), _LONGEST_ROW) for _ in range(rank)]
 
     def input(self, *shape: int) -> str:
         return self.builder.new_input(shape)
 
     def step(self, op: str, expression: str, rounding: Rounding = "often") -> str:
         value: str = self.builder.emit(op, expression, rounding)
-        if self.builder[value].is_floating_point() and self.builder.plan.mixes and self.usually(False, True):
+        if self.builder[value].is_floating_point() and self.builder.plan.mixes and self.builder.chance(0.2):
             other = self.builder.emit("to", f"{value}.to(torch.{self.pick(self.builder.plan.mixes)})", "exact")
             return self.builder.emit("to", f"{other}.to({self.builder[value].dtype})", "exact")
         return value
@@ -169,11 +169,11 @@ def convolution(m: Motif) -> None:
 def split_cat(m: Motif) -> None:
     builder = m.builder
     x = m.input(*(shape := [max(size, 3) for size in m.sizes(m.pick([2, 3]))]))
-    dim, count = builder.rng.randrange(-len(shape), len(shape)), m.pick([2, 3])
-    sections = m.pick([-(-shape[dim] // count), [1, shape[dim] - 1], [shape[dim] - 2, 1, 1]])
-    op, argument = m.pick([("split", sections), ("split", sections), ("chunk", count), ("unbind", None)])
+    dim, pieces = builder.rng.randrange(-len(shape), len(shape)), m.pick([2, 3])
+    sections = m.pick([-(-shape[dim] // pieces), [1, shape[dim] - 1], [shape[dim] - 2, 1, 1]])
+    op, argument = m.pick([("split", sections), ("split", sections), ("chunk", pieces), ("unbind", None)])
     if op == "unbind":
-        x = m.input(*(count if n == dim % len(shape) else size for n, size in enumerate(shape)))
+        x = m.input(*(pieces if n == dim % len(shape) else size for n, size in enumerate(shape)))
     builder.emit(op, f"{x}.{op}({'' if argument is None else f'{argument}, '}{dim})", "moves")
     parts = list(builder.steps[-1].results)
     if builder.chance(0.4):

@@ -111,7 +111,10 @@ def cast(builder: Builder, x: str) -> None:
     target = getattr(torch, dtype)
     if builder[x].is_floating_point() and target in (torch.int8, torch.uint8):
         raise Rejected("a float that is out of an integer's range has no defined cast")
-    builder.emit("to", f"{x}.to({target})", "exact")
+    converted = builder.emit("to", f"{x}.to({target})", "exact")
+    # A compiler may take a cast there and back for one that changes nothing.
+    if target != builder[x].dtype and builder[x].is_floating_point() and builder.chance(0.4):
+        builder.emit("to", f"{converted}.to({builder[x].dtype})", "exact")
 
 
 def _written_value(builder: Builder, shape: Sequence[int], dtype: torch.dtype) -> str:

@@ -246,7 +246,7 @@ class Trial:
             raise Rejected("rounding can make a value jump")
 
 
-def precision_of(graph: Graph, buffers: Iterable[Tensor]) -> str:
+def _precision_of(graph: Graph, buffers: Iterable[Tensor]) -> str:
     names = {str(x.dtype).removeprefix("torch.") for x in buffers}
     names |= {name for step in graph.steps for name in _FLOAT_DTYPES.findall(step.text)}
     names |= {AUTOCAST_DTYPE} if graph.autocast else set()
@@ -256,7 +256,7 @@ def precision_of(graph: Graph, buffers: Iterable[Tensor]) -> str:
 
 def try_call(graph: Graph, buffers: Mapping[str, Tensor], position: int, steps: int | None = None) -> Trial:
     """Runs one of the graph's calls, or only its first steps. Raises Rejected."""
-    trial, call = Trial(precision_of(graph, buffers.values()), bool(graph.autocast)), graph.calls[position]
+    trial, call = Trial(_precision_of(graph, buffers.values()), bool(graph.autocast)), graph.calls[position]
     wanted = {call[name].source for name in graph.differentiated}
     with rejecting():
         for name in dict.fromkeys(x.source for x in call.values() if x.is_buffer):

@@ -1,37 +1,125 @@
+"""The programs that `graphs` lists, and the planted rewrite rules that they catch."""
+
+import hashlib
 import re
+from collections import Counter
 
 import pytest
 
+from farm.authoring import BackendOptions
+from farm.model import DEPTHS, Group
+from farm.suites.graphs import GraphsSuite, released
+from farm.suites.graphs.generator import Recipe
+from farm.workers.backends.compile import Compile
+from farm.workers.backends.cpu import Cpu
+from farm.workers.evaluate import evaluate
+from farm.workers.tensors import digest
+from farm.workers.torch_internals import native_and_ieee
+from tests.data.contexts import wrong_rewrites
 from tests.supervised import listed, results, supervisor
+
+SUITE = GraphsSuite()
+# An executor ignores them too.
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+def generated(depth):
+    with native_and_ieee():
+        cases = (case for group in SUITE.groups() for case in SUITE.cases(group, depth, bool))
+        return [case for case in cases if case.recipe[0] != released.TAG]
+
+
+def hashed(rows):
+    return hashlib.sha256(repr(sorted(rows)).encode()).hexdigest()[:16]
+
+
+def test_the_released_programs_keep_their_ids_and_inputs():
+    cases = {depth: [case for group in SUITE.groups() for case in released.cases(group, depth)] for depth in DEPTHS}
+    # Release 0.1.0 gave these.
+    ids = {"quick": "374465c2bf813568", "standard": "a7d4a513788e328e", "deep": "a9494e2e1ad95bcf"}
+    assert {depth: hashed(case.id for case in each) for depth, each in cases.items()} == ids
+    assert hashed((case.id, digest(SUITE.inflate(case, 0))) for case in cases["standard"]) == "a69189a24aa5a6d9"
+
+
+def test_another_process_and_seed_list_the_same_programs_and_eager_torch_passes_them():
+    query = "op:attention,copy_ dtype:float16,int64"
+    with supervisor("graphs", seed=7) as started:
+        found = results(started, query)
+        quick = listed(started, query, "quick")
+    groups = dict.fromkeys(case.group for case, _ in found)
+    assert [case for case, _ in found] == [case for group in groups for case in SUITE.cases(group, "standard", bool)]
+    assert set(quick) < {case for case, _ in found}
+    assert {result.verdict.status for _, result in found} == {"pass"}
+    assert sum(result.digest != digest(SUITE.inflate(case, 0)) for case, result in found) > 0.9 * len(found)
+
+
+def test_a_key_always_gives_one_program_and_its_recipe_holds_all_of_it():
+    group = Group("graphs", "cumsum", "float32")
+    one, again, other = (SUITE.generated(group, key) for key in ("explored.1.1", "explored.1.1", "explored.2.1"))
+    assert one == again and one.recipe != other.recipe
+    assert Recipe.loads(one.recipe[1]).dumps() == one.recipe[1]
+    assert "cumsum" in SUITE.inflate(one, 0).program.ops
 
 
 @pytest.fixture(scope="module")
-def cpu():
-    with supervisor("graphs") as started:
-        yield started
+def standard():
+    return generated("standard")
 
 
 @pytest.mark.slow
-def test_programs_have_two_to_four_ops_and_each_also_returns_its_intermediates(cpu):
-    cases = listed(cpu, depth="deep")
-    assert {case.recipe[0].count("\n") - 2 for case in cases} == {2, 3, 4}
-    assert len({case.id for case in cases}) == len(cases)
-    assert all(re.fullmatch(r"[\w./+-]+", case.id) for case in cases)
-    programs, twins = ({x.id.rpartition("/")[0] for x in cases if x.variant == v} for v in ("program", "intermediates"))
-    assert programs == twins
-    assert {(case.op, case.dtype) for case in cases} == {
-        (g.op, g.dtype) for g in cpu.describe().suite_indexes[0].groups
-    }
-    assert set(listed(cpu, depth="quick")) < set(listed(cpu)) < set(cases)
+def test_standard_draws_on_hundreds_of_operators_and_every_axis(standard):
+    graphs = [Recipe.loads(case.recipe[1]).graph for case in standard]
+    assert {len(graph.steps) for graph in graphs} <= set(range(2, 21))
+    assert len({step.op.removesuffix("_") for graph in graphs for step in graph.steps}) > 300
+    assert len({case.id.lower() for case in standard}) == len(standard)
+    assert all(re.fullmatch(r"[\w./-]+", case.id) for case in standard)
+    axes = Counter(value for case in standard for value in (case.variant, case.shape, case.args))
+    sequences = {f"other_{what}" for what in ("sizes", "strides", "scalars", "aliasing")}
+    assert axes.keys() > {"backward", "symbolic", "static", "autocast", "aliased", *sequences}
+    assert min(axes.values()) >= 10
 
 
-def test_eager_torch_gets_every_program_right(cpu):
-    found = results(cpu)
-    assert len(found) > 1000
-    assert {case.id: result.verdict for case, result in found if result.verdict.status != "pass"} == {}
+@pytest.mark.slow
+def test_eager_torch_fails_no_program_and_nearly_all_are_judged(standard):
+    older = [case for group in SUITE.groups() for case in released.cases(group, "standard")]
+    verdicts = {case.id: evaluate(SUITE.inflate(case, 0), Cpu(BackendOptions())) for case in standard + older}
+    assert {id: verdict for id, verdict in verdicts.items() if verdict.status not in ("pass", "unjudged")} == {}
+    assert sum(verdicts[case.id].status == "pass" for case in standard) > 0.95 * len(standard)
+    assert {verdicts[case.id].status for case in older} == {"pass"}
 
 
-def test_even_quick_has_the_orders_that_compilers_get_wrong(cpu):
-    sources = [case.recipe[0] for case in listed(cpu, "op:argmax,copy_ dtype:float32", "quick")]
-    assert any(re.search(r"transpose.*\n.*v1.*\n.*v2\.argmax\(\)", source) for source in sources)
-    assert any("a[:] = b[:]\n    b.mul_(10)" in source for source in sources)
+# Compiling every program for every rule would take an hour. So each rule gets those whose id, axes and text match this.
+WHERE = {
+    "attention_ignores_the_axis": r"/attention/.*\.softmax\((-2|0|1|2)\)",
+    "bias_fusion_ignores_beta": r"addmm\([^)]*beta=(0\.5|2)",
+    "activation_overwrites_a_shared_input": r"(v\d+) = \w+ [-+*] .*\1\.(relu|tanh|sigmoid)\(\).*\1\b",
+    "norm_folding_ignores_eps": r"False, eps=0\.5",
+    "padding_fusion_ignores_the_value": r"/padding/.*value=.*(conv|@)",
+    "cat_of_split_ignores_the_order": r"/split_cat/.*split.*cat\(\[v[2-9]",
+    "neutral_element_returns_the_input": r" = x\d+ ([*/] 1|[-+] 0)(\.0)?\"",
+    "write_with_gaps_is_dropped": r"\"x\d+\[[^x\]]*::[23][^x\]]*\] = ",
+    "cast_there_and_back_is_dropped": r"(v\d+) = \w+\.to\(torch\.(int|bool)\w*\).*\1\.to\(torch\.float",
+    "symbolic_roll_goes_backwards": r" symbolic .*roll\(",
+    "gradient_of_a_broadcast_is_a_mean": r"/backward static",
+    "autocast_is_lost": r" autocast .*\"around\"",
+    "scalars_are_baked_in": r"/sequence static other_scalars",
+    "loops_stop_at_the_first_size": r"/sequence static other_sizes",
+    "recompilation_ignores_strides": r"/sequence static other_strides",
+    "aliased_inputs_are_copied": r"static (aliased|other_aliasing)",
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("rule", wrong_rewrites.RULES)
+def test_standard_catches_a_planted_rule(standard, rule):
+    def described(case):
+        return f"{case.id} {case.shape} {case.args} {case.recipe[1]}"
+
+    def status(case, *rules):
+        wrong_rewrites.chosen = wrong_rewrites.only(*rules)
+        backend = Compile(BackendOptions(hook=f"{wrong_rewrites.__name__}:chosen"))
+        backend.earlier_stages = tuple
+        return evaluate(SUITE.inflate(case, 0), backend).status
+
+    likely = sorted((x for x in standard if re.search(WHERE[rule], described(x))), key=lambda x: len(x.recipe[1]))
+    assert any(status(case, rule) == "fail" and status(case) == "pass" for case in likely), len(likely)

@@ -69,6 +69,9 @@ class NoiseMode(PassThroughMode):
         if facts.step:
             return self._call_perturbed(func, args, kwargs, 0.0)
         operands = [x for x in leaves(args) if isinstance(x, Tensor) and x.layout == torch.strided]
+        # Autograd infers shapes on meta tensors when a gradient is known to be zero.
+        if any(x.is_meta for x in operands):
+            return func(*args, **kwargs)
         if facts.pointwise and not facts.mutable and not any(is_inexact(x.dtype) for x in operands):
             returned = func(*args, **kwargs)
             if not _is_perturbable(returned):

@@ -92,7 +92,8 @@ class ValueComparison:
     def _format_for(self, output: Tensor) -> Format | None:
         if not is_inexact(output.dtype):
             return None
-        return self.storage if self.call.traits.invariants else format_of(output.dtype)
+        # An output of a program may be an exact cast of a narrower value.
+        return self.storage if self.call.traits.invariants or self.call.program else format_of(output.dtype)
 
     def _takes_scalars_exactly(self) -> bool:
         """A remainder by 0.1 depends on the precision in which 0.1 is held, and that is the backend's choice."""

@@ -31,7 +31,7 @@ class Signature:
 
     def explains(self, other: "Signature") -> bool:
         # Common ops alone would explain nearly every program.
-        is_telling = bool(self.ops - _STAND_INS - UNINFORMATIVE_OPS)
+        is_telling = bool(self.ops - _STAND_INS - UNINFORMATIVE_OPS) or len(self.features) > 1
         return self.features == other.features and (self.ops == other.ops or (is_telling and self.ops < other.ops))
 
 
@@ -44,9 +44,9 @@ def signature_of(failure: Failure) -> Signature:
     assert failure.shrunk is not None
     ops, features = families(failure.shrunk["aten"]), tuple(failure.shrunk["features"])
     telling = ops - UNINFORMATIVE_OPS - _STAND_INS
-    # With a feature, the ops that any program has are not to blame. Without one, nothing else is.
-    plain = frozenset() if features else ops - UNINFORMATIVE_OPS - {"neg"} or ops - {"neg"} or ops
-    return Signature(telling or plain, features)
+    # If several features meet, the ops that any program has are not to blame. Otherwise nothing else may be.
+    plain = frozenset() if len(features) > 1 else ops - UNINFORMATIVE_OPS - {"neg"} or ops - {"neg"}
+    return Signature(telling or plain or (frozenset() if features else ops), features)
 
 
 def by_signature(failures: Sequence[Failure]) -> dict[Signature, list[Failure]]:

@@ -203,3 +203,5 @@ def only(*names):
 
 RULES = [*FORWARD, *BACKWARD, *WRAPPERS]
 compiler = only(*RULES)
+#: A test sets this, to name a compiler with fewer rules as a hook.
+chosen = compiler

@@ -1,0 +1,206 @@
+"""How one program is tried, judged and shrunk."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+
+from farm import Unjudgeable
+from farm.authoring import BackendOptions, compile_program
+from farm.model import Verdict
+from farm.suites.graphs.graph import Argument, Graph, Step
+from farm.suites.graphs.instances import call_of
+from farm.suites.graphs.shrink import Instance
+from farm.suites.graphs.trial import Rejected
+from farm.workers.backends.cpu import Cpu
+from farm.workers.evaluate import evaluate
+from farm.workers.process.messages import ProposeEdits
+from farm.workers.repro.edits import apply_edit
+from farm.workers.repro.proposals import program_proposals, proposals
+from farm.workers.repro.shrink import shrink
+
+T = torch.tensor
+
+
+def waves(*shape):
+    return torch.arange(float(torch.Size(shape).numel())).mul(1.7).sin().view(shape)
+
+
+def program(text, *tensors, calls=None, rounding="often", **more):
+    """`text` has statements and then the outputs, with semicolons between them."""
+    *lines, outputs = text.split("; ")
+    steps = tuple(Step("op", line, rounding) for line in lines)
+    buffers = {f"x{n}": tensor for n, tensor in enumerate(tensors)}
+    calls = calls or [{name: Argument(name) for name in buffers}]
+    graph = Graph(steps, tuple(outputs.split(", ")), tuple(calls), **more)
+    return call_of("op", "float32", Instance(graph, buffers))
+
+
+class Miscompiles(Cpu):
+    """Runs the program with some of its text replaced."""
+
+    def __init__(self, old, new):
+        super().__init__(BackendOptions())
+        self.old, self.new = old, new
+
+    def run(self, call, context):
+        function = compile_program(call.program.source.replace(self.old, self.new))
+        drive = call.program.drive or (lambda f, *args: f(*args))
+        return super().run(replace(call, function=lambda *args: drive(function, *args)), context)
+
+
+@pytest.mark.parametrize(
+    ("text", "tensors", "why"),
+    [
+        ("v1 = x0 / 3; v2 = v1.floor(); v2", [T([6.0, 7.0])], "too far|jump"),
+        ("v1 = x0.sin(); v2 = v1.argmax(); v2", [T([1.0, 1.0, 0.0])], "change an integer"),
+        ("v1 = x0.exp(); v2 = v1 - x1; v3 = 1 / v2; v3", [T([1.0, 0.0]), T([2.718, 3.0])], "too far"),
+        ("v1 = x0.log(); v1", [T([-1.0, 2.0])], "not finite"),
+        ("v1 = x0.t(); x0.add_(v1); x0", [waves(2, 2)], "reads the memory"),
+        ("v1 = x0.expand(2, 3); v1.add_(1); x0", [waves(3)], "undefined way"),
+        ("v1 = torch.rand_like(x0); v1", [waves(3)], "random"),
+        ("v1 = x0.nonzero(); v1", [waves(3)], "."),
+        ("v1 = x0 @ x0; v1", [waves(2, 3)], "RuntimeError"),
+    ],
+)
+def test_a_program_without_one_answer_is_rejected(text, tensors, why):
+    with pytest.raises(Rejected, match=why):
+        program(text, *tensors)
+
+
+def test_nothing_writes_through_what_may_or_may_not_be_a_view():
+    with pytest.raises(Rejected, match="undefined way"):
+        program("v1 = x0.reshape(-1); v1.add_(1); x0", waves(2, 3), rounding="moves")
+    call = program("v1 = x0.reshape(-1); v2 = x1.view(-1); v1, v2", waves(2, 3), waves(2, 2), rounding="moves")
+    assert call.program.sharing == (1,)
+
+
+def test_exact_ties_are_kept():
+    call = program("v1 = x0 * 2; v2 = v1.floor(); v2", T([3.0, 0.5]), rounding="once")
+    assert evaluate(call, Cpu(BackendOptions())).status == "pass"
+
+
+def with_number(source, number):
+    return {"x0": Argument(source), "s9": Argument(repr(number))}
+
+
+SIX = torch.arange(6.0).view(3, 2)
+# Bugs of torch 2.13.0: the program, its right values at one output, and a change that gives the wrong ones.
+REPORTS = {
+    "softmax over another axis": (
+        ("v3 = x0 @ x1.transpose(-1, -2) / 2; v4 = v3.softmax(2); v5 = v4 @ x2; v5", *[waves(2, 2, 5, 4)] * 3),
+        {},
+        None,
+        ("softmax(2)", "softmax(-1)"),
+        "values",
+    ),
+    "several writes": (
+        ("x0[x1] = 9; v2 = x0.flip(0); x0 += v2; x0", SIX, T([0])),
+        {},
+        (0, [[13, 14], [4, 6], [13, 14]]),
+        ("x0 += v0", "x0[0] += x0[2]; x0[1] *= 2; x0[2] += 9; x0[2, 1] += 3"),
+        "values",
+    ),
+    "symbolic sizes": (
+        ("v1 = (x0 * 3).view(-1); v2 = v1.repeat_interleave(2); v3 = v2.flip(0); v3", SIX + 1),
+        {"symbolic": True},
+        (0, [18, 18, 15, 15, 12, 12, 9, 9, 6, 6, 3, 3]),
+        ("flip(0)", "flip(0).roll(1)"),
+        "values",
+    ),
+    "state across calls": (
+        ("v5 = x0 * s9; v6 = v5.clamp(max=s9); v7 = v6.clamp(min=-s9); v7", *(torch.full((2,), 10.0) for _ in "abcd")),
+        {"calls": [with_number(f"x{n}", n + 0.5) for n in range(4)]},
+        (2, [2.5, 2.5]),
+        ("max=s0", "max=min(s0, 1.5)"),
+        "values",
+    ),
+    "a later call with other aliasing": (
+        ("x0 += 10; v5 = x1 * 2; v5", waves(3), waves(3) + 1, torch.arange(4.0)),
+        {
+            "calls": [
+                {"x0": Argument("x0"), "x1": Argument("x1")},
+                {"x0": Argument("x2", (3,)), "x1": Argument("x2", (3,), 1)},
+            ]
+        },
+        (1, [22, 24, 6]),
+        ("x0 += 10", "x1 = x1.clone(); x0 += 10"),
+        "values",
+    ),
+    "backward after a write": (
+        ("v2 = x1.cos(); v3 = (x0 * v2).sum(); x1.add_(1); v3", T([1.0, 2.0]), torch.zeros(2)),
+        {"differentiated": ("x0",)},
+        (1, [-2.5, -2.5]),
+        ("x1.add_(1)", "x1.add_(1); v0.data.copy_(x1.cos())"),
+        "gradient",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", REPORTS)
+def test_the_judge_knows_the_right_answer_of_a_reported_bug(name):
+    arguments, options, right, change, reason = REPORTS[name]
+    call, cpu = program(*arguments, **options), Cpu(BackendOptions())
+    assert evaluate(call, cpu).status == "pass"
+    if right:
+        assert cpu.run(call, torch.enable_grad).outputs[right[0]].tolist() == right[1]
+    assert evaluate(call, Miscompiles(*change)).reason == reason
+
+
+@pytest.mark.parametrize(
+    ("text", "change", "message"),
+    [
+        ("v1 = x0 * 1; v1", ("x0 * 1", "x0"), "output 0 shares memory with argument 0, and should not"),
+        ("v1 = x0.t(); v1", (".t()", ".t().clone()"), "output 0 should share memory with argument 0, and does not"),
+        ("v1 = -x0; v2 = -x0; v1, v2", ("v1 = -x0", "v1 = v0"), "output 1 shares memory with output 0, and should not"),
+    ],
+)
+def test_outputs_must_share_memory_as_in_eager_torch(text, change, message):
+    call, backend = program(text, waves(2, 3)), Miscompiles(*change)
+    assert (evaluate(call, backend).reason, evaluate(call, backend).message) == ("aliased", message)
+    backend.keeps_views = False
+    assert evaluate(call, backend).status == "pass"
+
+
+def test_movement_is_exact_and_a_dropped_cast_is_only_more_precise():
+    moved = program("v1 = x0.flip(0); v1", waves(8), rounding="moves")
+    assert evaluate(moved, Miscompiles("flip(0)", "flip(0).nextafter(x0 * 0 + 9)")).status == "fail"
+    cast = program("v1 = x0.to(torch.bfloat16); v2 = v1.to(torch.float32); v3 = v2 * 3; v3", waves(40))
+    returned = program("v1 = x0.to(torch.float16); v2 = v1.to(torch.float32); v2", waves(40))
+    assert {evaluate(each, Cpu(BackendOptions())).status for each in (cast, returned)} == {"pass"}
+    assert evaluate(cast, Miscompiles("torch.bfloat16", "torch.float32")).status == "pass"
+    assert evaluate(cast, Miscompiles("torch.bfloat16", "torch.int32")).status == "fail"
+
+
+def test_a_gradient_that_autograd_knows_to_be_zero_leaves_the_noise_budget_intact():
+    text = "v1 = x0.sgn(); v2 = x0 * 0.1; v3 = v2 + 3; v4 = v3 - 3; v1, v4"
+    call = program(text, waves(40) + 2, differentiated=("x0",))
+    assert evaluate(call, Cpu(BackendOptions())).status == "pass"
+
+
+def shrunk(call, backend, propose):
+    def edited(edits):
+        changed = call
+        for edit in edits:
+            changed = apply_edit(changed, edit)
+        return changed
+
+    def ask(request, timeout):
+        if isinstance(request, ProposeEdits):
+            return list(propose(edited(request.edits), request.verdict))
+        try:
+            return evaluate(edited(request.edits), backend)
+        except Unjudgeable:
+            return Verdict("unjudged")
+
+    return edited(shrink(ask, None, evaluate(call, backend), 1, float("inf"))[-1][0])
+
+
+def test_a_program_shrinks_to_the_ops_and_features_that_it_needs():
+    text = "v2 = x0.sin(); v3 = v2 + x1; x1.add_(1); v4 = v3.roll(1, 0); v5 = v4.tanh(); v6 = x1.exp(); v5, v6"
+    call = program(text, waves(9, 4), waves(9, 4) + 2, differentiated=("x0",), symbolic=True)
+    backend = Miscompiles("roll(1", "roll(-1")
+    small = shrunk(call, backend, program_proposals)
+    assert small.program.source == "def f(x0):\n    v0 = x0.roll(1, 0)\n    return v0,\n"
+    assert (small.program.features, small.program.driver, small.args[0].shape) == ((), (), (9, 4))
+    assert shrunk(small, backend, proposals).args[0].shape == (3, 1)
