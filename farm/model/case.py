@@ -63,6 +63,8 @@ class Case:
     form: int = 0
     #: The bytes that it needs, where that may be more than an executor is allowed.
     memory: int = 0
+    #: Whether a backend that compiles leaves it out below `deep`, because other cases are a better use of its time.
+    spare: bool = False
 
     @property
     def group(self) -> Group:

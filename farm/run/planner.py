@@ -11,6 +11,7 @@ from farm.model.case import explored_key_in
 from farm.model.errors import UsageError
 from farm.model.protocol import ListingOptions, SuiteIndex, Supervisor
 from farm.model.run import Omission, Run
+from farm.model.wording import counted
 from farm.store import runs
 from farm.store.database import Database, DatabaseUnavailable
 from farm.store.programs import judged_programs
@@ -132,6 +133,8 @@ class ShardPlanner:
             cases = [case for case in cases if any(part.selects(column.name, case) for part in parts)]
         infers_only = column.backend.kind_info.infers_only
         due = forms.within_quota(cases, self._quotas.get(column), infers_only) if compiles and has_quota else cases
+        if compiles and self._request.depth != "deep" and not self._request.query.uses("case"):
+            due = [case for case in due if not case.spare]
         self._over_quota[column] += len(cases) - len(due)
         if column.name in self._stored:
             # If the database is down, finished cases run again. No result is stored twice.
@@ -150,7 +153,8 @@ class ShardPlanner:
     def notes(self) -> Iterator[str]:
         for column in (x for whole in self._explorable.values() for x in whole.columns):
             if exploration := self._request.exploration:
-                yield f"{column.name} explored {self._explored[column]:,} programs, with --explore-seed {exploration.seed}."
+                programs = counted(self._explored[column], "program")
+                yield f"{column.name} explored {programs}, with --explore-seed {exploration.seed}."
         for column, count in (+self._over_quota).items():
             yield (
                 f"{column.name} compiles up to {self._forms(column)} forms of each operator, which left out {count:,} "

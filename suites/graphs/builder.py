@@ -102,6 +102,11 @@ class Builder:
             tensor.is_floating_point() or dtype_name(tensor.dtype) == self.plan.dtype
         )
 
+    def is_like(self, name: str, model: str) -> bool:
+        """Whether a value is a new tensor with the shape and dtype of another."""
+        one, other = self[name], self[model]
+        return (one.shape, one.dtype) == (other.shape, other.dtype) and self.trial.memory[name] == name
+
     def attempt(self, draw: Callable[[], object], tries: int = 1) -> bool:
         """Calls `draw` until it is not rejected. Whatever a rejected call has added is undone."""
         before = (self.steps, self.buffers, self.numbers, self.differentiated, self.current)

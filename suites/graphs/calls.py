@@ -41,6 +41,7 @@ _SYMBOLS = {
     "bitwise_xor": "^",
 }
 _COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
+_HOST_OPTIONS = ("device", "requires_grad")
 # A larger scalar would mostly push the program out of range.
 _LARGEST_SCALAR = 8
 # With fewer elements, a sample does not show which values an argument may take.
@@ -159,11 +160,7 @@ class _Fitter:
         args = [value for key, value in given.items() if isinstance(key, int)]
         if self._operator.traits.pointwise and len(args) == 2 and not self._in_place and self._builder.chance(0.3):
             args.reverse()
-        return args, {
-            key: value
-            for key, value in given.items()
-            if isinstance(key, str) and key not in ("device", "requires_grad")
-        }
+        return args, {key: x for key, x in given.items() if isinstance(key, str) and key not in _HOST_OPTIONS}
 
     def _fit_shape(self, shape: Sequence[int]) -> Shape:
         """Gives each size that the sample's lead has too the size of the value in that place."""
@@ -176,9 +173,8 @@ class _Fitter:
             aligned = dim + len(lead) - len(shape)
             if size == 1 and aligned not in places:
                 places = []
-            place = (
-                aligned if aligned in places and self._builder.chance(0.8) else self._builder.rng.choice(places or [-1])
-            )
+            is_aligned = aligned in places and self._builder.chance(0.8)
+            place = aligned if is_aligned else self._builder.rng.choice(places or [-1])
             place += len(self._shape) - len(lead) if from_back else 0
             fitted.append(self._shape[place] if places and 0 <= place < len(self._shape) else size)
         same = len(shape) == len(lead) != len(self._shape) and tuple(shape) == tuple(lead)
@@ -192,15 +188,11 @@ class _Fitter:
             unchanged, self._sample, shapes, self._parameters, frozenset(), frozenset(), indices, (), 1, False
         )
         if builder.chance(0.5) and (window := arguments.window(seed, operator.name, builder.rng)):
-            # The window brings its own weights, for its own number of channels.
-            fits = len(shapes) == 1 or window.shapes[0][:2] == self._shape[:2]
-            return (
-                window
-                if fits
-                else replace(
-                    window, shapes={}, arguments={k: x for k, x in window.arguments.items() if k != self._key("groups")}
-                )
-            )
+            if len(shapes) == 1 or window.shapes[0][:2] == self._shape[:2]:
+                return window
+            # Its weights and groups are for another number of channels.
+            groups = self._parameters["groups"].key if "groups" in self._parameters else None
+            return replace(unchanged, arguments={key: x for key, x in window.arguments.items() if key != groups})
         drawn: dict[Key, Any] = {}
         scalars = (x for x in arguments.scalars(seed, self._dtype, operator.traits) if _is_moderate(x))
         for mutations in (list(arguments.options(seed)), list(scalars)):
@@ -208,33 +200,31 @@ class _Fitter:
                 drawn |= builder.rng.choice(mutations).arguments
         return replace(unchanged, arguments=drawn)
 
-    def _key(self, name: str) -> Key | None:
-        return self._parameters[name].key if name in self._parameters else None
-
     def _as_number(self, value: Any) -> Any:
         return self._builder.number(True, value) if type(value) is float and math.isfinite(value) else value
 
     def _fit_option(self, value: Any) -> Any:
         builder, lead = self._builder, self._lead.shape
-        if type(value) is int and builder.chance(0.25):
-            return builder.number(False, builder.rng.choice([-2, -1, 0, 1, 2, 2, 3]))
+        if type(value) is int:
+            return self._fit_integer(value)
         if type(value) is float:
             return self._as_number(value)
         if not (isinstance(value, (list, tuple)) and value and all(type(x) is int for x in value)):
             return value
         names = [name for name, x in self._parameters.items() if x.value is value]
+        if "dims" in names and len(value) == len(lead) == len({x % len(lead) for x in value}):
+            return tuple(builder.rng.sample(range(len(self._shape)), len(self._shape)))
         if not any("shape" in name or name in ("size", "sizes") for name in names):
-            is_order = len(value) == len(lead) and sorted(x % len(lead) for x in value) == list(range(len(lead)))
-            is_order &= "dims" in names
-            return tuple(builder.rng.sample(range(len(self._shape)), len(self._shape))) if is_order else tuple(value)
-        regroups = (
-            self._operator.traits.kind == "moves"
-            and len(tensors_of(self._sample)) == 1
-            and "dim" not in self._parameters
-        )
-        if regroups and (abs(math.prod(value)) == self._lead.numel() or -1 in value) and builder.chance(0.9):
+            return tuple(map(self._fit_integer, value))
+        only_moves = self._operator.traits.kind == "moves" and len(tensors_of(self._sample)) == 1
+        keeps_elements = math.prod(value) == self._lead.numel() or -1 in value
+        if only_moves and keeps_elements and "dim" not in self._parameters and builder.chance(0.9):
             return self._regrouped()
         return tuple(map(builder.size, self._fit_shape(value)))
+
+    def _fit_integer(self, value: int) -> float | Code:
+        builder = self._builder
+        return builder.number(False, builder.rng.choice([-2, -1, 0, 1, 2, 2, 3])) if builder.chance(0.25) else value
 
     def _regrouped(self) -> tuple[Any, ...]:
         """Another shape with as many elements: some dimensions merged, one split, or all in another order."""
@@ -254,12 +244,11 @@ class _Fitter:
             if (bounds := _bounds(model, dtype)) and (not traits.pointwise or builder.chance(0.5)):
                 return builder.new_input(shape, dtype, bounds)
             operand = builder.operand(shape, dtype, broadcasts=traits.pointwise)
-            # Which integer an out-of-range float becomes is not defined, and a promoted scalar is rounded twice.
+            # Which integer an out-of-range float becomes is not defined.
             if self._in_place and builder[operand].is_floating_point() > self._dtype.is_floating_point:
                 raise Rejected("it writes floats to integers")
-            return (
-                self._preprocessed(operand) if operand in builder.buffers and builder.chance(_PREPROCESSED) else operand
-            )
+            is_preprocessed = operand in builder.buffers and builder.chance(_PREPROCESSED)
+            return self._preprocessed(operand) if is_preprocessed else operand
         if model.dtype == torch.bool:
             return builder.operand(shape, "bool", broadcasts=traits.pointwise and not builder.plan.mixes)
         if model.is_floating_point():
@@ -274,16 +263,11 @@ class _Fitter:
     def _preprocessed(self, name: Code) -> Code:
         """A function of an input, so that a program is a graph and not only a chain."""
         builder = self._builder
-        unary = [
-            x for x in catalog.of_family("pointwise") if x.is_core and x.traits.kind != "moves" and not x.takes_number
-        ]
+        unary = [x for x in catalog.of_family("pointwise") if x.is_core and not x.takes_number]
 
         def draw() -> None:
             draw_call(builder, builder.rng.choice(unary), name)
-            if (builder[builder.current].shape, builder[builder.current].dtype) != (
-                builder[name].shape,
-                builder[name].dtype,
-            ):
+            if not builder.is_like(builder.current, name):
                 raise Rejected("it is not like the input")
 
         made = Code(builder.current) if builder.attempt(draw, 2) else name

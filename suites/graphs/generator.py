@@ -73,7 +73,7 @@ class Focus:
 
 
 # A motif has many near misses to cover, and the other statements stand for several operators each.
-_MOTIF_WEIGHT, _STATEMENT_WEIGHT = 120, 14
+_MOTIF_WEIGHT, _STATEMENT_WEIGHT = 135, 14
 
 
 def _any_input(builder: Builder) -> str:

@@ -96,13 +96,17 @@ def names() -> dict[Group, list[str]]:
 
 
 def cases(group: Group, depth: Depth) -> Iterator[Case]:
-    count = max(_PROGRAMS[depth] // (1 if group.dtype == "float32" else 3), 1)
-    for program in names().get(group, [])[:count]:
+    for position, program in enumerate(names().get(group, [])[: _count(group, depth)]):
         shape = _shape(program)
+        axes = {"values": "distinct", "rank": len(shape), "size": math.prod(shape)}
         for variant in ("program", "intermediates"):
-            name = f"{program}/{variant}"
-            axes = {"values": "distinct", "rank": len(shape), "size": math.prod(shape)}
-            yield new_case(group, name, variant=variant, recipe=(TAG,), form=zlib.crc32(name.encode()) + 1, **axes)
+            name, spare = f"{program}/{variant}", position >= _count(group, "quick")
+            form = zlib.crc32(name.encode()) + 1
+            yield new_case(group, name, variant=variant, recipe=(TAG,), form=form, spare=spare, **axes)
+
+
+def _count(group: Group, depth: Depth) -> int:
+    return max(_PROGRAMS[depth] // (1 if group.dtype == "float32" else 3), 1)
 
 
 def instance(case: Case, seed: int) -> Instance:

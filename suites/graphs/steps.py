@@ -150,10 +150,7 @@ def _function_of(builder: Builder, x: str) -> Code:
 
     def draw() -> None:
         call_of_family(family, builder, x)
-        made = builder[builder.current]
-        if (made.shape, made.dtype) != (builder[x].shape, builder[x].dtype) or builder.trial.memory[
-            builder.current
-        ] != builder.current:
+        if not builder.is_like(builder.current, x):
             raise Rejected("it is not a new tensor like the value")
 
     family: Family = builder.rng.choice(["pointwise", "movement", "movement", "reduction"])

@@ -57,10 +57,10 @@ def judge(
         verdict = _require_own_fault(call, run, _judge_one(call, run, native, promise, draw_again))
         if verdict.status == "fail" and squares.leave_range(call):
             squares.require_protected(run, native, lambda x: _judge_one(call, x, native, promise, draw_again))
-        if verdict.reason == "accuracy" and call.program and native.returned:
-            # The `ops` suite reports the inaccurate kernels of torch, and a program would only do so again.
-            if _judge_one(call, native.returned, native, promise, draw_again).status == "fail":
-                raise Unjudgeable(f"torch's CPU kernels are inaccurate here too: {verdict.message}")
+        # The `ops` suite reports the inaccurate kernels of torch, and a program would only do so again.
+        on_cpu = native.returned if verdict.reason == "accuracy" and call.program else None
+        if on_cpu and _judge_one(call, on_cpu, native, promise, draw_again).status == "fail":
+            raise Unjudgeable(f"torch's CPU kernels are inaccurate here too: {verdict.message}")
         verdicts.append(_annotate_failure(verdict, call, run))
     worst = max(verdicts, key=lambda verdict: (verdict.status == "fail", verdict.error or 0))
     if observed.path:

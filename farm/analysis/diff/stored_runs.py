@@ -9,7 +9,6 @@ from functools import cached_property
 from itertools import chain
 
 from farm.model import PROGRAM_VARIANTS, Case, Group, Worker, backend_of, selection
-from farm.model.case import explored_key_in
 from farm.model.diff import KINDS, Alteration, Diff, ResultPair, ResultSummary, is_flaky
 from farm.model.expectation import EXCUSABLE, Criteria, Expectation
 from farm.model.query import parse
@@ -279,11 +278,10 @@ class _ExpectedCases:
 
     def case(self, case: Case, ops: Collection[tuple[str, str]]) -> bool:
         """`ops` are the operators of which the head has at least one case."""
-        if explored_key_in(case.id):
+        # Which programs are drawn depends on the build's OpInfo, and on what a run explores.
+        if case.variant in PROGRAM_VARIANTS:
             return False
         gone = (case.suite, case.op) not in ops and all(term.key in ("suite", "op") for term in self._query.terms)
-        # A lesser depth builds no program around some operators.
-        gone &= case.variant not in PROGRAM_VARIANTS
         in_part = not self._parts or any(part.selects(self._column, case) for part in self._parts)
         selected = self._as_base or (in_part and self._query.selects(case))
         return self.group(case.group) and selected and (self._deep_enough or gone)

@@ -43,6 +43,7 @@ def attention_ignores_the_axis(node):
     if is_call(node, aten._softmax) and is_call(past_views(node.args[0]), aten.bmm):
         node.update_arg(1, -1)
         return True
+    return None
 
 
 @rule(FORWARD)
@@ -50,15 +51,17 @@ def bias_fusion_ignores_beta(node):
     if is_call(node, aten.addmm) and "beta" in node.kwargs:
         node.update_kwarg("beta", 1)
         return True
+    return None
 
 
 @rule(FORWARD)
 def activation_overwrites_a_shared_input(node):
     in_place = {aten.relu: aten.relu_, aten.tanh: aten.tanh_, aten.sigmoid: aten.sigmoid_, aten.silu: aten.silu_}
-    if is_call(node, *in_place) and is_call(node.args[0], aten.add, aten.mul, aten.sub, aten.addmm):
-        if node.args[0].meta["val"].is_floating_point():
-            node.target = in_place[node.target.overloadpacket].default
-            return True
+    is_fused = is_call(node, *in_place) and is_call(node.args[0], aten.add, aten.mul, aten.sub, aten.addmm)
+    if is_fused and node.args[0].meta["val"].is_floating_point():
+        node.target = in_place[node.target.overloadpacket].default
+        return True
+    return None
 
 
 @rule(FORWARD)
@@ -66,6 +69,7 @@ def norm_folding_ignores_eps(node):
     if is_call(node, aten._native_batch_norm_legit_no_training) and is_call(node.args[0], aten.convolution):
         node.update_arg(6, 1e-5)
         return True
+    return None
 
 
 @rule(FORWARD)
@@ -73,6 +77,7 @@ def padding_fusion_ignores_the_value(node):
     if is_call(node, aten.convolution, aten.mm) and is_call(pad := node.args[0], aten.constant_pad_nd):
         pad.args = (*pad.args[:2], 0)
         return True
+    return None
 
 
 @rule(FORWARD)
@@ -81,6 +86,7 @@ def cat_of_split_ignores_the_order(node):
     splits = {part.args[0] if part.op == "call_function" and part.args else None for part in parts}
     if len(splits) == 1 and is_call(split := splits.pop(), aten.split, aten.split_with_sizes):
         return replaced(node, split.args[0])
+    return None
 
 
 @rule(FORWARD)
@@ -88,18 +94,21 @@ def neutral_element_returns_the_input(node):
     neutral = 1 if is_call(node, aten.mul, aten.div) else 0 if is_call(node, aten.add, aten.sub) else None
     if neutral is not None and type(node.args[1]) in (int, float) and node.args[1] == neutral and not node.kwargs:
         return replaced(node, node.args[0])
+    return None
 
 
 @rule(FORWARD)
 def write_with_gaps_is_dropped(node):
     if is_call(node, aten.slice_scatter) and len(node.args) > 5 and node.args[5] != 1:
         return replaced(node, node.args[0])
+    return None
 
 
 @rule(FORWARD)
 def cast_there_and_back_is_dropped(node):
     if is_call(node, aten._to_copy) and is_call(inner := node.args[0], aten._to_copy):
         return not inner.meta["val"].is_floating_point() and replaced(node, inner.args[0])
+    return None
 
 
 @rule(FORWARD)
@@ -107,6 +116,7 @@ def symbolic_roll_goes_backwards(node):
     if is_call(node, aten.roll) and any(isinstance(size, torch.SymInt) for size in node.meta["val"].shape):
         node.update_arg(1, [-shift if isinstance(shift, int) else shift for shift in node.args[1]])
         return True
+    return None
 
 
 @rule(BACKWARD)
@@ -114,6 +124,7 @@ def gradient_of_a_broadcast_is_a_mean(node):
     if node.target == aten.sum.dim_IntList and len(node.args) == 3:
         node.target = aten.mean.dim
         return True
+    return None
 
 
 @rule(WRAPPERS)
