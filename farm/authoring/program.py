@@ -20,6 +20,7 @@ class Program:
     - `drive(f, *args)`: runs those lines.
     - `dynamic`: the argument of that name for `torch.compile`.
     - `ops`: the operator of each statement.
+    - `stand_ins`: the ATen ops that it has only where shrinking puts them, in place of steps whose op does not matter.
     - `features`: what it uses besides its ops, such as `symbolic sizes`.
     - `precision`: the narrowest floating-point dtype that it computes in.
     - `autocast`: whether it uses the CPU's autocast.
@@ -37,6 +38,7 @@ class Program:
     drive: Callable[..., Any] | None
     dynamic: bool | None
     ops: tuple[str, ...]
+    stand_ins: tuple[str, ...]
     features: tuple[str, ...]
     precision: str
     autocast: bool

@@ -100,6 +100,8 @@ class ShrunkProgram(TypedDict):
     #: The ATen ops that it dispatches, and what else it needs, such as `symbolic sizes`.
     aten: list[str]
     features: list[str]
+    #: The ops that only stand for steps whose op does not matter.
+    stand_ins: list[str]
 
 
 class Detail(TypedDict, total=False):

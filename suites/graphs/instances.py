@@ -42,6 +42,7 @@ def call_of(op: str, dtype: str, instance: Instance, is_checked: bool = True) ->
         drive,
         dynamic=graph.symbolic or (None if len(graph.calls) > 1 else False),
         ops=tuple(step.op for step in graph.steps),
+        stand_ins=shrink.stand_in_ops(graph),
         features=graph.features(),
         precision=_precision(graph, dtypes),
         autocast=bool(graph.autocast),

@@ -1,6 +1,7 @@
 """The edits that make a program smaller. An edit is a name in `_EDITS` and that function's arguments."""
 
 import math
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import astuple, dataclass, replace
 from typing import Any
@@ -13,6 +14,7 @@ from .sizes import follow_sizes, resized
 from .trial import Rejected, try_call
 
 Edit = tuple[Any, ...]
+_STAND_IN = re.compile(r"\w+(\.neg_\(\)| = -\w+| = [xv]\d+ \+ [xv]\d+| \+= [xv]\d+)")
 
 
 @dataclass(frozen=True)
@@ -63,15 +65,21 @@ def simplifications(instance: Instance, wrong: int | None) -> Iterator[Edit]:
 def _stand_ins(step: Step) -> Iterator[Step]:
     """Plain steps to put in its place. Programs that fail for one cause then end with the same ops."""
     tensors = [name for name in step.operands if name[0] != "s"]
-    if len(step.results) > 1 or not tensors or step.op in ("neg", "neg_"):
+    if len(step.results) > 1 or not tensors or (step.op in ("neg", "neg_") and _STAND_IN.fullmatch(step.text)):
         return
     result = "".join(step.results)
     yield (
         Step("neg", f"{result} = -{tensors[0]}", "exact") if result else Step("neg_", f"{step.target}.neg_()", "exact")
     )
-    for other in tensors[1:3] if step.op not in ("add", "add_") else ():
+    for other in tensors[1:3] if not _STAND_IN.fullmatch(step.text) else ():
         text = f"{result} = {tensors[0]} + {other}" if result else f"{step.target} += {other}"
         yield Step("add" if result else "add_", text, "once")
+
+
+def stand_in_ops(graph: Graph) -> tuple[str, ...]:
+    """The operators that only steps like those of `_stand_ins` use."""
+    others = {step.op.removesuffix("_") for step in graph.steps if not _STAND_IN.fullmatch(step.text)}
+    return tuple(op for op in ("neg", "add") if op not in others)
 
 
 def resizings(instance: Instance) -> Iterator[Edit]:

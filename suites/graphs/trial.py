@@ -98,14 +98,9 @@ class Trial:
         return all(self.memory[name] not in map(self.memory.get, pair) for pair in self._maybe_views.items())
 
     def is_writable(self, name: str) -> bool:
-        tensor = self.values[name]
-        is_leaf = (
-            self.values[self.memory[name]].is_leaf and tensor.requires_grad
-            if self.memory[name] in self.values
-            else False
-        )
-        overlaps = not tensor.is_contiguous() and len(set(_places(tensor))) < tensor.numel()
-        return self.has_defined_memory(name) and not (overlaps or is_leaf)
+        tensor, owner = self.values[name], self.values[self.memory[name]]
+        is_differentiated = owner.is_leaf and owner.requires_grad
+        return self.has_defined_memory(name) and not (is_differentiated or _overlaps(tensor) or _overlaps(owner))
 
     def count_results(self, expression: str) -> int | None:
         """How many items an expression gives, or None if it gives one tensor."""
@@ -324,6 +319,10 @@ def _copy(tensor: Tensor, dtype: torch.dtype) -> Tensor:
 def _with_gaps(tensor: Tensor) -> Tensor:
     """A copy in which no two dimensions can be merged."""
     return with_layout(tensor, "stepped") if tensor.dim() < 2 else with_layout(tensor, "transposed")
+
+
+def _overlaps(tensor: Tensor) -> bool:
+    return not tensor.is_contiguous() and len(set(_places(tensor))) < tensor.numel()
 
 
 def _places(tensor: Tensor) -> list[int]:

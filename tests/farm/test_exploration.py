@@ -58,7 +58,7 @@ def test_bad_options_are_refused(tmp_path, options, message):
 
 def test_programs_are_grouped_by_what_is_left_of_them():
     def failure(row, aten, *features):
-        shrunk = {"source": "", "aten": aten.split(), "features": list(features)}
+        shrunk = {"source": "", "aten": aten.split(), "features": list(features), "stand_ins": ["neg", "add"]}
         return Failure("b", row, "fail", "values", "", frozenset(), None, shrunk=shrunk)
 
     aliasing = ("aliased inputs", "a later call")

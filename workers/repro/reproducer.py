@@ -69,7 +69,8 @@ class Reproducer:
     def describe_program(self, case: Case, edits: tuple[Edit, ...]) -> ShrunkProgram | None:
         if not (program := (call := self._call(case, edits)).program):
             return None
-        return ShrunkProgram(source=program.source, aten=_aten_ops(call, program), features=list(program.features))
+        aten, features, stand_ins = _aten_ops(call, program), list(program.features), list(program.stand_ins)
+        return ShrunkProgram(source=program.source, aten=aten, features=features, stand_ins=stand_ins)
 
     def write_scripts(
         self, case: Case, edits: tuple[Edit, ...], verdict: Verdict, timeout: float

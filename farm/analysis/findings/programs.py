@@ -18,8 +18,6 @@ UNINFORMATIVE_OPS = frozenset(
     zeros_like
     """.split()
 )
-# Shrinking puts these in place of a step whose operator does not matter.
-_STAND_INS = frozenset(("neg", "add"))
 
 
 @dataclass(frozen=True)
@@ -28,11 +26,11 @@ class Signature:
 
     ops: frozenset[str]
     features: tuple[str, ...]
+    #: Whether it says enough to explain a program that needs more ops. Common ops alone would explain nearly all.
+    is_telling: bool
 
     def explains(self, other: "Signature") -> bool:
-        # Common ops alone would explain nearly every program.
-        is_telling = bool(self.ops - _STAND_INS - UNINFORMATIVE_OPS) or len(self.features) > 1
-        return self.features == other.features and (self.ops == other.ops or (is_telling and self.ops < other.ops))
+        return self.features == other.features and (self.ops == other.ops or (self.is_telling and self.ops < other.ops))
 
 
 def families(aten: Iterable[str]) -> frozenset[str]:
@@ -43,10 +41,11 @@ def families(aten: Iterable[str]) -> frozenset[str]:
 def signature_of(failure: Failure) -> Signature:
     assert failure.shrunk is not None
     ops, features = families(failure.shrunk["aten"]), tuple(failure.shrunk["features"])
-    telling = ops - UNINFORMATIVE_OPS - _STAND_INS
-    # If several features meet, the ops that any program has are not to blame. Otherwise nothing else may be.
-    plain = frozenset() if len(features) > 1 else ops - UNINFORMATIVE_OPS - {"neg"} or ops - {"neg"}
-    return Signature(telling or plain or (frozenset() if features else ops), features)
+    needed = ops - set(failure.shrunk["stand_ins"])
+    # Where several features meet, the ops that any program has are not to blame.
+    if (telling := needed - UNINFORMATIVE_OPS) or len(features) > 1:
+        return Signature(telling, features, True)
+    return Signature(needed if needed or features else ops, features, False)
 
 
 def by_signature(failures: Sequence[Failure]) -> dict[Signature, list[Failure]]:
