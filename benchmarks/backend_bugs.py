@@ -19,6 +19,12 @@ X = torch.linspace(-3, 4, 36).cos().view(1, 1, 6, 6)
 CUBE = torch.linspace(-3, 4, 180).cos().view(1, 1, 6, 5, 6)
 INDEX = T([0, 0, 1])
 
+
+def max_pool2d_backward(x):
+    pooled, indices = F.max_pool2d(x, 3, 2, ceil_mode=True, return_indices=True)
+    return torch.ops.aten.max_pool2d_with_indices_backward(torch.ones_like(pooled), x, 3, 2, 0, 1, True, indices)
+
+
 #: By the operator's name in the docs: a function, and its inputs.
 CALLS = {
     "avg_pool2d": (lambda x: F.avg_pool2d(x, 2, divisor_override=1), X),
@@ -83,10 +89,19 @@ CALLS = {
     ),
     "pad.circular": (lambda x: F.pad(x, (0, 1), "circular"), torch.ones(0, 3, 3)),
     "pad.replicate_negative": (lambda x: F.pad(x, (0, 0, 2, -6), "replicate"), X),
+    "sum": (lambda x: x.sum(-1), T(2.0)),
+    "argwhere": (torch.argwhere, X[0, 0].relu()),
+    "div": (lambda x, y: x.div(y, rounding_mode="floor"), T([-4.0]), T([-0.0])),
+    "gelu": (lambda x: F.gelu(x, approximate="tanh"), T([-1.2268] * 32)),
+    "cos": (torch.cos, T([-1.5707] * 32)),
+    "log": (torch.log, T([1.0001] * 32)),
+    "xlogy": (torch.xlogy, T([1.0] * 32), T([3e38] * 32)),
+    "max_pool2d_backward": (max_pool2d_backward, X),
     # These random calls have only one right answer.
     "bernoulli": (torch.bernoulli, T([0.0, 1])),
     "multinomial": (lambda x: x.multinomial(3).sort()[0], T([1.0, 1000, 1])),
     "dropout": (lambda x: F.dropout(x, 1.0, training=True), torch.ones(4)),
+    "dropout.scale": (lambda x: F.dropout(x, 0.5, training=True).max(), torch.ones(64)),
     "rrelu": (lambda x: F.rrelu(x, 0.0, 1.0, training=True).std() > 0, -torch.ones(64)),
     "normal": (torch.normal, T(1.0), T(0.0)),
 }
@@ -97,7 +112,7 @@ WANTED = {
     "openvino": """avg_pool3d _upsample_bilinear2d_aa nonzero logsigmoid erfc erf erfinv expm1 log1p remainder elu mish
         var relu softplus round std_mean vstack masked_select cdist pairwise_distance embedding_bag _safe_softmax hypot
         masked.logaddexp atan2 fmod tile expand linspace unfold det dropout rrelu normal""",
-    "executorch": "rsqrt sin",
+    "executorch": "rsqrt sin cos log xlogy gelu sum argwhere div max_pool2d_backward dropout.scale",
     "inductor": "erf atanh expm1 elu remainder var_mean max_pool3d",
 }
 

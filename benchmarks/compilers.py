@@ -2,7 +2,7 @@
 
 Usage: python benchmarks/compilers.py OTHER_FARM_COMMAND [QUERY [DEPTH]]
 
-In a query, `op:every-6` stands for every sixth of OpInfo's operators, by name.
+In a query, `op:every-4` stands for every fourth of OpInfo's operators, by name.
 """
 
 import json
@@ -14,7 +14,7 @@ import tempfile
 from timing import FARM, timed
 from torch.testing._internal.common_methods_invocations import op_db
 
-QUERY = "dtype:float32 op:every-5"
+QUERY = "dtype:float32 op:every-4"
 
 
 def cpu_seconds():

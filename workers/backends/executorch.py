@@ -10,9 +10,10 @@ from executorch.runtime import Runtime
 from torch import Tensor
 from torch.export import ExportedProgram
 
-from farm import Backend, Unsupported
-from farm.authoring import BackendOptions, DeviceInfo, describe_error
+from farm import Backend, Call, Promise, Unsupported
+from farm.authoring import BackendOptions, CallOutputs, Context, DeviceInfo, describe_error
 
+from ..compilers import Graph
 from ..compilers.hooks import hook_expression, load_hook, with_defaults
 from .export import Export, Lowered
 
@@ -46,6 +47,11 @@ class ExecuTorch(Export):
         edge = exir.to_edge_transform_and_lower(program, partitioner=[make() for make in self._partitioners])
         idle = self._idle_outputs(edge.exported_program())
         return Lowered(_Method(edge.to_executorch().buffer), idle)
+
+    def run_graph(self, graph: Graph, calls: Sequence[Call], context: Context) -> list[CallOutputs]:
+        # XNNPACK turns subnormals off on purpose while its kernels run.
+        promise = Promise(flushes_subnormals=self._target == _XNNPACK)
+        return [replace(outputs, promise=promise) for outputs in super().run_graph(graph, calls, context)]
 
     def _idle_outputs(self, program: ExportedProgram) -> dict[int, str]:
         """The outputs in which the delegate has no part. Without a delegate, those that no kernel computes."""
