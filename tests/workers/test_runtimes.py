@@ -57,6 +57,11 @@ def test_what_xnnpack_leaves_to_other_kernels_is_bypassed(run):
     assert {(x["status"], x["message"]) for x in found} == {("bypassed", "it was not delegated to XNNPACK")}
 
 
+def test_only_xnnpack_may_flush_subnormals(run):
+    promises = {(x["backend"], x["promise"]) for x in results(run, "op:neg variant:plain")}
+    assert promises == {("executorch", "flushes_subnormals"), ("onnxruntime", None), ("openvino", None)}
+
+
 def test_openvinos_relu_drops_a_nan(run):
     (failure,) = results(run, "backend:openvino op:nn.functional.relu status:fail")
     assert (failure["worst"]["expected"], failure["worst"]["observed"]) == ("nan", "0.0")
