@@ -13,7 +13,7 @@ from farm.model import config
 from farm.model.errors import UsageError
 from farm.workers.backends.export import Export
 from farm.workers.backends.inductor import create
-from farm.workers.compilers.inductor_proof import Step, why_bypassed
+from farm.workers.compilers.inductor_proof import Step, why_bypassed, why_bypassed_in_batch
 from farm.workers.evaluate import Evaluator, evaluate
 from farm.workers.self_test import run_self_test
 from tests.command import ROOT
@@ -150,6 +150,16 @@ def test_a_kernel_that_only_prepares_arguments_is_not_the_work():
     assert why_bypassed([step(True, "_to_copy", "mm"), step(False, "mm", "t")]) == "Inductor left the work to mm"
     assert why_bypassed([step(True, "add", "tanh"), step(False, "mm")]) == ""
     assert "no kernel" in why_bypassed([])
+
+
+def test_a_step_of_no_call_leaves_open_only_the_calls_that_it_could_change():
+    def settled(is_generated):
+        steps = [Step(True, frozenset([op]), frozenset([n])) for n, op in enumerate(["add", "clone"])]
+        steps.append(Step(is_generated, frozenset(), frozenset()))
+        return [why_bypassed_in_batch(steps, position) for position in range(3)]
+
+    assert settled(is_generated=True) == ["", "", None]
+    assert settled(is_generated=False) == ["", None, "Inductor generated no kernel for it"]
 
 
 def test_a_batch_can_neither_fail_a_case_nor_kill_it(tmp_path):

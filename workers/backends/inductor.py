@@ -25,7 +25,7 @@ from farm.authoring import (
 from ..compilers import Arguments, Graph
 from ..compilers.cpp_kernels import KernelQueue
 from ..compilers.hooks import choose, require_accepted
-from ..compilers.inductor_proof import Step, why_bypassed
+from ..compilers.inductor_proof import Step, why_bypassed, why_bypassed_in_batch
 from ..torch_internals import FREEZING_SOURCE
 from .compile import INTERNALS, Compile, CompiledGraph
 
@@ -59,12 +59,7 @@ class _InductorGraph(CompiledGraph):
         self.steps: list[Step] = []
 
     def why_bypassed(self, position: int) -> str | None:
-        if not self._is_batch:
-            return why_bypassed(self.steps)
-        # A step that belongs to no call, or to several, may be this one's.
-        is_clear = all(len(step.calls) == 1 or (step.calls and position not in step.calls) for step in self.steps)
-        why = why_bypassed([step for step in self.steps if step.calls == {position}])
-        return why if is_clear else None
+        return why_bypassed_in_batch(self.steps, position) if self._is_batch else why_bypassed(self.steps)
 
 
 class _FrozenGraph(_InductorGraph):

@@ -30,3 +30,12 @@ def why_bypassed(steps: Sequence[Step]) -> str:
     if all(ops <= _DATA_MOVEMENT_OPS | external for ops in generated):
         return f"Inductor left the work to {', '.join(sorted(external - _DATA_MOVEMENT_OPS or external))}"
     return ""
+
+
+def why_bypassed_in_batch(steps: Sequence[Step], position: int) -> str | None:
+    """The same for one call of a batch. It is None if that depends on steps that belong to no call, or to several."""
+    own = [step for step in steps if step.calls == {position}]
+    doubtful = [step for step in steps if not step.calls or {position} < step.calls]
+    # A generated step can only turn a call into work, and a library call can only do the opposite.
+    extremes = (own + [step for step in doubtful if step.is_generated is kind] for kind in (True, False))
+    return why_bypassed(own) if len({bool(why_bypassed(each)) for each in extremes}) == 1 else None
