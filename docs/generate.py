@@ -70,7 +70,7 @@ def members(cls):
 def api_page():
     parts = ["# Python API", NOTICE, "In a signature, `=` marks an optional argument."]
     for name in farm.__all__:
-        value = getattr(farm, name)
+        value = inspect.unwrap(getattr(farm, name))
         parts.append(f"## farm.{name}")
         parts.append(" or ".join(f"`{word}`" for word in typing.get_args(value)))
         if inspect.isfunction(value):

@@ -4,16 +4,25 @@ The public Python API is the names below, and those in `farm.authoring.__all__`.
 Importing this package loads only the standard library, because executors import it too.
 """
 
+import sys
+from typing import TYPE_CHECKING
+
 from farm.authoring.backend import Backend, Bypassed
 from farm.authoring.device import Buffer, Device, Limits, Texture
 from farm.authoring.inputs import choice, scalar, size, tensor
 from farm.authoring.kernel import Kernel, kernel
+from farm.authoring.model import CallablePackage
 from farm.authoring.operator import Operator, operator
 from farm.authoring.recipe import seeded
 from farm.authoring.suite import Call, Suite, Traits, Unjudgeable, Unsupported, layout_of
 from farm.model import Case, Depth, Group, Promise
 from farm.verification import Task, assert_correct, verify
 from farm.verification.report import Report
+
+# `farm.model` is both the public decorator and a private package, which stays importable.
+if TYPE_CHECKING:
+    from farm.authoring.model import model
+sys.modules["farm.model"].__class__ = CallablePackage
 
 __version__ = "0.1.0"
 
@@ -41,6 +50,7 @@ __all__ = [
     "choice",
     "kernel",
     "layout_of",
+    "model",
     "operator",
     "scalar",
     "seeded",

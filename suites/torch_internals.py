@@ -50,3 +50,13 @@ class ObservingMode(TorchDispatchMode):
     def _should_skip_dynamo(cls) -> bool:
         # Otherwise the first use imports torch._dynamo, which takes a second.
         return False
+
+
+def times_written(tensor: torch.Tensor) -> int:
+    """Autograd's count of the in-place ops on a tensor and its views. It keeps none in inference mode."""
+    return 0 if tensor.is_inference() else int(tensor._version)
+
+
+def unset_buffers(module: torch.nn.Module) -> list[str]:
+    """The buffers that are registered as None, which `named_buffers` leaves out."""
+    return [name for name, buffer in module._buffers.items() if buffer is None]

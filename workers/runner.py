@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import cast
 
 from farm import Backend, Call, Case, Group, Suite, Unjudgeable
-from farm.authoring import BackendOptions, Context, DeviceAbsent, describe_error
-from farm.model import Result, Verdict
+from farm.authoring import BackendOptions, Context, DeviceAbsent, Submodule, describe_error
+from farm.model import MODEL_VARIANT, Result, Verdict
 from farm.model.errors import UsageError
 from farm.model.protocol import BackendSpec, ListingOptions, WorkerInfo, WorkerSpec
 from farm.model.pytests import TEST
@@ -24,10 +24,11 @@ from . import worker_info
 from .backend_fixture import BackendFixture
 from .evaluate import Evaluator, check_declarations
 from .judge import reference
+from .models.evaluator import ModelEvaluator
+from .models.reproducer import ModelReproducer
 from .process.wire import Stage
-from .repro.reproducer import Reproducer
 from .self_test import known_answers, run_self_test
-from .suite_protocols import PytestRunner, TorchSuite
+from .suite_protocols import ModelSource, PytestRunner, TorchSuite
 from .tensors import digest
 
 
@@ -38,7 +39,7 @@ class Runner:
         self.on_stage: Callable[[Stage], None] | None = None
         #: Whether a case may have written to memory that later cases will use.
         self.may_be_corrupted = False
-        self.reproducer = Reproducer(self)
+        self.reproducer = ModelReproducer(self)
         self._pytest_suites: dict[str, PytestRunner] = {}
 
     @cached_property
@@ -155,6 +156,17 @@ class Runner:
     def inflate(self, case: Case) -> Call:
         return self.suites[case.suite].inflate(case, self.spec.seed)
 
+    def submodules(self, case: Case) -> Sequence[Submodule]:
+        """There are none unless the case is a whole model."""
+        suite = self.suites[case.suite]
+        is_model = case.variant == MODEL_VARIANT and isinstance(suite, ModelSource)
+        return cast(ModelSource, suite).submodules(case, self.spec.seed) if is_model else ()
+
+    def _evaluator_for(self, case: Case) -> Evaluator | ModelEvaluator:
+        if not (parts := self.submodules(case)):
+            return self._evaluator()
+        return ModelEvaluator(self.backend, self.context, self.spec.backend.promise, parts, self.inflate, self._enter)
+
     def run_case(self, case: Case, inflate: Callable[[Case], Call] | None = None) -> Result:
         self._enter("inputs")
         if suite := self.pytest_suite_of(case):
@@ -173,7 +185,7 @@ class Runner:
             verdict = Verdict("unjudged", str(error) if isinstance(error, Unjudgeable) else why)
             return Result(case.id, verdict, time.perf_counter() - start)
         self.fixture.seed(case.id)
-        inputs, evaluator = digest(call), self._evaluator()
+        inputs, evaluator = digest(call), self._evaluator_for(case)
         self._enter("backend")
         result = evaluator.result(call, before_judging=partial(self._enter, "judge"))
         if result.verdict.reason == "raised":
@@ -189,7 +201,7 @@ class Runner:
         start, calls = time.perf_counter(), {}
         for case in cases if self.backend.batches else ():
             with contextlib.suppress(Exception):
-                if not (self.pytest_suite_of(case) or self._why_unsupported(case)):
+                if not (case.variant == MODEL_VARIANT or self.pytest_suite_of(case) or self._why_unsupported(case)):
                     calls[case.id] = self.inflate(case)
         ids, digests = list(calls), list(map(digest, calls.values()))
         settled = dict(self._evaluator().batch_results(list(calls.values()))) if calls else {}

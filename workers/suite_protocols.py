@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Protocol, runtime_checkable
 
 from farm import Case, Kernel
+from farm.authoring import Submodule
 from farm.model import Result, Verdict
 from farm.model.protocol import BackendFixture, WorkerSpec
 
@@ -26,6 +27,14 @@ class UserSuite(Protocol):
 
     def criteria(self) -> dict[str, str]:
         """A description of each promise, reference and set of traits, by its title."""
+
+
+@runtime_checkable
+class ModelSource(Protocol):
+    """It has whole models, whose submodules can run alone."""
+
+    def submodules(self, case: Case, seed: int) -> Sequence[Submodule]:
+        """The calls to check for a model's case, in order. The last is the case's own."""
 
 
 @runtime_checkable

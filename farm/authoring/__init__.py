@@ -17,6 +17,7 @@ from .backend import (
 )
 from .builtin import CORRECTLY_ROUNDED, Builtin
 from .inputs import Choice, ScalarInput, TensorInput
+from .model import Model, Submodule
 from .outputs import outputs_by_path
 from .recipe import Recipe
 from .suite import POISON, Backward, Kind, compile_program, leaves, map_leaves
@@ -35,10 +36,12 @@ __all__ = [
     "DeviceInfo",
     "Fault",
     "Kind",
+    "Model",
     "Recipe",
     "Rejected",
     "ReproTemplate",
     "ScalarInput",
+    "Submodule",
     "TensorInput",
     "autotune_configs",
     "compile_program",

@@ -2,6 +2,6 @@
 
 # ruff: noqa: F401, I001
 # mypy: implicit-reexport
-from .case import AXES, DEPTHS, LAYOUTS, PROGRAM_VARIANTS, Case, Depth, Group
+from .case import AXES, CALL_VARIANT, DEPTHS, LAYOUTS, MODEL_VARIANT, PROGRAM_VARIANTS, Case, Depth, Group
 from .result import ERROR_CAP, FAILURES, JUDGED, REASONS, RULES, STACK_TITLE, STATUSES, Reason, Rule, Status
 from .result import Detail, Promise, Result, Verdict, Worker, WorstElement, backend_of

@@ -11,6 +11,13 @@ AXES = ("dtype", "variant", "layout", "values", "shape", "args", "rank", "size")
 LAYOUTS = ("contiguous", "offset", "transposed", "stepped", "broadcast", "channels_last", "channels_last_3d")
 #: A case with one of these variants is a program of several ops. Its `op` does not say which of them is at fault.
 PROGRAM_VARIANTS = ("program", "intermediates")
+#: The variants of a model's cases: one ATen call that it makes, and the whole of it.
+CALL_VARIANT, MODEL_VARIANT = "call", "model"
+
+
+def model_of_call(case_id: str) -> str:
+    """`encoder` for `models/addmm/float32/encoder/t768+t24x3072+t3072x768.transposed`."""
+    return case_id.split("/")[3]
 
 
 @dataclass(frozen=True)

@@ -98,8 +98,8 @@ def _find_suite(name: str) -> SuiteSpec:
         raise UsageError(f"there is no suite file or folder {name}.{advice}")
     if path.is_file() and path.suffix != ".py":
         raise UsageError(
-            f"{name} is not a Python file. Give the file that has the @farm.kernel or @farm.operator functions, "
-            "or the pytest tests."
+            f"{name} is not a Python file. Give the file that has the @farm.kernel, @farm.operator or @farm.model "
+            "functions, or the pytest tests."
         )
     implementation = PAIR_SUITE if holds_only_candidates(path) else PYTEST_SUITE if may_hold_tests(path) else FILE_SUITE
     return SuiteSpec(suite_name(str(path.resolve())), implementation, str(path.resolve()))

@@ -108,6 +108,9 @@ class Detail(TypedDict, total=False):
     stage: str
     #: For a failure of a raw kernel: its name. The result's ATen ops are then only those of its reference.
     raw_kernel: str
+    #: For a wrong model: the qualified name of the first wrong submodule, and its position among the calls to check.
+    submodule: str
+    submodule_call: int
     #: The ways in which the backend ran the call, where it has several.
     paths: list[str]
     #: How to make each input of an attached case.

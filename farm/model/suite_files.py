@@ -8,7 +8,7 @@ from pathlib import Path
 
 from .errors import UsageError, file_errors
 
-_DECLARES_KERNELS = re.compile(rb"\bfarm\.(kernel|operator)\b|^\s*from farm import\b", re.MULTILINE)
+_DECLARES_KERNELS = re.compile(rb"\bfarm\.(kernel|operator|model)\b|^\s*from farm import\b", re.MULTILINE)
 _NAMED_LIKE_TESTS = re.compile(r"test_.*|.*_test")
 _DEFINES_TESTS = re.compile(rb"^[ \t]*(async )?def test|^(import|from) (pytest|unittest)\b", re.MULTILINE)
 _ASSERTS = re.compile(rb"^[ \t]+assert\b", re.MULTILINE)
@@ -47,7 +47,7 @@ def holds_only_candidates(path: Path) -> bool:
     # A candidate often ends with a test of its author's.
     others = [text for text in texts if not (_DEFINES_CANDIDATE.search(text) or _DEFINES_TASK.match(text))]
     has_tests = any(map(_DEFINES_TESTS.search, others))
-    has_kernels = any(re.search(rb"\bfarm\.(kernel|operator)\b", text) for text in texts)
+    has_kernels = any(re.search(rb"\bfarm\.(kernel|operator|model)\b", text) for text in texts)
     return any(map(_DEFINES_CANDIDATE.search, texts)) and not (has_tests or has_kernels)
 
 

@@ -4,6 +4,7 @@ import contextlib
 import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,10 @@ import pytest
 
 from farm import Kernel, Operator
 from farm.analysis import expectations
+from farm.authoring import Model
 from farm.cluster.fleet import Fleet, WorkerHandle, assign_columns, usable_workers, without_broken_bundled
-from farm.model import DEPTHS, FAILURES, JUDGED, Case, Result, Verdict, config, registry
+from farm.model import CALL_VARIANT, DEPTHS, FAILURES, JUDGED, Case, Result, Verdict, config, registry
+from farm.model.case import model_of_call
 from farm.model.errors import UsageError, match_name
 from farm.model.protocol import SuiteSpec, Supervisor, WorkerFailed, WorkerSpec
 from farm.model.query import parse_case_query
@@ -26,7 +29,7 @@ class FarmSession:
         self._option = pytest_config.getoption
         self._fleet = Fleet(self._start, threading.Event())
         self._columns: dict[SuiteSpec, dict[str, list[WorkerHandle]]] = {}
-        self._seen: set[tuple[Path, Kernel | Operator]] = set()
+        self._seen: set[tuple[Path, Kernel | Operator | Model]] = set()
         self._error: UsageError | None = None
         self._listed = 0
         self._notes: list[str] = []
@@ -57,15 +60,16 @@ class FarmSession:
         supervised = self._option("farm_supervised") or spec.python or spec.env or spec.setup or spec.wheels
         return registry.start_supervisor(worker_spec) if supervised else registry.start_in_process(worker_spec)
 
-    def collectors(self, module: pytest.Module, kernels: Sequence[Kernel | Operator]) -> list[pytest.Collector]:
+    def collectors(self, module: pytest.Module, kernels: Sequence[Kernel | Operator | Model]) -> list[pytest.Collector]:
         new = [kernel for kernel in kernels if (module.path, kernel) not in self._seen]
         self._seen.update((module.path, kernel) for kernel in new)
-        return [SuiteNode.from_parent(module, name=k.name, cases=self, suite=str(module.path), op=k.name) for k in new]
+        node = partial(SuiteNode.from_parent, module, cases=self, suite=str(module.path))
+        return [node(name=k.name, op=k.name, is_model=isinstance(k, Model)) for k in new]
 
     def built_in(self, session: pytest.Session, name: str) -> pytest.Collector:
         return SuiteNode.from_parent(session, name=name, nodeid=name, cases=self, suite=name, op=None)
 
-    def listed(self, suite: str, op: str | None) -> list[tuple[str, WorkerHandle, Case | None]]:
+    def listed(self, suite: str, op: str | None, is_model: bool = False) -> list[tuple[str, WorkerHandle, Case | None]]:
         """Each column with each of its cases. A column that cannot run any has one entry, without a case."""
         found: list[tuple[str, WorkerHandle, Case | None]] = []
         with self._defer_errors():
@@ -77,8 +81,11 @@ class FarmSession:
                     if op is None:
                         cases = list(self._lister.all_cases(worker.supervisor, [index]))
                     else:
-                        groups = [g for g in index.groups if g.op == op and self._lister.query.may_select(g)]
-                        cases = self._lister.cases(worker.supervisor, index, groups)
+                        # A model's ATen calls are in the groups of their ops.
+                        groups = [
+                            g for g in index.groups if (g.op == op or is_model) and self._lister.query.may_select(g)
+                        ]
+                        cases = [x for x in self._lister.cases(worker.supervisor, index, groups) if _owner(x) == op]
                     found += [(column, worker, case) for case in cases]
         self._listed += len(found)
         return found
@@ -109,15 +116,20 @@ class FarmSession:
         self._fleet.__exit__()
 
 
+def _owner(case: Case) -> str:
+    """The name of the kernel, operator or model that a case comes from."""
+    return model_of_call(case.id) if case.variant == CALL_VARIANT else case.op
+
+
 class SuiteNode(pytest.Collector):
-    def __init__(self, *, cases: FarmSession, suite: str, op: str | None, **node: Any) -> None:
+    def __init__(self, *, cases: FarmSession, suite: str, op: str | None, is_model: bool = False, **node: Any) -> None:
         super().__init__(**node)
-        self._cases, self._suite, self._op = cases, suite, op
+        self._cases, self._suite, self._op, self._is_model = cases, suite, op, is_model
 
     def collect(self) -> Iterator[pytest.Item]:
-        for column, worker, case in self._cases.listed(self._suite, self._op):
+        for column, worker, case in self._cases.listed(self._suite, self._op, self._is_model):
             # The names of the nodes above already say the rest of the id.
-            label = case.id.split("/", 2 if self._op else 1)[-1] if case else "device"
+            label = case.id.split("/", 2 if self._op == case.op else 1)[-1] if case else "device"
             yield CaseItem.from_parent(
                 self, name=f"{label}[{column}]", cases=self._cases, column=column, worker=worker, case=case
             )

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from farm import Kernel, Operator
+from farm.authoring import Model
 
 from .backends import BackendsPlugin
 
@@ -47,7 +48,7 @@ def _cases(config: pytest.Config) -> FarmSession:
 
 
 def pytest_pycollect_makeitem(collector: pytest.Module | pytest.Class, name: str, obj: object) -> Any:
-    kernels = [x for x in (obj if type(obj) in (list, tuple) else [obj]) if type(x) in (Kernel, Operator)]  # type: ignore[attr-defined]
+    kernels = [x for x in (obj if type(obj) in (list, tuple) else [obj]) if type(x) in (Kernel, Operator, Model)]  # type: ignore[attr-defined]
     if not kernels or not isinstance(collector, pytest.Module):
         return None
     return _cases(collector.config).collectors(collector, kernels)

@@ -1,15 +1,17 @@
-"""A user's file of kernels, or a folder of such files, as a suite."""
+"""A user's file of kernels, operators and models, or a folder of such files, as a suite."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
 
-from farm import Kernel, Operator
+from farm import Call, Case, Depth, Group, Kernel, Operator
+from farm.authoring import Model, Submodule
 from farm.model.errors import UsageError, unknown_name_error
 from farm.model.suite_files import kernel_files
 from farm.system.user_code import load_file, user_errors
 
 from ..declared import DeclaredSuite
+from ..models import VARIANTS, ModelSuite
 from .criteria import criteria_of
 from .headers import kernel_sources
 from .imports import ImportGraph
@@ -19,19 +21,28 @@ class FileSuite(DeclaredSuite):
     def __init__(self, name: str, path: Path, modules: Mapping[Path, ModuleType] | None = None) -> None:
         """`modules` are the files to look in, if the caller has imported them. They may then have no kernels."""
         kernels: dict[str, Kernel | Operator] = {}
+        models: dict[str, Model] = {}
         origins = {}
         #: For each operator: the Python files among whose globals it is.
         self._files: dict[str, set[Path]] = {}
         for file, module in ({x: load_file(x) for x in kernel_files(path)} if modules is None else modules).items():
             for place, kernel in _declared_in(vars(module)):
+                if isinstance(kernel, Model):
+                    if models.setdefault(kernel.name, kernel) is not kernel:
+                        raise UsageError(f"{file}: another model is called {kernel.name} too. Give one a name=.")
+                    continue
                 origins[kernel.name] = f"runpy.run_path({str(file)!r}){place}"
                 self._files.setdefault(kernel.name, set()).add(file)
                 if kernels.setdefault(kernel.name, kernel) is not kernel:
                     raise UsageError(f"{_place(kernel)}: another kernel is called {kernel.name} too. Give one a name=.")
-        if not kernels and modules is None:
+        if not (kernels or models) and modules is None:
             raise UsageError(
-                f"{path} has no kernels. Declare one with @farm.kernel, or an operator with @farm.operator."
+                f"{path} has no kernels. Declare one with @farm.kernel, an operator with @farm.operator, "
+                "or a model with @farm.model."
             )
+        if both := kernels.keys() & models.keys():
+            raise UsageError(f"{path}: a kernel and a model are both called {min(both)}. Give one a name=.")
+        self._models = ModelSuite(name, models.values())
         self.raw_kernels = {name: kernel for name, kernel in kernels.items() if isinstance(kernel, Kernel)}
         super().__init__(name, kernels.values())
         self.origins = origins
@@ -45,6 +56,20 @@ class FileSuite(DeclaredSuite):
                 points = self.points(group)
             if not (points or (kernel.cases if isinstance(kernel, Operator) else kernel.implements)):
                 raise UsageError(f"{_place(kernel)}: no sizes of {kernel.name} satisfy where=. Add sizes=.")
+
+    def groups(self) -> Sequence[Group]:
+        return list(dict.fromkeys([*super().groups(), *self._models.groups()]))
+
+    def cases(self, group: Group, depth: Depth, wanted: Callable[[str], bool]) -> Sequence[Case]:
+        # A kernel may be named like an ATen op that a model calls.
+        declared = super().cases(group, depth, wanted) if group in super().groups() else ()
+        return [*declared, *self._models.cases(group, depth, wanted)]
+
+    def inflate(self, case: Case, seed: int) -> Call:
+        return self._models.inflate(case, seed) if case.variant in VARIANTS else super().inflate(case, seed)
+
+    def submodules(self, case: Case, seed: int) -> Sequence[Submodule]:
+        return self._models.submodules(case, seed)
 
     def criteria(self) -> dict[str, str]:
         return criteria_of(self._name, self._kernels.values())
@@ -64,7 +89,9 @@ class FileSuite(DeclaredSuite):
         built = kernel_sources(*{*all_kernels, *kernels.values()})
         closures = {files: imports.closure([*files, *shared]) for files in set(map(frozenset, python.values()))}
         sources = {}
-        for op, files in python.items():
+        # A model's weights may come from any file, so its cases are never left out.
+        of_models = {group.op for group in self._models.groups()}
+        for op, files in (pair for pair in python.items() if pair[0] not in of_models):
             code, native = closures[frozenset(files)], kernel_sources(kernels[op]) if op in kernels else built
             if code is not None and native is not None:
                 sources[op] = tuple(sorted(map(str, code | native)))
@@ -75,11 +102,11 @@ class FileSuite(DeclaredSuite):
         return self._files
 
 
-def _declared_in(namespace: dict[str, object]) -> Iterator[tuple[str, Kernel | Operator]]:
-    """The kernels and operators among a module's globals, alone or in a list, each with its subscript."""
+def _declared_in(namespace: dict[str, object]) -> Iterator[tuple[str, Kernel | Operator | Model]]:
+    """The kernels, operators and models among a module's globals, alone or in a list, each with its subscript."""
     for name, value in list(namespace.items()):
         items = {f"[{n}]": x for n, x in enumerate(value)} if isinstance(value, (list, tuple)) else {"": value}
-        yield from ((f"[{name!r}]{index}", x) for index, x in items.items() if isinstance(x, (Kernel, Operator)))
+        yield from ((f"[{name!r}]{index}", x) for index, x in items.items() if isinstance(x, (Kernel, Operator, Model)))
 
 
 def _place(declared: Kernel | Operator) -> str:

@@ -15,7 +15,7 @@ from typing import TypeVar
 
 import psutil
 
-from farm.model import FAILURES, Case, Group, Reason, Result, Status, Verdict, Worker
+from farm.model import FAILURES, MODEL_VARIANT, Case, Group, Reason, Result, Status, Verdict, Worker
 from farm.model.protocol import ListingOptions, Repro, WorkerFailed, WorkerInfo, WorkerSpec
 from farm.model.pytests import is_teardown
 
@@ -195,7 +195,8 @@ class Supervisor:
         if waiting and is_teardown(waiting[0]):
             yield (yield from self._tear_down(waiting.popleft()))
         while waiting and not self._gave_up:
-            requests = [RunCase(case) for case in islice(waiting, MAX_PENDING_REQUESTS)]
+            # A model reports its stages, so that the time limit is for each of its submodules.
+            requests = [RunCase(x, staged=x.variant == MODEL_VARIANT) for x in islice(waiting, MAX_PENDING_REQUESTS)]
             for event in (stream := self._dispatcher.stream(requests, self._spec.timeout)):
                 if event is None:
                     yield None

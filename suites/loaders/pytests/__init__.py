@@ -52,19 +52,17 @@ class PytestSuite(FileSuite):
         imported = self._session.modules_of(files)
         modules = {x: imported.get(x.resolve()) or load_file(x) for x in files if x != path or x in imported}
         super().__init__(name, path, modules)
-        self._declared_groups = super().groups()
-        if not self.groups():
+        if not (self._cases or self.groups()):
             raise UsageError(
                 f"{path} has no kernels, and pytest collects no tests there. "
                 "Declare one with @farm.kernel, or see what `pytest --collect-only` says."
             )
 
     def groups(self) -> Sequence[Group]:
-        return list(dict.fromkeys([*self._declared_groups, *self._cases]))
+        return list(dict.fromkeys([*super().groups(), *self._cases]))
 
     def cases(self, group: Group, depth: Depth, wanted: Callable[[str], bool]) -> Sequence[Case]:
-        declared = super().cases(group, depth, wanted) if group in self._declared_groups else ()
-        return [*declared, *self._cases.get(group, ())]
+        return [*super().cases(group, depth, wanted), *self._cases.get(group, ())]
 
     def inflate(self, case: Case, seed: int) -> Call:
         if case.variant == TEST:

@@ -1,0 +1,1 @@
+"""Runs a whole model, and finds the submodule in which it first goes wrong."""
