@@ -27,6 +27,7 @@ from .judge import reference
 from .models.evaluator import ModelEvaluator
 from .models.reproducer import ModelReproducer
 from .process.wire import Stage
+from .repro.reproducer import Reproducer
 from .self_test import known_answers, run_self_test
 from .suite_protocols import ModelSource, PytestRunner, TorchSuite
 from .tensors import digest
@@ -39,7 +40,7 @@ class Runner:
         self.on_stage: Callable[[Stage], None] | None = None
         #: Whether a case may have written to memory that later cases will use.
         self.may_be_corrupted = False
-        self.reproducer = ModelReproducer(self)
+        self.reproducer: Reproducer = ModelReproducer(self)
         self._pytest_suites: dict[str, PytestRunner] = {}
 
     @cached_property

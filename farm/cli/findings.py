@@ -1,10 +1,12 @@
 """The commands that explain a run's failures. They only read the database."""
 
 import sys
+from dataclasses import asdict
 from typing import Annotated
 
 from farm.model.errors import UsageError
 from farm.model.query import Query, Term, parse
+from farm.model.wording import counted
 
 from .database import location_options, note_if_finding, open_database, warn_if_pruned
 from .options import CaseName, ConfigFile, Db, Queries, RunName, RunOfCase, TableOrJsonl, option
@@ -91,7 +93,7 @@ def coverage(
     db: Db = None,
     config_file: ConfigFile = None,
 ) -> None:
-    """List the ATen ops that each device lacks, and those that it registers and no judged case reached."""
+    """List the ATen ops that each device lacks, also by model, and those it registers that no judged case reached."""
     from farm.report import records, terminal
     from farm.store import aten_coverage, runs
 
@@ -99,7 +101,7 @@ def coverage(
     with open_database(db, config_file) as database:
         found = aten_coverage.aten_coverage(database, warn_if_pruned(runs.find(database, run)), named)
     if format == "jsonl":
-        records.write_jsonl(map(vars, found), sys.stdout)
+        records.write_jsonl(map(asdict, found), sys.stdout)
         return
     out = terminal.console()
     for each in found:
@@ -114,3 +116,8 @@ def coverage(
             out.print(terminal.plain(f"{each.backend}: the ops that it lacks, and the cases that each blocks", "bold"))
         for name, cases in each.missing.items():
             out.print(terminal.plain(f"  {cases:>7,}  {name}"))
+        for model in each.models:
+            lacks = f"lacks {len(model.lacking)} of" if model.lacking else "has all"
+            out.print(terminal.plain(f"{each.backend} {lacks} the {model.ops} ops of {model.model}", "bold"))
+            rows = ([f"  {x.op}", f"{x.blocked} of {counted(x.calls, 'call')}", x.why] for x in model.lacking)
+            terminal.print_table(out, (), rows)

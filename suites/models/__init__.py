@@ -11,7 +11,7 @@ from farm.authoring import Model, Submodule
 
 from ..generate.cases import input_rng, new_case
 from .aten_call import REAL, AtenCall
-from .call_cases import BYTES_PER_INPUT, CALL, call_cases
+from .call_cases import BYTES_PER_INPUT, BYTES_PER_OUTPUT, CALL, call_cases
 from .instance import instantiate
 from .module_calls import ModuleCall, module_calls
 from .nets import BUILT_IN
@@ -49,10 +49,12 @@ class ModelSuite(Suite):
             aten_calls = record(instance, model.gradient)
         group = Group(self._name, model.name, str(instance.dtype).removeprefix("torch."))
         sizes = [x.numel() for x in calls[-1].snapshot.tensors]
-        fields = {"values": REAL, "size": max(sizes, default=0), "memory": BYTES_PER_INPUT * sum(sizes)}
-        yield "quick", new_case(group, _FORWARD, variant=MODEL, recipe=(_FORWARD,), **fields)
-        if calls[-1].differentiated:
-            yield "standard", new_case(group, _GRADIENT, variant=MODEL, recipe=(_GRADIENT,), **fields)
+        fields = {"variant": MODEL, "values": REAL, "size": max(sizes, default=0)}
+        memory = BYTES_PER_INPUT * sum(sizes)
+        yield "quick", new_case(group, _FORWARD, recipe=(_FORWARD,), memory=memory, **fields)
+        if differentiated := calls[-1].differentiated:
+            memory += BYTES_PER_OUTPUT * sum(sizes[n] for n in differentiated)
+            yield "standard", new_case(group, _GRADIENT, recipe=(_GRADIENT,), memory=memory, **fields)
         yield from call_cases(self._name, model.name, aten_calls)
 
     def groups(self) -> Sequence[Group]:
@@ -83,7 +85,7 @@ class ModelSuite(Suite):
             # A wrong forward pass also spoils the gradients of the modules around it, which are not to blame.
             for each in dict.fromkeys([_FORWARD, mode if call.differentiated else _FORWARD]):
                 own, names = replace(case, recipe=(each, position)), call.output_names(each == _GRADIENT)
-                found.append(Submodule(call.name, description, own, names, is_repeat or each != mode))
+                found.append(Submodule(call.name, description, own, names, is_repeat))
         return [x for x in found if x.case == case] if alone else found
 
     def _module_calls(self, name: str, seed: int) -> list[ModuleCall]:

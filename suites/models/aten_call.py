@@ -53,6 +53,10 @@ class AtenCall:
         return self.overload.partition(".")[0]
 
     @property
+    def is_backward(self) -> bool:
+        return "backward" in self.op
+
+    @property
     def func(self) -> Any:
         return getattr(getattr(torch.ops.aten, self.op), self.overload.partition(".")[2])
 
@@ -65,6 +69,8 @@ class AtenCall:
         names = dict(zip((x.name for x in schema_arguments(self.func)), self.args, strict=False)) | dict(self.kwargs)
         tame = {x.position for name in aten_traits.TAME_ARGUMENTS for x in _slots(names.get(name))}
         tame |= {position for position, _ in self.shared}
+        # As in the gradient cases of `ops`: a large cotangent would magnify a valid underflow of the derivative.
+        tame |= {0} if self.is_backward and self.traits.pointwise else set()
         floats = (n for n, x in enumerate(self.tensors) if x.fill == "floats" and x.torch_dtype.is_floating_point)
         return [n for n in floats if n not in tame]
 
@@ -74,12 +80,13 @@ class AtenCall:
         tensors = self._make_tensors(values, rng)
         args, kwargs = self._arguments(tensors)
         free = {id(tensors[n]) for n in self.free_tensors()}
-        held = ((key, x) for key, value in (*enumerate(args), *kwargs.items()) for x in leaves([value]))
+        arguments: list[tuple[int | str, Any]] = [*enumerate(args), *kwargs.items()]
+        held = ((key, x) for key, value in arguments for x in leaves([value]))
         fixed = tuple(key for key, x in held if isinstance(x, Tensor) and id(x) not in free)
         function = _FirstOutput(self.func) if aten_traits.saves_scratch(self.func) else self.func
         call = Call(self.op, self.dtype, function, args, kwargs, replace(traits, fixed=fixed))
         # Another device may save other things for its backward pass, and then refuse what the CPU saved.
-        takes_saved = self.forward or ("backward" in self.op and not all(x.numel() for x in tensors))
+        takes_saved = self.forward or (self.is_backward and not all(x.numel() for x in tensors))
         return replace(call, declared_on="cpu".__eq__) if takes_saved else call
 
     def _make_tensors(self, values: str, rng: Generator) -> list[Tensor]:
@@ -169,4 +176,4 @@ def _from_fields(fields: dict[str, Any]) -> AtenCall:
         return TensorRecipe(**values)
 
     forward = fields["forward"] and _from_fields(fields["forward"])
-    return AtenCall(**fields | {"tensors": list(map(recipe, fields["tensors"])), "forward": forward})
+    return replace(AtenCall(**fields), tensors=list(map(recipe, fields["tensors"])), forward=forward)

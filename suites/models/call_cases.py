@@ -58,7 +58,10 @@ def _hard_kinds(call: AtenCall) -> list[str]:
         return []
     dtype = getattr(torch, call.dtype)
     kinds = [*hard_kinds(dtype, traits), *([] if traits.pointwise else ["same_sign", "spikes"])]
-    return [kind for kind in kinds if kind in GRADIENT_KINDS] if "backward" in call.op else kinds
+    if not call.is_backward:
+        return kinds
+    # Beside a large mean, a saved mean or logsumexp is rounded by more than the spread that it should describe.
+    return [kind for kind in kinds if kind in GRADIENT_KINDS and not (call.forward and kind == "large_mean")]
 
 
 def _layout(recipe: TensorRecipe) -> str:

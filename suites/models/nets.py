@@ -141,7 +141,7 @@ def _as_if_trained(module: nn.Module) -> nn.Module:
     """A new model's scales are ones and many of its biases zeros, which would hide a kernel that ignores them."""
     with torch.no_grad():
         for vector in (x for x in module.parameters() if x.dim() == 1):
-            vector += torch.empty_like(vector).uniform_(-0.2, 0.2)
+            vector.add_(torch.empty_like(vector).uniform_(-0.2, 0.2))
     return module
 
 

@@ -85,7 +85,7 @@ class _Recorder(ObservingMode):
             is_random = kwargs.get("generator") is not None or not torch.equal(state, torch.get_rng_state())
             size = sum(x.numel() for x in outputs if x is not None)
             call = AtenCall(func.__name__, *encoded, recipes, _dtype_of([*tensors, *outputs]), size, is_random)
-            self.calls[key] = self._with_forward(call, func, args, tensors) if "backward" in name else call
+            self.calls[key] = self._with_forward(call, func, args, tensors) if call.is_backward else call
         if not (self.is_backward or func.is_view or self.calls[key].is_random):
             forward = _Forward(self.calls[key], [*tensors, *outputs])
             self._made_by |= {_place(x): (forward, n) for n, x in enumerate(outputs) if x is not None and x.numel()}

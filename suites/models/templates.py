@@ -55,9 +55,9 @@ def _children(value: Any) -> list[tuple[bool, Any, Any]] | None:
         return None
     items = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else None
     attributes = getattr(value, "__dict__", None)
-    if items is None and (attributes is None or getattr(value, "__slots__", ())):
+    if items is None and (attributes is None or bool(getattr(value, "__slots__", None))):
         return None
-    return [*((False, *x) for x in items or ()), *((True, *x) for x in (attributes or {}).items())]
+    return [(False, key, x) for key, x in items or ()] + [(True, key, x) for key, x in (attributes or {}).items()]
 
 
 def take_apart(value: Any) -> tuple[Template, list[Tensor]]:
