@@ -66,7 +66,7 @@ $(BIN)/pip:
 	[ "$$(uname)" != Linux ] || [ -d .venv/triton ] || $(PIP) install --no-deps --target .venv/triton triton==3.9.0
 	touch $@
 
-# The slow tests run these runtimes for real. They take about a gigabyte.
+# The slow tests run these runtimes and a Hugging Face model for real. They take about a gigabyte.
 .venv/installed-runtimes: .venv/installed-for-tests
-	$(PIP) install --no-compile --constraint constraints.txt --editable '.[onnxruntime,openvino,executorch]'
+	$(PIP) install --no-compile --constraint constraints.txt --editable '.[onnxruntime,openvino,executorch,huggingface]'
 	touch $@

@@ -20,6 +20,8 @@ from .recorder import record
 MODEL = "model"
 VARIANTS = (CALL, MODEL)
 _FORWARD, _GRADIENT = "forward", "gradient"
+# In a recipe, the error of a backward pass follows this.
+_BROKEN = "broken"
 _DEPTHS = get_args(Depth)
 
 
@@ -43,10 +45,10 @@ class ModelSuite(Suite):
     def _cases_of(self, model: Model) -> Iterator[tuple[Depth, Case]]:
         instance = instantiate(model, 0)
         with model.reporting_errors():
-            calls = module_calls(instance, model.gradient)
+            calls = module_calls(instance)
             if not calls:
                 raise ValueError("its forward pass computes no tensor, so there is nothing to check.")
-            aten_calls = record(instance, model.gradient)
+            aten_calls = record(instance)
         group = Group(self._name, model.name, str(instance.dtype).removeprefix("torch."))
         sizes = [x.numel() for x in calls[-1].snapshot.tensors]
         fields = {"variant": MODEL, "values": REAL, "size": max(sizes, default=0)}
@@ -55,6 +57,8 @@ class ModelSuite(Suite):
         if differentiated := calls[-1].differentiated:
             memory += BYTES_PER_OUTPUT * sum(sizes[n] for n in differentiated)
             yield "standard", new_case(group, _GRADIENT, recipe=(_GRADIENT,), memory=memory, **fields)
+        elif instance.backward_error:
+            yield "standard", new_case(group, _GRADIENT, recipe=(_BROKEN, instance.backward_error), **fields)
         yield from call_cases(self._name, model.name, aten_calls)
 
     def groups(self) -> Sequence[Group]:
@@ -68,6 +72,8 @@ class ModelSuite(Suite):
         if case.variant == CALL:
             return AtenCall.loads(str(case.recipe[0])).call(case.values, input_rng(case, seed))
         mode, *alone = case.recipe
+        if mode == _BROKEN:
+            raise Unjudgeable(f"its backward pass fails on the CPU, so declare it with gradient=False: {alone[0]}")
         call = self._module_calls(case.op, seed)[int(alone[0]) if alone else -1]
         return call.call(case.op, mode == _GRADIENT, input_rng(case, seed))
 
@@ -91,7 +97,7 @@ class ModelSuite(Suite):
     def _module_calls(self, name: str, seed: int) -> list[ModuleCall]:
         if self._last is None or self._last[0] != (name, seed):
             self._last, model = None, self._models[name]
-            if not (calls := module_calls(instantiate(model, seed), model.gradient)):
+            if not (calls := module_calls(instantiate(model, seed))):
                 raise Unjudgeable("with this seed, its forward pass computes no tensor")
             self._last = (name, seed), calls
         return self._last[1]

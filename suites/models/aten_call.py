@@ -68,7 +68,7 @@ class AtenCall:
         """The positions of the tensors that may hold any values."""
         names = dict(zip((x.name for x in schema_arguments(self.func)), self.args, strict=False)) | dict(self.kwargs)
         tame = {x.position for name in aten_traits.TAME_ARGUMENTS for x in _slots(names.get(name))}
-        tame |= {position for position, _ in self.shared}
+        tame |= {position for position, _ in self.shared} | {n for n in self.traits.tame if isinstance(n, int)}
         # As in the gradient cases of `ops`: a large cotangent would magnify a valid underflow of the derivative.
         tame |= {0} if self.is_backward and self.traits.pointwise else set()
         floats = (n for n, x in enumerate(self.tensors) if x.fill == "floats" and x.torch_dtype.is_floating_point)

@@ -23,9 +23,10 @@ _RESAMPLES = "*upsample_* grid_sampler*"
 # These take arguments like the operator of the same name, whose traits say how ties may be broken.
 _ORDERING = "cummax cummin kthvalue median mode sort topk"
 # Each device chooses what the outputs after the first hold.
-_SAVES_SCRATCH = (
-    "_ctc_loss _embedding_bag _embedding_bag_forward_only log_sigmoid_forward multilabel_margin_loss_forward"
-)
+_SAVES_SCRATCH = """
+    _ctc_loss _embedding_bag _embedding_bag_forward_only _scaled_dot_product_*_for_cpu log_sigmoid_forward
+    multilabel_margin_loss_forward
+"""
 _FACTORISES = "*cholesky* *linalg_det *linalg_eig* *linalg_inv* *linalg_l* *linalg_[pqs]* *triangular_solve"
 #: The arguments whose values have a meaning. They never get hard values.
 TAME_ARGUMENTS = ("attn_mask", "boundaries", "grid", "running_mean", "running_var", "sorted_sequence", "target")
@@ -48,6 +49,7 @@ _TRAITS_BY_PATTERN: list[tuple[str, dict[str, Any]]] = [
     (_RESAMPLES, {"resamples": True}),
     ("*prod *vector_norm _cdist* _weight_norm* norm", {"moderate": True}),
     ("adaptive_max_pool?d max_pool?d_with_indices", {"invariants": _pooled}),
+    ("binary_cross_entropy", {"tame": (0,)}),
     (_FACTORISES, {"matrices": True}),
 ]
 

@@ -2,22 +2,26 @@
 
 import contextlib
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from farm.authoring import Model
+from farm.authoring import Model, describe_error
 
+from ..generate.values import InputFiller
 from ..torch_internals import ObservingMode, schema_arguments
 from . import snapshot
 from .snapshot import Place, Snapshot, copy_of
+from .templates import tensors_by_path
 
 #: These have a `dropout` of their own.
 WITH_OWN_DROPOUT = (nn.RNNBase, nn.MultiheadAttention)
 _UNIFORM, _NORMAL = ("uniform_",), ("normal_", "randn", "randn_like")
+# A gradient is only rounding error if it is within this many epsilons of zero, beside the largest gradient.
+_NEGLIGIBLE = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +31,11 @@ class Instance:
     kwargs: dict[str, Any]
     #: The attributes that each call is given afresh.
     attributes: Mapping[Place, Any]
+    #: Whether to run its backward pass, and what that raised if it was tried.
+    gradient: bool = False
+    backward_error: str = ""
+    #: The parameters that do not affect the output, such as a bias before a batch norm.
+    inert: frozenset[Tensor] = frozenset()
 
     def snapshot(self, settings: Mapping[Place, Any]) -> Snapshot:
         return snapshot.take(self.module, self.args, self.kwargs, {**self.attributes, **settings})
@@ -50,7 +59,30 @@ def instantiate(model: Model, seed: int) -> Instance:
             # A loaded weight may be a view of its whole checkpoint, which each run would then copy.
             if weight.untyped_storage().nbytes() > weight.nbytes:
                 weight.data = copy_of(weight)
-        return Instance(module, args, kwargs, snapshot.stateful_attributes(module, args, kwargs) | _unfused(module))
+        instance = Instance(module, args, kwargs, snapshot.stateful_attributes(module, args, kwargs) | _unfused(module))
+        return _with_backward(instance) if model.gradient else instance
+
+
+def _with_backward(instance: Instance) -> Instance:
+    taken = instance.snapshot({})
+    tensors = inputs_for(taken, gradient=True)
+    try:
+        torch.autograd.backward(*cotangents_for(taken.run(tensors)["output"]))
+    except RuntimeError as error:
+        # Code for inference may overwrite what autograd has saved.
+        return replace(instance, backward_error=describe_error(error))
+    pairs = zip(taken.tensors, tensors, strict=True)
+    gradients = {own: x.grad for own, x in pairs if x.is_leaf and x.grad is not None and x.numel()}
+    sizes = {own: x.to_dense().norm(torch.inf).item() for own, x in gradients.items()}
+    floor = _NEGLIGIBLE * max(sizes.values(), default=0)
+    inert = frozenset(own for own, size in sizes.items() if size < floor * torch.finfo(own.dtype).eps)
+    return replace(instance, gradient=True, inert=inert)
+
+
+def cotangents_for(output: Any) -> tuple[list[Tensor], list[Tensor]]:
+    """The tensors of a model's output that have gradients, and those gradients, at the scale that a mean gives them."""
+    ends, rng = [x for _, x in tensors_by_path(output) if x.requires_grad], np.random.default_rng(0)
+    return ends, [InputFiller(tuple(x.shape), rng).tensor("uniform", x.dtype) / max(x.numel(), 1) for x in ends]
 
 
 def inputs_for(taken: Snapshot, gradient: bool) -> list[Tensor]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any
@@ -57,7 +57,7 @@ class ModuleCall:
         return with_gradient(call, tuple(self.differentiated), None, rng) if gradient else call
 
 
-def module_calls(instance: Instance, gradient: bool) -> list[ModuleCall]:
+def module_calls(instance: Instance) -> list[ModuleCall]:
     """The calls in the order in which they end, so the model's own is the last. There are none if it has no result.
 
     No reference can follow dropout. So the innermost modules that draw random numbers are put in eval mode.
@@ -67,8 +67,9 @@ def module_calls(instance: Instance, gradient: bool) -> list[ModuleCall]:
     }
     while True:
         root = instance.snapshot(settings)
-        tensors = inputs_for(root, gradient)
-        weights = {id(x) for x, own in zip(tensors, root.tensors, strict=True) if isinstance(own, nn.Parameter)}
+        tensors = inputs_for(root, instance.gradient)
+        pairs = zip(tensors, root.tensors, strict=True)
+        weights = {id(x): own in instance.inert for x, own in pairs if isinstance(own, nn.Parameter)}
         watcher = _Watcher(instance.module, root.places.values(), weights)
         with seeded(0), watcher.hooks():
             root.run(tensors)
@@ -92,8 +93,8 @@ class _OpenCall:
 
 
 class _Watcher:
-    def __init__(self, model: nn.Module, places: Collection[Place], weights: Collection[int]) -> None:
-        """The tensors with the ids in `weights` do not change, and are not copied."""
+    def __init__(self, model: nn.Module, places: Collection[Place], weights: Mapping[int, bool]) -> None:
+        """`weights` says by id whether each parameter is inert. They do not change, and are not copied."""
         self._names = {part: name for name, part in model.named_modules()}
         self._places = places
         self._weights = weights
@@ -135,7 +136,7 @@ class _Watcher:
         if not results:
             return
         paths, tensors = zip(*results.values(), strict=True)
-        wanted = _to_differentiate(call.live) if any(x.requires_grad for x in tensors) else []
+        wanted = self._to_differentiate(call) if any(x.requires_grad for x in tensors) else []
         outline = (type(module), *(x.shape for x in (*module.parameters(), *tensors))) if call.has_children else None
         differentiated = {n: call.names[id(call.live[n])] for n in wanted}
         self.calls.append(ModuleCall(self._names[module], call.snapshot, paths, written, differentiated, outline))
@@ -147,8 +148,10 @@ class _Watcher:
         is_comparable = id(tensor) not in self._weights and tensor.layout == torch.strided
         return is_comparable and not torch.equal(tensor, call.snapshot.tensors[n])
 
-
-def _to_differentiate(tensors: Sequence[Tensor]) -> list[int]:
-    wanted = sorted((n for n, x in enumerate(tensors) if x.requires_grad), key=lambda n: tensors[n].numel())
-    totals = accumulate(tensors[n].numel() for n in wanted)
-    return sorted(n for n, total in zip(wanted, totals, strict=True) if total <= _MAX_GRADIENT_ELEMENTS)
+    def _to_differentiate(self, call: _OpenCall) -> list[int]:
+        # A gradient that is all rounding error would leave the whole call unjudged. Its own module still checks it.
+        inert = [call.has_children and self._weights.get(id(x), False) for x in call.live]
+        sizes = {n: x.numel() for n, x in enumerate(call.live) if x.requires_grad and not inert[n]}
+        wanted = sorted(sizes, key=sizes.__getitem__)
+        totals = accumulate(sizes[n] for n in wanted)
+        return sorted(n for n, total in zip(wanted, totals, strict=True) if total <= _MAX_GRADIENT_ELEMENTS)

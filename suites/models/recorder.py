@@ -12,17 +12,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from farm.authoring import leaves
 
-from ..generate.values import InputFiller
 from ..torch_internals import ObservingMode, schema_arguments
 from .aten_call import AtenCall, encode
-from .instance import Instance, inputs_for, seeded
-from .templates import tensors_by_path
+from .instance import Instance, cotangents_for, inputs_for, seeded
 from .tensor_recipe import TensorRecipe, offset_of
 
 # These are autograd's bookkeeping.
@@ -31,18 +28,16 @@ _IGNORED = ("alias", "detach", "detach_", "is_same_size", "lift_fresh", "resize_
 _OUTPUT_NAMES = ("out", "output", "result")
 
 
-def record(instance: Instance, gradient: bool) -> list[AtenCall]:
+def record(instance: Instance) -> list[AtenCall]:
     """The calls in the order in which they are first made."""
     taken = instance.snapshot({})
-    tensors, recorder, rng = inputs_for(taken, gradient), _Recorder(), np.random.default_rng(0)
+    tensors, recorder = inputs_for(taken, instance.gradient), _Recorder()
     with seeded(0), recorder:
         output = taken.run(tensors)["output"]
-    if ends := [x for _, x in tensors_by_path(output) if x.requires_grad]:
-        # As for a loss that is the mean over the output's elements.
-        cotangents = [InputFiller(tuple(x.shape), rng).tensor("uniform", x.dtype) / max(x.numel(), 1) for x in ends]
-        recorder.is_backward = True
-        with seeded(0), recorder:
-            torch.autograd.backward(ends, cotangents)
+    ends, cotangents = cotangents_for(output)
+    recorder.is_backward = True
+    with seeded(0), recorder:
+        torch.autograd.backward(ends, cotangents)
     return list(recorder.calls.values())
 
 
