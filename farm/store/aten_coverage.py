@@ -19,6 +19,8 @@ from .schema import aten_sets, cases, results, texts, workers
 _ATEN_OP = re.compile(r"aten::(\w+)")
 # A device that leaves an op to the CPU lacks it too.
 _FELL_BACK = re.compile(r"f[ae]ll ?back")
+# A call that is too large for an executor says nothing about the backend.
+_OVER_MEMORY = "`memory` allows"
 
 
 @dataclass(frozen=True)
@@ -62,11 +64,15 @@ def aten_coverage(database: Database, run: Run, query: Query) -> list[AtenCovera
                 for sets in (listed, judged)
             )
             missing, models = _missing_ops(connection, column), _models(connection, column)
-            found.append(AtenCoverage(name, len(registered), sorted(registered - reached), missing, models))
+            # A model's call is one op, so its message need not name that.
+            for each in (x for model in models for x in model.lacking if not _ATEN_OP.search(x.why)):
+                missing[each.op] += each.blocked if each.blocked == each.calls else 0
+            ranked = dict(sorted((+missing).items(), key=lambda pair: (-pair[1], pair[0])))
+            found.append(AtenCoverage(name, len(registered), sorted(registered - reached), ranked, models))
     return found
 
 
-def _missing_ops(connection: Connection, backend_id: int) -> dict[str, int]:
+def _missing_ops(connection: Connection, backend_id: int) -> Counter[str]:
     unsupported = select(results.c.message_id, func.count().label("cases"))
     unsupported = unsupported.where(results.c.backend_id == backend_id, results.c.status == "unsupported")
     counts = unsupported.group_by(results.c.message_id).subquery()
@@ -76,7 +82,7 @@ def _missing_ops(connection: Connection, backend_id: int) -> dict[str, int]:
     ):
         if named := _ATEN_OP.search(message):
             blocked[named[1]] += count
-    return dict(sorted(blocked.items(), key=lambda pair: (-pair[1], pair[0])))
+    return blocked
 
 
 def _models(connection: Connection, backend_id: int) -> list[ModelCoverage]:
@@ -88,8 +94,11 @@ def _models(connection: Connection, backend_id: int) -> list[ModelCoverage]:
     # For each call of each op of each model: why it is blocked, or None.
     found: defaultdict[str, defaultdict[str, list[str | None]]] = defaultdict(lambda: defaultdict(list))
     for name, suite, op, status, message in connection.execute(calls.order_by(cases.c.name)):
-        is_blocked = status == "unsupported" or (status == "bypassed" and _FELL_BACK.search(message or ""))
-        found[f"{suite}/{model_of_call(name)}"][op].append((message or "") if is_blocked else None)
+        why = message or ""
+        is_blocked = (
+            _OVER_MEMORY not in why if status == "unsupported" else status == "bypassed" and _FELL_BACK.search(why)
+        )
+        found[f"{suite}/{model_of_call(name)}"][op].append(why if is_blocked else None)
     coverage = []
     for model, ops in sorted(found.items()):
         blocked = {op: [why for why in whys if why is not None] for op, whys in sorted(ops.items())}

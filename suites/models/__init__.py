@@ -11,7 +11,7 @@ from farm.authoring import Model, Submodule
 
 from ..generate.cases import input_rng, new_case
 from .aten_call import REAL, AtenCall
-from .call_cases import BYTES_PER_INPUT, BYTES_PER_OUTPUT, CALL, call_cases
+from .call_cases import BYTES_PER_INPUT, CALL, call_cases
 from .instance import instantiate
 from .module_calls import ModuleCall, module_calls
 from .nets import BUILT_IN
@@ -22,6 +22,8 @@ VARIANTS = (CALL, MODEL)
 _FORWARD, _GRADIENT = "forward", "gradient"
 # In a recipe, the error of a backward pass follows this.
 _BROKEN = "broken"
+# Judging a backward pass takes about this many bytes for each element of the model, and of the gradients.
+_BYTES_PER_SAVED, _BYTES_PER_GRADIENT = 64, 150
 _DEPTHS = get_args(Depth)
 
 
@@ -52,10 +54,9 @@ class ModelSuite(Suite):
         group = Group(self._name, model.name, str(instance.dtype).removeprefix("torch."))
         sizes = [x.numel() for x in calls[-1].snapshot.tensors]
         fields = {"variant": MODEL, "values": REAL, "size": max(sizes, default=0)}
-        memory = BYTES_PER_INPUT * sum(sizes)
-        yield "quick", new_case(group, _FORWARD, recipe=(_FORWARD,), memory=memory, **fields)
+        yield "quick", new_case(group, _FORWARD, recipe=(_FORWARD,), memory=BYTES_PER_INPUT * sum(sizes), **fields)
         if differentiated := calls[-1].differentiated:
-            memory += BYTES_PER_OUTPUT * sum(sizes[n] for n in differentiated)
+            memory = _BYTES_PER_SAVED * sum(sizes) + _BYTES_PER_GRADIENT * sum(sizes[n] for n in differentiated)
             yield "standard", new_case(group, _GRADIENT, recipe=(_GRADIENT,), memory=memory, **fields)
         elif instance.backward_error:
             yield "standard", new_case(group, _GRADIENT, recipe=(_BROKEN, instance.backward_error), **fields)

@@ -20,7 +20,7 @@ from .instance import WITH_OWN_DROPOUT, Instance, inputs_for, seeded
 from .snapshot import Place, Snapshot, contents, copy_of, name_at, places_within
 from .templates import Path, follow, take_apart, tensors_by_path
 
-# Judging a gradient takes about 100 bytes for each element. So a call is differentiated by its smallest tensors, up to
+# Judging a gradient takes much memory for each element. So a call is differentiated by its smallest tensors, up to
 # this many elements. A larger weight gets its gradient from its own module's call, or from an ATen call.
 _MAX_GRADIENT_ELEMENTS = 1 << 22
 

@@ -1,11 +1,14 @@
 """Faults that only a model's shapes bring out, as contexts and as a compiler."""
 
+import contextlib
+import os
+from pathlib import Path
+
 import torch
 from rewriting import Rewrites
 
 aten = torch.ops.aten
 long_products, strided_convolution, slightly_off, wrong_backward = Rewrites(), Rewrites(), Rewrites(), Rewrites()
-without_gelu = Rewrites()
 
 
 @long_products.of(aten.addmm.default)
@@ -31,9 +34,20 @@ def _halves(op, *args):
     return op(*args) / 2
 
 
-@without_gelu.of(aten.gelu.default)
-def _refuses(op, *args, **kwargs):
-    raise NotImplementedError("no kernel")
+@contextlib.contextmanager
+def hooked():
+    """A fault that needs the module itself, so a traced script cannot show it."""
+
+    def shift(module, args, output):
+        return output + 1 if isinstance(module, torch.nn.GroupNorm) else None
+
+    with torch.nn.modules.module.register_module_forward_hook(shift):
+        yield
+
+
+def while_marked():
+    """`long_products` for as long as the file $MARKER exists, so that one executor can be right and wrong."""
+    return long_products() if Path(os.environ["MARKER"]).exists() else contextlib.nullcontext()
 
 
 def fusing(graph, inputs):
