@@ -13,9 +13,13 @@ import torch
 import typer
 
 from farm.analysis import expectations
+from farm.authoring import BackendOptions
 from farm.cli import app
-from farm.model import config
+from farm.model import Group, config
 from farm.model.query import parse
+from farm.suites.models import ModelSuite
+from farm.workers.backends.cpu import Cpu
+from farm.workers.evaluate import evaluate
 from tests import supervised
 from tests.command import ROOT, SOFTMAX_SUITE, farm
 
@@ -93,6 +97,13 @@ def test_the_kernel_and_the_operator_pass_as_written(tmp_path):
         (tmp_path / name).write_text(text)
         with supervised.supervisor(tmp_path / name, backend=backend) as started:
             assert {result.verdict.status for _, result in supervised.results(started, depth="quick")} == {"pass"}
+
+
+def test_the_model_passes_as_written():
+    exec(*blocks("python", "models.md"), names := {})
+    suite = ModelSuite("mine", [names["classifier"]])
+    (case,) = suite.cases(Group("mine", "classifier", "float32"), "quick", bool)
+    assert evaluate(suite.inflate(case, 0), Cpu(BackendOptions())).status == "pass"
 
 
 def test_the_readme_catches_a_wrong_kernel_as_shown():

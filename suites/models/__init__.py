@@ -45,12 +45,14 @@ class ModelSuite(Suite):
         return found
 
     def _cases_of(self, model: Model) -> Iterator[tuple[Depth, Case]]:
+        self._last = None
         instance = instantiate(model, 0)
         with model.reporting_errors():
             calls = module_calls(instance)
             if not calls:
                 raise ValueError("its forward pass computes no tensor, so there is nothing to check.")
             aten_calls = record(instance)
+        self._last = (model.name, 0), calls
         group = Group(self._name, model.name, str(instance.dtype).removeprefix("torch."))
         sizes = [x.numel() for x in calls[-1].snapshot.tensors]
         fields = {"variant": MODEL, "values": REAL, "size": max(sizes, default=0)}

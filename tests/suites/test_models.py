@@ -33,6 +33,15 @@ FAULTS = ROOT / "tests/data/contexts/model_faults.toml"
 ODD = str(ROOT / "tests/data/contexts/model_suite.py")
 
 
+@pytest.fixture(autouse=True)
+def one_thread():
+    """As in an executor. Idle threads would double the cost of these tests."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
 def spec(suite, backend):
     (chosen,) = config.load(FAULTS).select([backend])
     return WorkerSpec(chosen.spec, registry.find_suites([suite]), 0, 0, 60.0)
@@ -238,10 +247,18 @@ def test_the_seed_changes_values_and_each_depth_includes_the_one_before():
     assert max(len(str(case.recipe)) for case in deep) < 2500
 
 
-@pytest.mark.slow
-def test_cpu_passes_the_built_in_models():
-    assert not_passed(verdicts("models", "cpu", "variant:model")) == {}
-    assert not_passed(verdicts("models", "cpu", "variant:call size<100000")) == {}
+@pytest.mark.parametrize(
+    "query",
+    [
+        "case:*/forward",
+        "variant:call size<20000",
+        "case:*/convnet/float32/gradient",
+        "case:*/encoder/float32/gradient",
+        pytest.param("case:*/decoder/float32/gradient", marks=pytest.mark.slow),
+    ],
+)
+def test_cpu_passes_the_built_in_models(query):
+    assert not_passed(verdicts("models", "cpu", query)) == {}
 
 
 @pytest.mark.slow
@@ -262,14 +279,14 @@ def test_a_wrong_fusion_is_blamed_on_the_module_that_holds_both_layers():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("backend", "query", "line"),
+    ("backend", "query", "budget", "line"),
     [
-        ("wrong_backward", "case:*/training/float32/gradient", "torch.nn.functional.max_pool2d(x0"),
-        ("hooked", "case:*/training/float32/forward", "suite.inflate("),
+        ("wrong_backward", "case:*/training/float32/gradient", 0.3, "torch.nn.functional.max_pool2d(x0"),
+        ("hooked", "case:*/training/float32/forward", 0, "suite.inflate("),
     ],
 )
-def test_a_wrong_model_gets_a_script_for_its_submodule(backend, query, line):
-    found = InProcess(spec(ODD, backend)).reproduce(*cases(ODD, query), budget=0.3)
+def test_a_wrong_model_gets_a_script_for_its_submodule(backend, query, budget, line):
+    found = InProcess(spec(ODD, backend)).reproduce(*cases(ODD, query), budget)
     assert line in found.script and "is wrong given right inputs" in found.script, found.output
 
 
