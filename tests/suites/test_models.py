@@ -6,6 +6,7 @@ import subprocess
 import sys
 from dataclasses import replace
 from functools import cache
+from itertools import groupby
 from pathlib import Path
 
 import cloudpickle
@@ -175,6 +176,15 @@ def test_what_a_module_leaves_in_its_cache_and_buffers_is_judged():
     with native_and_ieee():
         first = next(x for x in runner(ODD).submodules(case) if x.name == "memory")
     assert first.outputs == ("output", "argument cache.rows[1]", "mean", "table")
+
+
+def test_each_submodule_has_its_own_time_limit():
+    running, stages = runner(ODD), []
+    running.on_stage = stages.append
+    with native_and_ieee():
+        running.run_case(*cases(ODD, "op:mlp"))
+    # Three layers, the block that holds two of them, and the model.
+    assert [stage for stage, _ in groupby(stages)].count("backend") == 5
 
 
 def test_a_run_leaves_the_module_as_it_was():

@@ -11,6 +11,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from farm import Backend, Call, Case, Promise
 from farm.authoring import CallOutputs, Context, Submodule, describe_error
@@ -57,18 +58,26 @@ class ModelEvaluator:
             elif result.verdict.status == "missing":
                 unchecked = unchecked or _about(submodule, "was not checked", result)
         self._enter("backend")
-        result = self._thorough.result(with_cache(call), before_judging)
+        result = self._thorough.result(self._prepared(call), before_judging)
         if result.verdict.status == "fail":
             return self._first_failure(postponed, result.verdict.reason in _ERRORS) or self._blame(own, result)
         if _is_like_the_cpu(result, call):
             return self._wrong_like_the_cpu(inner, call) or result
         return unchecked if unchecked and result.verdict.status == "pass" else result
 
+    def _prepared(self, call: Call) -> Call:
+        """Entering a stage restarts the supervisor's clock. So its limits are for one run of one submodule."""
+
+        def run_reference(*args: Any) -> Any:
+            self._enter("judge")
+            return call.function(*args)
+
+        return with_cache(replace(call, reference=run_reference))
+
     def _check(self, submodule: Submodule, evaluator: Evaluator) -> Result:
-        # Each stage restarts the clock, so the time limit is for one submodule.
         self._enter("inputs")
         try:
-            call = with_cache(self._inflate(submodule.case))
+            call = self._prepared(self._inflate(submodule.case))
         except Exception as error:  # noqa: BLE001  (its parent's call includes it)
             return Result("", Verdict("unjudged", f"it cannot run alone: {describe_error(error)}"))
         self._enter("backend")
