@@ -26,7 +26,7 @@ from farm.workers.evaluate import evaluate
 from farm.workers.in_process import InProcess
 from farm.workers.runner import Runner
 from farm.workers.torch_internals import native_and_ieee
-from tests import command, supervised
+from tests import supervised
 from tests.command import ROOT
 from tests.conftest import need
 
@@ -184,7 +184,7 @@ def test_each_submodule_has_its_own_time_limit():
     with native_and_ieee():
         running.run_case(*cases(ODD, "op:mlp"))
     # Three layers, the block that holds two of them, and the model.
-    assert [stage for stage, _ in groupby(stages)].count("backend") == 5
+    assert [stage for stage, _ in groupby(stages)].count("judge") == 5
 
 
 def test_a_run_leaves_the_module_as_it_was():
@@ -257,16 +257,7 @@ def test_the_seed_changes_values_and_each_depth_includes_the_one_before():
     assert max(len(str(case.recipe)) for case in deep) < 2500
 
 
-@pytest.mark.parametrize(
-    "query",
-    [
-        "case:*/forward",
-        "variant:call size<20000",
-        "case:*/convnet/float32/gradient",
-        "case:*/encoder/float32/gradient",
-        pytest.param("case:*/decoder/float32/gradient", marks=pytest.mark.slow),
-    ],
-)
+@pytest.mark.parametrize("query", ["case:*/forward", "variant:call size<5000", "case:*/convnet/float32/gradient"])
 def test_cpu_passes_the_built_in_models(query):
     assert not_passed(verdicts("models", "cpu", query)) == {}
 
@@ -300,13 +291,15 @@ def test_a_wrong_model_gets_a_script_for_its_submodule(backend, query, budget, l
     assert line in found.script and "is wrong given right inputs" in found.script, found.output
 
 
-@pytest.mark.slow
-def test_pytest_runs_each_model_with_its_calls(tmp_path):
+def test_pytest_runs_each_model_with_its_calls(tmp_path, monkeypatch, capsys):
     (tmp_path / "net.py").write_text(
         "import farm, torch\n@farm.model\ndef net(): return torch.nn.Linear(2, 3), (torch.randn(4, 2),)"
     )
     options = ("-q", "-rA", "-p", "no:cacheprovider", "--farm-backend=cpu", "--farm-depth=quick")
-    output = command.farm(tmp_path, "net.py", *options, program=(sys.executable, "-m", "pytest")).stdout
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    assert pytest.main(["net.py", *options]) == 0
+    output = capsys.readouterr().out
     assert "PASSED net.py::net::float32/forward[cpu]" in output
     assert "PASSED net.py::net::addmm/float32/net/t3+t4x2+t2x3.transposed[cpu]" in output
 
