@@ -15,7 +15,7 @@ from farm.model import LAYOUTS, Detail, Result, Verdict
 from farm.model.dtypes import parse_dtype, parse_narrowed
 from farm.model.errors import unknown_name_error
 
-from .judge import judge, judge_error, reference
+from .judge import judge, judge_error, reference, sharing
 from .narrowing import Narrowing
 from .tensors import describe_inputs
 from .torch_internals import native_and_ieee
@@ -23,7 +23,7 @@ from .torch_internals import native_and_ieee
 _NO_PROMISE = Promise()
 _TRACEBACK_FRAMES = 8
 _IS_VARIANT: dict[str, Callable[[Call], object]] = {
-    "gradient": lambda call: call.backward,
+    "gradient": lambda call: call.backward or (call.program and call.program.gradients),
     "out": lambda call: call.out is not None,
     "inplace": lambda call: call.in_place,
     "error": lambda call: call.invalid,
@@ -123,7 +123,8 @@ class Evaluator:
         positions = list(taken)
         for n, observed in self._backend.run_batch(list(taken.values()), self._context):
             with contextlib.suppress(Exception):
-                if (result := self.judge(taken[positions[n]], observed)).verdict.status in ("pass", "bypassed"):
+                result = self.judge(taken[positions[n]], observed)
+                if result.verdict.status in ("pass", "bypassed", "unjudged"):
                     yield positions[n], result
 
     def judge(self, call: Call, observed: CallOutputs | BaseException) -> Result:
@@ -135,6 +136,8 @@ class Evaluator:
                 promise |= observed.promise
                 observed, native = self._narrowing.outputs(call, observed, native)
                 verdict = judge(call, observed, native, promise, partial(self._draw_again, call))
+                if verdict.status == "pass" and self._backend.keeps_views:
+                    verdict = sharing.mismatch(call, observed, native.returned) or verdict
                 if observed.bypassed and (verdict.status != "fail" or native.equals(observed)):
                     verdict = Verdict("bypassed", observed.bypassed)
             elif isinstance(observed, Fault):
@@ -182,6 +185,13 @@ class Evaluator:
                 break
         stage = Detail(stage=" or ".join(suspects))
         return replace(result, verdict=replace(verdict, detail=(verdict.detail or Detail()) | stage))
+
+    def verdict_at(self, stage: str, call: Call) -> Verdict:
+        """Runs a call only up to the stage at which a like call has failed. That spares the later stages' time."""
+        backend = next((x for x in self._backend.earlier_stages() if x.stage == stage), self._backend)
+        verdict = self._verdict_of(backend, self._narrowing.call(call))
+        self._backend.check_health()
+        return replace(verdict, detail=(verdict.detail or Detail()) | Detail(stage=stage))
 
     def _verdict_of(self, stage: Backend, call: Call) -> Verdict:
         observed: CallOutputs | Exception

@@ -29,7 +29,7 @@ from .models.reproducer import ModelReproducer
 from .process.wire import Stage
 from .repro.reproducer import Reproducer
 from .self_test import known_answers, run_self_test
-from .suite_protocols import ModelSource, PytestRunner, TorchSuite
+from .suite_protocols import ModelSource, ProgramGenerator, PytestRunner, TorchSuite
 from .tensors import digest
 
 
@@ -140,6 +140,8 @@ class Runner:
     def list_cases(self, group: Group, options: ListingOptions) -> list[Case]:
         suite = self.suites[group.suite]
         try:
+            if options.explored and isinstance(suite, ProgramGenerator):
+                return list(filter(None, (suite.generated(*each) for each in options.explored if each[0] == group)))
             return list(suite.cases(group, options.depth, partial(options.variants.admits, "variant")))
         except Exception:  # noqa: BLE001  (running the placeholder meets the error again, and reports it)
             return [group.placeholder()]
@@ -196,6 +198,10 @@ class Runner:
         if result.verdict.status == "fail" and not (call.kernel or call.custom):
             self.may_be_corrupted |= case.variant == "out" or result.verdict.reason == "out-of-bounds"
         return replace(result, case=case.id, digest=inputs, duration=time.perf_counter() - start)
+
+    def run_to_stage(self, stage: str, call: Call) -> Verdict:
+        self._enter("backend")
+        return self._evaluator().verdict_at(stage, call)
 
     def run_batch(self, cases: Sequence[Case]) -> dict[str, Result]:
         """The results of the cases that the backend can settle together, by id."""

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Protocol, runtime_checkable
 
-from farm import Case, Kernel
+from farm import Case, Group, Kernel
 from farm.authoring import Submodule
 from farm.model import Result, Verdict
 from farm.model.protocol import BackendFixture, WorkerSpec
@@ -35,6 +35,15 @@ class ModelSource(Protocol):
 
     def submodules(self, case: Case, seed: int) -> Sequence[Submodule]:
         """The calls to check for a model's case, in order. The last is the case's own."""
+
+
+@runtime_checkable
+class ProgramGenerator(Protocol):
+    """It can draw any number of programs, each from a key."""
+
+    def weights(self) -> Mapping[Group, float]: ...
+
+    def generated(self, group: Group, key: str) -> Case | None: ...
 
 
 @runtime_checkable

@@ -5,8 +5,9 @@ Repro scripts quote the functions that `guards/bands.py` imports from here, so t
 
 import contextlib
 import importlib
-from collections.abc import Callable, Iterator
-from functools import cache
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, lru_cache, partial
 from typing import Any
 from unittest import mock
 
@@ -28,6 +29,7 @@ NN_BUILTINS = torch._C._nn
 #: Private APIs as a repro script spells them.
 TREE_LEAVES_SOURCE = "torch.utils._pytree.tree_leaves"
 FREEZING_SOURCE = "torch._inductor.config.patch(freezing=True)"
+_SIMPLIFIED_INDICES = 2**14
 _TF32_USERS = (("cuda", "matmul"), ("cuda", "conv"), ("cuda", "rnn"))
 
 
@@ -111,6 +113,11 @@ def is_zero_tensor(tensor: torch.Tensor) -> bool:
     return tensor._is_zerotensor()
 
 
+def storage_identity(tensor: torch.Tensor) -> int:
+    """Equal for the views of one storage. Unlike an address, it tells meta tensors apart too."""
+    return int(tensor.untyped_storage()._cdata)
+
+
 def negative_view(tensor: torch.Tensor) -> torch.Tensor:
     """A view of the same memory with the lazy negation bit flipped."""
     return torch._neg_view(tensor)
@@ -170,6 +177,22 @@ def list_composite_ops_once() -> None:
 
 
 @cache
+def register_python_kernels_quickly() -> None:
+    """Decomposing a program registers thousands of kernels, and torch evaluates a slow annotation for each."""
+    base = _torch._ops.OperatorBase
+    py_impl = base.py_impl
+
+    def register(op: Any, key: Any, kernel: Any) -> Any:
+        if not isinstance(key, torch.DispatchKey) or key == torch.DispatchKey.Python or key in op.py_kernels:
+            return py_impl(op, key)(kernel)
+        op.py_kernels[key] = kernel
+        op._dispatch_cache.clear()
+        return kernel
+
+    base.py_impl = lambda op, key: partial(register, op, key)
+
+
+@cache
 def reuse_onnx_registry() -> None:
     """`torch.onnx.export` builds its table of ops again for each model, which is most of its time."""
     registry = importlib.import_module("torch.onnx._internal.exporter._registration").ONNXRegistry
@@ -181,6 +204,11 @@ class CompilerInternals:
 
     def __init__(self) -> None:
         importlib.import_module("torch._inductor.compile_fx")
+        # Dynamo times the guards of each graph for its log, and first flushes the processor's caches, which is slow.
+        _torch._dynamo.guards.profile_guard_manager = lambda *_: 0.0
+        # Inductor simplifies the same few indices in graph after graph, and remembers too few of them.
+        sizes = _torch._inductor.sizevars
+        sizes.simplify_index_in_vec_range = lru_cache(_SIMPLIFIED_INDICES)(sizes.simplify_index_in_vec_range)
         errors = _torch._dynamo.exc
         #: What Dynamo raises for code that it cannot trace, and what it wraps around an error of the compiler.
         self.trace_errors: tuple[type[Exception], ...] = (errors.Unsupported, errors.UserError)
@@ -198,6 +226,16 @@ class CompilerInternals:
         _torch._inductor.config.fx_graph_cache = False
         _torch._functorch.config.enable_autograd_cache = False
 
+    @contextlib.contextmanager
+    def empty_graph_caches(self) -> Iterator[None]:
+        """Turns the graph caches on, under a key that nothing has used. So they hold only what is compiled inside."""
+        with (
+            _torch._inductor.config.patch(fx_graph_cache=True),
+            _torch._functorch.config.patch(enable_autograd_cache=True),
+            _torch.compiler.config.patch(cache_key_tag=uuid.uuid4().hex),
+        ):
+            yield
+
     def lowered_ops(self) -> list[Any]:
         lowering = _torch._inductor.lowering
         return [op for op in lowering.lowerings if op not in lowering.fallbacks and hasattr(op, "_schema")]
@@ -206,22 +244,72 @@ class CompilerInternals:
         """Dynamo has to know of freezing too, and does not see the `options` of `torch.compile`."""
         return _torch._inductor.config.patch(freezing=True)
 
-    def watching_schedule(
-        self, note: Callable[[bool, frozenset[str], frozenset[int]], None]
+    def compiling_backward_early(self) -> Any:
+        """By default a backward graph is compiled only when the forward graph has run."""
+        return _torch._functorch.config.patch(force_non_lazy_backward_lowering=True)
+
+    def loading_kernels_with(
+        self, add: Callable[[Sequence[str], str], Callable[..., None]], finish: Callable[[], None]
     ) -> contextlib.AbstractContextManager[Any]:
+        """A generated module calls `add` to get each of its C++ kernels, and then `finish`."""
+        loader = _torch._inductor.async_compile.AsyncCompile
+        wait = loader.wait
+
+        def finish_and_wait(self: Any, scope: dict[str, Any]) -> None:
+            finish()
+            wait(self, scope)
+
+        return mock.patch.multiple(loader, cpp_pybinding=staticmethod(add), wait=finish_and_wait)
+
+    def build_kernel(self, types: Sequence[str], source: str) -> Any:
+        return _torch._inductor.codecache.CppPythonBindingsCodeCache.load_pybinding(types, source)
+
+    def build_kernels(self, types: Sequence[Sequence[str]], source: str) -> list[Callable[..., None]]:
+        """Inductor binds one function of a file. Here that function takes a kernel's number and its arguments."""
+        cases = ""
+        for number, each in enumerate(types):
+            parsed = (
+                f"parse_arg<{x.replace('const ', '')}>(PyTuple_GET_ITEM(args, 1), {n})" for n, x in enumerate(each)
+            )
+            cases += f"case {number}: kernel_{number}({', '.join(parsed)}); break;\n"
+        body = "switch (parse_arg<int64_t>(args, 0)) {{\n" + cases + "}} Py_RETURN_NONE;"
+        with mock.patch.object(_torch._inductor.codecache.CppPythonBindingsCodeCache, "call_entry_function", body):
+            entry = self.build_kernel(["int64_t", "PyObject*"], source)
+        return [partial(lambda number, *arguments: entry(number, arguments), n) for n in range(len(types))]
+
+    @contextlib.contextmanager
+    def watching_schedule(self, note: Callable[[bool, frozenset[str], frozenset[int]], None]) -> Iterator[None]:
         """Calls `note` for each step that Inductor schedules: whether it is generated, its ops, and their `call`s."""
-        scheduler = _torch._inductor.scheduler
-        generate_code = scheduler.Scheduler.codegen
+        scheduler, compile_fx = _torch._inductor.scheduler, _torch._inductor.compile_fx
+        generate_code, rewrite = scheduler.Scheduler.codegen, compile_fx.post_grad_passes
+        readers: dict[Any, frozenset[int]] = {}
+
+        @cache
+        def calls_of(node: Any) -> frozenset[int]:
+            """A node that a pass has made may have no annotation. It then belongs to the call of its inputs."""
+            if "call" in node.meta.get("custom", ()):
+                return frozenset([node.meta["custom"]["call"]])
+            return readers.get(node, frozenset()).union(*map(calls_of, node.all_input_nodes))
+
+        def rewriting(module: Any, *args: Any) -> None:
+            for node in module.graph.find_nodes(op="placeholder"):
+                notes = [user.meta.get("custom", {}) for user in node.users]
+                readers[node] = frozenset(x["call"] for x in notes if "call" in x)
+            rewrite(module, *args)
 
         def watching(self: Any) -> Any:
             for step in (x for fused in self.nodes for x in fused.get_nodes()):
                 if not isinstance(step, scheduler.NopKernelSchedulerNode):
-                    facts = [origin.meta for origin in step.node.origins]
+                    origins = list(step.node.origins)
                     # A library call's origins also hold the ops that computed its arguments.
-                    own = [step.node.origin_node.meta] if step.is_extern() and step.node.origin_node else facts
-                    ops = (x["original_aten"].__name__.partition(".")[0] for x in own if x.get("original_aten"))
-                    calls = (x["custom"]["call"] for x in facts if "call" in x.get("custom", ()))
-                    note(not step.is_extern(), frozenset(ops), frozenset(calls))
+                    own = [step.node.origin_node] if step.is_extern() and step.node.origin_node else origins
+                    atens = filter(None, (x.meta.get("original_aten") for x in own))
+                    ops = frozenset(aten.__name__.partition(".")[0] for aten in atens)
+                    note(not step.is_extern(), ops, frozenset().union(*map(calls_of, origins)))
             return generate_code(self)
 
-        return mock.patch.object(scheduler.Scheduler, "codegen", watching)
+        with (
+            mock.patch.object(scheduler.Scheduler, "codegen", watching),
+            mock.patch.object(compile_fx, "post_grad_passes", rewriting),
+        ):
+            yield

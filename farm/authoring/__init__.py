@@ -19,6 +19,7 @@ from .builtin import CORRECTLY_ROUNDED, Builtin
 from .inputs import Choice, ScalarInput, TensorInput
 from .model import Model, Submodule
 from .outputs import outputs_by_path
+from .program import Program
 from .recipe import Recipe
 from .suite import POISON, Backward, Kind, compile_program, leaves, map_leaves
 from .triton_kernels import autotune_configs
@@ -37,6 +38,7 @@ __all__ = [
     "Fault",
     "Kind",
     "Model",
+    "Program",
     "Recipe",
     "Rejected",
     "ReproTemplate",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from typing import Literal, get_args
 
@@ -10,9 +11,21 @@ DEPTHS: tuple[Depth, ...] = get_args(Depth)
 AXES = ("dtype", "variant", "layout", "values", "shape", "args", "rank", "size")
 LAYOUTS = ("contiguous", "offset", "transposed", "stepped", "broadcast", "channels_last", "channels_last_3d")
 #: A case with one of these variants is a program of several ops. Its `op` does not say which of them is at fault.
-PROGRAM_VARIANTS = ("program", "intermediates")
+PROGRAM_VARIANTS = ("program", "intermediates", "backward", "sequence")
+#: The variants that a runtime for inference does not run.
+NON_INFERENCE_VARIANTS = ("gradient", "out", "inplace", "error")
 #: The variants of a model's cases: one ATen call that it makes, and the whole of it.
 CALL_VARIANT, MODEL_VARIANT = "call", "model"
+_EXPLORED = re.compile(r"/(explored\.\d+\.\d+)-")
+
+
+def explored_key(seed: int, number: int) -> str:
+    """What the name of an explored program begins with. Its suite can draw the program again from that."""
+    return f"explored.{seed}.{number}"
+
+
+def explored_key_in(case_id: str) -> str | None:
+    return found[1] if (found := _EXPLORED.search(case_id)) else None
 
 
 def model_of_call(case_id: str) -> str:
@@ -57,6 +70,8 @@ class Case:
     form: int = 0
     #: The bytes that it needs, where that may be more than an executor is allowed.
     memory: int = 0
+    #: Whether a backend that compiles leaves it out below `deep`, because other cases are a better use of its time.
+    spare: bool = False
 
     @property
     def group(self) -> Group:

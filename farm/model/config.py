@@ -19,8 +19,8 @@ from .query import KEYS, Query, parse_case_query
 from .toml_file import InvalidEntry, Strings, Table, at
 
 _TARGET = re.compile(r".+:\w+")
-# Past the first, a larger graph saves little, and more often holds a call that does not build.
-_BATCH, _MAX_BATCH = 24, 64
+# Each call of a batch adds frames to Python's stack.
+_MAX_BATCH = 64
 #: The kind of every backend that is a user's own class. That class may use a GPU, so its executors are not forked.
 _CUSTOM = BackendKind(
     "", forkable=False, how_to_get="", likely_here=lambda: False, takes_torch_device=True, takes=("options", "batch")
@@ -68,6 +68,8 @@ class Schedule(Table):
     seed: int = Field(default=0, ge=-(2**63), lt=2**63)
     #: How long to spend on bisecting the new findings, such as `30m`.
     bisect: str | None = None
+    #: How long to go on with new programs.
+    explore: str | None = None
     #: The name of the variable that holds the webhook's URL, which is a secret.
     webhook_env: str | None = Field(default=None, pattern=r"^[A-Za-z_]\w*$")
 
@@ -145,7 +147,7 @@ class Config:
 
 
 def _batch(kind: BackendKind) -> int:
-    return _BATCH if kind.compiles else 1
+    return kind.batch if kind.compiles else 1
 
 
 def _with_wheels(spec: BackendSpec) -> BackendSpec:
@@ -198,6 +200,8 @@ def _check_schedule(name: str, schedule: Schedule) -> None:
         schedule.next_time()
     with at("schedules", name, "bisect"):
         durations.parse_seconds(schedule.bisect or "0", "it", "s")
+    with at("schedules", name, "explore"):
+        durations.parse_seconds(schedule.explore or "0", "it", "s")
     with at("schedules", name, "depth"):
         match_name("depth", schedule.depth, DEPTHS)
 

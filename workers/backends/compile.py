@@ -4,6 +4,7 @@ import contextlib
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -29,6 +30,8 @@ from .cpu import processor_name
 # Made on import, so that a fork server does the slow imports once.
 INTERNALS = CompilerInternals()
 _MAX_LOG_LENGTH = 4000
+# AOTAutograd says so of the writes and aliases that it knows it cannot trace.
+_TORCH_REFUSES = re.compile(r"this is banned|aot_autograd\(\) does not yet handle|aliased inputs that are mutated")
 #: torch's own backends that stop early, in order, and the stage that each adds.
 _STAGES = {"eager": "Dynamo", "aot_eager": "AOTAutograd", "aot_eager_decomp_partition": "Inductor's decompositions"}
 
@@ -53,7 +56,11 @@ class CompiledGraph:
             return compiler(graph, inputs, **options)
 
         backend = counting if callable(compiler) else compiler
-        self._compiled = torch.compile(entry, backend=backend, fullgraph=True, dynamic=False, **settings)
+        compiled = partial(torch.compile, backend=backend, fullgraph=True, dynamic=_dynamic(calls[0]), **settings)
+        if (program := calls[0].program) and program.drive:
+            self._compiled: Callable[..., Any] = partial(_drive, program.drive, compiled(program.function))
+        else:
+            self._compiled = compiled(entry)
 
     def __call__(self, arguments: Sequence[Arguments]) -> Sequence[Any]:
         try:
@@ -64,6 +71,16 @@ class CompiledGraph:
 
     def why_bypassed(self, position: int) -> str | None:
         return "" if self._graphs else "Dynamo found no op in it, so the compiler was never called"
+
+
+def _dynamic(call: Call) -> bool | None:
+    return call.program.dynamic if call.program else False
+
+
+def _drive(drive: Callable[..., Any], function: Callable[..., Any], arguments: Sequence[Arguments]) -> list[Any]:
+    """Runs a program that calls its compiled function itself. A later call may be served by torch's caches."""
+    with INTERNALS.empty_graph_caches():
+        return [drive(function, *args) for args, _ in arguments]
 
 
 class Compile(GraphBackend):
@@ -110,9 +127,9 @@ class Compile(GraphBackend):
     def repro_template(self, call: Call, message: str) -> ReproTemplate:
         compiler = hook_expression(self.name) if ":" in self.name else repr(self.name)
         named = [] if self.name == "inductor" else [f"backend={compiler}"]
-        arguments = ", ".join(["f", *named, "fullgraph=True", "dynamic=False", *_keywords(self.settings)])
+        arguments = ", ".join(["f", *named, "fullgraph=True", f"dynamic={_dynamic(call)}", *_keywords(self.settings)])
         # A cached graph would outlive a change that the backend's context makes to the compiler.
-        setup = ('os.environ["TORCHINDUCTOR_FX_GRAPH_CACHE"] = "0"',)
+        setup = ("torch.compiler.config.cache_key_tag = os.urandom(8).hex()",)
         template = super().repro_template(call, message)
         return replace(template, wrapping=(f"f = torch.compile({arguments})",), context_setup=setup)
 
@@ -136,7 +153,7 @@ def _compiler_errors() -> Iterator[None]:
         inner = getattr(error, "inner_exception", error)
         if isinstance(inner, (NotImplementedError, Unsupported, Bypassed)):
             raise inner from None
-        if isinstance(inner, INTERNALS.data_dependence):
+        if isinstance(inner, INTERNALS.data_dependence) or _TORCH_REFUSES.search(str(inner)):
             raise Unsupported(f"torch.compile cannot trace it as one graph: {describe_error(inner)}") from error
         raise Fault("build", f"it does not compile: {describe_error(inner)}", str(error)[-_MAX_LOG_LENGTH:]) from error
 

@@ -57,6 +57,10 @@ def judge(
         verdict = _require_own_fault(call, run, _judge_one(call, run, native, promise, draw_again))
         if verdict.status == "fail" and squares.leave_range(call):
             squares.require_protected(run, native, lambda x: _judge_one(call, x, native, promise, draw_again))
+        # The `ops` suite reports the inaccurate kernels of torch, and a program would only do so again.
+        on_cpu = native.returned if verdict.reason == "accuracy" and call.program else None
+        if on_cpu and _judge_one(call, on_cpu, native, promise, draw_again).status == "fail":
+            raise Unjudgeable(f"torch's CPU kernels are inaccurate here too: {verdict.message}")
         verdicts.append(_annotate_failure(verdict, call, run))
     worst = max(verdicts, key=lambda verdict: (verdict.status == "fail", verdict.error or 0))
     if observed.path:
@@ -106,7 +110,8 @@ def _annotate_failure(verdict: Verdict, call: Call, run: CallOutputs) -> Verdict
     """Gives a failure the reason `gradient` if it is in one, and names the backend's path in its message."""
     if verdict.status != "fail":
         return verdict
-    reason = "gradient" if call.backward and verdict.reason == "values" else verdict.reason
+    in_gradient = call.backward or (call.program and verdict.worst and verdict.worst.output in call.program.gradients)
+    reason = "gradient" if in_gradient and verdict.reason == "values" else verdict.reason
     return replace(verdict, reason=reason, message=": ".join(filter(None, [run.path, verdict.message])))
 
 
@@ -214,6 +219,7 @@ def _storage_format(call: Call, outputs: Sequence[Tensor]) -> Format:
     formats = [format_of(x.dtype) for x in (*call.tensors(), *outputs) if is_inexact(x.dtype)]
     # Integers become floats of the default dtype, even on the way to a wider answer.
     formats += [] if is_inexact(getattr(torch, call.dtype)) else [format_of(torch.float32)]
+    formats += [format_of(getattr(torch, call.program.precision))] if call.program else []
     return max(formats, key=lambda format: format.eps, default=format_of(torch.float32))
 
 

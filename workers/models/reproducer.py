@@ -39,13 +39,13 @@ class ModelReproducer(Reproducer):
             return case, edits
         return self._models.submodules(case)[edits[0][1]].case, edits[1:]
 
-    def try_edits(self, case: Case, edits: tuple[Edit, ...]) -> Verdict:
-        return super().try_edits(*self._alone(case, edits))
+    def try_edits(self, case: Case, edits: tuple[Edit, ...], stage: str) -> Verdict:
+        return super().try_edits(*self._alone(case, edits), stage)
 
-    def propose_edits(self, case: Case, edits: tuple[Edit, ...], verdict: Verdict) -> list[Edit]:
-        if not edits and self._models.submodules(case):
+    def propose_edits(self, case: Case, edits: tuple[Edit, ...], verdict: Verdict, only_program: bool) -> list[Edit]:
+        if not (edits or only_program) and self._models.submodules(case):
             return list(_blamed(verdict))
-        return super().propose_edits(*self._alone(case, edits), verdict)
+        return super().propose_edits(*self._alone(case, edits), verdict, only_program)
 
     def write_scripts(
         self, case: Case, edits: tuple[Edit, ...], verdict: Verdict, timeout: float
