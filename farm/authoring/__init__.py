@@ -17,6 +17,7 @@ from .backend import (
 )
 from .builtin import CORRECTLY_ROUNDED, Builtin
 from .inputs import Choice, ScalarInput, TensorInput
+from .model import Model, Submodule
 from .outputs import outputs_by_path
 from .program import Program
 from .recipe import Recipe
@@ -36,11 +37,13 @@ __all__ = [
     "DeviceInfo",
     "Fault",
     "Kind",
+    "Model",
     "Program",
     "Recipe",
     "Rejected",
     "ReproTemplate",
     "ScalarInput",
+    "Submodule",
     "TensorInput",
     "autotune_configs",
     "compile_program",

@@ -14,6 +14,8 @@ LAYOUTS = ("contiguous", "offset", "transposed", "stepped", "broadcast", "channe
 PROGRAM_VARIANTS = ("program", "intermediates", "backward", "sequence")
 #: The variants that a runtime for inference does not run.
 NON_INFERENCE_VARIANTS = ("gradient", "out", "inplace", "error")
+#: The variants of a model's cases: one ATen call that it makes, and the whole of it.
+CALL_VARIANT, MODEL_VARIANT = "call", "model"
 _EXPLORED = re.compile(r"/(explored\.\d+\.\d+)-")
 
 
@@ -24,6 +26,11 @@ def explored_key(seed: int, number: int) -> str:
 
 def explored_key_in(case_id: str) -> str | None:
     return found[1] if (found := _EXPLORED.search(case_id)) else None
+
+
+def model_of_call(case_id: str) -> str:
+    """`encoder` for `models/addmm/float32/encoder/t768+t24x3072+t3072x768.transposed`."""
+    return case_id.split("/")[3]
 
 
 @dataclass(frozen=True)
