@@ -8,7 +8,7 @@ from operator import attrgetter
 from rich.console import Console
 from rich.text import Text
 
-from farm.model import AXES, STACK_TITLE, Detail
+from farm.model import AXES, PROGRAM_VARIANTS, STACK_TITLE, Detail
 from farm.model.finding import DatedFinding
 from farm.model.history import HASH_DIGITS
 from farm.model.pytests import TEST
@@ -41,7 +41,6 @@ def print_findings(
             "also in": listed(finding.ops[1:], _OPS_NAMED),
             "right on": ", ".join(finding.right_on),
             "known": finding.known,
-            "program": finding.program.strip(),
             "example": finding.message,
             "query": None if brief else f"farm results {run_id} -q {shlex.quote(finding.query)}{where}",
             "look": f"farm show {finding.case} --run {run_id}{where}",
@@ -49,6 +48,12 @@ def print_findings(
             "bisect": None if finding.known else bisect_command(finding, where),
         }
         print_table(out, (), ([plain(f"  {label}", "dim"), text] for label, text in lines.items() if text))
+        _print_program(out, finding.program)
+
+
+def _print_program(out: Console, source: str) -> None:
+    for line in source.splitlines():
+        out.print(plain(f"  | {line}"))
 
 
 def age_lines(finding: DatedFinding, run_id: int) -> dict[str, str]:
@@ -117,8 +122,10 @@ def _print_result(out: Console, stored: StoredResult, detail: Detail) -> None:
     figures = _figures(verdict.reason, verdict.error) + (f", {verdict.ulp:.3g} ULP" if verdict.ulp else "")
     out.print(Text.assemble(plain(f"{stored.backend}: ", "bold"), status_text(verdict.status), plain(figures)))
     lines = {"message": verdict.message, "where": detail.get("where"), "finding": stored.finding, "known": stored.known}
-    lines["shrunk"] = detail["shrunk"]["source"].strip() if "shrunk" in detail else None
     print_table(out, (), ([plain(f"  {label}", "dim"), text] for label, text in lines.items() if text))
+    _print_program(
+        out, detail["shrunk"]["source"] if stored.case.variant in PROGRAM_VARIANTS and "shrunk" in detail else ""
+    )
     if worst := detail.get("elements") or ([vars(verdict.worst)] if verdict.worst else []):
         header = ["  output", "index", "expected", "observed", "inputs" if any(x["inputs"] for x in worst) else ""]
         rows = (

@@ -1,5 +1,6 @@
 """Turns a program with its inputs into a call that the farm can run, judge and shrink."""
 
+import re
 from functools import partial
 
 import torch
@@ -11,6 +12,8 @@ from . import shrink
 from .graph import AUTOCAST_DTYPE, Graph
 from .shrink import Edit, Instance
 from .trial import Rejected, try_call
+
+_INDEXED_WRITE = re.compile("index_put|index_copy|put|scatter")
 
 
 def call_of(op: str, dtype: str, instance: Instance, is_checked: bool = True) -> Call:
@@ -57,7 +60,7 @@ def call_of(op: str, dtype: str, instance: Instance, is_checked: bool = True) ->
         dtype,
         partial(drive, function) if drive else function,
         tuple(buffers[name] for name in graph.buffers),
-        traits=Traits("moves" if _only_moves(graph) and len(dtypes) < 2 else "formula"),
+        traits=Traits("moves" if _only_moves(graph) and len(dtypes) < 2 else "formula", fixed=_indices(instance)),
         # Autocast chooses other dtypes on other devices.
         devices=("cpu",) if graph.autocast else None,
         program=program,
@@ -67,6 +70,13 @@ def call_of(op: str, dtype: str, instance: Instance, is_checked: bool = True) ->
 def _precision(graph: Graph, dtypes: set[torch.dtype]) -> str:
     narrowest = max(dtypes, key=lambda dtype: torch.finfo(dtype).eps, default=torch.float32)
     return AUTOCAST_DTYPE if graph.autocast else str(narrowest).removeprefix("torch.")
+
+
+def _indices(instance: Instance) -> tuple[int, ...]:
+    """The buffers that may say where to write. Other values could name an element twice, and either write may win."""
+    writes_by_index = any(_INDEXED_WRITE.match(step.op) for step in instance.graph.steps)
+    dtypes = (instance.buffers[name].dtype for name in instance.graph.buffers)
+    return tuple(n for n, dtype in enumerate(dtypes) if writes_by_index and dtype == torch.int64)
 
 
 def _only_moves(graph: Graph) -> bool:

@@ -1,7 +1,7 @@
 """The patterns that compilers rewrite, and their near misses.
 
 A motif is written once, with a choice at each point where a program could stray from the pattern. A program takes the
-usual option at every choice but two at most. A rewrite rule that checks too little then fires where it must not.
+usual option at every choice but one to three. A rewrite rule that checks too little then fires where it must not.
 """
 
 import math
@@ -30,7 +30,7 @@ class Motif:
     def __init__(self, builder: Builder) -> None:
         self.builder = builder
         self.pick = builder.rng.choice
-        self._missed = builder.rng.sample(range(_CHOICES), builder.rng.choice([1, 1, 2]))
+        self._missed = builder.rng.sample(range(_CHOICES), builder.rng.choice([1, 1, 2, 2, 3]))
         self._choices = count()
 
     def usually(self, usual: T, *misses: T) -> T:
@@ -257,7 +257,7 @@ def identity(m: Motif) -> None:
         ]
     )
     number = m.usually(neutral, float(neutral), -1, neutral + 2.0**-10)
-    form = m.pick(["number", "tensor", "tensor", "scatter", "reduction"])
+    form = m.pick(["number", "number", "tensor", "tensor", "scatter", "reduction"])
     if form == "scatter":
         dim, start, step = builder.rng.randrange(len(shape) or 1), m.pick([0, 1]), m.pick([1, 1, 2])
         part = m.step("slice", f"{m.usually(x, m.input(*shape))}[{':, ' * dim}{start}::{step}]", "moves")

@@ -185,7 +185,8 @@ def target_of_write(builder: Builder) -> str:
     ]
     (x,) = rng.choices(names, weights)
     if builder.chance(0.3):
-        rng.choice([slicing, partial(call_of_family, "view")])(builder, x)
+        views: list[Draw] = [slicing, partial(call_of_family, "view")]
+        rng.choice(views)(builder, x)
         return builder.current
     return x
 

@@ -58,7 +58,7 @@ class CompiledGraph:
         backend = counting if callable(compiler) else compiler
         compiled = partial(torch.compile, backend=backend, fullgraph=True, dynamic=_dynamic(calls[0]), **settings)
         if (program := calls[0].program) and program.drive:
-            self._compiled: Callable[..., Any] = partial(_drive, program.drive, compiled(program.function))
+            self._compiled: Callable[..., Sequence[Any]] = partial(_drive, program.drive, compiled(program.function))
         else:
             self._compiled = compiled(entry)
 
