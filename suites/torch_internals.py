@@ -1,8 +1,15 @@
 """The private torch APIs that the suites need, apart from OpInfo, which is behind `ops/opinfo.py`."""
 
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
+from torch.nn.utils.stateless import _reparametrize_module
+from torch.overrides import _get_current_function_mode_stack
+from torch.utils._device import DeviceContext
 from torch.utils._python_dispatch import TorchDispatchMode
 
 
@@ -28,6 +35,11 @@ def has_cpu_kernel(overload: Any) -> bool:
     return bool(torch._C._dispatch_has_kernel_for_dispatch_key(overload.name(), "CPU"))
 
 
+def with_state(module: torch.nn.Module, state: dict[str, torch.Tensor]) -> AbstractContextManager[Any]:
+    """What `torch.func.functional_call` does around its call. That function itself refuses a scripted module."""
+    return _reparametrize_module(module, state, tie_weights=True)
+
+
 def aten_schemas(name: str) -> list[Any]:
     return list(torch._C._jit_get_schemas_for_operator(f"aten::{name}"))
 
@@ -50,3 +62,43 @@ class ObservingMode(TorchDispatchMode):
     def _should_skip_dynamo(cls) -> bool:
         # Otherwise the first use imports torch._dynamo, which takes a second.
         return False
+
+
+#: The module of the built-in functions behind `torch.nn.functional`.
+NN_BUILTINS = torch._C._nn
+#: The hooks that run around every module.
+GLOBAL_FORWARD_HOOKS = (
+    torch.nn.modules.module._global_forward_pre_hooks,
+    torch.nn.modules.module._global_forward_hooks,
+)
+
+
+@dataclass(frozen=True)
+class ModeStack:
+    """The function modes or the dispatch modes that this thread has entered."""
+
+    depth: Callable[[], int]
+    _push: Callable[[Any], None]
+    _pop: Callable[[], Any]
+
+    def push(self, modes: Sequence[Any]) -> None:
+        for mode in modes:
+            self._push(mode)
+
+    def pop_to(self, depth: int) -> list[Any]:
+        """Returns the modes in the order in which they were entered."""
+        return [self._pop() for _ in range(self.depth() - depth)][::-1]
+
+
+def _function_modes() -> int:
+    # `torch.set_default_device` keeps a mode at the bottom of the stack, which only torch may move.
+    return sum(not isinstance(x, DeviceContext) for x in _get_current_function_mode_stack())
+
+
+_C: Any = torch._C
+MODE_STACKS = (
+    ModeStack(_function_modes, _C._push_on_torch_function_stack, _C._pop_torch_function_stack),
+    ModeStack(
+        _C._len_torch_dispatch_stack, _C._push_on_torch_dispatch_stack, partial(_C._pop_torch_dispatch_stack, None)
+    ),
+)

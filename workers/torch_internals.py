@@ -6,7 +6,7 @@ Repro scripts quote the functions that `guards/bands.py` imports from here, so t
 import contextlib
 import importlib
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 from unittest import mock
 
@@ -109,6 +109,22 @@ def core_decompositions() -> dict[Any, Any]:
 def is_zero_tensor(tensor: torch.Tensor) -> bool:
     """Whether this is autograd's all-zero tensor, which has no storage."""
     return tensor._is_zerotensor()
+
+
+def was_written(tensor: torch.Tensor) -> bool:
+    """Whether an op has written to it in place. A kernel that writes through its pointer leaves no such trace."""
+    return not tensor.is_inference() and tensor._version > 0
+
+
+def replaced_cpu_kernels() -> frozenset[str]:
+    """The ATen overloads whose CPU kernel has been replaced through `torch.library`."""
+    return _replaced_cpu_kernels(frozenset(_torch.library._impls))
+
+
+@lru_cache(maxsize=1)
+def _replaced_cpu_kernels(registered: frozenset[str]) -> frozenset[str]:
+    parts = (x.split("/") for x in registered)
+    return frozenset(op for space, op, key in parts if space == "aten" and key in ("CPU", "AutogradCPU"))
 
 
 def negative_view(tensor: torch.Tensor) -> torch.Tensor:

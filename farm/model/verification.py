@@ -68,4 +68,7 @@ class Session(Protocol):
     def script(self, case: Case, verdict: Verdict) -> tuple[Verdict, str | None]:
         """A ScriptWriter for the last candidate."""
 
+    def release(self) -> None:
+        """Ends the work on the last candidate, and leaves the caller's modules as they were."""
+
     def close(self) -> None: ...

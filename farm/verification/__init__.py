@@ -38,7 +38,7 @@ def assert_correct(actual: Any, reference: Callable[..., Any], /, *args: Any, **
     if not callable(reference):
         raise TypeError("assert_correct needs the reference function and its arguments, and not the expected tensor.")
     call = _load("suites.loaders.pairs.answers:call_of")(reference, args, kwargs)
-    verdict = _load("workers.verify.assertion:judge_answer")(call, actual)
+    verdict = _load("workers.verify.assertion:judge_answer")(call, actual, (args, kwargs))
     if verdict.status == "fail":
         raise AssertionError("\n  ".join(failure_lines(verdict)))
     if verdict.status != "pass":
@@ -56,37 +56,19 @@ def verify(
     layouts: str | Sequence[str] = "any",
     promise: Promise | None = None,
     require_kernel: bool = False,
-    gradient: bool = False,
-    init: Sequence[Any] = (),
-    device: str | None = None,
-    isolate: bool = False,
-    timeout: float = DEFAULT_TIMEOUT,
-    seed: int = 0,
+    **task_options: Any,
 ) -> Report:
     """Compares a candidate with its reference, over the sizes, layouts and values that it infers from one example.
 
     - `candidate`, `reference`: functions, modules, classes of modules, or paths of files in KernelBench's format.
-    - `example`, `kwargs`, `init`: the arguments of one call, and of a class's constructor. A file has its own.
+    - `example`, `kwargs`: the arguments of one call. A file has its own.
     - `sizes`: `"example"` if the candidate takes only that shape, or for some of the report's names a number,
       a `size`, or the name of a size that it must equal.
     - `layouts`, `promise`: the layouts that it takes, such as `"contiguous"`, and the accuracy that it promises.
     - `require_kernel`: whether it is `bypassed` if torch's own ops compute its whole answer.
-    - `gradient`: whether to also check the gradients of the arguments and the parameters.
-    - `device`: where the candidate runs. The default is the example's, and for files CUDA if the host has it.
-    - `isolate`, `timeout`: whether to run in another process, where a crash or a hang is a verdict, and the seconds
-      that a case may take there.
+    - `task_options`: the keyword arguments of `farm.Task`, such as `gradient=True` or `isolate=True`.
     """
-    with _OneShotTask(
-        reference,
-        example,
-        kwargs,
-        gradient=gradient,
-        init=init,
-        device=device,
-        isolate=isolate,
-        timeout=timeout,
-        seed=seed,
-    ) as task:
+    with _OneShotTask(reference, example, kwargs, **task_options) as task:
         return task.verify(
             candidate, depth=depth, sizes=sizes, layouts=layouts, promise=promise, require_kernel=require_kernel
         )
@@ -95,7 +77,14 @@ def verify(
 class Task:
     """A reference and its example, for many candidates. The cases and their references are computed once.
 
-    It takes the arguments of `farm.verify` that are not about the candidate, and may be used in a `with` statement.
+    It may be used in a `with` statement. `reference`, `example` and `kwargs` are as in `farm.verify`.
+
+    - `gradient`: whether to also check the gradients of the arguments and the parameters.
+    - `init`: the arguments of a class's constructor.
+    - `device`: where candidates run. The default is the example's, and for files CUDA if the host has it.
+    - `isolate`, `timeout`: whether to run in another process, where a crash or a hang is a verdict, and the seconds
+      that a case may take there.
+    - `seed`: chooses the values.
     """
 
     _keeps_calls = True
@@ -151,8 +140,11 @@ class Task:
             require_candidate(subject)
         scope = narrowed(Scope(require_kernel=require_kernel), sizes, layouts, promise or Promise())
         name, chosen = _name_of(subject), match_name("depth", depth, DEPTHS)
-        plan, results = self._session.run(subject, name, scope, chosen)
-        return report_of(name, self._device, plan, results, self._session.script if scripts else None)
+        try:
+            plan, results = self._session.run(subject, name, scope, chosen)
+            return report_of(name, self._device, plan, results, self._session.script if scripts else None)
+        finally:
+            self._session.release()
 
     def close(self) -> None:
         """Frees the references, and ends the other process if there is one."""

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import InitVar, asdict, dataclass
 from typing import Any
 
 from farm.model import FAILURES, JUDGED, STACK_TITLE, Detail, Result, Status, Verdict
@@ -37,6 +37,8 @@ class CandidateFinding:
     log: str
 
 
+# As an assertion's message, pytest shows only a str whole. It cuts any other object to 240 characters.
+@dataclass(frozen=True, eq=False, repr=False)
 class Report(str):
     """The verdict on a candidate. As a string it is a few lines of text, which pytest shows whole.
 
@@ -48,12 +50,16 @@ class Report(str):
     - `covered`, `limits`: sentences about what was judged, and about what was not.
     """
 
+    _text: InitVar[str]
     status: Status
     findings: list[CandidateFinding]
     counts: dict[Status, int]
     covered: list[str]
     limits: list[str]
     _results: list[Result]
+
+    def __new__(cls, text: str, *_: object) -> "Report":
+        return super().__new__(cls, text)
 
     @property
     def ok(self) -> bool:
@@ -116,10 +122,7 @@ def report_of(name: str, device: str, plan: Plan, results: Sequence[Result], scr
         lines += ["", f"The JSON has {counted(more, 'more finding')}."]
     lines += [""] if findings and (covered or limits) else []
     lines += [f"{title}: {'; '.join(each)}." for title, each in (("Covered", covered), ("Limits", limits)) if each]
-    report = Report("\n".join(lines))
-    report.status, report.findings, report.counts = status, findings, dict(counts)
-    report.covered, report.limits, report._results = covered, limits, list(results)
-    return report
+    return Report("\n".join(lines), status, findings, dict(counts), covered, limits, list(results))
 
 
 def _excerpt(log: str) -> list[str]:

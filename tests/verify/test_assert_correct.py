@@ -130,3 +130,15 @@ def test_the_default_device_does_not_matter():
 def test_an_expected_tensor_is_not_taken_for_a_reference():
     with pytest.raises(TypeError, match="reference function"):
         farm.assert_correct(X, X)
+
+
+@pytest.mark.parametrize("reference", [torch.relu, torch.relu_])
+@pytest.mark.parametrize("kernel", [torch.zero_, lambda x: (x.numpy().fill(0), x[:])[1], lambda x: x.fill_(-1)])
+def test_an_argument_that_holds_the_answer_is_not_trusted(kernel, reference):
+    with pytest.raises(farm.Unjudgeable, match="Give the kernel a copy"):
+        farm.assert_correct(kernel(x := X.clone()), reference, x)
+
+
+def test_a_view_may_be_the_answer_and_so_may_a_copy_that_was_overwritten():
+    farm.assert_correct(X.T, torch.t, X)
+    farm.assert_correct(X.clone().relu_(), torch.relu_, X)

@@ -122,3 +122,28 @@ def test_bad_examples_are_refused():
         space_of(torch.ones, 3)
     with pytest.raises(Unjudgeable, match="give its class and init="):
         space_of(nn.Linear(2**15, 2**15, device="meta"), rand(2, 2**15))
+
+
+COUNTS = torch.tensor([3, 1, 4, 2])
+
+
+@pytest.mark.parametrize(
+    ("reference", "is_number"),
+    [
+        (lambda x, n: x * n.abs()[:, None], True),
+        (lambda x, n: torch.where(n > 2, n, 0), True),
+        (lambda x, n: n.sign(), True),
+        (lambda x, n: torch.arange(50.0).flip(0)[n], False),
+        (lambda x, n: torch.ones(50)[n], False),
+        (lambda x, n: (x * (torch.arange(x.shape[1]) < n[:, None])).sum(1) / n, False),
+        (lambda x, n: torch.stack([row[:end].sum() for row, end in zip(x, n.tolist(), strict=True)]), False),
+        (lambda x, n: x.argmax(1) == n, False),
+        (lambda x, n: 100 // n, False),
+        (lambda x, n: torch.ones_like(n) << n, False),
+        (lambda x, n: n.log(), False),
+        (lambda x, n: x.repeat_interleave(n, 0), False),
+        (lambda x, n: n + 1 if (n >= 0).all() else n, False),
+    ],
+)
+def test_only_integers_that_are_numbers_become_negative(reference, is_number):
+    assert (domain_of(reference, rand(4, 6), COUNTS).low < 0) == is_number

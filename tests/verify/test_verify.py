@@ -53,7 +53,7 @@ def test_the_benchmark_has_no_false_alarm():
 def has_a_failing_case(each):
     """Stops at the first, since a failure costs several times as much as a pass."""
     task = TaskCalls(TaskSpec(each.reference, example_of(each.reference, each.example, {}, ())), keeps_calls=False)
-    pair = Pair(task, Candidate(each.candidate, each.reference, Scope()), farm.Group("", "", task.dtype))
+    pair = Pair(task, Candidate(lambda: each.candidate, task, Scope()), farm.Group("", "", task.dtype))
     calls = (pair.inflate(x.case, 0) for x in pair.plan("quick").cases)
     return any(evaluate(call, Cpu(BackendOptions())).status == "fail" for call in calls)
 
@@ -166,10 +166,18 @@ def test_a_layout_that_the_candidate_does_not_take_does_not_come_from_the_exampl
     assert report.ok and "was not run" in report
 
 
-def test_the_range_of_integers_is_among_the_limits():
-    assert (
-        "x stays between 0 and 99" in check(torch.clone, lambda x: x.abs(), torch.arange(100), sizes="example").limits
-    )
+def test_integers_get_both_signs_and_their_range_is_among_the_limits():
+    report = check(torch.clone, lambda x: x.abs(), torch.arange(100), sizes="example", layouts="contiguous")
+    assert report.status == "fail" and "x stays between -99 and 99" in report.limits
+
+
+def test_a_report_is_frozen_and_pytest_shows_it_whole():
+    report = check(torch.clone, torch.relu, sizes="example", layouts="contiguous")
+    with pytest.raises(AssertionError) as caught:
+        assert report.ok, report
+    assert len(report) > 240 and all(line in str(caught.value) for line in report.splitlines())
+    with pytest.raises(AttributeError):
+        report.status = "pass"
 
 
 @pytest.mark.parametrize("candidate", [torch.clone, F.dropout])
@@ -251,28 +259,6 @@ def test_gradients_are_checked_on_request_and_so_are_those_of_parameters(tmp_pat
     (finding,) = farm.verify(candidate, reference, (X,), sizes="example", gradient=True).findings
     assert (finding.symptom, run_script(finding.script, tmp_path, capsys)[0]) == ("wrong gradients", 1)
     assert all((x.weight == 1).all() and x.weight.grad is None for x in (candidate, reference))
-
-
-class TransposedLinear(nn.Module):
-    def __init__(self, linear):
-        super().__init__()
-        self.transposed, self.bias = nn.Parameter(linear.weight.detach().T.clone()), linear.bias
-
-    def forward(self, x):
-        return x @ self.transposed + self.bias
-
-
-def test_a_weight_in_another_form_is_not_asked_for_the_references_gradient():
-    linear = nn.Linear(32, 3)
-    report = check(TransposedLinear(linear), linear, sizes="example", layouts="contiguous", gradient=True)
-    assert report.ok and "gradients" in report.covered and "had no gradients checked" in report
-
-
-def test_a_function_may_use_the_references_weights():
-    linear = nn.Linear(32, 3)
-    weight, bias = linear.parameters()
-    report = check(lambda x: x @ weight.T + bias, linear, sizes="example")
-    assert report.ok and "the weights kept their own values" in report
 
 
 @pytest.mark.slow

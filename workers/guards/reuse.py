@@ -73,9 +73,9 @@ class _TwoCalls:
             self.second = _with_tensors(at_return, Tensor.cpu)
             self.is_late = outputs_differ(self.second, _with_tensors(later, Tensor.cpu))
             self.aliasing = [
-                f"{RETURNS_ARGUMENT} {n}" for n, x in enumerate(later.inputs) if _overlap([x], later.outputs)
+                f"{RETURNS_ARGUMENT} {n}" for n, x in enumerate(later.inputs) if overlap([x], later.outputs)
             ]
-            if earlier and not self.aliasing and _overlap(earlier.outputs, later.outputs):
+            if earlier and not self.aliasing and overlap(earlier.outputs, later.outputs):
                 self.aliasing = [STATIC_BUFFER]
 
 
@@ -85,7 +85,7 @@ def _with_tensors(run: CallOutputs, change: Callable[[Tensor], Tensor]) -> CallO
     )
 
 
-def _overlap(some: Sequence[Tensor | None], others: Sequence[Tensor | None]) -> bool:
+def overlap(some: Sequence[Tensor | None], others: Sequence[Tensor | None]) -> bool:
     def places(tensors: Sequence[Tensor | None]) -> list[tuple[object, range]]:
         return [_place(x) for x in tensors if x is not None and x.layout == torch.strided and x.numel()]
 

@@ -21,6 +21,7 @@ from farm.model import Detail, Verdict
 from ..evidence import SAME_ANSWER
 from ..invoke import aligned
 from ..tensors import bits_differ
+from ..torch_internals import replaced_cpu_kernels
 from . import derivative, reference, squares, structure
 from .budget import Pick
 from .builtin import judge_builtin
@@ -52,6 +53,8 @@ def judge(
         return Verdict("fail", "it accepted a call that the CPU rejects", "not-raised", "structure")
     if observed.inferred:
         return _judge_inference(call, observed, native)
+    if call.custom and (replaced := replaced_cpu_kernels().intersection(native.aten)):
+        raise Unjudgeable(f"the reference needs aten::{min(replaced)}, whose CPU kernel has been replaced")
     verdicts = []
     for run in (observed, *observed.repeats):
         verdict = _require_own_fault(call, run, _judge_one(call, run, native, promise, draw_again))

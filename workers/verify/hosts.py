@@ -16,7 +16,7 @@ from ..process.executor_handle import Died
 from ..process.messages import Request
 from ..process.pool import Pool
 from ..process.wire import Reply
-from .requests import Pickled
+from .requests import SUITE, Pickled
 
 T = TypeVar("T")
 
@@ -26,6 +26,9 @@ class Host(Protocol):
 
     def portable(self, value: Any) -> Any:
         """The value, in a form that a request can carry."""
+
+    def release(self) -> None:
+        """Leaves the caller's modules as they were before the last candidate."""
 
     def close(self) -> None: ...
 
@@ -63,6 +66,11 @@ class ThisProcess:
     def portable(self, value: Any) -> Any:
         return value
 
+    def release(self) -> None:
+        suite: Any = self._runner.suites.get(SUITE)
+        if suite:
+            suite.borrowed.close()
+
     def close(self) -> None:
         self._runner.suites.clear()
 
@@ -89,6 +97,9 @@ class Executor:
             raise UsageError(
                 f"the code cannot be sent to another process: {describe_error(error)}. {advice}"
             ) from error
+
+    def release(self) -> None:
+        """The executor has only copies of them."""
 
     def close(self) -> None:
         self._pool.close()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import pickle
 import pkgutil
 from dataclasses import dataclass, replace
@@ -28,6 +29,8 @@ class VerifySuite:
         self.task = task
         self.candidate: Any = None
         self.pair: Any = None
+        #: Closing this puts back what the cases needed to change in the caller's modules.
+        self.borrowed = contextlib.ExitStack()
 
     def inflate(self, case: Case, seed: int) -> Call:
         call: Call = self.pair.inflate(case, seed)
@@ -87,8 +90,8 @@ class LoadCandidate(Request[Verdict | UsageError | None]):
     def handle(self, runner: Runner) -> Verdict | UsageError | None:
         suite = _suite(runner)
         try:
-            subject = _unpickled(self.subject)
-            suite.candidate = _pairs("candidate:Candidate")(subject, suite.task.spec.reference, self.scope)
+            suite.borrowed.close()
+            suite.candidate = _pairs("candidate:Candidate")(lambda: _unpickled(self.subject), suite.task, self.scope)
         except UsageError as error:
             return error
         except Fault as fault:
@@ -106,6 +109,7 @@ class PlanCases(Request[Plan | Verdict | UsageError]):
         group, device = Group(SUITE, self.name, suite.task.dtype), runner.spec.backend.device or "cpu"
         try:
             suite.pair = _pairs("pair:Pair")(suite.task, suite.candidate, group, device)
+            suite.borrowed.enter_context(suite.pair.borrowed(runner.spec.seed))
             plan: Plan = suite.pair.plan(self.depth)
         except UsageError as error:
             return error

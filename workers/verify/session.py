@@ -98,5 +98,8 @@ class Session:
         scripts = self._ask(WriteScripts(case, edits, verdict, self._timeout), SETUP_TIMEOUT)
         return verdict, scripts[0] if isinstance(scripts, list) and scripts else None
 
+    def release(self) -> None:
+        self._host.release()
+
     def close(self) -> None:
         self._host.close()

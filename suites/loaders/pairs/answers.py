@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from farm import Call, Unjudgeable
 from farm.authoring import leaves, map_leaves
 
-from .modules import functional
+from .modules import as_reference
 from .placement import on_cpu
 
 # The judge needs up to 6 GiB for this many.
@@ -37,7 +37,7 @@ def call_of(reference: Callable[..., Any], args: tuple[Any, ...], kwargs: Mappin
             f"its arguments have {elements:,} elements, and the limit is {_MAX_ELEMENTS:,}. Check a slice"
         )
     args, kwargs = map_leaves(to_cpu, (args, dict(kwargs)))
-    function = functional(reference, {}) if isinstance(reference, nn.Module) else reference
+    function = as_reference(reference, {}) if isinstance(reference, nn.Module) else reference
     function = on_cpu(function) if torch.accelerator.is_available() else function
     dtype = dtype_of(x for x in leaves((args, kwargs)) if isinstance(x, Tensor))
     return Call("", dtype, function, args, kwargs, reference=function, custom=True)

@@ -13,48 +13,72 @@ from farm.model.errors import UsageError
 from farm.model.verification import Scope, Subject
 from farm.system.user_code import load_file
 
-from .example import STATE
+from .attributes import Snapshot
+from .example import STATE, Extents
 from .kernelbench import load_candidate
-from .modules import CONSTRUCTION_SEED, construct, functional, state_of
-from .sources import source_of
+from .modules import CONSTRUCTION_SEED, Instances, functional, state_of
+from .patches import Patches
+from .sources import importable_name, source_of
+from .task import TaskCalls
 
 
 class Candidate:
-    def __init__(self, subject: Subject, task: Subject, scope: Scope) -> None:
+    def __init__(self, load: Callable[[], Subject], task: TaskCalls, scope: Scope) -> None:
         """Raises a Fault if its file cannot be imported, which is how a kernel fails to compile."""
-        self._file = subject if isinstance(subject, Path) else None
-        self.code: Any = subject
-        self.scope = scope
-        self._instances: dict[str, Any] = {}
-        if isinstance(subject, Path):
-            try:
-                self.code, self.scope = load_candidate(subject, task if isinstance(task, Path) else None, scope)
-            except UsageError as error:
-                raise Fault("build", str(error)) from None
+        self._example, self.scope = task.example, scope
+        own = task.reference.modules() if isinstance(task.reference, nn.Module) else ()
+        self._patches = Patches([task.reference] if isinstance(task.reference, type) else map(type, own))
+        with self._patches.applied():
+            self.code: Any = load()
+            self._file = self.code if isinstance(self.code, Path) else None
+            if self._file:
+                task_file = task.spec.reference if isinstance(task.spec.reference, Path) else None
+                try:
+                    self.code, self.scope = load_candidate(self._file, task_file, scope)
+                except UsageError as error:
+                    raise Fault("build", str(error)) from None
+        self._instances = Instances(self.code)
+        #: The module that was last called and the key of its weights, and how it was before it had those weights.
+        self._last_call: tuple[Any, object] = None, None
+        self._before: Snapshot | None = None
 
     @property
     def is_module(self) -> bool:
         return isinstance(self.code, nn.Module) or (isinstance(self.code, type) and issubclass(self.code, nn.Module))
 
-    def instance(self, init: tuple[Any, ...]) -> Any:
-        """It is constructed for these arguments if it is a class. The last one is kept."""
-        if not isinstance(self.code, type):
-            return self.code
-        if (key := repr(init)) not in self._instances:
-            self._instances = {key: construct(self.code, init)}
-        return self._instances[key]
+    def instance(self, extents: Extents) -> Any:
+        """It is constructed for these sizes if it is a class."""
+        with self._patches.applied():
+            return self._instances.get(self._example, extents)
 
-    def function(self, init: tuple[Any, ...], names: Mapping[str, str], training: bool | None) -> Callable[..., Any]:
-        """The constructor runs inside the first call, so that a crash in it is the candidate's."""
+    def function(
+        self, extents: Extents, names: Mapping[str, str], training: bool | None, weights_key: object
+    ) -> Callable[..., Any]:
+        """The constructor runs inside the first call, so that a crash in it is the candidate's.
+
+        A module keeps what it caches from case to case, until `weights_key` says that it has other weights.
+        """
 
         def call(*args: Any, **kwargs: Any) -> Any:
-            instance = self.instance(init)
-            return (functional(instance, names, training) if self.is_module else instance)(*args, **kwargs)
+            with self._patches.applied():
+                instance = self._instances.get(self._example, extents)
+                if not self.is_module:
+                    return instance(*args, **kwargs)
+                if self._last_call != (instance, weights_key):
+                    self.forget_calls()
+                    self._last_call, self._before = (instance, weights_key), Snapshot(instance)
+                return functional(instance, names, training)(*args, **kwargs)
 
-        return call if self.is_module or isinstance(self.code, type) else self.code
+        return call
+
+    def forget_calls(self) -> None:
+        """Leaves a module as it was, without any copy of weights that were not its own."""
+        if self._before:
+            self._before.restore()
+        self._last_call, self._before = (None, None), None
 
     def origin(
-        self, init: tuple[Any, ...], names: Mapping[str, str], training: bool | None, device: str, has_state: bool
+        self, extents: Extents, names: Mapping[str, str], training: bool | None, device: str, has_state: bool
     ) -> str | None:
         """The source of `function`, for a script."""
         if self._source is None:
@@ -62,13 +86,13 @@ class Candidate:
         *statements, made = self._source.splitlines()
         if isinstance(self.code, type):
             statements.append(f"torch.manual_seed({CONSTRUCTION_SEED})")
-            made += f"({', '.join(map(repr, init))})"
+            made += f"({', '.join(map(repr, self._example.init(extents)))})"
         if self.is_module:
             made += "" if device == "cpu" else f".to({device!r})"
             made += "" if training is None else f".train({training})"
         if not has_state:
             return "\n".join([*statements, made])
-        shapes = {name: tuple(x.shape) for name, x in state_of(self._instances.get(repr(init), self.code)).items()}
+        shapes = {name: tuple(x.shape) for name, x in state_of(self._instances.at_hand(self._example, extents)).items()}
         views = {own: f".view({shapes[own]})" if own in shapes else "" for own in names.values()}
         state = ", ".join(f"{own!r}: kwargs[{STATE + name!r}]{views[own]}" for name, own in names.items())
         calling = [
@@ -85,6 +109,10 @@ class Candidate:
             return source_of(self.code)
         name = "ModelNew" if "ModelNew" in vars(load_file(self._file)) else "Model"
         return f"runpy.run_path({str(self._file)!r})[{name!r}]"
+
+    @property
+    def is_imported_by_scripts(self) -> bool:
+        return bool(importable_name(self.code))
 
     @property
     def folder(self) -> str | None:

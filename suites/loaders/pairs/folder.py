@@ -46,7 +46,7 @@ class PairSuite(Suite):
             file, task = self._files[group]
             if not any(self._files[other][1] is task for other in self._pairs):
                 self._forget_references()
-            self._pairs[group] = pair = Pair(task, Candidate(file, task.spec.reference, Scope()), group)
+            self._pairs[group] = pair = Pair(task, Candidate(lambda: file, task, Scope()), group)
             pair.for_scripts = True
         return self._pairs[group]
 

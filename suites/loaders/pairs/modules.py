@@ -4,17 +4,19 @@ The judge then casts them, guards them and differentiates by them, as it does wi
 """
 
 import contextlib
+import math
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import torch
-from numpy.random import Generator
 from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
 
 from farm.authoring import leaves
 
-from .example import STATE
+from ...torch_internals import with_state
+from .attributes import Snapshot
+from .example import MAX_ELEMENTS, STATE, Example, Extents
 from .placement import OnDevice
 
 #: Modules are constructed under this seed, so that two which draw their weights alike get the same ones.
@@ -24,92 +26,68 @@ CONSTRUCTION_SEED = 0
 def construct(cls: Callable[..., Any], init: tuple[Any, ...], device: str | None = None) -> Any:
     """With a `device`, the module is made there, whichever device its code names."""
     with contextlib.ExitStack() as stack:
-        stack.enter_context(torch.random.fork_rng(devices=[]))
-        torch.default_generator.manual_seed(CONSTRUCTION_SEED)
+        stack.enter_context(_seeded())
         for mode in (torch.device(device), OnDevice(device)) if device else ():
             stack.enter_context(mode)
         return cls(*init)
 
 
+@contextlib.contextmanager
+def _seeded() -> Iterator[None]:
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(CONSTRUCTION_SEED)
+        yield
+
+
 def state_of(module: Any) -> dict[str, Tensor]:
     """The floating-point parameters and buffers. A function has none."""
-    named = (*module.named_parameters(), *module.named_buffers()) if isinstance(module, nn.Module) else ()
-    return {name: x for name, x in named if x.is_floating_point() and x.numel()}
+    return {name: x for name, x in _tensors(module) if not is_lazy(x) and x.is_floating_point() and x.numel()}
 
 
-def is_neutral(tensor: Tensor) -> bool:
-    """Whether it is all ones or all zeros, so that leaving it out would change nothing."""
-    return bool((tensor == 1).all() or (tensor == 0).all())
+def _tensors(module: Any) -> list[tuple[str, Tensor]]:
+    return [*module.named_parameters(), *module.named_buffers()] if isinstance(module, nn.Module) else []
 
 
-def redrawn(tensor: Tensor, rng: Generator) -> Tensor:
-    """Other values of about the same size. Much larger weights would saturate an activation, and hide its input."""
-    shares = torch.as_tensor(rng.random(tuple(tensor.shape)) * 2 - 1)
-    if (tensor == 1).all():
-        # A variance must stay positive. A scale may change its sign, and must not come near zero.
-        signs = torch.as_tensor(rng.integers(2, size=tuple(tensor.shape)) * 2 - 1)
-        return ((1 + shares / 2) * (signs if isinstance(tensor, nn.Parameter) else 1)).to(tensor.dtype)
-    return (shares * (tensor.detach().abs().max().item() or 1)).to(tensor.dtype)
+class Instances:
+    """Code that is ready to call: a class is constructed, and lazy layers get their weights. The last one is kept."""
+
+    def __init__(self, code: Any, device: str | None = None) -> None:
+        self._code, self._device = code, device
+        self._key: object = None
+        #: The weights of a lazy layer depend on the shapes of its inputs.
+        self._is_lazy = False
+        self._last: Any = None
+
+    def get(self, example: Example, extents: Extents) -> Any:
+        if self.at_hand(example, extents) is None:
+            is_class = isinstance(self._code, type)
+            made = construct(self._code, example.init(extents), self._device) if is_class else self._code
+            if lazy := [x for _, x in _tensors(made) if is_lazy(x)]:
+                self._is_lazy = True
+                _materialise(made, example, extents if is_class else example.extents, lazy[0].device)
+            self._last, self._key = made, self._key_of(example, extents)
+        return self._last
+
+    def at_hand(self, example: Example, extents: Extents) -> Any:
+        """As `get`, but None if that would run any of the code."""
+        return None if isinstance(self._code, type) and self._key != self._key_of(example, extents) else self._last
+
+    def _key_of(self, example: Example, extents: Extents) -> object:
+        return repr(example.init(extents)), self._is_lazy and dict(extents)
 
 
-@dataclass(frozen=True)
-class Sharing:
-    """How a candidate's state corresponds to its reference's."""
-
-    #: The candidate's name for each of the reference's tensors that it has too.
-    names: Mapping[str, str]
-    #: Whether the candidate has other weights as well, or lacks some. It may then hold them transposed or fused, and
-    #: only the values that both were constructed with are known to agree.
-    differs: bool
-    #: The reference's tensors that it may hold in such a form.
-    unmatched: tuple[str, ...] = ()
-
-
-def match_state(reference: nn.Module, candidate: nn.Module) -> Sharing:
-    """Pairs tensors by name, then by their values, then by the last part of the name, and last in order."""
-    ours, theirs = (
-        {name: x.detach().cpu().squeeze() for name, x in state_of(m).items()} for m in (reference, candidate)
-    )
-    names: dict[str, str] = {}
-
-    def fits(name: str, other: str) -> bool:
-        a, b = ours[name], theirs[other]
-        if (a.shape, a.dtype) != (b.shape, b.dtype) or other in names.values():
-            return False
-        return a.dim() != 2 or torch.equal(a, b) or not torch.equal(a.T, b)
-
-    def equal(name: str, other: str) -> bool:
-        return torch.equal(ours[name], theirs[other])
-
-    rules: list[Callable[[str, str], bool]] = [
-        lambda name, other: name == other,
-        lambda name, other: equal(name, other) and not is_neutral(ours[name]),
-        lambda name, other: equal(name, other) and _ends_alike(name, other),
-        equal,
-        lambda name, other: not is_neutral(ours[name]) and _ends_alike(name, other),
-        lambda name, other: not is_neutral(ours[name]) and not is_neutral(theirs[other]),
-    ]
-    for rule in rules:
-        for name in [x for x in ours if x not in names]:
-            if found := next((other for other in theirs if fits(name, other) and rule(name, other)), None):
-                names[name] = found
-    left = [x for name, x in ours.items() if name not in names]
-    left += [x for name, x in theirs.items() if name not in names.values()]
-    left += [x for part in candidate.modules() for x in vars(part).values() if _is_weight_like(x)]
-    differs = not all(map(is_neutral, left))
-    return Sharing(names, differs, tuple(name for name in ours if differs and name not in names))
-
-
-def _ends_alike(name: str, other: str) -> bool:
-    return other.endswith(name.rpartition(".")[2])
-
-
-def _is_weight_like(value: Any) -> bool:
-    return isinstance(value, Tensor) and value.is_floating_point() and value.numel() > 1
+def _materialise(module: nn.Module, example: Example, extents: Extents, device: torch.device) -> None:
+    shapes = {name: example.shape(name, extents) for name in example.tensors}
+    if sum(map(math.prod, shapes.values())) > MAX_ELEMENTS:
+        raise MemoryError("the example is too large to run its lazy layers on. Call the module once beforehand")
+    zeros = {name: torch.zeros(shapes[name], dtype=x.dtype, device=device) for name, x in example.tensors.items()}
+    args, kwargs = example.arguments(extents, zeros)
+    with _seeded(), torch.no_grad(), _in_mode(module, training=False):
+        module(*args, **kwargs)
 
 
 def functional(module: nn.Module, names: Mapping[str, str], training: bool | None = None) -> Callable[..., Any]:
-    """Calls the module with the state that is among the keyword arguments, and leaves the module as it was.
+    """Calls the module with the state that is among the keyword arguments, and leaves its own state as it was.
 
     `names` has the module's own name for each of those. If `training` is given, the module runs in that mode.
     """
@@ -120,9 +98,19 @@ def functional(module: nn.Module, names: Mapping[str, str], training: bool | Non
         device = next((x.device for x in leaves((args, kwargs)) if isinstance(x, Tensor)), None)
         state |= {name: x.to(device, copy=True) for name, x in module.named_buffers() if name not in state}
         state |= {name: x.detach().to(device) for name, x in module.named_parameters() if name not in state}
-        with _in_mode(module, training):
-            keywords = {key: x for key, x in kwargs.items() if not key.startswith(STATE)}
-            return torch.func.functional_call(module, state, args, keywords)
+        with _in_mode(module, training), with_state(module, state):
+            return module(*args, **{key: x for key, x in kwargs.items() if not key.startswith(STATE)})
+
+    return call
+
+
+def as_reference(module: nn.Module, names: Mapping[str, str], training: bool | None = None) -> Callable[..., Any]:
+    """As `functional`, but it forgets what it caches in a call, since the next call has other weights or dtypes."""
+    function = functional(module, names, training)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        with Snapshot(module).restoring():
+            return function(*args, **kwargs)
 
     return call
 

@@ -12,14 +12,18 @@ from torch import nn
 from farm import Call, Case, Depth, Group, Unjudgeable
 from farm.authoring import autotune_configs
 from farm.model.verification import Plan, PlannedCase
+from farm.model.wording import listed
 
 from ...generate import autotune
 from ...generate.sweep import TARGET, SweepPoint
 from .candidate import Candidate
-from .example import STATE
-from .modules import Sharing, match_state, state_of
+from .example import STATE, Extents
+from .modules import state_of
 from .points import Points
 from .task import EXAMPLE, TRAINING, TaskCalls, Weights
+from .weights import ClosedOverWeights, Sharing, match_state
+
+_WEIGHTS_SHOWN = 3
 
 
 class Pair:
@@ -37,21 +41,34 @@ class Pair:
             self._space = self._space.with_equal(name, other)
         self._points = Points(self._space, candidate.scope, task.dtype, task.spec.gradient)
         self._listed: dict[Depth, dict[str, tuple[Depth, SweepPoint]]] = {}
-        self._sharing = self._match_state()
-        self._weights = (
-            Weights(True, not self._sharing.differs, self._sharing.unmatched) if self._sharing else Weights()
-        )
-
-    def _match_state(self) -> Sharing | None:
-        """None for a function: if it uses the reference's weights, it holds them in ways that cannot be replaced."""
         extents = self._space.extents(self._points.plain)
         reference = self._space.prober.instance(extents)
-        if not (isinstance(reference, nn.Module) and self.candidate.is_module):
-            return None
-        # If its constructor raises, the first case says so.
-        with contextlib.suppress(Exception):
-            return match_state(reference, self.candidate.instance(self._task.example.init(extents)))
-        return Sharing({name: name for name in state_of(reference)}, differs=False)
+        self._sharing: Sharing | None = None
+        self._closed_over: ClosedOverWeights | None = None
+        if isinstance(reference, nn.Module) and candidate.is_module:
+            self._sharing = sharing = self._match_state(reference, extents)
+            self._weights = Weights(True, sharing.redrawn, sharing.unmatched, bool(sharing.kept))
+            return
+        # No function can hold the weights of a module that the farm constructs.
+        if not isinstance(task.reference, type):
+            self._closed_over = ClosedOverWeights(reference, candidate.code)
+        self._weights = Weights(redrawn=frozenset(self._closed_over.redrawn if self._closed_over else ()))
+
+    def _match_state(self, reference: nn.Module, extents: Extents) -> Sharing:
+        try:
+            instance = self.candidate.instance(extents)
+        except Exception:  # noqa: BLE001  (the first case meets the constructor's error again, and reports it)
+            instance = reference
+        return match_state(reference, instance)
+
+    @contextlib.contextmanager
+    def borrowed(self, seed: int) -> Iterator[None]:
+        """The cases of a caller's own code run inside this. Afterwards, that code is as it was."""
+        with self._closed_over.redrawing(seed) if self._closed_over else contextlib.nullcontext():
+            try:
+                yield
+            finally:
+                self.candidate.forget_calls()
 
     def _points_up_to(self, depth: Depth) -> dict[str, tuple[Depth, SweepPoint]]:
         if depth not in self._listed:
@@ -133,27 +150,45 @@ class Pair:
                 yield f"{name} {phrase}"
         if self._space.prober.training is False:
             yield "random layers were in eval mode, and in training mode only moments were compared"
-        has_weights = state_of(self._space.prober.instance(self._space.base)) or state_of(self.candidate.code)
-        if has_weights and not self._weights.redraw_parameters:
-            why = "the candidate holds them in another form" if self._sharing else "only one of the two is a module"
-            yield f"the weights kept their own values, because {why}"
-            if self._task.spec.gradient and (self._weights.unmatched or not self._sharing):
-                yield "the weights that the two do not share had no gradients checked"
+        yield from self._limits_of_weights()
+
+    def _limits_of_weights(self) -> Iterator[str]:
+        sharing, closed = self._sharing, self._closed_over
+        if sharing:
+            kept, why = sharing.kept, "a module holds weights in another form"
+        else:
+            own = state_of(self._space.prober.instance(self._space.base))
+            kept, why = closed.kept if closed else tuple(own), "a function may hold copies"
+        if closed and closed.redrawn:
+            yield f"the reference's {listed(closed.redrawn, _WEIGHTS_SHOWN)} had other values than ones and zeros"
+        if kept:
+            yield f"the values of {listed(kept, _WEIGHTS_SHOWN)} were kept, because {why}"
+        unshared = sharing.unmatched if sharing else kept or self._weights.redrawn or state_of(self.candidate.code)
+        if self._task.spec.gradient and unshared:
+            yield "the weights that the two do not share had no gradients checked"
 
     def inflate(self, case: Case, seed: int) -> Call:
         assert case.recipe is not None
         name = autotune.point_name(case)
         # Another process may have listed it. Its recipe is the first depth that has it.
-        listed = next((x for x in self._listed.values() if name in x), None)
-        listed = listed or self._points_up_to(cast(Depth, case.recipe[0]))
-        return self._call(name, listed[name][1], seed, autotune.config_of(case))
+        points = next((x for x in self._listed.values() if name in x), None)
+        points = points or self._points_up_to(cast(Depth, case.recipe[0]))
+        return self._call(name, points[name][1], seed, autotune.config_of(case))
 
     def _call(self, name: str, point: SweepPoint, seed: int, config: str | None = None, edited: bool = False) -> Call:
         task, candidate = self._task, self.candidate
-        call = (task.new_call if edited else task.call)(self._space, name, point, self._weights, seed)
-        how = task.example.init(self._space.extents(point.sizes)), self._sharing.names if self._sharing else {}
-        training = task.training_at(point)
+        extents, training = self._space.extents(point.sizes), task.training_at(point)
+        names, adopted = (self._sharing.names, self._sharing.adopted) if self._sharing else ({}, ())
+        if edited or adopted:
+            own = state_of(candidate.instance(extents)) if adopted else {}
+            call = task.new_call(self._space, name, point, self._weights, seed, {x: own[names[x]] for x in adopted})
+        else:
+            call = task.call(self._space, name, point, self._weights, seed)
         has_state = any(key.startswith(STATE) for key in call.kwargs)
+        # A function that a script imports would bring its own weights, and not those that were drawn.
+        has_script = self.for_scripts and not (
+            self._closed_over and self._closed_over.redrawn and candidate.is_imported_by_scripts
+        )
 
         def resized(sizes: Mapping[str, int]) -> Call | None:
             if point.variant == EXAMPLE or not self._points.allows(smaller := replace(point, sizes=sizes)):
@@ -163,10 +198,10 @@ class Pair:
         return replace(
             call,
             op=self._group.op,
-            function=candidate.function(*how, training),
+            function=candidate.function(extents, names, training, weights_key=(point.variant == EXAMPLE, seed)),
             promise=candidate.scope.promise,
             require_kernel=candidate.scope.require_kernel,
             autotune=config,
             resized=resized,
-            origin=candidate.origin(*how, training, self._device, has_state) if self.for_scripts else None,
+            origin=candidate.origin(extents, names, training, self._device, has_state) if has_script else None,
         )

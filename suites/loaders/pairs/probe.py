@@ -21,7 +21,7 @@ from farm.authoring import describe_error, leaves, outputs_by_path
 from ...torch_internals import ObservingMode
 from .domains import Domain
 from .example import MAX_ELEMENTS, Example, Extents
-from .modules import construct, functional, state_of
+from .modules import Instances, as_reference, construct, state_of
 from .placement import on_cpu
 
 Domains = Mapping[str, Domain]
@@ -53,20 +53,16 @@ class Prober:
         self.training: bool | None = None
         self._trials: dict[object, Trial] = {}
         self._own = lru_cache(maxsize=1)(example.load or dict)
-        self._instances: dict[str, Any] = {}
+        self._instances = Instances(reference, "cpu")
 
     def instance(self, extents: Extents) -> Any:
-        """The reference, constructed for these sizes if it is a class. The last one is kept."""
-        if not isinstance(self._reference, type):
-            return self._reference
-        if (key := repr(init := self.example.init(extents))) not in self._instances:
-            self._instances = {key: construct(self._reference, init, "cpu")}
-        return self._instances[key]
+        """The reference, constructed for these sizes if it is a class."""
+        return self._instances.get(self.example, extents)
 
     def function(self, extents: Extents, names: Mapping[str, str], training: bool | None) -> Callable[..., Any]:
         """The reference as a function on the CPU. It takes the state in `names` as keyword arguments."""
         instance = self.instance(extents)
-        function = functional(instance, names, training) if isinstance(instance, nn.Module) else instance
+        function = as_reference(instance, names, training) if isinstance(instance, nn.Module) else instance
         return on_cpu(function) if torch.accelerator.is_available() else function
 
     def state_shapes(self, extents: Extents) -> list[torch.Size] | None:
@@ -107,19 +103,25 @@ class Prober:
             self._trials[key] = self._try(extents, domains)
         return self._trials[key]
 
+    def sample(self, extents: Extents, domains: Domains) -> dict[str, Tensor]:
+        return {name: x.clone() for name, x in self.draw(extents, domains, "uniform", np.random.default_rng(0)).items()}
+
+    def call(self, extents: Extents, tensors: Mapping[str, Tensor]) -> Any:
+        args, kwargs = self.example.arguments(extents, tensors)
+        # The fused kernels of attention do not check that their arguments fit together.
+        with sdpa_kernel(SDPBackend.MATH):
+            return self.function(extents, {}, self.training)(*args, **kwargs)
+
     def errors(self) -> list[str]:
         """What the reference has raised so far, in order."""
         return [trial.error for trial in self._trials.values() if trial.error]
 
     def _try(self, extents: Extents, domains: Domains) -> Trial:
         try:
-            tensors = self.draw(extents, domains, "uniform", np.random.default_rng(0))
-            args, kwargs = self.example.arguments(extents, {name: x.clone() for name, x in tensors.items()})
-            function, before = self.function(extents, {}, self.training), torch.get_rng_state()
-            given = (*tensors.values(), *state_of(self.instance(extents)).values())
-            # The fused kernels of attention do not check that their arguments fit together.
-            with sdpa_kernel(SDPBackend.MATH), _CostMeter(sum(x.numel() for x in given)) as meter:
-                returned = function(*args, **kwargs)
+            tensors = self.sample(extents, domains)
+            given, before = (*tensors.values(), *state_of(self.instance(extents)).values()), torch.get_rng_state()
+            with _CostMeter(sum(x.numel() for x in given)) as meter:
+                returned = self.call(extents, tensors)
         except Exception as error:  # noqa: BLE001
             return Trial(describe_error(error))
         outputs = [x for x in outputs_by_path(returned).values() if isinstance(x, Tensor)]

@@ -25,7 +25,7 @@ _SCRIPTS_OWN = re.compile(r"f|own|result|module|[xg]\d+")
 
 def source_of(code: Any) -> str | None:
     """It is imported if it can be, so that the script sees a later fix. Otherwise it is quoted, or at last pickled."""
-    if name := _importable_name(code):
+    if name := importable_name(code):
         module, _, inner = name.partition(":")
         return f"import {module}\n{module}.{inner}"
     with contextlib.suppress(_CannotQuote, SyntaxError):
@@ -46,7 +46,7 @@ class _CannotQuote(Exception):
     pass
 
 
-def _importable_name(code: Any) -> str | None:
+def importable_name(code: Any) -> str | None:
     # torch's own functions have a qualified name that is not theirs.
     for attribute in ("__qualname__", "__name__"):
         with contextlib.suppress(AttributeError, ImportError, ValueError):
@@ -99,7 +99,7 @@ def _statement(name: str, value: Any, tree: ast.Module, statements: dict[str, st
                 with contextlib.suppress(ValueError):
                     ast.literal_eval(assignment.value)
                     return ast.unparse(assignment)
-    if found := _importable_name(value):
+    if found := importable_name(value):
         module, _, inner = found.partition(":")
         return f"import {module}\n{name} = {module}.{inner}"
     return "" if (expression := _quote(value, statements)) == name else f"{name} = {expression}"

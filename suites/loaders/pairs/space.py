@@ -12,10 +12,15 @@ from farm.model.errors import UsageError, unknown_name_error
 
 from .domains import Domain
 from .example import MAX_ELEMENTS, Example, Extents, Slot
+from .integers import is_used_as_number
+from .patches import earlier_patch_used_by
 from .probe import Domains, Prober, Trial
 from .sizes import NamedSize, find_sizes, miniature, resized, units_of
 
 _KEPT = Domain(structure="kept")
+# Integers from 0 up to this are a mask.
+_FLAGS = 2
+_PAST_ANY_TABLE = 2 * MAX_ELEMENTS
 
 
 @dataclass(frozen=True)
@@ -65,6 +70,9 @@ def infer_space(reference: Any, example: Example) -> Space:
             )
         if not attempt(base) or attempt(base).has_nan:
             domains = _keeping_what_it_needs(prober, domains)
+    plain = _with_plain_integers(example, domains)
+    if patch := earlier_patch_used_by(reference, lambda: prober.call(base, prober.sample(base, plain))):
+        raise Unjudgeable(f"the reference calls {patch}. Give the candidate as a file, or use isolate=True")
     if attempt(base).random and isinstance(prober.instance(base), torch.nn.Module):
         prober.training = False
         # If it is random in eval mode too, nothing is gained.
@@ -128,9 +136,12 @@ def _widest_floats(space: Space, name: str) -> Domain:
 
 
 def _widest_integers(space: Space, name: str) -> Domain:
-    """Indices stay below the size that the reference holds them to. Lengths stay within the size that held them."""
+    """Indices stay below the size that the reference holds them to, and lengths within the size that held them.
+
+    Numbers get both signs. They keep their magnitude, because a larger one might overflow in the reference.
+    """
     observed, example = space.domains[name], space.prober.example
-    assert observed.high is not None
+    assert observed.low is not None and observed.high is not None
     domains = _with_plain_integers(example, space.domains)
 
     def takes(extents: Extents, value: int) -> bool:
@@ -143,7 +154,28 @@ def _widest_integers(space: Space, name: str) -> Domain:
         points = [space.base, space.extents({size.name: space.base[slot] // size.factors[slot] + size.step})]
         if all(takes(x, x[slot] - 1) and not takes(x, x[slot]) for x in points):
             return replace(observed, high=None, below=slot)
-    return replace(observed, below=holding[0][1]) if holding and observed.high > 2 else observed
+    if observed.low >= 0 and observed.high <= _FLAGS:
+        return observed
+    if signed := _with_both_signs(space, name):
+        return signed
+    return replace(observed, below=holding[0][1]) if holding and observed.high > _FLAGS else observed
+
+
+def _with_both_signs(space: Space, name: str) -> Domain | None:
+    """None if the integers are places, or if the reference refuses some, as it refuses a divisor of zero."""
+    prober, observed = space.prober, space.domains[name]
+    assert observed.low is not None and observed.high is not None
+    info, domains = torch.iinfo(prober.example.leaves[name].dtype), _with_plain_integers(prober.example, space.domains)
+    before = prober.run(space.base, domains)
+    reach = max(-observed.low, observed.high - 1, *(-x for x in observed.special))
+    low, high = max(-reach, info.min), min(reach, info.max)
+    # A negative count is refused before a huge one is allocated.
+    for value in (low, 0, high, max(info.min, -_PAST_ANY_TABLE), min(info.max, _PAST_ANY_TABLE)):
+        trial = prober.run(space.base, {**domains, name: Domain(value, value + 1)})
+        if not trial or (trial.has_nan > before.has_nan and low <= value <= high):
+            return None
+    tensors = prober.sample(space.base, domains)
+    return Domain(low, high + 1) if is_used_as_number(tensors[name], lambda: prober.call(space.base, tensors)) else None
 
 
 def _slots_of_sizes(space: Space) -> Iterator[tuple[NamedSize, Slot]]:

@@ -1,13 +1,13 @@
 """A reference with its example. It makes the calls, and keeps them and their references for the next candidate."""
 
 import zlib
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import torch
-from numpy.random import Generator
 from torch import Tensor, nn
 
 from farm import Call, Traits
@@ -22,8 +22,9 @@ from .answers import dtype_of
 from .domains import Domain
 from .example import STATE, Example
 from .kernelbench import load_task
-from .modules import is_neutral, redrawn, state_of
+from .modules import state_of
 from .space import Space, infer_space
+from .weights import redrawn
 
 #: The variants that are not points of the sweep: the example as it was given, and random layers in training mode.
 EXAMPLE, TRAINING = "attached", "training"
@@ -34,13 +35,14 @@ _MAX_KEPT_COST = 1 << 24
 
 @dataclass(frozen=True)
 class Weights:
-    """Which of a reference's parameters and buffers are passed to both, and which of those are drawn anew."""
+    """Whether a reference's parameters and buffers are passed to both as arguments, and which are drawn anew."""
 
     shared: bool = False
-    #: Tensors of ones or zeros are always drawn anew, and other buffers never: they are masks or tables.
-    redraw_parameters: bool = False
+    redrawn: frozenset[str] = frozenset()
     #: Those that the candidate holds in another form. It cannot give their gradients.
     unmatched: tuple[str, ...] = ()
+    #: Whether some keep their values, because a copy of them is held.
+    have_copies: bool = False
 
 
 class TaskCalls:
@@ -67,14 +69,17 @@ class TaskCalls:
     def call(self, space: Space, name: str, point: SweepPoint, weights: Weights, seed: int) -> Call:
         """The call of the reference at a point. Its inputs depend on the point's name, and not on any candidate."""
         if (key := (name, *space.extents(point.sizes).values(), weights, seed)) not in self._calls:
-            call = self.new_call(space, name, point, weights, seed)
+            call = self.new_call(space, name, point, weights, seed, {})
             if (cost := space.trial(point.sizes).cost) + self._kept_cost > self._max_kept_cost:
                 return call
             self._kept_cost += cost
             self._calls[key] = call
         return self._calls[key]
 
-    def new_call(self, space: Space, name: str, point: SweepPoint, weights: Weights, seed: int) -> Call:
+    def new_call(
+        self, space: Space, name: str, point: SweepPoint, weights: Weights, seed: int, given: Mapping[str, Tensor]
+    ) -> Call:
+        """`given` has the values of some of the weights."""
         rng = np.random.default_rng(zlib.crc32(f"{name} {seed}".encode()))
         prober, extents = space.prober, space.extents(point.sizes)
         is_example = point.variant == EXAMPLE
@@ -82,7 +87,9 @@ class TaskCalls:
         if point.layout and point.layout[0] != TARGET:
             tensors[str(point.layout[0])] = with_layout(tensors[str(point.layout[0])], point.layout[1])
         own = state_of(prober.instance(extents)) if weights.shared else {}
-        state = {STATE + key: x.detach().cpu() if is_example else _drawn(x, weights, rng) for key, x in own.items()}
+        state = {STATE + key: given.get(key, x).detach().cpu().view(x.shape) for key, x in own.items()}
+        if not is_example:
+            state |= {STATE + key: redrawn(key, x, seed) for key, x in own.items() if key in weights.redrawn}
         args, kwargs = self.example.arguments(extents, tensors)
         reference = prober.function(extents, {key: key for key in own}, self.training_at(point))
         call = Call(
@@ -90,7 +97,7 @@ class TaskCalls:
         )
         buffers = [state[STATE + key] for key, x in own.items() if not isinstance(x, nn.Parameter)]
         constrained = [x for key, x in tensors.items() if space.domains[key] != Domain()]
-        constrained += buffers if weights.redraw_parameters else state.values()
+        constrained += state.values() if weights.have_copies else buffers
         keys = zip(tensor_keys(call.args, call.kwargs), call.tensors(), strict=True)
         fixed = tuple(key for key, x in keys if any(x is other for other in constrained))
         call = replace(call, traits=Traits(fixed=fixed, support=_anything if point.variant == TRAINING else None))
@@ -100,11 +107,6 @@ class TaskCalls:
             layout = point.layout[1] if point.layout and point.layout[0] == TARGET else None
             call = variants.with_gradient(call, tuple(wanted), layout, rng)
         return with_cache(call)
-
-
-def _drawn(tensor: Tensor, weights: Weights, rng: Generator) -> Tensor:
-    anew = is_neutral(tensor) or (weights.redraw_parameters and isinstance(tensor, nn.Parameter))
-    return redrawn(tensor, rng) if anew else tensor.detach().cpu()
 
 
 def _has_gradient(tensor: Tensor) -> bool:
