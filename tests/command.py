@@ -10,6 +10,7 @@ from pathlib import Path
 from unittest import mock
 
 from farm import cli
+from tests import warm
 
 ROOT = Path(__file__).parents[1]
 FARM = str(Path(sys.executable).with_name("farm"))
@@ -21,8 +22,10 @@ SOFTMAX_SUITE = ROOT / "examples/softmax/softmax_suite.py"
 def farm(folder, *arguments, exits=0, program=(FARM,)):
     if "--help" in arguments and program == (FARM,):
         return farm_in_process(folder, *arguments, exits=exits)
-    done = subprocess.run([*program, *map(str, arguments)], cwd=folder, capture_output=True, text=True, timeout=900)
-    return _checked(done, exits)
+    argv = [*program, *map(str, arguments)]
+    if program == (FARM,):
+        return _checked(warm.run_command(argv, folder, timeout=900), exits)
+    return _checked(subprocess.run(argv, cwd=folder, capture_output=True, text=True, timeout=900), exits)
 
 
 def farm_in_process(folder, *arguments, exits=0):

@@ -1,4 +1,5 @@
 import compileall
+import gc
 import os
 import uuid
 from pathlib import Path
@@ -7,8 +8,14 @@ import psycopg
 import pytest
 from hypothesis import HealthCheck, settings
 
+from farm.cli import reduce_gc
+from tests import warm
 from tests.command import ROOT
 from tests.postgres import Postgres
+
+# Each core has a test process of its own, so the threads of torch and NumPy would only wait for each other.
+os.environ.update(dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1"))
+reduce_gc()
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -22,6 +29,11 @@ def pytest_sessionstart():
     # Hundreds of processes import the farm, and none of them may write bytecode.
     for package in ("farm", "workers", "suites"):
         compileall.compile_dir(ROOT / package, quiet=2)
+
+
+def pytest_collection_finish():
+    # Otherwise each full collection walks through all of torch.
+    gc.freeze()
 
 
 def need(found, what):
@@ -45,9 +57,11 @@ def private_environment(tmp_path_factory):
         # Tests rewrite a file within a second, which its bytecode would not notice.
         patch.setenv("PYTHONDONTWRITEBYTECODE", "1")
         # These plugins came with the test tools, and would add half a second to the start of many a process.
-        patch.setenv("PYTEST_ADDOPTS", "-p no:anyio -p no:hypothesispytest -p no:platformdirs")
+        plugins = ("anyio", "huggingface_hub", "hydra_pytest", "hypothesispytest", "kgb", "platformdirs")
+        patch.setenv("PYTEST_ADDOPTS", " ".join(f"-p no:{name}" for name in plugins))
         patch.setenv("HYPOTHESIS_NO_PLUGINS", "1")
-        yield
+        with warm.parents():
+            yield
 
 
 @pytest.fixture(scope="session")

@@ -7,15 +7,19 @@ from farm.model import config, registry
 from farm.model.protocol import WorkerSpec
 from farm.model.query import parse
 from farm.run.listings import Lister
+from tests import warm
 
 
 @contextlib.contextmanager
 def supervisor(*suites, backend="cpu", config_file=None, seed=0, timeout=60.0, **changes):
     (chosen,) = config.load(config_file).select([backend])
     specs = registry.find_suites([str(suite) for suite in suites])
-    started = registry.start_supervisor(WorkerSpec(replace(chosen.spec, **changes), specs, 0, seed, timeout))
-    with contextlib.closing(started):
-        yield started
+    spec = WorkerSpec(replace(chosen.spec, **changes), specs, 0, seed, timeout)
+    with contextlib.ExitStack() as stack:
+        if spec.backend.forkable and not (spec.backend.setup or spec.backend.wheels or spec.backend.python):
+            with warm.fork_servers():
+                spec = stack.enter_context(registry.prestart(spec))
+        yield stack.enter_context(contextlib.closing(registry.start_supervisor(spec)))
 
 
 def listed(started, query="", depth="standard"):

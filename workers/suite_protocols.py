@@ -1,6 +1,7 @@
 """What a suite may offer besides `farm.Suite`. A suite opts in by having the members of a protocol."""
 
 from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
 from typing import Protocol, runtime_checkable
 
 from farm import Case, Kernel
@@ -13,6 +14,15 @@ class TorchSuite(Protocol):
     """Its cases call torch's own operators, so `Backend.why_unsupported` can refuse one by its name."""
 
     calls_torch: bool
+
+
+@runtime_checkable
+class Preloading(Protocol):
+    """Its class can do slow imports before executors are forked. Otherwise each of them would."""
+
+    @staticmethod
+    def preload(path: Path | None) -> None:
+        """It must not run the user's files at `path`."""
 
 
 @runtime_checkable

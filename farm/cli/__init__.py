@@ -17,6 +17,10 @@ from farm.system.interrupt import Interrupted
 
 from . import archive, bisect, check, cluster, dashboard, findings, infer, repro, results, run, schedule, setup, verify
 
+# Imports, cases and results make millions of objects and hardly any garbage. With the usual 700, collections took 12%
+# of a coordinator's time.
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
+
 app = typer.Typer(
     help="Finds where a PyTorch backend, a GPU driver or a kernel library computes the wrong numbers.",
     no_args_is_help=True,
@@ -58,8 +62,12 @@ def _options(version: Annotated[bool, typer.Option("--version", help="Print the 
         raise typer.Exit
 
 
-def main() -> None:
+def reduce_gc() -> None:
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
 
+
+def main() -> None:
+    reduce_gc()
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A test's name or a compiler's message may hold what the locale cannot write.
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -36,6 +36,9 @@ _SETTINGS = {
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
     "RAY_enable_metrics_collection": "0",
     "RAY_task_events_report_interval_ms": "0",
+    # A new node often asks for its own object store a moment too early, and would then sleep for a second.
+    "RAY_raylet_client_connect_timeout_milliseconds": "20",
+    "RAY_raylet_client_num_connect_attempts": "500",
     # A host that is silent for about 20 s is lost. It joins again by itself, so a false alarm costs little.
     "RAY_health_check_period_ms": "1000",
     "RAY_health_check_timeout_ms": "3000",
@@ -49,6 +52,7 @@ _OBJECT_STORE_BYTES = 100 << 20
 _LONGEST_FOLDER = 20
 # It ends when its node's pipe closes. Its node would end with it, so it must outlast a Ctrl-C.
 _IDLE_AGENT = """/bin/sh -c "trap '' INT; exec cat" agent"""
+_CORES = "farm-cores"
 
 
 class RayStartError(IncompleteError):
@@ -91,7 +95,7 @@ def start_node(
             num_cpus=0,
             num_gpus=0,
             resources=dict(resources or {}),
-            labels=dict(labels or {}),
+            labels={**(labels or {}), _CORES: str(os.cpu_count() or 1)},
             object_store_memory=_OBJECT_STORE_BYTES,
             temp_dir=folder,
             include_dashboard=False,
@@ -167,6 +171,11 @@ def connect_driver(running: Any) -> Iterator[None]:
         yield
     finally:
         ray.shutdown()
+
+
+def cores_of(node: Any) -> int | None:
+    """None if the farm did not start the node."""
+    return int(node.labels[_CORES]) if _CORES in node.labels else None
 
 
 def pinned_to(node: Any, target: Any, **options: object) -> Any:

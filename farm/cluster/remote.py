@@ -17,8 +17,9 @@ from .run_actor import Agent
 
 T = TypeVar("T")
 
-# An upper bound on the calls that one host serves at once. Ray makes its threads only as needed.
-_MAX_CONCURRENT_CALLS = 1024
+# Ray starts a thread for each call that an agent may serve at once, which takes 0.2 s for a thousand. A host has at
+# most a job on each core, and each of its workers may also be starting or closing.
+_CALLS_BESIDE_JOBS, _CORES_IF_UNKNOWN = 128, 1024
 _POLL_SECONDS = 0.5
 _SECONDS_TO_CLOSE = 20
 _PIECE_BYTES = 4 << 20
@@ -42,7 +43,8 @@ class AgentConnection:
 
     def _start_agent(self, to: Any, arguments: Sequence[object]) -> None:
         try:
-            remote = node.pinned_to(to, Agent, max_concurrency=_MAX_CONCURRENT_CALLS)
+            calls = (node.cores_of(to) or _CORES_IF_UNKNOWN) + _CALLS_BESIDE_JOBS
+            remote = node.pinned_to(to, Agent, max_concurrency=calls)
             self._actor.set_result(remote.remote(to.session_dir, *arguments))
         except Exception as error:  # noqa: BLE001  (each call reports it)
             self.lost = f"its agent did not start ({error!r})"

@@ -25,6 +25,10 @@ def declares_operators(path: Path) -> bool:
     return any(b"farm.operator" in _text(file) for file in kernel_files(path))
 
 
+def implements_operators(path: Path) -> bool:
+    return any(b"implements=" in _text(file) for file in kernel_files(path))
+
+
 def may_hold_tests(path: Path) -> bool:
     """Whether pytest should have a look. Only it knows, since a project can rename what counts as a test."""
     if path.is_file():

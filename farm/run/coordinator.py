@@ -1,12 +1,11 @@
 """Drives a run. The main thread handles events and does all the writing. Other threads wait for workers."""
 
 import contextlib
-import gc
 import math
 import queue
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -36,7 +35,7 @@ from .scheduler import Capacity, Scheduler
 # Listing pauses when this many planned cases have no result, which limits the coordinator's memory. With a deadline the
 # limit is much lower, because most cases will never run.
 _MOST_OUTSTANDING, _MOST_OUTSTANDING_WITH_DEADLINE = 100_000, 2_000
-_MOST_JOBS, _OBJECTS_BETWEEN_COLLECTIONS = 8192, 200_000
+_MOST_JOBS = 8192
 # Listing takes only this share of the slots, so that cases run while others are listed.
 _SLOTS_PER_LISTING = 4
 _POLL_SECONDS = 0.25
@@ -74,7 +73,6 @@ def coordinate(
     with (
         contextlib.closing(reopened.journal if reopened else Journal(database, header, None, fleet.stop)) as journal,
         ThreadPoolExecutor(_MOST_JOBS) as threads,
-        _reduced_gc(),
     ):
         try:
             return _Coordinator(request, fleet, database, journal, reopened).run(fleet, threads, progress)
@@ -82,17 +80,6 @@ def coordinate(
             # Otherwise leaving the thread pool would wait for the running shards.
             fleet.close()
             raise
-
-
-@contextlib.contextmanager
-def _reduced_gc() -> Iterator[None]:
-    """Makes garbage collection rare. Millions of cases and results form no cycles, yet it took 12% of the time."""
-    usual = gc.get_threshold()
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    try:
-        yield
-    finally:
-        gc.set_threshold(*usual)
 
 
 def _run_one(handle: WorkerHandle, case: Case) -> Result:

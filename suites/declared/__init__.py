@@ -1,9 +1,11 @@
 """Makes a suite of what was declared with `farm.kernel` and `farm.operator`."""
 
+import importlib
 import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any, get_args
 
 import numpy as np
@@ -36,6 +38,11 @@ class DeclaredSuite(Suite):
         #: For each operator: an expression by which a script can get it.
         self.origins: dict[str, str] = {}
         self._sweeps: dict[Group, dict[str, tuple[Depth, SweepPoint]]] = {}
+
+    @staticmethod
+    def preload(path: Path | None) -> None:
+        """A kernel that implements an operator needs OpInfo."""
+        importlib.import_module("..ops", __package__)
 
     @cached_property
     def _ops(self) -> Suite:

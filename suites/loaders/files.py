@@ -6,7 +6,7 @@ from types import ModuleType
 
 from farm import Kernel, Operator
 from farm.model.errors import UsageError, unknown_name_error
-from farm.model.suite_files import kernel_files
+from farm.model.suite_files import implements_operators, kernel_files
 from farm.system.user_code import load_file, user_errors
 
 from ..declared import DeclaredSuite
@@ -45,6 +45,11 @@ class FileSuite(DeclaredSuite):
                 points = self.points(group)
             if not (points or (kernel.cases if isinstance(kernel, Operator) else kernel.implements)):
                 raise UsageError(f"{_place(kernel)}: no sizes of {kernel.name} satisfy where=. Add sizes=.")
+
+    @staticmethod
+    def preload(path: Path | None) -> None:
+        if path and implements_operators(path):
+            DeclaredSuite.preload(path)
 
     def criteria(self) -> dict[str, str]:
         return criteria_of(self._name, self._kernels.values())

@@ -18,10 +18,12 @@ from torch.overrides import TorchFunctionMode
 
 from farm.authoring import map_leaves
 
+from .deferred_imports import deferring
 from .portable_rng import PortableRandom
 
 # The import forbids setting the switches of torch.backends, which a user's test in the same process may do.
-with torch.backends.__allow_nonbracketed_mutation():
+# These parts of SciPy would take a third of its time, and only the references of a few operators call them.
+with torch.backends.__allow_nonbracketed_mutation(), deferring("scipy.signal", "scipy.stats"):
     from torch.testing._internal import common_methods_invocations as database
     from torch.testing._internal import common_mps
     from torch.testing._internal.opinfo.core import BinaryUfuncInfo, DecorateInfo, OpInfo

@@ -185,9 +185,9 @@ def test_broken_settings_are_bad_input(tmp_path, settings, message):
         assert message in started.describe().bad_input
 
 
-def test_closing_leaves_no_process(tmp_path):
+def test_closing_leaves_no_process():
     before = set(psutil.Process().children(recursive=True))
-    with backend(tmp_path) as started:
+    with contextlib.closing(registry.start_supervisor(cpu_spec())) as started:
         results(started, "op:mul")
         ours = set(psutil.Process().children(recursive=True)) - before
     # The fork server, an executor that lists, and one that runs cases.

@@ -6,6 +6,7 @@ import faulthandler
 import gc
 import importlib
 import os
+import pkgutil
 import resource
 import signal
 import socket
@@ -15,9 +16,11 @@ from pathlib import Path
 from typing import NoReturn
 
 from farm.authoring.suite import POISON
+from farm.model.errors import UsageError
 from farm.model.protocol import WorkerSpec
 
 from ..runner import Runner
+from ..suite_protocols import Preloading
 from ..torch_internals import native_and_ieee
 from . import wire
 
@@ -28,11 +31,14 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_PERTURB = -1, -3, -6
 def import_all(spec: WorkerSpec) -> None:
     """Does the slow imports, and touches no device. Users' files are left until after the fork."""
     warnings.simplefilter("ignore")
-    targets = [suite.implementation for suite in spec.suites]
-    for target in targets if spec.backend.custom else [spec.backend.implementation, *targets]:
-        # The runner imports it again, and reports the error.
-        with contextlib.suppress(ImportError):
-            importlib.import_module(target.partition(":")[0])
+    # The runner meets each of these errors again, and reports it.
+    with contextlib.suppress(ImportError):
+        if not spec.backend.custom:
+            importlib.import_module(spec.backend.implementation.partition(":")[0])
+    for suite in spec.suites:
+        with contextlib.suppress(ImportError, AttributeError, UsageError):
+            if isinstance(cls := pkgutil.resolve_name(suite.implementation), Preloading):
+                cls.preload(Path(suite.path) if suite.path else None)
 
 
 def main(descriptor: int) -> NoReturn:

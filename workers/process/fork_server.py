@@ -15,6 +15,7 @@ import signal
 import socket
 import sys
 import traceback
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NoReturn
 
@@ -40,13 +41,19 @@ def main(descriptor: int) -> None:
 
 
 def _preload(spec: WorkerSpec) -> None:
+    with gpus_hidden():
+        importlib.import_module(_EXECUTOR).import_all(spec)
+        # Each executor that calls a user's operator would otherwise import this for itself.
+        with contextlib.suppress(UsageError):
+            if any(declares_operators(Path(suite.path)) for suite in spec.suites if suite.path):
+                importlib.import_module("farm.workers.torch_internals").import_dynamo()
+
+
+@contextlib.contextmanager
+def gpus_hidden() -> Iterator[None]:
     before = {name: os.environ[name] for name in _GPUS_HIDDEN if name in os.environ}
     os.environ.update(_GPUS_HIDDEN)
-    importlib.import_module(_EXECUTOR).import_all(spec)
-    # Each executor that calls a user's operator would otherwise import this for itself.
-    with contextlib.suppress(UsageError):
-        if any(declares_operators(Path(suite.path)) for suite in spec.suites if suite.path):
-            importlib.import_module("farm.workers.torch_internals").import_dynamo()
+    yield
     # Only these are put back: PyOpenCL finds its bundled driver through a variable that it has just set.
     for name in _GPUS_HIDDEN:
         del os.environ[name]

@@ -11,7 +11,7 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO
@@ -59,25 +59,30 @@ class ForkServerHandle:
 
 
 def launch(spec: WorkerSpec) -> ForkServerHandle:
-    backend = spec.backend
     log = tempfile.TemporaryFile()  # noqa: SIM115  (closed in stop)
     control, theirs = socket.socketpair()
     with theirs:
-        bootstrap = str(Path(__file__).with_name("bootstrap.py"))
-        arguments = [json.dumps(_package_folders()), "farm.workers.process.fork_server", str(theirs.fileno())]
-        # In a session of its own, Ctrl-C at the terminal does not reach it and look like a crash.
-        process = subprocess.Popen(
-            [backend.python or sys.executable, "-u", bootstrap, *arguments],
-            env=executor_environment(os.environ, backend.env),
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-            pass_fds=[theirs.fileno()],
-            start_new_session=True,
-        )
+        process = spawn(spec, executor_environment(os.environ, spec.backend.env), theirs, log)
     with contextlib.suppress(OSError):
         control.sendall(wire.frame(spec))
     return ForkServerHandle(control, log, process)
+
+
+def spawn(
+    spec: WorkerSpec, environment: Mapping[str, str], control: socket.socket, log: IO[bytes]
+) -> subprocess.Popen[bytes]:
+    bootstrap = str(Path(__file__).with_name("bootstrap.py"))
+    arguments = [json.dumps(_package_folders()), "farm.workers.process.fork_server", str(control.fileno())]
+    # In a session of its own, Ctrl-C at the terminal does not reach it and look like a crash.
+    return subprocess.Popen(
+        [spec.backend.python or sys.executable, "-u", bootstrap, *arguments],
+        env=environment,
+        stdin=subprocess.DEVNULL,
+        stdout=log,
+        stderr=log,
+        pass_fds=[control.fileno()],
+        start_new_session=True,
+    )
 
 
 def _package_folders() -> dict[str, str]:
