@@ -15,6 +15,7 @@ from pathlib import Path
 from sqlalchemy import text
 
 from farm import Case, Group
+from farm.cli import reduce_gc
 from farm.cluster.fleet import Fleet
 from farm.model import Result, Verdict, Worker, WorstElement, config
 from farm.model.protocol import SuiteIndex, WorkerInfo
@@ -79,6 +80,7 @@ def size(database):
 
 
 def main(count="2000000", address=None):
+    reduce_gc()
     count = int(count)
     with tempfile.TemporaryDirectory() as folder:
         database = Database(address or str(Path(folder, "results.db")), create=True)

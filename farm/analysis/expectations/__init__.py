@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +34,13 @@ class _File(Table):
 def load(config: Config, given: Sequence[Path] = ()) -> list[Expectation]:
     """The user's expectations, from the given or the configured files, and then those that come with the farm."""
     found = [each for path in given or config.expectations for each in read(path)]
-    for path in sorted(_SHIPPED.glob("*.toml")) if config.shipped_expectations else ():
+    return [*found, *(_shipped() if config.shipped_expectations else ())]
+
+
+@cache
+def _shipped() -> list[Expectation]:
+    found: list[Expectation] = []
+    for path in sorted(_SHIPPED.glob("*.toml")):
         shipped = [replace(each, kind=path.stem, place=SHIPPED) for each in read(path)]
         found += [*shipped, *(replace(each, only_in_torch=True) for each in shipped)]
     return found

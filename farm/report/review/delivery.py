@@ -46,7 +46,8 @@ class Destinations:
                         file.write(render().encode(errors="replace"))
             except UsageError as error:
                 errors.append(str(error))
-        if self.github:
+        # Importing the HTTP client takes a while, and elsewhere it would have nothing to do.
+        if self.github and os.environ.get("GITHUB_ACTIONS"):
             from farm.report.github import publish
 
             # Each job of a matrix gets a comment of its own.
