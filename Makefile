@@ -2,7 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip --quiet --disable-pip-version-check
 # By default xdist starts the files with the fewest tests last, and some of those take longest.
-IN_PARALLEL := --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
+IN_PARALLEL = --numprocesses $(PROCESSES) --maxprocesses 4 --dist loadfile --no-loadscope-reorder
+PROCESSES = auto
 # These call the farm's functions directly, and start no Ray.
 UNIT := $(addprefix tests/farm/test_,$(addsuffix .py,check_choices config coordinator diff expectations findings github history \
 	query review scheduler sql_agrees store)) tests/suites/test_criteria.py $(wildcard tests/workers/test_*judge*.py)
@@ -26,6 +27,8 @@ test: lint
 	$(BIN)/pytest $(IN_PARALLEL) -m 'not slow'
 
 # In one session, the slow tests share their fixtures with the others.
+# The tests of the cluster wait for minutes, so there is one process more than there are cores.
+test-all: PROCESSES = $$(($$(getconf _NPROCESSORS_ONLN) + 1))
 test-all: lint .venv/installed-runtimes
 	$(BIN)/farm setup
 	$(BIN)/pytest $(IN_PARALLEL)

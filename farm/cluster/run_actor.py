@@ -2,7 +2,10 @@
 
 import contextlib
 import itertools
+import os
 import tempfile
+import threading
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -17,6 +20,7 @@ from farm.system.cache import DiskCache
 from . import access, bundle, leases
 
 _BUNDLES_KEPT = 12
+_POLL_SECONDS = 0.5
 
 
 @dataclass
@@ -37,6 +41,7 @@ class Agent:
         self._numbers = itertools.count()
         self._cache = DiskCache("bundles", _BUNDLES_KEPT)
         self._arriving: dict[str, IO[bytes]] = {}
+        threading.Thread(target=_end_with_node, args=(os.getppid(),), daemon=True).start()
 
     def labels(self) -> dict[str, str]:
         return access.labels()
@@ -99,6 +104,13 @@ class Agent:
     def close(self, number: int) -> None:
         self._workers[number].closed = True
         self._workers[number].supervisor.close()
+
+
+def _end_with_node(parent: int) -> None:
+    """Ray ends an orphan only if process 1 has adopted it. In a desktop session, systemd's user process does that."""
+    while os.getppid() == parent:
+        time.sleep(_POLL_SECONDS)
+    os._exit(1)
 
 
 def activity(session: str) -> list[str]:

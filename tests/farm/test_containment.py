@@ -1,8 +1,11 @@
 """A local run stays on this machine, and leaves nothing behind."""
 
+import ctypes
 import os
 import signal
 import subprocess
+import sys
+from functools import partial
 
 import psutil
 import pytest
@@ -10,6 +13,8 @@ import pytest
 from tests.command import FARM, PLANTED, SOFTMAX_SUITE, TINY_SUITE, records
 from tests.tracing import outside_addresses
 from tests.waiting import is_gone, wait_until
+
+PR_SET_CHILD_SUBREAPER = 36
 
 
 def test_a_run_listens_on_and_connects_to_loopback_only(tmp_path, monkeypatch):
@@ -46,5 +51,11 @@ def test_ctrl_c_keeps_what_was_finished_and_leaves_no_process(tmp_path, hanging_
 def test_even_a_killed_coordinator_leaves_no_process(hanging_run):
     run, started = hanging_run
     assert len(started) > 4
-    run.kill()
-    wait_until(lambda: all(map(is_gone, started)))
+    # Orphans then come to this process, as they would to systemd in a desktop session.
+    adopt_orphans = partial(ctypes.CDLL(None).prctl, PR_SET_CHILD_SUBREAPER) if sys.platform == "linux" else bool
+    adopt_orphans(1)
+    try:
+        run.kill()
+        wait_until(lambda: all(map(is_gone, started)), lambda: [x.cmdline() for x in started if not is_gone(x)])
+    finally:
+        adopt_orphans(0)
