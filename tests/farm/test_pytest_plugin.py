@@ -59,6 +59,7 @@ def test_skipping_everything_is_not_green(tmp_path):
     assert "judged nothing" in output
 
 
+@pytest.mark.slow
 def test_an_absent_backend_fails(tmp_path):
     (tmp_path / "farm.toml").write_text('[backends.opencl]\ndevice = "none such"')
     assert "no OpenCL device is called" in pytest_output(tmp_path, SOFTMAX_SUITE, "--farm-backend=opencl", exits=1)
@@ -68,6 +69,7 @@ def test_a_mistake_is_a_usage_error(tmp_path):
     assert "Did you mean opencl" in pytest_output(tmp_path, SOFTMAX_SUITE, "--farm-backend=opncl", exits=4)
 
 
+@pytest.mark.slow
 def test_a_backend_with_a_setup_is_built_first(tmp_path):
     (tmp_path / "farm.toml").write_text('[backends.mine]\nkind = "cpu"\nsetup = "touch built"')
     (tmp_path / "suite.py").write_text(

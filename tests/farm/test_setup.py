@@ -130,6 +130,7 @@ def test_a_named_backend_with_only_a_broken_bundled_driver_fails_with_the_compil
 
 
 @with_bundled_driver
+@pytest.mark.slow
 def test_a_bundled_driver_that_aborts_is_left_out_too(bare, monkeypatch):
     """With no linker on the PATH, it kills its process when it first runs a kernel."""
     monkeypatch.delenv("POCL_EXTRA_BUILD_FLAGS")

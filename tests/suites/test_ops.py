@@ -1,9 +1,13 @@
+import importlib
 import re
+import sys
 from fnmatch import fnmatchcase
 
 import pytest
+import torch
 
 from farm.suites.ops import opinfo, traits
+from farm.suites.ops.deferred_imports import deferring
 from tests.suites import trait_table
 from tests.supervised import listed, results, supervisor
 
@@ -43,6 +47,7 @@ def test_there_is_one_case_for_each_sample(cpu):
             )
 
 
+@pytest.mark.slow
 def test_ids_are_distinct_and_need_no_quoting(quick):
     ids = [case.id for case, _ in quick]
     assert len(set(ids)) == len(ids) > 2500
@@ -117,3 +122,18 @@ def test_a_case_has_the_same_bits_at_every_depth(cpu):
     query = "op:*.conv2d,linalg.solve,index_put dtype:float32 variant:plain"
     few, all_of_them = ({(x.id, r.digest) for x, r in results(cpu, query, depth)} for depth in ("quick", "standard"))
     assert few and few < all_of_them
+
+
+def test_a_deferred_module_is_loaded_by_its_first_call(tmp_path, monkeypatch):
+    (tmp_path / "slow_to_load.py").write_text("class inner:\n    def twice(x): return 2 * x\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    with deferring("slow_to_load"):
+        twice = importlib.import_module("slow_to_load").inner.twice
+    assert "slow_to_load" not in sys.modules
+    assert twice(x=2) == 4 and sys.modules.pop("slow_to_load").inner.twice(1) == 2
+
+
+@pytest.mark.parametrize(("op", "argument"), [("signal.windows.hann", 5), ("nn.functional.gelu", torch.ones(2))])
+def test_the_references_that_need_a_deferred_module_work(op, argument):
+    expected = opinfo.numpy_function(op)(argument.numpy() if torch.is_tensor(argument) else argument)
+    torch.testing.assert_close(torch.as_tensor(expected).float(), opinfo.function(op)(argument))

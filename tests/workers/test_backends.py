@@ -146,6 +146,7 @@ def test_inductor_counts_only_what_a_generated_kernel_computed(inductor):
     }
 
 
+@pytest.mark.slow
 def test_one_compilation_serves_the_cases_of_a_form(inductor):
     cases = listed(inductor, "suite:ops op:neg dtype:float32 -shape:loop")
     chosen = within_quota(cases, {cases[0].group: 1})

@@ -97,6 +97,7 @@ def test_oclgrind_names_the_line(opencl, name):
     assert {(verdict.reason, f"faulty.cl:{line}" in verdict.message) for verdict in failures} == {(reason, True)}
 
 
+@pytest.mark.slow
 def test_every_correct_twin_passes(opencl):
     found = by_kernel(opencl, "op:*.right")
     assert set(found) == {f"{name}.right" for name in (*GUARDED, *SIMULATED)}

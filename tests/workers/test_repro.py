@@ -178,6 +178,7 @@ def test_it_says_where_the_errors_lie(index, words):
     assert describe_location(failing.ravel(), failing.shape) == words
 
 
+@pytest.mark.slow
 def test_a_script_sets_variables_that_python_reads_only_when_it_starts(tmp_path, monkeypatch):
     (tmp_path / "lib").mkdir()
     (tmp_path / "lib/only_on_the_path.py").write_text(PLANTED.read_text())

@@ -151,6 +151,7 @@ def test_secrets_do_not_reach_an_executor(tmp_path, monkeypatch):
         assert the_planted_result(started).log.split()[3:] == ["HARMLESS=hunter2"]
 
 
+@pytest.mark.slow
 def test_an_executor_needs_only_torch_and_numpy(tmp_path):
     """Another interpreter, which has neither the farm nor Ray nor a database."""
     venv.create(tmp_path / "other", symlinks=True)
