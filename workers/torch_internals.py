@@ -118,6 +118,22 @@ def storage_identity(tensor: torch.Tensor) -> int:
     return int(tensor.untyped_storage()._cdata)
 
 
+def was_written(tensor: torch.Tensor) -> bool:
+    """Whether an op has written to it in place. A kernel that writes through its pointer leaves no such trace."""
+    return not tensor.is_inference() and tensor._version > 0
+
+
+def replaced_cpu_kernels() -> frozenset[str]:
+    """The ATen overloads whose CPU kernel has been replaced through `torch.library`."""
+    return _replaced_cpu_kernels(frozenset(_torch.library._impls))
+
+
+@lru_cache(maxsize=1)
+def _replaced_cpu_kernels(registered: frozenset[str]) -> frozenset[str]:
+    parts = (x.split("/") for x in registered)
+    return frozenset(op for space, op, key in parts if space == "aten" and key in ("CPU", "AutogradCPU"))
+
+
 def negative_view(tensor: torch.Tensor) -> torch.Tensor:
     """A view of the same memory with the lazy negation bit flipped."""
     return torch._neg_view(tensor)

@@ -7,7 +7,7 @@ from types import ModuleType
 from farm import Call, Case, Depth, Group, Kernel, Operator
 from farm.authoring import Model, Submodule
 from farm.model.errors import UsageError, unknown_name_error
-from farm.model.suite_files import kernel_files
+from farm.model.suite_files import implements_operators, kernel_files
 from farm.system.user_code import load_file, user_errors
 
 from ..declared import DeclaredSuite
@@ -70,6 +70,11 @@ class FileSuite(DeclaredSuite):
 
     def submodules(self, case: Case, seed: int) -> Sequence[Submodule]:
         return self._models.submodules(case, seed)
+
+    @staticmethod
+    def preload(path: Path | None) -> None:
+        if path and implements_operators(path):
+            DeclaredSuite.preload(path)
 
     def criteria(self) -> dict[str, str]:
         return criteria_of(self._name, self._kernels.values())

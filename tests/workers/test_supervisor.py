@@ -151,6 +151,7 @@ def test_secrets_do_not_reach_an_executor(tmp_path, monkeypatch):
         assert the_planted_result(started).log.split()[3:] == ["HARMLESS=hunter2"]
 
 
+@pytest.mark.slow
 def test_an_executor_needs_only_torch_and_numpy(tmp_path):
     """Another interpreter, which has neither the farm nor Ray nor a database."""
     venv.create(tmp_path / "other", symlinks=True)
@@ -185,9 +186,9 @@ def test_broken_settings_are_bad_input(tmp_path, settings, message):
         assert message in started.describe().bad_input
 
 
-def test_closing_leaves_no_process(tmp_path):
+def test_closing_leaves_no_process():
     before = set(psutil.Process().children(recursive=True))
-    with backend(tmp_path) as started:
+    with contextlib.closing(registry.start_supervisor(cpu_spec())) as started:
         results(started, "op:mul")
         ours = set(psutil.Process().children(recursive=True)) - before
     # The fork server, an executor that lists, and one that runs cases.
