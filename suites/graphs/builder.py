@@ -29,6 +29,8 @@ _RICH_ELEMENTS = 4
 class Plan:
     """What is decided about a program before its first step."""
 
+    #: Its number among the programs of its group.
+    serial: int
     dtype: str
     #: The other dtypes that it may use.
     mixes: tuple[str, ...]
@@ -83,6 +85,8 @@ class Builder:
         self.trial = Trial(plan.precision, bool(plan.autocast))
         #: The value that the next step is likeliest to take.
         self.current = ""
+        #: Values to return even if a step reads them. Those of an attempt that was undone no longer exist.
+        self.returned: list[str] = []
         self._serials = count()
 
     def __getitem__(self, name: str) -> Tensor:

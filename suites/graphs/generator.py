@@ -109,8 +109,10 @@ def focuses() -> dict[str, Focus]:
 def generate(op: str, dtype: str, key: str) -> tuple[Recipe, str | None] | None:
     """The program that has this key, and how its later calls differ. It is the same on every machine."""
     rng = random.Random(f"{op} {dtype} {key}")
+    # The other dtypes have few programs, so they start further on than float32.
+    serial = int(key.rpartition(".")[2]) + (0 if dtype == "float32" else rng.randrange(100))
     (change,) = rng.choices(list(_SEQUENCES), list(_SEQUENCES.values()))
-    plan = _draw_plan(rng, dtype, change)
+    plan = _draw_plan(rng, serial, dtype, change)
     for turn in range(_PROGRAM_TRIES):
         try:
             return _draw_program(Builder(plan, rng), focuses()[op], change), change
@@ -118,11 +120,11 @@ def generate(op: str, dtype: str, key: str) -> tuple[Recipe, str | None] | None:
             # Features that make a program hard to draw get several tries, or they would be rare.
             if turn % 3 == 2:
                 (change,) = rng.choices(list(_SEQUENCES), list(_SEQUENCES.values()))
-                plan = _draw_plan(rng, dtype, change)
+                plan = _draw_plan(rng, serial, dtype, change)
     return None
 
 
-def _draw_plan(rng: random.Random, dtype: str, change: str | None) -> Plan:
+def _draw_plan(rng: random.Random, serial: int, dtype: str, change: str | None) -> Plan:
     is_float = dtype in _FLOATS
     sizes = rng.sample(_SIZES, rng.choice([1, 2, 2, 3]))
     sizes += [rng.choice(_LONG_SIZES)] if rng.random() < 0.06 else [1] if rng.random() < 0.1 else []
@@ -134,6 +136,7 @@ def _draw_plan(rng: random.Random, dtype: str, change: str | None) -> Plan:
     half = AUTOCAST_DTYPE if autocast else dtype if dtype in _HALVES else rng.choice(_HALVES)
     others = [x for x in ("float32", "float64", half, half, *_INTEGERS) if x != dtype]
     return Plan(
+        serial,
         dtype,
         tuple(rng.sample(others, 2)) if rng.random() < _MIXED else (),
         tuple(sizes),
@@ -197,7 +200,7 @@ def _finish(builder: Builder, change: str | None) -> Recipe:
     plan, computed = builder.plan, [name for step in builder.steps for name in step.results]
     # A value that is also returned cannot be fused away or overwritten, so most programs return few.
     share = builder.rng.choice([0, 0, 0, 0.15, 0.4])
-    outputs = [name for name in computed if name in builder.unread() or builder.chance(share)]
+    outputs = [name for name in computed if name in (*builder.unread(), *builder.returned) or builder.chance(share)]
     outputs += [builder.current] if not outputs else []
     given = {name: Argument(name) for name in builder.buffers}
     given |= {name: Argument(repr(x)) for name, x in builder.numbers.items()}

@@ -30,11 +30,15 @@ class Motif:
     def __init__(self, builder: Builder) -> None:
         self.builder = builder
         self.pick = builder.rng.choice
-        self._missed = builder.rng.sample(range(_CHOICES), builder.rng.choice([1, 1, 2, 2, 3]))
+        # Chance would leave some misses out of a few dozen programs. So they take turns, unless that one is invalid.
+        self._lap, self._turn = divmod(builder.plan.serial if builder.chance(0.85) else self.pick(range(99)), _CHOICES)
+        self._missed = builder.rng.sample(range(_CHOICES), self.pick([0, 0, 1, 2]))
         self._choices = count()
 
     def usually(self, usual: T, *misses: T) -> T:
-        return self.pick(misses) if next(self._choices) in self._missed else usual
+        if (choice := next(self._choices)) == self._turn:
+            return misses[self._lap % len(misses)]
+        return self.pick(misses) if choice in self._missed else usual
 
     def sizes(self, rank: int) -> list[int]:
         return [min(self.pick(self.builder.plan.sizes), _LONGEST_ROW) for _ in range(rank)]
@@ -59,6 +63,7 @@ class Motif:
             call_of_family("pointwise", self.builder, x)
         elif self.builder.chance(0.8):
             draw_call(self.builder, catalog.operators()[name], x)
+        self.builder.returned += self.usually([], [x])
 
     def arithmetic(self, x: str, y: str, usual: str) -> str:
         op = self.usually(usual, "add", "sub", "mul")
@@ -275,10 +280,10 @@ def identity(m: Motif) -> None:
         other = m.step("full", f"torch.full({sizes}, {other}, dtype=torch.{dtype}, device={x}.device)", "exact")
     if form == "reduction":
         other = m.step(name := m.pick(["cumsum", "sum", "cumprod"]), f"{other}.{name}({m.pick([0, -1])})")
-    left, right = m.usually(
-        (x, f"({other})" if not other.isalnum() else other), (f"({other})" if not other.isalnum() else other, x)
-    )
-    m.step(op, f"{left} {symbol} {right}", "once" if op in ("add", "sub", "mul") else "often")
+    other = f"({other})" if " " in other or other[0] == "-" else other
+    left, right = m.usually((x, other), (other, x))
+    result = m.step(op, f"{left} {symbol} {right}", "once" if op in ("add", "sub", "mul") else "often")
+    builder.returned += [result, x] if builder.chance(0.5) else [result]
 
 
 MOTIFS: dict[str, Callable[[Motif], None]] = {

@@ -92,11 +92,11 @@ def test_eager_torch_fails_no_program_and_nearly_all_are_judged(standard):
 WHERE = {
     "attention_ignores_the_axis": r"/attention/.*\.softmax\((-2|0|1|2)\)",
     "bias_fusion_ignores_beta": r"addmm\([^)]*beta=(0\.5|2)",
-    "activation_overwrites_a_shared_input": r"(v\d+) = \w+ [-+*] .*\1\.(relu|tanh|sigmoid)\(\).*\1\b",
+    "activation_overwrites_a_shared_input": r"/(linear|convolution)/.*(relu|tanh|sigmoid|silu)\(",
     "norm_folding_ignores_eps": r"False, eps=0\.5",
     "padding_fusion_ignores_the_value": r"/padding/.*value=.*(conv|@)",
     "cat_of_split_ignores_the_order": r"/split_cat/.*split.*cat\(\[v[2-9]",
-    "neutral_element_returns_the_input": r" = x\d+ ([*/] 1|[-+] 0)(\.0)?\"",
+    "neutral_element_returns_the_input": r"/identity/.* = \w+ ([*/] 1|[-+] 0)(\.0)?\"",
     "write_with_gaps_is_dropped": r"\"x\d+\[[^x\]]*::[23][^x\]]*\] = ",
     "cast_there_and_back_is_dropped": r"(v\d+) = \w+\.to\(torch\.(int|bool)\w*\).*\1\.to\(torch\.float",
     "symbolic_roll_goes_backwards": r" symbolic .*roll\(",
