@@ -52,8 +52,9 @@ def check_declarations(backend: Backend) -> None:
 
 def require_declared(call: Call, backend: Backend) -> None:
     """Raises Unsupported for whatever the backend declares that it lacks."""
-    if backend.dtypes is not None and call.dtype not in map(parse_dtype, backend.dtypes):
-        raise Unsupported(f"the backend has no {call.dtype}")
+    needed = {call.dtype, *(call.program.dtypes if call.program else ())}
+    if backend.dtypes is not None and (lacking := needed.difference(map(parse_dtype, backend.dtypes))):
+        raise Unsupported(f"the backend has no {min(lacking)}")
     for variant in backend.unsupported_variants:
         if _IS_VARIANT[variant](call):
             raise Unsupported(f"the backend has no {variant} variant")

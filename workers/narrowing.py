@@ -34,6 +34,8 @@ class Narrowing:
         # A raw kernel declares its own dtypes.
         if call.kernel or not (self._floats or self._integers):
             return call
+        if call.program and (wide := call.program.dtypes.intersection(map(normalize_dtype, self._floats))):
+            raise Unsupported(f"the program computes in {min(wide)}, which the device holds in half the width")
         arguments = list(leaves((call.args, call.kwargs)))
         dtypes = {x.dtype if isinstance(x, Tensor) else x for x in arguments if isinstance(x, (Tensor, torch.dtype))}
         is_narrowed = not dtypes.isdisjoint(self._floats) or (

@@ -22,7 +22,7 @@ class Program:
     - `ops`: the operator of each statement.
     - `stand_ins`: the ATen ops that it has only where shrinking puts them, in place of steps whose op does not matter.
     - `features`: what it uses besides its ops, such as `symbolic sizes`.
-    - `precision`: the narrowest floating-point dtype that it computes in.
+    - `dtypes`: the floating-point dtypes that it computes in, and `precision`: the narrowest of them.
     - `autocast`: whether it uses the CPU's autocast.
     - `gradients`: the positions of the outputs that are gradients.
     - `sharing`: the positions of the outputs for which torch defines what they share memory with.
@@ -40,6 +40,7 @@ class Program:
     ops: tuple[str, ...]
     stand_ins: tuple[str, ...]
     features: tuple[str, ...]
+    dtypes: frozenset[str]
     precision: str
     autocast: bool
     gradients: frozenset[int]

@@ -312,7 +312,7 @@ class _Coordinator:
     def _on_results(self, handle: WorkerHandle | None, shard: _Shard, batch: list[Result]) -> None:
         cases, shard.cases = shard.cases[: len(batch)], shard.cases[len(batch) :]
         self._recorder.record(shard.column.name, handle, cases, batch, None if shard.cases else shard.number)
-        self._planner.keep_failures(cases, batch)
+        self._planner.keep_failures(cases, batch, shard.losses >= _MOST_LOSSES)
         passes = (result for result in batch if result.verdict.status == "pass")
         self._passed_on_retry += (result.case for result in passes if SECOND_TRY in result.verdict.message)
         if handle and (self._request.origin.check or self._request.origin.schedule):

@@ -14,6 +14,8 @@ from farm.model.errors import UsageError
 
 # A round keeps this many programs, which take about a minute to compile, from this many times as many.
 _ROUND, _CANDIDATES = 24, 2
+# After this many rounds in a row with no program that the query selects, there is taken to be none.
+_MOST_EMPTY_ROUNDS = 20
 # A seed goes into case ids, so it is short.
 _SEEDS = 10**6
 
@@ -54,13 +56,14 @@ class Explorer:
         self._rng = random.Random(exploration.seed)
         self._numbers = count()
         self._has_chosen = False
+        self._empty_rounds = 0
         #: How many programs have had each pair.
         self._met: Counter[tuple[str, str]] = Counter()
 
     @property
     def has_time(self) -> bool:
         """The first round runs however long the rest of the run has taken."""
-        return not self._has_chosen or time.monotonic() < self._deadline
+        return self._empty_rounds < _MOST_EMPTY_ROUNDS and (not self._has_chosen or time.monotonic() < self._deadline)
 
     def note(self, aten: Iterable[str], axes: Iterable[str]) -> None:
         self._met.update(pairs_of(aten, axes))
@@ -71,7 +74,8 @@ class Explorer:
         return [(group, explored_key(self._seed, next(self._numbers))) for group in groups]
 
     def choose(self, candidates: Collection[Case]) -> Sequence[Case]:
-        self._has_chosen = True
+        self._has_chosen |= bool(candidates)
+        self._empty_rounds = 0 if candidates else self._empty_rounds + 1
         chosen = sorted(candidates, key=self._novelty, reverse=True)[:_ROUND]
         for case in chosen:
             self.note(case.aten, axes_of(case))

@@ -6,7 +6,8 @@ import json
 import os
 import shutil
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import groupby
 from operator import attrgetter
 from pathlib import Path
@@ -62,8 +63,11 @@ def draw_programs(supervisor: Supervisor, keys: Sequence[tuple[Group, str]], opt
 class Lister:
     query: Query
     depth: Depth
-    #: The explored programs that have failed before.
-    kept: Sequence[Case] = field(default_factory=regressions.load)
+
+    @cached_property
+    def kept(self) -> Sequence[Case]:
+        """The explored programs that have failed before."""
+        return regressions.load()
 
     def cases(self, supervisor: Supervisor, suite_index: SuiteIndex, groups: Sequence[Group]) -> list[Case]:
         """The selected cases of these groups. The supervisor is asked only for what is not cached."""
@@ -88,6 +92,8 @@ class Lister:
         self, supervisor: Supervisor, suite_index: SuiteIndex, groups: Sequence[Group], options: ListingOptions
     ) -> list[Case]:
         """The programs that were kept, and those that the query names. `quick` has only those that it names."""
+        if not suite_index.weights:
+            return []
         named = [value for term in self.query.terms if term.key == "case" and not term.negated for value in term.values]
         kept = [case for case in self.kept if case.group in groups and (named or self.depth != "quick")]
         known = {(case.group, explored_key_in(case.id)) for case in kept}

@@ -45,7 +45,7 @@ class ShardPlanner:
         self._over_quota: Counter[Column] = Counter()
         self._omitted: defaultdict[str, set[str]] = defaultdict(set)
         self._lister = Lister(request.query, request.depth)
-        self._kept = {case.id for case in self._lister.kept}
+        self._kept: set[str] = set()
         self._explorer = request.exploration and Explorer(request.exploration)
         #: For each suite that can draw programs: all of its selected groups and columns.
         self._explorable: dict[SuiteIndex, Listing] = {}
@@ -87,6 +87,8 @@ class ShardPlanner:
         return sorted(listings, key=lambda each: -max(self._urgency.get(group, 0) for group in each.groups))
 
     def _prepare_to_explore(self, suite_index: SuiteIndex, groups: Sequence[Group], columns: Sequence[Column]) -> None:
+        # Read here, so that a broken file is bad input, and is not taken for a lost worker.
+        self._kept.update(case.id for case in (self._lister.kept if suite_index.weights else ()))
         if self._explorer and groups:
             earlier = self._explorable[suite_index].columns if suite_index in self._explorable else ()
             self._explorable[suite_index] = Listing(suite_index, sorted(groups, key=str), [*earlier, *columns])
@@ -117,8 +119,10 @@ class ShardPlanner:
             for shard, weight in self._shards(column, cases, has_quota=not listing.explored):
                 yield column, shard, weight
 
-    def keep_failures(self, cases: Sequence[Case], results: Sequence[Result]) -> None:
-        failed = (case for case, result in zip(cases, results, strict=True) if result.verdict.status in FAILURES)
+    def keep_failures(self, cases: Sequence[Case], results: Sequence[Result], lost_workers: bool) -> None:
+        """A program that is missing because workers were lost while they ran it may be what killed them."""
+        statuses = (*FAILURES, "missing") if lost_workers else FAILURES
+        failed = (case for case, result in zip(cases, results, strict=True) if result.verdict.status in statuses)
         new = [case for case in failed if self._explorer and explored_key_in(case.id) and case.id not in self._kept]
         self._kept.update(case.id for case in new)
         regressions.keep(new)

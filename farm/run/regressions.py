@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterable
-from dataclasses import replace
 from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
@@ -31,7 +30,7 @@ def load() -> list[Case]:
 
 
 def keep(cases: Iterable[Case]) -> None:
-    if lines := [json.dumps(vars(replace(case, aten=()))) for case in cases]:
+    if lines := [json.dumps(vars(case)) for case in cases]:
         with path(create=True).open("a", encoding="utf-8") as file:
             # The first line feed ends a line that an editor or a kill has left open.
             file.write("".join(f"\n{line}" for line in lines))

@@ -22,7 +22,7 @@ _FLOAT_RANGE, _INTEGER_RANGE = 2.0, 60
 _MOST_RESULTS = 3
 # A constant with at most this many elements may be written out.
 _LISTED_ELEMENTS = 6
-_RICH_ELEMENTS = 4
+_RICH_ELEMENTS, _MAX_SYMBOLIC_RANK = 4, 4
 
 
 @dataclass(frozen=True)
@@ -161,6 +161,8 @@ class Builder:
 
     def _run(self, step: Step) -> None:
         self.trial.run(step)
+        if self.plan.sizes_vary and any(self[name].dim() > _MAX_SYMBOLIC_RANK for name in step.results):
+            raise Rejected("its symbolic indices would take long to simplify")
         self.steps.append(step)
 
     def unread(self) -> list[str]:

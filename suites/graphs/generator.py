@@ -23,6 +23,8 @@ from .sequences import CHANGES, Inputs
 from .trial import Rejected, try_call
 
 MIN_STEPS, MAX_STEPS = 2, 20
+# Simplifying the symbolic indices of a longer program can take minutes, and a sequence is compiled several times.
+_MAX_COSTLY_STEPS = 11
 # How many steps are drawn. One draw may add several, such as a constant and its use.
 _LENGTHS, _MOST_STEPS_BEFORE, _STEPS_AFTER_MOTIF = (2, 4, 6, 8, 10, 12, 14, 16, 18), 4, (0, 0, 1, 3)
 _MOST_STEPS_IN_A_DRAW = 3
@@ -170,9 +172,10 @@ def _draw_kinds(builder: Builder, change: str | None) -> dict[str, float]:
 
 def _draw_program(builder: Builder, focus: Focus, change: str | None) -> Recipe:
     rng, kinds = builder.rng, _draw_kinds(builder, change)
+    longest = _MAX_COSTLY_STEPS if builder.plan.sizes_vary or change else MAX_STEPS
 
     def add_steps(count: int) -> None:
-        goal = min(len(builder.steps) + count, MAX_STEPS - _MOST_STEPS_IN_A_DRAW)
+        goal = min(len(builder.steps) + count, longest - _MOST_STEPS_IN_A_DRAW)
         for _ in range(count):
             (kind,) = rng.choices(list(kinds), list(kinds.values()))
             if len(builder.steps) < goal:

@@ -9,6 +9,7 @@ from farm import Call, Traits, Unjudgeable
 from farm.authoring import Program, compile_program
 
 from . import shrink
+from .builder import dtype_name
 from .graph import AUTOCAST_DTYPE, Graph
 from .shrink import Edit, Instance
 from .trial import Rejected, try_call
@@ -47,6 +48,7 @@ def call_of(op: str, dtype: str, instance: Instance, is_checked: bool = True) ->
         ops=tuple(step.op for step in graph.steps),
         stand_ins=shrink.stand_in_ops(graph),
         features=graph.features(),
+        dtypes=frozenset(map(dtype_name, dtypes)),
         precision=_precision(graph, dtypes),
         autocast=bool(graph.autocast),
         gradients=frozenset(range(len(outputs), len(outputs) + gradients)),
@@ -56,7 +58,8 @@ def call_of(op: str, dtype: str, instance: Instance, is_checked: bool = True) ->
         edited=edited,
     )
     return Call(
-        op,
+        # A backend that chooses a kernel by the name must not take this for the operator.
+        f"program.{op}",
         dtype,
         partial(drive, function) if drive else function,
         tuple(buffers[name] for name in graph.buffers),
@@ -69,7 +72,7 @@ def call_of(op: str, dtype: str, instance: Instance, is_checked: bool = True) ->
 
 def _precision(graph: Graph, dtypes: set[torch.dtype]) -> str:
     narrowest = max(dtypes, key=lambda dtype: torch.finfo(dtype).eps, default=torch.float32)
-    return AUTOCAST_DTYPE if graph.autocast else str(narrowest).removeprefix("torch.")
+    return AUTOCAST_DTYPE if graph.autocast else dtype_name(narrowest)
 
 
 def _indices(instance: Instance) -> tuple[int, ...]:

@@ -120,12 +120,12 @@ def linear(m: Motif) -> None:
     rows, inner, columns = m.sizes(3)
     x = m.input(*m.pick([[rows], [rows], [2, rows]]), inner)
     bias = m.input(*m.usually(m.pick([[columns], [rows, columns]]), [rows, 1], [], [1, columns], [2, rows, columns]))
-    form = m.pick(["matmul", "matmul", "linear", "addmm", "two"])
+    form = m.pick(["matmul", "matmul", "linear", "addmm", "addmm", "two"])
     if form == "linear":
         y = m.step("nn.functional.linear", f"{_F}.linear({x}, {m.input(columns, inner)}, {bias})")
     elif form == "addmm":
         options = m.usually("", ", beta=0.5", ", alpha=2", ", beta=0", ", alpha=-1, beta=2")
-        y = m.step("addmm", f"torch.addmm({bias}, {x}, {m.input(inner, columns)}{options})")
+        y = m.step("addmm", f"torch.addmm({bias}, {m.input(rows, inner)}, {m.input(inner, columns)}{options})")
     else:
         y = m.step("matmul", f"{x} @ {m.input(inner, columns)}")
         if form == "two":

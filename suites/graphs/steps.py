@@ -19,6 +19,8 @@ Draw = Callable[[Builder, str], None]
 _TRIES = 3
 # Most pointwise ops in real programs are arithmetic, which is also what compilers simplify.
 _ARITHMETIC_SHARE = 0.4
+# The time to simplify a symbolic index grows steeply with the number of maps in it.
+_MOST_SYMBOLIC_MAPS = 3
 #: One operator for each way in which an output's index `i` can turn into an input's.
 _INDEX_MAPS = {
     "i // n, i % n": "flatten",
@@ -100,6 +102,9 @@ def slicing(builder: Builder, x: str) -> None:
 
 def reindexing(builder: Builder, x: str) -> None:
     """A chain of index maps. A compiler composes them into one expression, and must simplify that correctly."""
+    earlier = sum(step.op in _INDEX_MAPS.values() for step in builder.steps)
+    if builder.plan.sizes_vary and earlier >= _MOST_SYMBOLIC_MAPS:
+        raise Rejected("its indices are complex enough")
     for _ in range(builder.rng.randint(2, 4)):
         name = builder.rng.choice(list(_INDEX_MAPS.values()))
         draw = slicing if name == "slice" else lambda builder, x: draw_call(builder, catalog.operators()[name], x)  # noqa: B023

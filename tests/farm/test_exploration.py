@@ -28,6 +28,17 @@ def test_the_explorer_prefers_pairs_and_axes_that_it_has_not_met():
     assert chosen[:2] == new and len(chosen) < len(met)
 
 
+def test_exploring_waits_for_a_first_program_but_not_for_ever():
+    late, hopeless = Explorer(Exploration(0, 1)), Explorer(Exploration(60, 1))
+    late.choose([])
+    assert late.has_time
+    late.choose([case("one", "add")])
+    assert not late.has_time
+    for _ in range(20):
+        hopeless.choose([])
+    assert not hopeless.has_time
+
+
 def test_a_seed_gives_the_same_keys_and_no_key_twice():
     weights = {Group("graphs", op, "float32"): 1.0 for op in "abc"}
     one, same, other = (Explorer(Exploration(60, seed)) for seed in (1, 1, 2))
@@ -40,9 +51,9 @@ def test_a_seed_gives_the_same_keys_and_no_key_twice():
 def test_kept_programs_are_read_back_once_each_and_a_broken_line_is_named(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert regressions.load() == []
-    regressions.keep([case("a"), case("b")])
+    regressions.keep([case("a"), case("b", "flip")])
     regressions.keep([case("a")])
-    assert regressions.load() == [case("a"), case("b")]
+    assert regressions.load() == [case("a"), case("b", "flip")]
     regressions.path().write_text(regressions.path().read_text()[:-9])
     with pytest.raises(UsageError, match=r"regressions.jsonl:4 is not a stored case"):
         regressions.load()

@@ -178,6 +178,14 @@ def test_a_gradient_that_autograd_knows_to_be_zero_leaves_the_noise_budget_intac
     assert evaluate(call, Cpu(BackendOptions())).status == "pass"
 
 
+def test_a_backend_gets_no_program_that_computes_in_a_dtype_that_it_lacks_or_narrows():
+    call = program("v1 = x0.to(torch.float64); v2 = v1.sin(); v3 = v2.to(torch.float32); v3", waves(4))
+    lacking, narrowing = Cpu(BackendOptions()), Cpu(BackendOptions())
+    lacking.dtypes, narrowing.narrows = ["float32"], ["float64"]
+    assert [evaluate(call, backend).status for backend in (lacking, narrowing)] == ["unsupported"] * 2
+    assert call.op == "program.op"
+
+
 def shrunk(call, backend, propose):
     def edited(edits):
         changed = call

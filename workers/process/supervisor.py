@@ -21,7 +21,7 @@ from farm.model.protocol import ListingOptions, Repro, WorkerFailed, WorkerInfo,
 from farm.model.pytests import is_teardown
 
 from ..repro import shrink
-from ..repro.programs import with_shrunk_program
+from ..repro.programs import ProgramShrinker
 from .attribution import attribute_failures
 from .builds import Builder, BuildFailed
 from .capacity import executors_per_device, memory_limit
@@ -64,6 +64,7 @@ class Supervisor:
         self._builder = Builder(self._spec.backend)
         self._dispatcher = Dispatcher(self._pool)
         self._retrier = Retrier(self._dispatcher, spec.timeout)
+        self._shrinker = ProgramShrinker(spec.timeout)
         self._gave_up: WorkerFailed | None = None
         self._needs_context = False
 
@@ -139,7 +140,7 @@ class Supervisor:
     def _attribute(self, cases: Sequence[Case], batch: list[Result]) -> list[Result]:
         batch = batch if self._needs_context else attribute_failures(self._dispatcher, self._spec, cases, batch)
         pairs = zip(cases, batch, strict=False)
-        return [with_shrunk_program(partial(self._ask, case), case, x, self._spec.timeout) for case, x in pairs]
+        return [self._shrinker.with_shrunk_program(partial(self._ask, case), case, x) for case, x in pairs]
 
     def _passes_self_test(self) -> bool:
         """The device counts as broken only if it also fails in a fresh process."""

@@ -1,24 +1,35 @@
 """Shrinks a failing program while its run goes on, so that findings can group it by the ops that it needs."""
 
-import math
+import time
 from dataclasses import replace
 
-from farm.model import FAILURES, PROGRAM_VARIANTS, Case, Detail, Result, Verdict
+from farm.model import PROGRAM_VARIANTS, Case, Detail, Result, Verdict
 
 from ..process.messages import DescribeProgram
 from .shrink import Ask, shrink
 
-# Each try is a compilation. This is a count and not a time, so that a slower host makes the same findings.
-_MAX_TRIES = 120
+# Each try is a compilation. The count normally ends the search, so that a slower host makes the same findings.
+_MAX_TRIES, _MAX_TIMEOUTS = 120, 3
+# If a backend gets most programs wrong, shrinking gets this many seconds, plus this many times what running them took.
+_FREE_SECONDS, _TIME_FACTOR = 300, 2
 
 
-def with_shrunk_program(ask: Ask, case: Case, result: Result, timeout: float) -> Result:
-    verdict = result.verdict
-    # Each try of a hang would take the whole timeout.
-    if case.variant not in PROGRAM_VARIANTS or verdict.status not in FAILURES or verdict.status == "timeout":
-        return result
-    edits, _ = shrink(ask, case, verdict, timeout, math.inf, _MAX_TRIES, only_program=True)[-1]
-    described = ask(DescribeProgram(case, edits), timeout)
-    if described is None or isinstance(described, Verdict):
-        return result
-    return replace(result, verdict=replace(verdict, detail=(verdict.detail or Detail()) | Detail(shrunk=described)))
+class ProgramShrinker:
+    def __init__(self, timeout: float) -> None:
+        self._timeout = timeout
+        self._seconds_left: float = _FREE_SECONDS
+
+    def with_shrunk_program(self, ask: Ask, case: Case, result: Result) -> Result:
+        if case.variant not in PROGRAM_VARIANTS:
+            return result
+        self._seconds_left += _TIME_FACTOR * result.duration
+        # Each try of a hang would take the whole timeout.
+        if (verdict := result.verdict).status not in ("fail", "crash") or self._seconds_left <= 0:
+            return result
+        start, timeout = time.monotonic(), self._timeout
+        edits, _ = shrink(ask, case, verdict, timeout, start + _MAX_TIMEOUTS * timeout, _MAX_TRIES, True)[-1]
+        described = ask(DescribeProgram(case, edits), timeout)
+        self._seconds_left -= time.monotonic() - start
+        if described is None or isinstance(described, Verdict):
+            return result
+        return replace(result, verdict=replace(verdict, detail=(verdict.detail or Detail()) | Detail(shrunk=described)))

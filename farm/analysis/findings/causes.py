@@ -131,7 +131,7 @@ def _by_operator(outcomes: ResultTable) -> Iterator[Cause]:
         passing |= {(backend, int(unit)): part for unit, part in zip(found, np.split(rows, starts[1:]), strict=False)}
     grouped: defaultdict[tuple[str, int, str, str | None, bool], list[Failure]] = defaultdict(list)
     for failure in outcomes.failures:
-        # The programs of a suite form one unit, with a negative number, until `_by_suspect` splits them.
+        # The programs of a suite form one unit, with a negative number, until `_of_programs` splits them.
         is_program = table.is_program(failure.row) and failure.aten
         unit = -1 - int(table.values["suite"][failure.row]) if is_program else int(units[failure.row])
         grouped[failure.backend, unit, symptom_of(failure), failure.known, failure.in_torch].append(failure)
