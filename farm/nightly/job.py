@@ -38,9 +38,10 @@ from farm.run.exploration import Exploration
 from farm.run.options import RunOptions, start_workers
 from farm.run.request import RunRequest
 from farm.store import lifecycle, lines, runs
-from farm.store.database import Database, DatabaseError, state_folder
+from farm.store.database import Database, DatabaseError
 from farm.store.lifecycle import RunHeader
 from farm.system import cache, git
+from farm.system.state import state_folder
 
 from . import webhook
 from .outbox import Outbox

@@ -4,8 +4,8 @@ import hashlib
 import json
 import time
 
-from farm.store.database import state_folder
 from farm.system.files import atomic_write
+from farm.system.state import state_folder
 
 from . import webhook
 

@@ -11,9 +11,10 @@ from typing import TypeVar
 
 from farm.model.errors import IncompleteError
 from farm.store import lifecycle
-from farm.store.database import Database, DatabaseUnavailable, state_folder
+from farm.store.database import Database, DatabaseUnavailable
 from farm.store.lifecycle import RunHeader, RunLease
 from farm.store.writer import Entry, RunWriter
+from farm.system.state import state_folder
 
 T = TypeVar("T")
 

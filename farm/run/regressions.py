@@ -9,7 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 from farm.model import Case
 from farm.model.errors import UsageError
 from farm.model.text_files import decode_text
-from farm.store.database import state_folder
+from farm.system.state import state_folder
 
 _CASE = TypeAdapter(Case)
 

@@ -13,10 +13,11 @@ from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from farm.model.errors import UsageError
+from farm.system.state import state_folder
 
 from .schema import REVISION
 
-DEFAULT_PATH = Path(".farm/results.db")
+DEFAULT_PATH = state_folder(create=False) / "results.db"
 _BUSY_SECONDS = 60
 _TRIES_FOR_WAL, _SECONDS_BETWEEN_TRIES = 100, 0.05
 # Without these, a client waits many minutes for a server that has left the network.
@@ -146,16 +147,6 @@ class Database:
         if self.is_sqlite:
             with self.reading() as connection:
                 _enable_wal(connection)
-
-
-def state_folder(create: bool = True) -> Path:
-    """The folder .farm, which holds the state of the current project."""
-    folder = DEFAULT_PATH.parent
-    if create and not folder.exists():
-        folder.mkdir(exist_ok=True)
-        # Otherwise the first run would make the checkout look modified.
-        (folder / ".gitignore").write_text("*\n")
-    return folder
 
 
 def _parse(address: str) -> URL:

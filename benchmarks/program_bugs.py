@@ -1,0 +1,141 @@
+"""Confirms the bugs of docs/bugs.md that generated programs found, with torch alone: eager beside torch.compile.
+
+Usage: python benchmarks/program_bugs.py [NAME ...]
+"""
+
+import sys
+import uuid
+import warnings
+from functools import partial
+
+import torch
+
+T = torch.tensor
+#: By its name in the docs: the options of torch.compile, a function, and what to do with it.
+BUGS = {}
+
+
+def bug(use, **options):
+    return lambda function: BUGS.setdefault(function.__name__, (options, function, use))
+
+
+aot = partial(bug, backend="aot_eager")
+
+
+def waves(*shape):
+    return torch.arange(1.0, torch.Size(shape).numel() + 1).mul(1.7).sin().view(shape)
+
+
+def gradient(f, weight, *others):
+    return torch.autograd.grad(f(weight.requires_grad_(), *others).sum(), weight)
+
+
+def overlapping(f, first, second):
+    base = waves(16)
+    return f(base[: first.numel()].view(first), base[1 : second.numel() + 1].view(second))
+
+
+@bug(lambda f: f(waves(3, 3), waves(3, 3), waves(3, 3)))
+def product_plus_alpha(x, y, z):
+    return torch.add(x @ y, z, alpha=-1)
+
+
+@aot(lambda f: f(waves(3), 1.5), dynamic=True)
+def number_with_alpha(x, s):
+    return x.add(s, alpha=2)
+
+
+@bug(lambda f: [f(torch.full((4,), 10.0), s) for s in (0.5, 1.5, 2.5)])
+def cached_number(x, s):
+    return (x * s).clamp(max=s)
+
+
+@aot(lambda f: [f(waves(3), waves(3)), overlapping(f, *[torch.Size([3])] * 2)])
+def later_aliasing(x, y):
+    x.neg_()
+    return -y
+
+
+@aot(lambda f: overlapping(f, torch.Size([4]), torch.Size([2, 4])))
+def view_of_aliased_input(x, y):
+    x.neg_()
+    return x.unsqueeze(0), -y
+
+
+@aot(lambda f: gradient(f, waves(2), waves(3)))
+def write_after_use(w, state):
+    y = (-state).outer(w)
+    state += 1
+    return y
+
+
+@aot(lambda f: gradient(f, waves(3), waves(3) + 2))
+def in_place_gradient(w, x):
+    return x.atan2_(w)
+
+
+@aot(lambda f: [f(x := waves(2, 8)), x])
+def write_through_unfold(x):
+    return x.unfold(1, 2, 3).neg_()
+
+
+@bug(lambda f: f(waves(2, 3)))
+def any_of_no_dims(x):
+    return x.any(dim=())
+
+
+@bug(lambda f: f(x := waves(2, 4)).data_ptr() == x.data_ptr())
+def cat_of_split(x):
+    return torch.cat(x.split([2, 1, 1], -1), -1)
+
+
+@bug(lambda f: len({y.data_ptr() for y in f(torch.arange(4))}))
+def integer_ceil(x):
+    y = (-x).ceil()
+    return y, y.ceil()
+
+
+@bug(lambda f: f(waves(3, 1), T([0, 0, 1]), T([1])))
+def write_after_indexed_update(x, y, index):
+    x.neg_()
+    x[index] *= 2
+    x[y[:1]] = 0.5
+    return x
+
+
+@bug(lambda f: f(waves(4, 5), T([1, 0])))
+def index_copy_from_itself(x, index):
+    y = (-x)[::3]
+    return y.index_copy(0, index, y)
+
+
+@bug(lambda f: f(waves(2, 3, 1, 7)))
+def xor_with_arange(x):
+    return x.logical_xor(torch.arange(42, dtype=torch.float32).view(2, 3, 1, 7))
+
+
+def outcome(use, function):
+    try:
+        return use(function)
+    except Exception as error:  # noqa: BLE001
+        return f"{type(error).__name__}: {' '.join(str(error).split())[:90]}"
+
+
+def confirm(name):
+    options, function, use = BUGS[name]
+    torch.compiler.reset()
+    torch.compiler.config.cache_key_tag = uuid.uuid4().hex
+    right, got = use(function), outcome(use, torch.compile(function, fullgraph=True, **options))
+    if isinstance(got, str):
+        return f"confirmed, it raises {got}"
+    try:
+        torch.testing.assert_close(got, right, rtol=1e-2, atol=1e-2)
+    except AssertionError as error:
+        return f"confirmed, {' '.join(str(error).split())[:90]}"
+    return "not confirmed"
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    for name in sys.argv[1:] or BUGS:
+        print(f"{name}: {confirm(name)}", flush=True)
