@@ -91,7 +91,7 @@ class AtenCall:
 
     def _make_tensors(self, values: str, rng: Generator) -> list[Tensor]:
         free, pointwise = self.free_tensors() if values != REAL else [], self.traits.pointwise
-        saved = self.forward._tensors_and_outputs(values, rng) if self.forward else []
+        saved = self.forward.tensors_and_outputs(values, rng) if self.forward else []
         shared = {position: saved[theirs] for position, theirs in self.shared}
 
         def make(n: int, recipe: TensorRecipe) -> Tensor:
@@ -104,7 +104,7 @@ class AtenCall:
 
         return [recipe.laid_out(make(n, recipe)) for n, recipe in enumerate(self.tensors)]
 
-    def _tensors_and_outputs(self, values: str, rng: Generator) -> list[Tensor]:
+    def tensors_and_outputs(self, values: str, rng: Generator) -> list[Tensor]:
         """The outputs are computed in float64, so that every processor rounds them to the same bits."""
         tensors = self._make_tensors(values, rng)
         args, kwargs = self._arguments(
