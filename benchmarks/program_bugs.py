@@ -95,12 +95,30 @@ def integer_ceil(x):
     return y, y.ceil()
 
 
-@bug(lambda f: f(waves(3, 1), T([0, 0, 1]), T([1])))
-def write_after_indexed_update(x, y, index):
+@bug(lambda f: f(waves(12), T([8, 1, 3]), waves(12) > 0, waves(3) + 3))
+def mask_after_indexed_update(x, index, mask, y):
     x.neg_()
-    x[index] *= 2
-    x[y[:1]] = 0.5
+    x[index] *= y
+    x[mask] = 0.5
     return x
+
+
+@bug(lambda f: f(waves(3, 7)))
+def stack_before_write(x):
+    y = torch.stack([torch.stack([x], 1)])
+    x.neg_()
+    return y
+
+
+@bug(lambda f: f(x := waves(2, 4)).data_ptr() == x.data_ptr())
+def times_a_tensor_of_one(x):
+    return x * torch.full((), 1.0)
+
+
+@bug(lambda f: len({y.untyped_storage().data_ptr() for y in f(waves(3, 15), waves(3, 1), waves(3, 1))}))
+def split_of_cat(x, y, z):
+    _, second, third = torch.cat([x, y, z], 1).split([15, 1, 1], 1)
+    return second, third
 
 
 @bug(lambda f: f(waves(4, 5), T([1, 0])))
