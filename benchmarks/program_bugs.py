@@ -132,6 +132,21 @@ def xor_with_arange(x):
     return x.logical_xor(torch.arange(42, dtype=torch.float32).view(2, 3, 1, 7))
 
 
+@bug(lambda f: gradient(f, waves(2, 3)))
+def avg_pool_gradient(x):
+    return torch.nn.functional.avg_pool1d(x, 6, stride=3, padding=2, ceil_mode=True)
+
+
+@bug(lambda f: len({y.untyped_storage().data_ptr() for y in f(waves(3, 4))}))
+def unbind_copy(x):
+    return torch.unbind_copy(-x)[1:]
+
+
+@bug(lambda f: f(waves(2, 2) > 0, waves(2) > 0))
+def booleans_with_alpha(x, y):
+    return torch.add(x, y, alpha=2) * 3
+
+
 def outcome(use, function):
     try:
         return use(function)

@@ -198,7 +198,8 @@ class Trial:
                             raise Rejected("it is valid only for some strides") from None
                     else:
                         answers.add(_shares(scope[name], copy))
-            if len(answers) > 1:
+            # torch leaves open what a write does to the result of an op such as `unsafe_split`.
+            if len(answers) > 1 or step.op.startswith("unsafe_"):
                 self._maybe_views[name] = operand
 
     def _shake_and_compare(self, twins: Sequence[Tensor], step: Step) -> None:

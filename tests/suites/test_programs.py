@@ -75,6 +75,12 @@ def test_nothing_writes_through_what_may_or_may_not_be_a_view():
     assert call.program.sharing == (1,)
 
 
+def test_nothing_writes_to_the_source_of_an_unsafe_view():
+    steps = (Step("unsafe_split", "v1, v2 = x0.unsafe_split(2)", "moves"), Step("neg_", "x0.neg_()", "exact"))
+    with pytest.raises(Rejected, match="undefined way"):
+        call_of("op", "float32", Instance(Graph(steps, ("v2",), ({"x0": Argument("x0")},)), {"x0": waves(4)}))
+
+
 def test_exact_ties_are_kept():
     call = program("v1 = x0 * 2; v2 = v1.floor(); v2", T([3.0, 0.5]), rounding="once")
     assert evaluate(call, Cpu(BackendOptions())).status == "pass"
