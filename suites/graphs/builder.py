@@ -12,8 +12,8 @@ from torch import Tensor
 
 from ..generate.layouts import can_have_layout
 from .buffers import Buffer
-from .graph import AUTOCAST_DTYPE, Rounding, Shape, Step
-from .trial import MAX_ELEMENTS, Rejected, Trial
+from .graph import Rounding, Shape, Step
+from .trial import MAX_ELEMENTS, Rejected, Trial, dtype_name, shaken_dtype
 
 _LAYOUTS = ("transposed", "transposed", "stepped", "offset", "padded", "channels_last", "column_major", "broadcast")
 # A float has this range unless its operator needs another. Integers are wider, so that few of them are equal.
@@ -48,8 +48,7 @@ class Plan:
 
     @property
     def precision(self) -> str:
-        names = (self.dtype, *self.mixes, AUTOCAST_DTYPE if self.autocast else "")
-        return next((name for name in ("bfloat16", "float16") if name in names), "float32")
+        return shaken_dtype((self.dtype, *self.mixes), bool(self.autocast))
 
 
 def literal(value: Any) -> str:
@@ -68,10 +67,6 @@ def literal(value: Any) -> str:
 
 class Code(str):
     """Source text among a call's arguments, as opposed to a string argument."""
-
-
-def dtype_name(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.")
 
 
 class Builder:

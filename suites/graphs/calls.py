@@ -21,10 +21,10 @@ from ..ops.hard.parameters import parameters_of
 from ..ops.hard.seeds import SeedSample
 from ..ops.opinfo import Sample
 from . import catalog
-from .builder import Builder, Code, dtype_name, literal
+from .builder import Builder, Code, literal
 from .catalog import Operator
 from .graph import Shape
-from .trial import Rejected
+from .trial import Rejected, dtype_name
 
 # People write these with Python's operators, and Dynamo's graph then has other targets.
 _SYMBOLS = {

@@ -9,10 +9,9 @@ from farm import Call, Traits, Unjudgeable
 from farm.authoring import Program, compile_program
 
 from . import shrink
-from .builder import dtype_name
 from .graph import AUTOCAST_DTYPE, Graph
 from .shrink import Edit, Instance
-from .trial import Rejected, try_call
+from .trial import Rejected, dtype_name, try_call
 
 _INDEXED_WRITE = re.compile("index_put|index_copy|put|scatter")
 

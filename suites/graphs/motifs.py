@@ -10,10 +10,11 @@ from itertools import count
 from typing import TypeVar
 
 from . import catalog
-from .builder import Builder, dtype_name, literal
+from .builder import Builder, literal
 from .calls import draw_call
 from .graph import Rounding
 from .steps import call_of_family
+from .trial import dtype_name
 
 T = TypeVar("T")
 _F = "torch.nn.functional"

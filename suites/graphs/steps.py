@@ -6,11 +6,11 @@ from functools import partial
 import torch
 
 from . import catalog
-from .builder import Builder, Code, dtype_name, literal
+from .builder import Builder, Code, literal
 from .calls import draw_call
 from .catalog import Family, Operator
 from .graph import rename
-from .trial import Rejected
+from .trial import Rejected, dtype_name
 
 #: Adds a step that takes a value.
 Draw = Callable[[Builder, str], None]

@@ -242,17 +242,21 @@ class Trial:
             raise Rejected("rounding can make a value jump")
 
 
-def _precision_of(graph: Graph, buffers: Iterable[Tensor]) -> str:
-    names = {str(x.dtype).removeprefix("torch.") for x in buffers}
-    names |= {name for step in graph.steps for name in _FLOAT_DTYPES.findall(step.text)}
-    names |= {AUTOCAST_DTYPE} if graph.autocast else set()
-    # Integers and Python's numbers become float32.
+def shaken_dtype(dtypes: Iterable[str], autocast: bool) -> str:
+    """The dtype whose rounding a trial imitates. Integers and Python's numbers become float32."""
+    names = {*dtypes, *([AUTOCAST_DTYPE] if autocast else [])}
     return next((name for name in ("bfloat16", "float16") if name in names), "float32")
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
 
 
 def try_call(graph: Graph, buffers: Mapping[str, Tensor], position: int, steps: int | None = None) -> Trial:
     """Runs one of the graph's calls, or only its first steps. Raises Rejected."""
-    trial, call = Trial(_precision_of(graph, buffers.values()), bool(graph.autocast)), graph.calls[position]
+    casts = (name for step in graph.steps for name in _FLOAT_DTYPES.findall(step.text))
+    dtypes = [*(dtype_name(x.dtype) for x in buffers.values()), *casts]
+    trial, call = Trial(shaken_dtype(dtypes, bool(graph.autocast)), bool(graph.autocast)), graph.calls[position]
     wanted = {call[name].source for name in graph.differentiated}
     with rejecting():
         for name in dict.fromkeys(x.source for x in call.values() if x.is_buffer):
