@@ -5,7 +5,6 @@ Repro scripts quote the functions that `guards/bands.py` imports from here, so t
 
 import contextlib
 import importlib
-import uuid
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, lru_cache, partial
 from typing import Any
@@ -236,6 +235,8 @@ class CompilerInternals:
         self.inductor_options: Callable[[], list[str]] = _torch._inductor.list_options
         #: Forgets all that has been compiled.
         self.reset: Callable[[], None] = _torch._dynamo.reset
+        #: Dynamo remembers by name which symbolic floats it had to make constants, whatever function they were in.
+        self.forget_specialised_floats: Callable[[], None] = _torch._dynamo.symbolic_convert.TensorifyState.clear
 
     def compile_in_process_without_graph_caches(self) -> None:
         _torch._inductor.config.compile_threads = 1
@@ -243,12 +244,12 @@ class CompilerInternals:
         _torch._functorch.config.enable_autograd_cache = False
 
     @contextlib.contextmanager
-    def empty_graph_caches(self) -> Iterator[None]:
-        """Turns the graph caches on, under a key that nothing has used. So they hold only what is compiled inside."""
+    def graph_caches_under(self, key: str) -> Iterator[None]:
+        """Turns the graph caches on. They give back only what was compiled under the same key."""
         with (
             _torch._inductor.config.patch(fx_graph_cache=True),
             _torch._functorch.config.patch(enable_autograd_cache=True),
-            _torch.compiler.config.patch(cache_key_tag=uuid.uuid4().hex),
+            _torch.compiler.config.patch(cache_key_tag=key),
         ):
             yield
 

@@ -2,9 +2,10 @@
 
 import contextlib
 import re
+import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -36,13 +37,20 @@ _TORCH_REFUSES = re.compile(r"this is banned|aot_autograd\(\) does not yet handl
 _STAGES = {"eager": "Dynamo", "aot_eager": "AOTAutograd", "aot_eager_decomp_partition": "Inductor's decompositions"}
 
 
+#: Graphs that wait for their first whole run, each under a key. Like Dynamo's caches, they belong to the process.
+TRACED_AHEAD: list[tuple[object, "CompiledGraph"]] = []
+
+
 class CompiledGraph:
     def __init__(self, calls: Sequence[Call], compiler: Any, **settings: Any) -> None:
-        # Otherwise each form would count towards the limit on recompiling one function.
-        INTERNALS.reset()
+        if not TRACED_AHEAD:
+            INTERNALS.reset()
         functions = [call.function for call in calls]
+        self._name = f"graph_{uuid.uuid4().hex}"
         self._graphs = 0
         self.failed_to_build = False
+        #: How often the compiled function has been called. One run of a program may call it several times.
+        self.times_called = 0
 
         def entry(arguments: Sequence[Arguments]) -> list[Any]:
             returned = []
@@ -55,19 +63,29 @@ class CompiledGraph:
             self._graphs += 1
             return compiler(graph, inputs, **options)
 
-        backend = counting if callable(compiler) else compiler
-        compiled = partial(torch.compile, backend=backend, fullgraph=True, dynamic=_dynamic(calls[0]), **settings)
-        if (program := calls[0].program) and program.drive:
-            self._compiled: Callable[..., Sequence[Any]] = partial(_drive, program.drive, compiled(program.function))
-        else:
-            self._compiled = compiled(entry)
+        program, backend = calls[0].program, counting if callable(compiler) else compiler
+        self._drive = program and program.drive
+        function = _renamed(program.function if program and self._drive else entry, self._name)
+        self._compiled = torch.compile(
+            function, backend=backend, fullgraph=True, dynamic=_dynamic(calls[0]), **settings
+        )
 
     def __call__(self, arguments: Sequence[Arguments]) -> Sequence[Any]:
+        INTERNALS.forget_specialised_floats()
         try:
-            return self._compiled(arguments)
+            if not self._drive:
+                return self._call(arguments)
+            # A program that calls its function itself may have a later call served by torch's caches.
+            with INTERNALS.graph_caches_under(self._name):
+                return [self._drive(self._call, *args) for args, _ in arguments]
         except (*INTERNALS.trace_errors, INTERNALS.compile_error):
             self.failed_to_build = True
             raise
+
+    def _call(self, *args: Any) -> Sequence[Any]:
+        self.times_called += 1
+        returned: Sequence[Any] = self._compiled(*args)
+        return returned
 
     def why_bypassed(self, position: int) -> str | None:
         return "" if self._graphs else "Dynamo found no op in it, so the compiler was never called"
@@ -77,10 +95,10 @@ def _dynamic(call: Call) -> bool | None:
     return call.program.dynamic if call.program else False
 
 
-def _drive(drive: Callable[..., Any], function: Callable[..., Any], arguments: Sequence[Arguments]) -> list[Any]:
-    """Runs a program that calls its compiled function itself. A later call may be served by torch's caches."""
-    with INTERNALS.empty_graph_caches():
-        return [drive(function, *args) for args, _ in arguments]
+def _renamed(function: Callable[..., Any], name: str) -> Callable[..., Any]:
+    """A copy that Dynamo has never met. It keeps graphs by a function's code, and the sizes that it saw by its name."""
+    code = function.__code__.replace(co_name=name)
+    return FunctionType(code, function.__globals__, closure=function.__closure__)
 
 
 class Compile(GraphBackend):

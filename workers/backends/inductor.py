@@ -23,11 +23,11 @@ from farm.authoring import (
 )
 
 from ..compilers import Arguments, Graph
-from ..compilers.cpp_kernels import KernelQueue
+from ..compilers.cpp_kernels import KernelQueue, NotBuilt
 from ..compilers.hooks import choose, require_accepted
 from ..compilers.inductor_proof import Step, why_bypassed, why_bypassed_in_batch
 from ..torch_internals import FREEZING_SOURCE
-from .compile import INTERNALS, Compile, CompiledGraph
+from .compile import INTERNALS, TRACED_AHEAD, Compile, CompiledGraph
 
 _FROZEN_SCRIPT = f"""\
 def f(x, *weights, compiled=f):
@@ -107,7 +107,16 @@ class Inductor(Compile):
         # A frozen graph holds the values of its parameters, so no other call can use it.
         return object() if self._is_frozen(call) else super().form_of(call)
 
-    def graph(self, calls: Sequence[Call]) -> Graph:
+    def _key(self, call: Call) -> object:
+        """The same for a case each time that its inputs are made. A program then gets a new function."""
+        if program := call.program:
+            return self, program.source, program.driver, program.dynamic, self.form_of(replace(call, function=id))
+        return self, self.form_of(call)
+
+    def graph(self, calls: Sequence[Call]) -> CompiledGraph:
+        keys = [key for key, _ in TRACED_AHEAD]
+        if len(calls) == 1 and (key := self._key(calls[0])) in keys:
+            return TRACED_AHEAD.pop(keys.index(key))[1]
         return (_FrozenGraph if self._is_frozen(calls[0]) else _InductorGraph)(calls, **self.settings)
 
     def run_graph(self, graph: Graph, calls: Sequence[Call], context: Context) -> list[CallOutputs]:
@@ -118,11 +127,20 @@ class Inductor(Compile):
         ):
             return super().run_graph(graph, calls, context)
 
+    def run_batch(self, calls: Sequence[Call], context: Context) -> Iterator[tuple[int, CallOutputs]]:
+        TRACED_AHEAD.clear()
+        return super().run_batch(calls, context)
+
     def prepare_alone(self, calls: Iterable[Call], context: Context) -> None:
-        """Generates their kernels now, so that one run of the C++ compiler builds them all."""
+        """Compiles each up to its first kernel, so that one run of the C++ compiler builds them all."""
         for call in calls if self.device.type == "cpu" else ():
+            graph = self.graph([call])
             with contextlib.suppress(Exception), self._kernels.only_queueing(), INTERNALS.compiling_backward_early():
-                self.run_graph(self.graph([call]), [call], context)
+                with contextlib.suppress(NotBuilt):
+                    self.run_graph(graph, [call], context)
+                # After a later call, the first could be served by another graph than a user's would be.
+                if graph.times_called == 1:
+                    TRACED_AHEAD.append((self._key(call), graph))
 
     def repro_template(self, call: Call, message: str) -> ReproTemplate:
         template = super().repro_template(call, message)

@@ -112,8 +112,6 @@ class GraphBackend(TorchDevice):
     def _is_worth_building(self, call: Call) -> bool:
         if call.invalid or call.custom or not call.declared_on("cpu"):
             return False
-        if call.program and call.program.driver:
-            return False
         try:
             self.require_supported(call)
         except (Unsupported, Bypassed):
@@ -218,8 +216,8 @@ def _rare_collections() -> Iterator[None]:
 
 
 def _needs_own_graph(call: Call) -> bool:
-    """A joint graph has only one backward pass, and a random operator is run again and again."""
-    return bool(call.backward or call.traits.support)
+    """A joint graph has one backward pass and static sizes, and is called once. A random operator is run many times."""
+    return bool(call.backward or call.traits.support or (call.program and call.program.driver))
 
 
 def _without_values(leaf: Any) -> object:
