@@ -1,8 +1,9 @@
 """Draws new programs until a time budget ends. It prefers those with what a backend has met least."""
 
+import math
 import random
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations, count, product
@@ -70,13 +71,20 @@ class Explorer:
 
     def candidates(self, weights: Mapping[Group, float]) -> list[tuple[Group, str]]:
         """The groups and keys of the next programs to choose from."""
-        groups = self._rng.choices(list(weights), list(weights.values()), k=_ROUND * _CANDIDATES)
-        return [(group, explored_key(self._seed, next(self._numbers))) for group in groups]
+        groups = self._rng.choices(list(weights), list(weights.values()), k=_ROUND)
+        return [(group, explored_key(self._seed, next(self._numbers))) for group in groups * _CANDIDATES]
 
     def choose(self, candidates: Collection[Case]) -> Sequence[Case]:
+        """Candidates compete only within their group.
+
+        Otherwise a motif would never win: its programs all have the same ops, and differ in their arguments.
+        """
         self._has_chosen |= bool(candidates)
         self._empty_rounds = 0 if candidates else self._empty_rounds + 1
-        chosen = sorted(candidates, key=self._novelty, reverse=True)[:_ROUND]
+        rivals: defaultdict[Group, list[Case]] = defaultdict(list)
+        for case in sorted(candidates, key=self._novelty, reverse=True):
+            rivals[case.group].append(case)
+        chosen = [case for cases in rivals.values() for case in cases[: math.ceil(len(cases) / _CANDIDATES)]]
         for case in chosen:
             self.note(case.aten, axes_of(case))
         return chosen

@@ -15,8 +15,8 @@ from farm.run.exploration import Exploration, Explorer
 from tests.command import ROOT, farm, farm_in_process, records
 
 
-def case(name, *aten, shape="static"):
-    return Case(name, "graphs", "add", "float32", "program", shape=shape, aten=aten, recipe=("program", "{}"))
+def case(name, *aten, shape="static", op="add"):
+    return Case(name, "graphs", op, "float32", "program", shape=shape, aten=aten, recipe=("program", "{}"))
 
 
 def test_the_explorer_prefers_pairs_and_axes_that_it_has_not_met():
@@ -26,6 +26,14 @@ def test_the_explorer_prefers_pairs_and_axes_that_it_has_not_met():
     new = [case("pair", "add", "roll"), case("axis", "add", "flip", shape="symbolic")]
     chosen = explorer.choose(met + new)
     assert chosen[:2] == new and len(chosen) < len(met)
+
+
+def test_a_group_whose_programs_all_have_the_same_ops_keeps_its_share():
+    explorer = Explorer(Exploration(60, 1))
+    explorer.note(["bmm", "_softmax"], ["float32", "program", "contiguous", "static", "sample"])
+    motifs = [case(f"motif{n}", "bmm", "_softmax", op="attention") for n in range(4)]
+    chosen = explorer.choose([*motifs, *(case(f"new{n}", "add", f"op{n}") for n in range(44))])
+    assert [x.op for x in chosen].count("attention") == 2 and len(chosen) == 24
 
 
 def test_exploring_waits_for_a_first_program_but_not_for_ever():
