@@ -19,7 +19,7 @@ class Program:
     - `driver`: if the call does more than pass its arguments to `f`, the lines that compute `result` with it.
     - `drive(f, *args)`: runs those lines.
     - `dynamic`: the argument of that name for `torch.compile`.
-    - `ops`: the operator of each statement.
+    - `writes`: whether it writes to an argument.
     - `stand_ins`: the ATen ops that it has only where shrinking puts them, in place of steps whose op does not matter.
     - `features`: what it uses besides its ops, such as `symbolic sizes`.
     - `dtypes`: the floating-point dtypes that it computes in, and `precision`: the narrowest of them.
@@ -37,7 +37,7 @@ class Program:
     driver: tuple[str, ...]
     drive: Callable[..., Any] | None
     dynamic: bool | None
-    ops: tuple[str, ...]
+    writes: bool
     stand_ins: tuple[str, ...]
     features: tuple[str, ...]
     dtypes: frozenset[str]

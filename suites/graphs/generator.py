@@ -37,6 +37,8 @@ _FLOATS = ("float32", "float64", *_HALVES)
 _BACKWARD, _SYMBOLIC, _AUTOCAST, _MIXED, _ALIASED = 0.2, 0.25, 0.06, 0.25, 0.25
 # Writes are one kind of step, and all that a compiler must keep in order. This share of programs is about them.
 _WRITING = 0.15
+# This share of the programs that are differentiated end in a loss, as those that train a model do.
+_LOSS = 0.5
 _SEQUENCES = {None: 0.8, "other_sizes": 0.06, "other_strides": 0.03, "other_scalars": 0.07, "other_aliasing": 0.04}
 # How often a whole program, its operator, and any other step are drawn before the generator gives up.
 _PROGRAM_TRIES, _FOCUS_TRIES, _STEP_TRIES = 12, 4, 4
@@ -193,6 +195,8 @@ def _draw_program(builder: Builder, focus: Focus, change: str | None) -> Recipe:
     if not any(builder.attempt(draw, _FOCUS_TRIES) for draw in (partial(focus.draw, builder), on_new_input)):
         raise Rejected("the operator fits nothing")
     add_steps(rng.choice(_STEPS_AFTER_MOTIF) if is_motif else max(length - len(builder.steps), 1))
+    if builder.plan.backward and builder.chance(_LOSS) and len(builder.steps) < longest:
+        builder.attempt(partial(steps.loss, builder, builder.current))
     if not MIN_STEPS <= len(builder.steps) <= MAX_STEPS:
         raise Rejected("it is too short or too long")
     return _finish(builder, change)

@@ -23,6 +23,7 @@ def call_of(op: str, dtype: str, instance: Instance, is_checked: bool = True) ->
     outputs = [(trial, name) for trial in trials for name in graph.outputs]
     tensors = [*buffers.values(), *(trial.values[name] for trial in trials for name in trial.memory)]
     dtypes = {x.dtype for x in tensors if x.is_floating_point()}
+    targets = [step.target for step in graph.steps if step.target]
     gradients = len(graph.differentiated) * len(graph.calls)
     function, driver = compile_program(graph.source()), graph.driver()
     names = ", ".join(f"x{n}" for n in range(len(buffers)))
@@ -44,7 +45,7 @@ def call_of(op: str, dtype: str, instance: Instance, is_checked: bool = True) ->
         driver,
         drive,
         dynamic=graph.symbolic or (None if len(graph.calls) > 1 else False),
-        ops=tuple(step.op for step in graph.steps),
+        writes=not is_checked or any(trial.memory[x] in graph.parameters for trial in trials for x in targets),
         stand_ins=shrink.stand_in_ops(graph),
         features=graph.features(),
         dtypes=frozenset(map(dtype_name, dtypes)),

@@ -122,6 +122,14 @@ def cast(builder: Builder, x: str) -> None:
         builder.emit("to", f"{converted}.to({builder[x].dtype})", "exact")
 
 
+def loss(builder: Builder, x: str) -> None:
+    """The backward pass then starts from a broadcast gradient, which has a stride of 0."""
+    if not (builder[x].requires_grad and builder[x].dim()):
+        raise Rejected("it is a scalar already, or has no gradient")
+    op, dim = builder.rng.choice(["sum", "sum", "mean"]), builder.rng.randrange(builder[x].dim())
+    builder.emit(op, f"{x}.{op}({builder.rng.choice(['', dim])})", "often")
+
+
 def _written_value(builder: Builder, shape: Sequence[int], dtype: torch.dtype) -> str:
     if builder.chance(0.4):
         return literal(builder.number(dtype.is_floating_point))

@@ -58,7 +58,7 @@ def test_a_key_always_gives_one_program_and_its_recipe_holds_all_of_it():
     one, again, other = (SUITE.generated(group, key) for key in ("explored.1.1", "explored.1.1", "explored.2.1"))
     assert one == again and one.recipe != other.recipe
     assert Recipe.loads(one.recipe[1]).dumps() == one.recipe[1]
-    assert "cumsum" in SUITE.inflate(one, 0).program.ops
+    assert "cumsum" in SUITE.inflate(one, 0).program.source
 
 
 @pytest.fixture(scope="module")

@@ -79,6 +79,8 @@ class Inductor(Compile):
         self.stage = "Inductor"
         self._freezes = bool(options.options.get("freezing"))
         self.batches = not self._freezes
+        # A view of a constant is folded into a new constant.
+        self.keeps_views = not self._freezes
         self._kernels = KernelQueue(INTERNALS)
         require_accepted(lambda: torch.compile(abs, **self.settings))
         if self.device.type == "cpu":
@@ -100,8 +102,8 @@ class Inductor(Compile):
         return [*super().earlier_compilers(), "aot_eager_decomp_partition"]
 
     def _is_frozen(self, call: Call) -> bool:
-        # A program may write to any of its arguments, or differentiate by it.
-        return self._freezes and call.backward is None and call.out is None and call.program is None
+        infers = not (call.backward or (call.program and (call.program.writes or call.program.driver)))
+        return self._freezes and infers and call.out is None
 
     def form_of(self, call: Call) -> object:
         # A frozen graph holds the values of its parameters, so no other call can use it.
