@@ -4,24 +4,21 @@ import contextlib
 import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from farm.model import FAILURES, Case, Group, Result
-from farm.model.case import explored_key_in
+from farm.model import Case, Group, Result
 from farm.model.errors import UsageError
-from farm.model.protocol import ListingOptions, SuiteIndex, Supervisor
+from farm.model.protocol import SuiteIndex, Supervisor
 from farm.model.run import Omission, Run
-from farm.model.wording import counted
 from farm.store import runs
 from farm.store.database import Database, DatabaseUnavailable
-from farm.store.programs import judged_programs
 from farm.store.writer import finished_among
 
-from . import forms, regressions
+from . import forms
 from .columns import Column
-from .exploration import Explorer
-from .listings import Lister, batches, draw_programs, selected_groups
+from .listings import Lister, batches, selected_groups
 from .request import RunRequest
+from .rounds import Candidates, Rounds
 from .shards import make_shards
 
 
@@ -30,8 +27,8 @@ class Listing:
     suite_index: SuiteIndex
     groups: Sequence[Group]
     columns: Sequence[Column]
-    #: For a round of exploration: the group and key of each program to choose from.
-    explored: Sequence[tuple[Group, str]] = ()
+    #: Set for a round of exploration.
+    explored: Candidates = ()
 
 
 class ShardPlanner:
@@ -45,11 +42,7 @@ class ShardPlanner:
         self._over_quota: Counter[Column] = Counter()
         self._omitted: defaultdict[str, set[str]] = defaultdict(set)
         self._lister = Lister(request.query, request.depth)
-        self._kept: set[str] = set()
-        self._explorer = request.exploration and Explorer(request.exploration)
-        #: For each suite that can draw programs: all of its selected groups and columns.
-        self._explorable: dict[SuiteIndex, Listing] = {}
-        self._explored: Counter[Column] = Counter()
+        self._rounds = request.exploration and Rounds(request, request.exploration, database)
 
     @property
     def has_deadline(self) -> bool:
@@ -80,52 +73,35 @@ class ShardPlanner:
             for column in due[suite_index]:
                 if column.backend.kind_info.compiles and not forms.names_cases(self._request.query):
                     self._quotas.setdefault(column, defaultdict(int)).update(forms.quotas(groups, self._forms(column)))
-            self._prepare_to_explore(suite_index, [x for x in groups if x in suite_index.weights], due[suite_index])
+            # Read here, so that a broken file is bad input, and is not taken for a lost worker.
+            kept = self._lister.kept if suite_index.weights else ()
+            if self._rounds:
+                self._rounds.add(suite_index, groups, due[suite_index], kept)
             listings += [Listing(suite_index, batch, due[suite_index]) for batch in batches(groups)]
-        if self._explorer and not self._explorable:
+        if self._rounds and self._rounds.is_empty:
             raise UsageError("--explore draws programs of `graphs`, and the run selects none. Name that suite.")
         return sorted(listings, key=lambda each: -max(self._urgency.get(group, 0) for group in each.groups))
 
-    def _prepare_to_explore(self, suite_index: SuiteIndex, groups: Sequence[Group], columns: Sequence[Column]) -> None:
-        # Read here, so that a broken file is bad input, and is not taken for a lost worker.
-        self._kept.update(case.id for case in (self._lister.kept if suite_index.weights else ()))
-        if self._explorer and groups:
-            earlier = self._explorable[suite_index].columns if suite_index in self._explorable else ()
-            self._explorable[suite_index] = Listing(suite_index, sorted(groups, key=str), [*earlier, *columns])
-            with contextlib.suppress(DatabaseUnavailable):
-                for aten, axes in judged_programs(self._database, [column.name for column in columns]):
-                    self._explorer.note(aten, axes)
-
     def next_rounds(self) -> Iterator[Listing]:
-        """A listing of new programs for each build, if there is time for them."""
-        for whole in self._explorable.values() if self._explorer and self._explorer.has_time else ():
-            if self._explorer and (columns := [column for column in whole.columns if column.workers]):
-                keys = self._explorer.candidates({group: whole.suite_index.weights[group] for group in whole.groups})
-                yield replace(whole, columns=columns, explored=keys)
+        for suite_index, columns, candidates in self._rounds.next() if self._rounds else ():
+            yield Listing(suite_index, [group for group, _ in candidates], columns, candidates)
 
     def list_cases(self, supervisor: Supervisor, listing: Listing) -> list[Case]:
         """It waits for the worker, so the coordinator calls it from another thread."""
-        if not listing.explored:
-            return self._lister.cases(supervisor, listing.suite_index, listing.groups)
-        drawn = draw_programs(supervisor, listing.explored, ListingOptions(self._request.depth, trace=True))
-        # A draw that killed its process leaves a placeholder, and another round takes its place.
-        return [x for x in drawn if explored_key_in(x.id) and x.id not in self._kept and self._request.query.selects(x)]
+        if listing.explored and self._rounds:
+            return self._rounds.draw(supervisor, listing.explored)
+        return self._lister.cases(supervisor, listing.suite_index, listing.groups)
 
     def shards_of(self, listing: Listing, cases: Sequence[Case]) -> Iterator[tuple[Column, list[Case], float]]:
-        if listing.explored and self._explorer:
-            cases = self._explorer.choose(cases) if self._explorer.has_time else ()
-            self._explored.update(dict.fromkeys(listing.columns, len(cases)))
+        if listing.explored and self._rounds:
+            cases = self._rounds.choose(cases, listing.columns)
         for column in listing.columns:
             for shard, weight in self._shards(column, cases, has_quota=not listing.explored):
                 yield column, shard, weight
 
     def keep_failures(self, cases: Sequence[Case], results: Sequence[Result], lost_workers: bool) -> None:
-        """A program that is missing because workers were lost while they ran it may be what killed them."""
-        statuses = (*FAILURES, "missing") if lost_workers else FAILURES
-        failed = (case for case, result in zip(cases, results, strict=True) if result.verdict.status in statuses)
-        new = [case for case in failed if self._explorer and explored_key_in(case.id) and case.id not in self._kept]
-        self._kept.update(case.id for case in new)
-        regressions.keep(new)
+        if self._rounds:
+            self._rounds.keep_failures(cases, results, lost_workers)
 
     def _forms(self, column: Column) -> int:
         return column.backend.forms or forms.FORMS[self._request.depth]
@@ -155,10 +131,7 @@ class ShardPlanner:
         return [Omission(why, sorted(ops)) for why, ops in self._omitted.items()]
 
     def notes(self) -> Iterator[str]:
-        for column in (x for whole in self._explorable.values() for x in whole.columns):
-            if exploration := self._request.exploration:
-                programs = counted(self._explored[column], "program")
-                yield f"{column.name} explored {programs}, with --explore-seed {exploration.seed}."
+        yield from self._rounds.notes() if self._rounds else ()
         for column, count in (+self._over_quota).items():
             yield (
                 f"{column.name} compiles up to {self._forms(column)} forms of each operator, which left out {count:,} "
