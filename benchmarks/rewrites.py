@@ -12,6 +12,7 @@ import subprocess
 import tempfile
 import warnings
 from collections import defaultdict
+from functools import cache
 from pathlib import Path
 
 from timing import FARM, timed
@@ -45,13 +46,14 @@ def failures():
 def main():
     warnings.simplefilter("ignore")
     suite, programs, findings = GraphsSuite(), defaultdict(int), defaultdict(set)
+    listed = cache(suite.cases)
     for result in failures():
-        cases = suite.cases(Group("graphs", result["op"], result["dtype"]), "standard", bool)
+        cases = listed(Group("graphs", result["op"], result["dtype"]), "standard", bool)
         call = suite.inflate(next(case for case in cases if case.id == result["case"]), 0)
         planted["fired"].clear()
         fails(call, planted["RULES"])
         fired = sorted(planted["fired"])
-        causes = ["torch itself"] if fails(call, []) else [rule for rule in fired if fails(call, [rule])]
+        causes = ["torch itself"] if fails(call, []) else [x for x in fired if fired == [x] or fails(call, [x])]
         for cause in causes:
             programs[cause] += 1
             findings[cause] |= {result["finding"]} if len(causes) == 1 else set()

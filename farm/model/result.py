@@ -97,8 +97,9 @@ class ShrunkProgram(TypedDict):
     """What is left of a failing program once nothing more can be removed."""
 
     source: str
-    #: The ATen ops that it dispatches, and what else it needs, such as `symbolic sizes`.
+    #: The ATen ops that it calls, those of them that are pointwise, and what else it needs, such as `symbolic sizes`.
     aten: list[str]
+    pointwise: list[str]
     features: list[str]
     #: The ops that only stand for steps whose op does not matter.
     stand_ins: list[str]

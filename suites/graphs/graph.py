@@ -99,17 +99,6 @@ class Graph:
         sources = [x.source for x in call.values() if x.is_buffer]
         return len(set(sources)) < len(sources)
 
-    def features(self) -> tuple[str, ...]:
-        uses = {
-            "symbolic sizes": self.symbolic,
-            "a number as argument": not all(x.is_buffer for x in self.calls[0].values()),
-            "autocast": self.autocast,
-            "a backward pass": self.differentiated,
-            "aliased inputs": any(map(self.aliases, self.calls)),
-            "a later call": len(self.calls) > 1,
-        }
-        return tuple(feature for feature, used in uses.items() if used)
-
     def without_unused_parameters(self) -> Graph:
         used = {*self.outputs, *(name for step in self.steps for name in step.operands)}
         calls = tuple({name: x for name, x in call.items() if name in used} for call in self.calls)

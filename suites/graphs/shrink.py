@@ -14,7 +14,10 @@ from .sizes import follow_sizes, resized
 from .trial import Rejected, try_call
 
 Edit = tuple[Any, ...]
-_STAND_IN = re.compile(r"\w+(\.neg_\(\)| = -\w+| = [xv]\d+ \+ [xv]\d+| \+= [xv]\d+)")
+_MOST_STAND_IN_OPERANDS = 3
+# Such as `x0[1:, ::2]` in an assignment to it. A subscript that names a tensor gives a copy, and is left out.
+_SLICED_TARGET = re.compile(r"^\w+\[[^xv\]]*\]")
+_STAND_IN = re.compile(r"\w+((\[.*\])?\.neg_\(\)| = -\w+| = [xv]\d+ \+ [xv]\d+| \+= [xv]\d+)")
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,29 @@ class Instance:
     def with_graph(self, **changes: Any) -> "Instance":
         return replace(self, graph=replace(self.graph, **changes))
 
+    def features(self) -> tuple[str, ...]:
+        """What it uses besides its ops."""
+        graph = self.graph
+        uses = {
+            # After a later call, sizes become symbolic anyway.
+            "symbolic sizes": graph.symbolic and len(graph.calls) == 1,
+            "a number as argument": not all(x.is_buffer for x in graph.calls[0].values()),
+            "autocast": graph.autocast,
+            "a backward pass": graph.differentiated,
+            "aliased inputs": any(map(graph.aliases, graph.calls)),
+            f"a later call{self._later_change()}": len(graph.calls) > 1,
+        }
+        return tuple(feature for feature, used in uses.items() if used)
+
+    def _later_change(self) -> str:
+        if any(map(self.graph.aliases, self.graph.calls)):
+            return ""
+        calls = [[self.buffers[x.source] for x in call.values() if x.is_buffer] for call in self.graph.calls]
+        for name, read in (("sizes", Tensor.size), ("strides", Tensor.stride)):
+            if len({tuple(map(read, tensors)) for tensors in calls}) > 1:
+                return f" with other {name}"
+        return ""
+
 
 def simplifications(instance: Instance, wrong: int | None) -> Iterator[Edit]:
     """Each edit costs a compilation to try, so those that remove most come first."""
@@ -34,7 +60,7 @@ def simplifications(instance: Instance, wrong: int | None) -> Iterator[Edit]:
     calls, outputs = range(len(graph.calls)), graph.outputs
     is_output = wrong is not None and wrong < len(calls) * len(outputs)
     position = wrong // len(outputs) if wrong is not None and is_output else len(calls) - 1
-    if len(graph.features()) > 1:
+    if sum(map(bool, (len(calls) > 1, graph.differentiated, graph.symbolic, graph.autocast))) > 1:
         yield ("plainest", position)
     if len(calls) > 1:
         yield ("only_call", position)
@@ -68,10 +94,12 @@ def _stand_ins(step: Step) -> Iterator[Step]:
     if len(step.results) > 1 or not tensors or (step.op in ("neg", "neg_") and _STAND_IN.fullmatch(step.text)):
         return
     result = "".join(step.results)
-    yield (
-        Step("neg", f"{result} = -{tensors[0]}", "exact") if result else Step("neg_", f"{step.target}.neg_()", "exact")
-    )
-    for other in tensors[1:3] if not _STAND_IN.fullmatch(step.text) else ():
+    if result:
+        yield from (Step("neg", f"{result} = -{name}", "exact") for name in tensors[:_MOST_STAND_IN_OPERANDS])
+    else:
+        places = [step.target, *_SLICED_TARGET.findall(step.text)]
+        yield from (Step("neg_", f"{place}.neg_()", "exact") for place in places)
+    for other in tensors[1:_MOST_STAND_IN_OPERANDS] if not _STAND_IN.fullmatch(step.text) else ():
         text = f"{result} = {tensors[0]} + {other}" if result else f"{step.target} += {other}"
         yield Step("add" if result else "add_", text, "once")
 

@@ -78,6 +78,9 @@ def test_bad_options_are_refused(tmp_path, options, message):
 def test_programs_are_grouped_by_what_is_left_of_them():
     def failure(row, aten, *features):
         shrunk = {"source": "", "aten": aten.split(), "features": list(features), "stand_ins": ["neg", "add"]}
+        shrunk["pointwise"] = [
+            name for name in aten.split() if name.startswith(("add.", "neg", "relu", "tanh", "exp", "log"))
+        ]
         return Failure("b", row, "fail", "values", "", frozenset(), None, shrunk=shrunk)
 
     aliasing = ("aliased inputs", "a later call")
@@ -90,9 +93,11 @@ def test_programs_are_grouped_by_what_is_left_of_them():
         failure(4, "add.Tensor"),
         failure(5, "add.Tensor cumsum"),
         *(failure(n, x, *aliasing) for n, x in enumerate(["neg_ neg", "add_.Tensor copy_", "neg_ addmm"], 6)),
+        *(failure(n, x) for n, x in enumerate(["mm relu", "mm tanh", "exp", "log", "bmm relu"], 9)),
+        *(failure(n, x) for n, x in enumerate(["slice neg_", "slice select copy_", "slice unfold neg_"], 14)),
     ]
     groups = sorted(sorted(x.row for x in members) for members in by_signature(failures).values())
-    assert groups == [[0, 1, 2], [3], [4], [5], [6, 7, 8]]
+    assert groups == [[0, 1, 2], [3], [4], [5], [6, 7, 8], [9, 10], [11], [12], [13], [14, 15], [16]]
 
 
 @pytest.mark.slow

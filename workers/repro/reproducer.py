@@ -2,33 +2,26 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import replace
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
-import torch
+from typing import TYPE_CHECKING
 
 from farm import Backend, Call, Case, Unjudgeable
-from farm.authoring import Program, ReproTemplate, describe_error
+from farm.authoring import ReproTemplate, describe_error
 from farm.authoring.triton_kernels import is_interpreting
 from farm.model import Verdict
 from farm.model.result import ShrunkProgram
 from farm.system.user_code import folders_loaded_from
 
 from ..compilers.hooks import hook_expression
-from ..dispatch import OpRecorder
-from ..invoke import invoke
 from ..narrowing import Narrowing
 from ..process.messages import Edit
-from ..tensors import InputCopier
 from . import edits as editing
 from .kernel_script import kernel_scripts
 from .literals import comment
+from .program_ops import describe
 from .proposals import program_proposals, proposals
 from .torch_script import TorchScript
 
@@ -69,8 +62,7 @@ class Reproducer:
     def describe_program(self, case: Case, edits: tuple[Edit, ...]) -> ShrunkProgram | None:
         if not (program := (call := self._call(case, edits)).program):
             return None
-        aten, features, stand_ins = _aten_ops(call, program), list(program.features), list(program.stand_ins)
-        return ShrunkProgram(source=program.source, aten=aten, features=features, stand_ins=stand_ins)
+        return describe(call, program)
 
     def write_scripts(
         self, case: Case, edits: tuple[Edit, ...], verdict: Verdict, timeout: float
@@ -130,20 +122,6 @@ class Reproducer:
         if type(backend).compute is Backend.compute:
             return None
         return f"{hook_expression(self._spec.implementation)}(farm.authoring.{backend.options!r})"
-
-
-def _aten_ops(call: Call, program: Program) -> list[str]:
-    """The ops of the function alone. Those of its driver and its backward pass would blur which is at fault."""
-    recorder = OpRecorder()
-
-    def recorded(*args: Any) -> Any:
-        with recorder:
-            return program.function(*args)
-
-    with contextlib.suppress(Exception):
-        function = partial(program.drive, recorded) if program.drive else recorded
-        invoke(replace(call, function=function), InputCopier(torch.clone), contextlib.nullcontext)
-    return list(recorder.names())
 
 
 def _restart_with(env: Mapping[str, str]) -> list[str]:

@@ -2,6 +2,7 @@
 
 For example, three programs that shrink to `flip` after `repeat`, with symbolic sizes, are one finding, whatever else
 they held. A fourth that also needs `cat` joins them, because some programs cannot lose every op that is not to blame.
+And `mm` before `relu` joins `mm` before `tanh`, because compilers mostly treat all pointwise ops alike.
 """
 
 from collections.abc import Iterable, Sequence
@@ -28,24 +29,35 @@ class Signature:
     features: tuple[str, ...]
     #: Whether it says enough to explain a program that needs more ops. Common ops alone would explain nearly all.
     is_telling: bool
+    #: All of its ops, stand-ins included, and those of them that are pointwise.
+    called: frozenset[str]
+    pointwise: frozenset[str]
 
     def explains(self, other: "Signature") -> bool:
-        return self.features == other.features and (self.ops == other.ops or (self.is_telling and self.ops < other.ops))
+        if self.features != other.features:
+            return False
+        if self.ops <= other.ops and (self.is_telling or not other.is_telling):
+            return True
+        # A pointwise op that fails all by itself has its own bug, so two must have something more in common.
+        is_alike = len(self.features) > 1 or (len(self.called) > 1 and not self.called.isdisjoint(other.called))
+        both_have_one = self.ops & self.pointwise and other.ops & other.pointwise
+        return bool(is_alike and both_have_one) and self.ops - self.pointwise == other.ops - other.pointwise
 
 
 def families(aten: Iterable[str]) -> frozenset[str]:
-    """`add` for each of its overloads, in place or not."""
-    return frozenset(name.partition(".")[0].removesuffix("_") for name in aten)
+    """`add` for each of its overloads, in place or not, and `split` for `split_with_sizes`."""
+    return frozenset(name.partition(".")[0].removesuffix("_").removesuffix("_with_sizes") for name in aten)
 
 
 def signature_of(failure: Failure) -> Signature:
-    assert failure.shrunk is not None
-    ops, features = families(failure.shrunk["aten"]), tuple(failure.shrunk["features"])
-    needed = ops - set(failure.shrunk["stand_ins"])
+    shrunk = failure.shrunk
+    assert shrunk is not None
+    called, features = families(shrunk["aten"]), tuple(shrunk["features"])
+    needed = called - set(shrunk["stand_ins"])
     # Where several features meet, the ops that any program has are not to blame.
-    if (telling := needed - UNINFORMATIVE_OPS) or len(features) > 1:
-        return Signature(telling, features, True)
-    return Signature(needed if needed or features else ops, features, False)
+    is_telling = bool(telling := needed - UNINFORMATIVE_OPS) or len(features) > 1
+    ops = telling if is_telling else needed if needed or features else called
+    return Signature(ops, features, is_telling, called, families(shrunk["pointwise"]))
 
 
 def by_signature(failures: Sequence[Failure]) -> dict[Signature, list[Failure]]:
