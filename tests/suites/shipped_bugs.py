@@ -135,6 +135,11 @@ def gradients():
         yield bug("still counts as a tie", derivative(call, 0, 2), 0, 1)
     call = aten(lambda x, bound: torch.clamp(x, bound, bound), torch.zeros(1), torch.ones(1))
     yield bug("neither bound", derivative(call, 1), 1)
+    call = aten(lambda x: x.var(dim=(), correction=0).expand(2), torch.tensor([1.0, 3.0]))
+    yield bug("counts one element", derivative(call, 0), [-2, 2])
+    call = aten(lambda x: -torch.segment_reduce(x.repeat(2), "min", lengths=torch.tensor([2])), torch.ones(1))
+    yield bug("negative gradient", derivative(call, 0), -1)
+    yield bug("is the identity", derivative(op("nn.functional.softshrink", torch.zeros(1), lambd=0.0), 0), 1)
 
 
 def refusals():
