@@ -198,8 +198,10 @@ class Trial:
                             raise Rejected("it is valid only for some strides") from None
                     else:
                         answers.add(_shares(scope[name], copy))
+            # An op with nothing to do, such as `dropout` outside training, may return its operand or a copy.
+            is_operand = self.values[name] is self.values[operand]
             # torch leaves open what a write does to the result of an op such as `unsafe_split`.
-            if len(answers) > 1 or step.op.startswith("unsafe_"):
+            if len(answers) > 1 or is_operand or step.op.startswith("unsafe_"):
                 self._maybe_views[name] = operand
 
     def _shake_and_compare(self, twins: Sequence[Tensor], step: Step) -> None:

@@ -75,6 +75,12 @@ def test_nothing_writes_through_what_may_or_may_not_be_a_view():
     assert call.program.sharing == (1,)
 
 
+def test_an_op_that_returns_its_operand_may_return_a_copy():
+    call = program("v1 = torch.dropout(x0, 0.5, False); v2 = x1[:]; v1, v2", waves(3), waves(4), rounding="moves")
+    assert call.program.sharing == (1,)
+    assert evaluate(call, Miscompiles("False)", "False).clone()")).status == "pass"
+
+
 def test_nothing_writes_to_the_source_of_an_unsafe_view():
     steps = (Step("unsafe_split", "v1, v2 = x0.unsafe_split(2)", "moves"), Step("neg_", "x0.neg_()", "exact"))
     with pytest.raises(Rejected, match="undefined way"):
