@@ -26,7 +26,17 @@ def commands(group, prefix="farm"):
 
 def option_line(option):
     value = "" if option.is_flag or not option.metavar else f" {option.metavar}"
-    return f"- `{'/'.join([*option.opts, *option.secondary_opts])}{value}`: {option.help or ''}".rstrip(": ")
+    line = f"- `{'/'.join([*option.opts, *option.secondary_opts])}{value}`: {option.help or ''}".rstrip(": ")
+    if option.required:
+        return f"{line} Required."
+    if option.default and "Default:" not in line:
+        return f"{line} Default: {'on' if option.is_flag else option.default}."
+    return line
+
+
+def argument_usage(argument):
+    name = argument.metavar or argument.name.upper()
+    return name if argument.required or name.startswith("[") else f"[{name}]"
 
 
 def cli_page():
@@ -37,7 +47,7 @@ def cli_page():
     parts = ["# Command reference", NOTICE, "Several commands share these options. Each takes `--db` and `--config`."]
     parts.append("\n".join(shared))
     for name, command in found.items():
-        arguments = [x.metavar or x.name.upper() for x in command.params if x.param_type_name == "argument"]
+        arguments = [argument_usage(x) for x in command.params if x.param_type_name == "argument"]
         common = [
             x.opts[0] for x in options[name] if option_line(x) in shared and x.opts[0] not in ("--db", "--config")
         ]

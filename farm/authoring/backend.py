@@ -146,7 +146,7 @@ class Backend:
 
     #: The dtypes that it supports. None means all.
     dtypes: Collection[str] | None = None
-    #: The input layouts that it supports, as queries name them. None means all.
+    #: The input layouts that it supports, as `farm.layout_of` names them. None means all.
     layouts: Collection[str] | None = None
     #: Any of `int64`, `float64` and `complex128` that it holds in half the width. Its values are judged at that width.
     narrows: Collection[str] = ()

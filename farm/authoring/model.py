@@ -86,7 +86,7 @@ def model(*, name: str | None = None, gradient: bool = True) -> Callable[[Builde
 def model(
     function: Builder | None = None, *, name: str | None = None, gradient: bool = True
 ) -> Model | Callable[[Builder], Model]:
-    """Declares a model, as `@farm.model` on a function that returns `module, args` or `module, args, kwargs`.
+    """Declares a model, as `@farm.model` on a function that returns a module, and then `args`, `kwargs` or both.
 
     Each distinct ATen call that the module makes is a case, and so is the whole module.
 

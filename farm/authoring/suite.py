@@ -40,7 +40,7 @@ Kind = Literal[
 
 @dataclass(frozen=True)
 class Traits:
-    """Facts about an operator that decide how it is judged, and which inputs it gets. None is a tolerance.
+    """Facts about an operator that decide how it is judged, and which inputs it gets.
 
     `kind` chooses the rule for its values:
 

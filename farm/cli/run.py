@@ -36,7 +36,9 @@ def run(
     expected: options.Expected = None,
     address: options.ClusterAddress = None,
     wait: options.Wait = None,
-    explore: Annotated[str | None, option("TIME", "Draw new programs of `graphs` for this long.")] = None,
+    explore: Annotated[
+        str | None, option("TIME", "Draw new programs of `graphs` until this time after the start.")
+    ] = None,
     explore_seed: Annotated[
         int | None, option("N", "The seed for those programs. Default: a new one.", min=0, max=2**63 - 1)
     ] = None,

@@ -23,7 +23,7 @@ def setup(
     db: Db = None,
     config_file: ConfigFile = None,
 ) -> None:
-    """Install an OpenCL driver for the CPU, if this machine needs one. No other command downloads anything."""
+    """Install the OpenCL driver PoCL, unless one works here already. No other command downloads anything."""
     from farm.model import config
 
     config.load(config_file)

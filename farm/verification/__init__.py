@@ -62,8 +62,8 @@ def verify(
 
     - `candidate`, `reference`: functions, modules, classes of modules, or paths of files in KernelBench's format.
     - `example`, `kwargs`: the arguments of one call. A file has its own.
-    - `sizes`: `"example"` if the candidate takes only that shape, or for some of the report's names a number,
-      a `size`, or the name of a size that it must equal.
+    - `sizes`: `"example"` if the candidate takes only that shape, or a dict from the report's size names to a
+      number, a `size`, or the name of an equal size.
     - `layouts`, `promise`: the layouts that it takes, such as `"contiguous"`, and the accuracy that it promises.
     - `require_kernel`: whether it is `bypassed` if torch's own ops compute its whole answer.
     - `task_options`: the keyword arguments of `farm.Task`, such as `gradient=True` or `isolate=True`.
@@ -132,7 +132,7 @@ class Task:
         require_kernel: bool = False,
         scripts: bool = True,
     ) -> Report:
-        """As `farm.verify`. Without `scripts`, failures are not shrunk, which would need new references."""
+        """As `farm.verify`. `scripts=False` saves the time of shrinking failures and writing their scripts."""
         if not self._finalizer.alive:
             raise UsageError("the task is closed.")
         subject = _as_subject("candidate", candidate)
