@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from farm.authoring.model import model
 sys.modules["farm.model"].__class__ = CallablePackage
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Backend",
