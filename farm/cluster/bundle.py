@@ -123,7 +123,7 @@ def relocate(worker: WorkerSpec, places: Mapping[str, str], revision: str) -> Wo
         return places.get(old, "") + path.removeprefix(old)
 
     spec = worker.backend
-    fields = ("context", "implementation", "python", "folder")
+    fields = ("context", "hook", "implementation", "python", "folder")
     paths = {name: move(path) for name in fields if (path := getattr(spec, name))}
     env = {name: ":".join(map(move, value.split(":"))) for name, value in spec.env.items()}
     wheels = {name: tuple(map(move, getattr(spec, name))) for name in ("wheels", "wheel_patterns")}

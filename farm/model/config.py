@@ -235,7 +235,8 @@ def _backend(name: str, table: _BackendTable, folder: Path) -> BackendConfig:
         raise invalid("device", f"a backend of kind {kind_name} does not take this key. Use `options`.")
     if table.lower is not None and not _TARGET.fullmatch(table.lower):
         raise invalid("lower", f"write FILE.py:FUNCTION or MODULE:FUNCTION, not {table.lower!r}.")
-    hook = table.compiler or table.lower
+    option = str(table.options.get(kind.hook_option, "")) if kind.hook_option else ""
+    hook = table.compiler or table.lower or (option if _TARGET.fullmatch(option) else None)
     if hook and (hook.endswith(".py") or ":" in hook) and not _TARGET.fullmatch(hook):
         raise invalid("compiler", f"write a name that torch.compile knows or FILE.py:FUNCTION, not {hook!r}.")
     for variable, value in table.env.items():

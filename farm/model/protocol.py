@@ -40,6 +40,8 @@ class BackendKind:
     takes_torch_device: bool = False
     #: If it compiles: how many forms a graph holds. A larger one saves little, and is likelier not to build.
     batch: int = 24
+    #: An option whose value may be a user's `FILE.py:NAME`. That is then the backend's hook.
+    hook_option: str = ""
 
 
 @dataclass(frozen=True)

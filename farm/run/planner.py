@@ -121,7 +121,8 @@ class ShardPlanner:
             with contextlib.suppress(DatabaseUnavailable):
                 done = finished_among(self._database, self._stored[column.name], [case.id for case in due])
                 due = [case for case in due if case.id not in done]
-        for shard, seconds in make_shards(due, self._recorded[column], column.backend.spec.batch if compiles else 0):
+        batch = column.backend.spec.batch
+        for shard, seconds in make_shards(due, self._recorded[column], batch if compiles or batch > 1 else 0):
             yield shard, max(self._urgency.get(case.group, 0) for case in shard) if self.has_deadline else seconds
 
     def omit(self, groups: Collection[Group | Case], why: str) -> None:

@@ -9,8 +9,10 @@ import torch
 
 import farm
 from farm.authoring import BackendOptions, Backward
+from farm.cluster import bundle
 from farm.model import config
 from farm.model.errors import UsageError
+from farm.model.protocol import WorkerSpec
 from farm.workers.backends.export import Export
 from farm.workers.backends.inductor import create
 from farm.workers.compilers.inductor_proof import Step, why_bypassed, why_bypassed_in_batch
@@ -202,6 +204,23 @@ def test_a_bad_table_is_refused(tmp_path, table, message):
     (tmp_path / "farm.toml").write_text(f"[backends.mine]\n{table}")
     with pytest.raises(UsageError, match=message):
         config.load(tmp_path / "farm.toml")
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        'kind = "compile"\ncompiler = "mine.py:f"',
+        'kind = "export"\nlower = "mine.py:f"',
+        'kind = "executorch"\noptions = {partitioner = "mine.py:f"}',
+    ],
+)
+def test_a_hook_is_beside_farm_toml_and_moves_with_it_to_a_cluster_host(tmp_path, table):
+    (tmp_path / "farm.toml").write_text(f"[backends.mine]\n{table}")
+    (backend,) = config.load(tmp_path / "farm.toml").select(["mine"])
+    assert backend.spec.hook == f"{tmp_path}/mine.py:f"
+    assert (
+        bundle.relocate(WorkerSpec(backend.spec, ()), {str(tmp_path): "/there"}, "").backend.hook == "/there/mine.py:f"
+    )
 
 
 @pytest.mark.parametrize(

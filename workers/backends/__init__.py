@@ -39,7 +39,9 @@ ONNXRUNTIME = _exporter("farm.workers.backends.onnxruntime:OnnxRuntime", how_to_
 OPENVINO = _exporter(
     "farm.workers.backends.openvino:OpenVino", how_to_get="pip install '.[openvino]'", takes=("options", "device")
 )
-EXECUTORCH = _exporter("farm.workers.backends.executorch:ExecuTorch", how_to_get="pip install '.[executorch]'")
+EXECUTORCH = _exporter(
+    "farm.workers.backends.executorch:ExecuTorch", how_to_get="pip install '.[executorch]'", hook_option="partitioner"
+)
 META = _kind("farm.workers.backends.meta:Meta", how_to_get=CPU.how_to_get)
 OPENCL = _kind(
     "farm.workers.backends.opencl:OpenCl",

@@ -28,9 +28,9 @@ class ExecuTorch(Export):
     batches = True
 
     def __init__(self, options: BackendOptions) -> None:
-        super().__init__(options)
+        super().__init__(replace(options, hook=None))
         name = with_defaults(options.options, partitioner="xnnpack")["partitioner"]
-        self._target = {"xnnpack": _XNNPACK, "none": ""}.get(name.lower(), name)
+        self._target = {"xnnpack": _XNNPACK, "none": ""}.get(name.lower(), options.hook or name)
         self._partitioners = [load_hook("partitioner", self._target)] if self._target else []
         self._delegate = "XNNPACK" if self._target == _XNNPACK else self._target.rpartition(":")[2]
         self.stage = f"ExecuTorch's delegate {self._delegate}" if self._target else "ExecuTorch's portable kernels"
