@@ -13,10 +13,12 @@ import torch
 from farm import Call
 from farm.authoring import BackendOptions, Backward
 from farm.run.forms import within_quota
-from farm.workers.backends.compile import INTERNALS
+from farm.suites.graphs.graph import Argument
+from farm.workers.backends.compile import INTERNALS, TRACED_AHEAD
 from farm.workers.backends.inductor import Inductor
 from farm.workers.evaluate import Evaluator, evaluate
 from tests.conftest import need
+from tests.suites.test_programs import program, waves
 from tests.supervised import listed, results, supervisor
 
 
@@ -198,6 +200,30 @@ def test_one_run_of_the_cpp_compiler_serves_a_batch_and_its_gradients(inductor):
         assert [result.verdict.status for result in settled.values()] == ["pass", "pass"]
         assert evaluate(gradient, backend).status == "pass"
     assert build.call_count == 1 and build.call_args.args[1].count("#define kernel") == 4
+
+
+@pytest.mark.slow
+def test_graphs_that_cannot_be_batched_are_traced_once_and_built_together(inductor):
+    def gradient():
+        return Call("op", "float32", torch.cos, (waves(5),), backward=Backward((0,), (waves(5),)))
+
+    def symbolic():
+        return program("v1 = x0.flip(0) * 3; v1", waves(4, 5), symbolic=True)
+
+    def called_twice():
+        return program("v1 = x0.exp(); v1", waves(5), waves(5) + 1, calls=[{"x0": Argument(x)} for x in ("x0", "x1")])
+
+    makers, evaluator = (
+        (gradient, symbolic, called_twice),
+        Evaluator(Inductor(BackendOptions()), contextlib.nullcontext),
+    )
+    with (
+        mock.patch.object(INTERNALS, "build_kernel", wraps=INTERNALS.build_kernel) as builds,
+        mock.patch.object(torch, "compile", wraps=torch.compile) as compilations,
+    ):
+        assert list(evaluator.batch_results([make() for make in makers])) == []
+        assert [evaluator.result(make()).verdict.status for make in makers] == ["pass"] * 3
+    assert (compilations.call_count, builds.call_count, TRACED_AHEAD) == (3, 1, [])
 
 
 @pytest.mark.slow

@@ -1,19 +1,8 @@
 """Which of Inductor's kernels are built together, and when. `test_backends.py` builds them for real."""
 
-from contextlib import nullcontext
-from unittest import mock
-
 import pytest
-import torch
 
-import farm
-from farm.authoring import BackendOptions, Backward
-from farm.suites.graphs.graph import Argument
-from farm.workers.backends.compile import INTERNALS, TRACED_AHEAD
-from farm.workers.backends.inductor import Inductor
 from farm.workers.compilers.cpp_kernels import KernelQueue, NotBuilt
-from farm.workers.evaluate import Evaluator
-from tests.suites.test_programs import program, waves
 
 
 class Builder:
@@ -62,24 +51,3 @@ def test_a_kernel_that_does_not_compile_fails_only_its_own_graph():
 def test_a_kernel_with_helpers_gets_its_own_file():
     load(KernelQueue(builder := Builder()), "a", "b", helpers="inline void micro_gemm() {}\n")
     assert builder.files == [1, 1]
-
-
-@pytest.mark.slow
-def test_graphs_that_cannot_be_batched_are_traced_once_and_built_together():
-    def gradient():
-        return farm.Call("op", "float32", torch.cos, (waves(5),), backward=Backward((0,), (waves(5),)))
-
-    def symbolic():
-        return program("v1 = x0.flip(0) * 3; v1", waves(4, 5), symbolic=True)
-
-    def called_twice():
-        return program("v1 = x0.exp(); v1", waves(5), waves(5) + 1, calls=[{"x0": Argument(x)} for x in ("x0", "x1")])
-
-    makers, evaluator = (gradient, symbolic, called_twice), Evaluator(Inductor(BackendOptions()), nullcontext)
-    with (
-        mock.patch.object(INTERNALS, "build_kernel", wraps=INTERNALS.build_kernel) as builds,
-        mock.patch.object(torch, "compile", wraps=torch.compile) as compilations,
-    ):
-        assert list(evaluator.batch_results([make() for make in makers])) == []
-        assert [evaluator.result(make()).verdict.status for make in makers] == ["pass"] * 3
-    assert (compilations.call_count, builds.call_count, TRACED_AHEAD) == (3, 1, [])

@@ -62,27 +62,29 @@ class KernelQueue:
         needed, self._needed = self._needed, []
         if self._only_queues:
             self._queued += needed
-        elif not self._built.keys() >= set(needed):
-            # Those that are built already stay in, so that the next run finds the same file in Inductor's cache.
-            shared = [x for x in dict.fromkeys(self._queued + needed) if _ONE_FUNCTION.match(x.source)]
-            self._queued = []
-            if len(shared) > 1:
-                # A kernel that does not compile gives its error again below, if this graph needs it.
-                with contextlib.suppress(RuntimeError, ImportError):
-                    functions = self._builder.build_kernels([x.types for x in shared], _one_file(shared))
-                    self._built.update(zip(shared, functions, strict=True))
-            for kernel in needed:
-                self._function(kernel)
+        else:
+            self._build(needed)
 
-    def _function(self, kernel: CppKernel) -> Callable[..., None]:
-        if kernel not in self._built:
-            self._built[kernel] = self._builder.build_kernel(kernel.types, kernel.source)
-        return self._built[kernel]
+    def _build(self, needed: list[CppKernel]) -> None:
+        if self._built.keys() >= set(needed):
+            return
+        # Those that are built already stay in, so that the next run finds the same file in Inductor's cache.
+        shared = [x for x in dict.fromkeys(self._queued + needed) if _ONE_FUNCTION.match(x.source)]
+        self._queued = []
+        if len(shared) > 1:
+            # A kernel that does not compile gives its error again below, if this graph needs it.
+            with contextlib.suppress(RuntimeError, ImportError):
+                functions = self._builder.build_kernels([x.types for x in shared], _one_file(shared))
+                self._built.update(zip(shared, functions, strict=True))
+        for kernel in needed:
+            if kernel not in self._built:
+                self._built[kernel] = self._builder.build_kernel(kernel.types, kernel.source)
 
     def _launch(self, kernel: CppKernel, *arguments: Any) -> None:
         if self._only_queues:
             raise NotBuilt
-        self._function(kernel)(*arguments)
+        self._build([kernel])
+        self._built[kernel](*arguments)
 
 
 def _one_file(kernels: Sequence[CppKernel]) -> str:
