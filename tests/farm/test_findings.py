@@ -147,6 +147,14 @@ def test_the_failures_of_programs_are_blamed_on_the_op_that_they_share(database)
     assert finding.trigger.startswith("a program with cumsum on cpu")
 
 
+def test_a_program_that_shrinks_to_no_aten_op_has_a_finding(database):
+    shrunk = {"source": "def f(x0): ...", "aten": [], "pointwise": [], "features": [], "stand_ins": []}
+    case = Case("graphs/dropout/float32/0/program", "graphs", "dropout", "float32", "program")
+    wrong = replace(WRONG, detail={"shrunk": shrunk})
+    (finding,) = found(database, [case], {"cpu": lambda case: wrong}, aten=lambda case: ("add",))
+    assert finding.trigger.startswith("a program with no ATen op on cpu")
+
+
 @pytest.mark.parametrize(("detail", "findings"), [({}, 1), ({"raw_kernel": "mine"}, 2)])
 def test_raw_kernels_are_not_joined_by_the_ops_of_their_references(database, detail, findings):
     wrong = replace(WRONG, detail=detail)

@@ -92,7 +92,8 @@ def describe_cause(cause: Cause, id: str, first_run: int) -> Finding:
 
 
 def _program_name(cause: Cause) -> str:
-    *first, last = [*sorted(cause.signature.ops), *cause.signature.features] if cause.signature else [cause.op]
+    needs = [*sorted(cause.signature.ops), *cause.signature.features] if cause.signature else [cause.op]
+    *first, last = needs or ["no ATen op"]
     return f"a program with {', '.join(first)} and {last}" if first else f"a program with {last}"
 
 
