@@ -11,6 +11,8 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
+from pathlib import Path
+from types import ModuleType
 from typing import Any
 from unittest import mock
 
@@ -68,9 +70,25 @@ def private_environment(token: str) -> Iterator[None]:
         # Ray's processes outlive runs, and code under test can read their environments.
         for name in ("FARM_DB", "GITHUB_TOKEN"):
             os.environ.pop(name, None)
-        import ray
+        with import_ray():
+            logging.getLogger("ray").setLevel(logging.CRITICAL)
+            yield
 
-        logging.getLogger(ray.__name__).setLevel(logging.CRITICAL)
+
+@contextlib.contextmanager
+def import_ray() -> Iterator[None]:
+    """Imports Ray without the libraries that the farm never has it use, which take as long as Ray itself."""
+    # Ray imports this only to report its usage, and to ask a cloud about its TPUs.
+    stand_in = ModuleType("requests")
+    sys.modules.setdefault("requests", stand_in)
+    try:
+        import ray._common.usage.usage_lib
+        import ray.util.serialization_addons
+    finally:
+        if sys.modules["requests"] is stand_in:
+            del sys.modules["requests"]
+    # No object of pydantic, Starlette or Arrow crosses between hosts.
+    with mock.patch.object(ray.util.serialization_addons, "apply"):
         yield
 
 
@@ -98,6 +116,7 @@ def start_node(
             labels={**(labels or {}), _CORES: str(os.cpu_count() or 1)},
             object_store_memory=_OBJECT_STORE_BYTES,
             temp_dir=folder,
+            worker_path=str(Path(__file__).with_name("ray_worker.py")),
             include_dashboard=False,
             # Nothing autoscales or reads Ray's logs, and each of these costs a second to start.
             no_monitor=True,
@@ -163,8 +182,12 @@ def connect_driver(running: Any) -> Iterator[None]:
     import ray
 
     on_sigterm = signal.getsignal(signal.SIGTERM)
-    # It would print on standard output whenever a node leaves.
-    with mock.patch("ray._private.worker.listen_error_messages"):
+    with (
+        # It would print on standard output whenever a node leaves.
+        mock.patch("ray._private.worker.listen_error_messages"),
+        # It would read the command line of every process on the host.
+        mock.patch("ray._private.services.find_node_ids", return_value={running.node_id}),
+    ):
         ray.init(running.gcs_address, log_to_driver=False, configure_logging=False, _temp_dir=running.temp_dir)
     signal.signal(signal.SIGTERM, on_sigterm)
     try:
