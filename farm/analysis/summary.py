@@ -6,8 +6,6 @@ from farm.model.expectation import Expectation
 from farm.store import excuses, lifecycle, runs, summaries
 from farm.store.database import Database
 
-from .findings.stored_runs import record_findings
-
 
 def summarize_run(
     database: Database, run_id: int, own: Collection[str], applicable: Sequence[tuple[Expectation, Sequence[str]]] = ()
@@ -17,4 +15,8 @@ def summarize_run(
     lifecycle.mark_missing(database, run, own)
     excuses.record(database, run, applicable)
     summaries.record(database, run)
-    record_findings(database, run)
+    if summaries.has_failures(database, run):
+        # Imported late, because it needs NumPy.
+        from .findings.stored_runs import record_findings
+
+        record_findings(database, run)

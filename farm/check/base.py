@@ -13,7 +13,6 @@ from farm.model.errors import UsageError
 from farm.model.query import parse, parse_case_query
 from farm.model.run import Run
 from farm.model.selection import Part
-from farm.run.importer import import_export
 from farm.run.options import RunOptions
 from farm.run.request import RunRequest, local_path, project_root
 from farm.store import runs, schema
@@ -95,6 +94,8 @@ def _is_gone(suite: str) -> bool:
 
 def _find(database: Database, reference: str, options: RunOptions, settings: Config) -> Baseline:
     if reference.endswith((".gz", ".jsonl")) or Path(reference).is_file():
+        from farm.run.importer import import_export
+
         return _of_run(import_export(database, Path(reference))[0])
     usable = runs.where(database, schema.runs.c.finished.is_not(None) & ~schema.runs.c.pruned, _RUNS_SEARCHED)
     # Checks come last: an earlier check of this same change would excuse all that it broke.

@@ -1,6 +1,7 @@
 """Opens a SQLite or PostgreSQL database, and brings its schema up to date."""
 
 import contextlib
+import importlib
 import re
 import sqlite3
 import time
@@ -9,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from sqlalchemy import URL, Connection, Executable, Table, create_engine, event, inspect, make_url, text
-from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from farm.model.errors import UsageError
@@ -113,7 +113,9 @@ class Database:
 
     def insert_new(self, table: Table) -> Any:
         """An INSERT that skips the rows that already exist."""
-        return (sqlite if self.is_sqlite else postgresql).insert(table).on_conflict_do_nothing()
+        # The engine has imported its own dialect, and the other would take as long again.
+        dialect = importlib.import_module(f"sqlalchemy.dialects.{self._engine.name}")
+        return dialect.insert(table).on_conflict_do_nothing()
 
     def _prepare_file(self, create: bool) -> None:
         path = Path(str(self._url.database))

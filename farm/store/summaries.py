@@ -35,6 +35,12 @@ def record(database: Database, run: Run) -> None:
         bulk.insert_new(connection, splits, splits.c.keys(), rows)
 
 
+def has_failures(database: Database, run: Run) -> bool:
+    """By the counts that `record` has stored."""
+    ours = select(sums.c.status).where(sums.c.backend_id.in_(run.backends.values()))
+    return bool(database.rows(ours.where(sums.c.status.in_(FAILURES))))
+
+
 def counted_cells(columns: Collection[int], *also: Condition) -> Any:
     """A SELECT with the columns of `cells`."""
     excuse = excuses.alias()
