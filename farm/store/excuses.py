@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import Select, and_, exists, false, func, insert, literal, select, true
 
+from farm.model import STATUSES, Status
 from farm.model.expectation import SHIPPED, Expectation
 from farm.model.run import Run
 
@@ -34,11 +35,12 @@ def record(database: Database, run: Run, applicable: Sequence[tuple[Expectation,
     `applicable` has each expectation with the columns to which it applies.
     """
     excused = exists().where(same_result(excuses.alias()))
-    ops = {op for _, op in ops_of(database, run)}
+    asked = {_statuses_of_interest(expectation) for expectation, _ in applicable}
+    ops = {statuses: {op for _, op in ops_of(database, run, statuses)} for statuses in asked}
     with database.writing() as connection:
         for expectation, columns in applicable:
             query = expectation.query
-            named = [op for op in ops if query.admits("op", op)]
+            named = [op for op in ops[_statuses_of_interest(expectation)] if query.admits("op", op)]
             if not (columns and named):
                 continue
             within = [results.c.backend_id.in_([run.backends[name] for name in columns])]
@@ -58,6 +60,11 @@ def record(database: Database, run: Run, applicable: Sequence[tuple[Expectation,
             added = insert(expectations).values(run_id=run.id, **fields).returning(expectations.c.id)
             rows = fitting.where(~excused).add_columns(literal(connection.execute(added).scalar_one()))
             connection.execute(insert(excuses).from_select(list(excuses.c), rows))
+
+
+def _statuses_of_interest(expectation: Expectation) -> tuple[Status, ...]:
+    """Passes show that an expectation is stale, which is reported only for the user's own."""
+    return expectation.statuses if expectation.place == SHIPPED else STATUSES
 
 
 def restore_expectations(database: Database, run: Run, fields: Sequence[Mapping[str, str]]) -> list[int]:

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 from sqlalchemy import ColumnElement, case, func, select
 
-from farm.model import FAILURES, JUDGED, Group, Status, Worker
+from farm.model import FAILURES, JUDGED, STATUSES, Group, Status, Worker
 from farm.model.errors import UsageError, unknown_name_error
 from farm.model.run import Omission, Run
 from farm.system import git
@@ -109,10 +109,10 @@ def why_partial(database: Database, run: Run) -> str:
     return "" if run.state == "complete" else f"run {run.id} is {run.state}"
 
 
-def ops_of(database: Database, run: Run) -> set[tuple[str, str]]:
-    """The suite and the name of each operator that the run's tallies have."""
+def ops_of(database: Database, run: Run, statuses: Collection[Status] = STATUSES) -> set[tuple[str, str]]:
+    """The suite and the name of each operator that has a result with one of these statuses, by the run's tallies."""
     named = select(tallies.c.suite, tallies.c.op).where(tallies.c.backend_id.in_(run.backends.values())).distinct()
-    return {(suite, op) for suite, op in database.rows(named)}
+    return {(suite, op) for suite, op in database.rows(named.where(tallies.c.status.in_(statuses)))}
 
 
 def recorded_seconds(database: Database, backend: str) -> dict[Group, float]:
