@@ -20,6 +20,18 @@ def deferring(*modules: str) -> Iterator[None]:
         _remove_stand_ins()
 
 
+@contextlib.contextmanager
+def hiding(*modules: str) -> Iterator[None]:
+    """Inside this, those of the modules that are not loaded yet seem not to be installed."""
+    hidden = [name for name in modules if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        for name in hidden:
+            del sys.modules[name]
+
+
 def _remove_stand_ins() -> None:
     for name in [name for name, module in list(sys.modules.items()) if type(module) is _Deferred]:
         del sys.modules[name]

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import itertools
 import random
+import sys
 import unittest
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -18,12 +19,17 @@ from torch.overrides import TorchFunctionMode
 
 from farm.authoring import map_leaves
 
-from .deferred_imports import deferring
+from .deferred_imports import deferring, hiding
 from .portable_rng import PortableRandom
 
-# The import forbids setting the switches of torch.backends, which a user's test in the same process may do.
-# These parts of SciPy would take a third of its time, and only the references of a few operators call them.
-with torch.backends.__allow_nonbracketed_mutation(), deferring("scipy.signal", "scipy.stats"):
+with (
+    # The import forbids setting the switches of torch.backends, which a user's test in the same process may do.
+    torch.backends.__allow_nonbracketed_mutation(),
+    # These parts of SciPy would take a third of its time, and only the references of a few operators call them.
+    deferring("scipy.signal", "scipy.stats", "scipy.spatial"),
+    # These would take another sixth, and serve only the tests that are written with torch's helpers.
+    hiding(*(() if "pytest" in sys.modules else ("hypothesis", "pytest"))),
+):
     from torch.testing._internal import common_methods_invocations as database
     from torch.testing._internal import common_mps
     from torch.testing._internal.opinfo.core import BinaryUfuncInfo, DecorateInfo, OpInfo

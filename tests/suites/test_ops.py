@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from farm.suites.ops import opinfo, traits
-from farm.suites.ops.deferred_imports import deferring
+from farm.suites.ops.deferred_imports import deferring, hiding
 from tests.suites import trait_table
 from tests.supervised import listed, results, supervisor
 
@@ -133,7 +133,20 @@ def test_a_deferred_module_is_loaded_by_its_first_call(tmp_path, monkeypatch):
     assert twice(x=2) == 4 and sys.modules.pop("slow_to_load").inner.twice(1) == 2
 
 
-@pytest.mark.parametrize(("op", "argument"), [("signal.windows.hann", 5), ("nn.functional.gelu", torch.ones(2))])
+def test_a_module_is_hidden_only_for_a_while_and_only_if_it_is_not_loaded(tmp_path, monkeypatch):
+    (tmp_path / "optional.py").write_text("NAME = 'optional'\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    with hiding("optional", "torch"):
+        assert importlib.import_module("torch") is torch
+        with pytest.raises(ImportError):
+            importlib.import_module("optional")
+    assert importlib.import_module("optional").NAME == "optional"
+
+
+@pytest.mark.parametrize(
+    ("op", "argument"),
+    [("signal.windows.hann", 5), ("nn.functional.gelu", torch.ones(2)), ("nn.functional.pdist", torch.eye(3))],
+)
 def test_the_references_that_need_a_deferred_module_work(op, argument):
     expected = opinfo.numpy_function(op)(argument.numpy() if torch.is_tensor(argument) else argument)
     torch.testing.assert_close(torch.as_tensor(expected).float(), opinfo.function(op)(argument))

@@ -35,7 +35,8 @@ def import_all(spec: WorkerSpec) -> None:
     with contextlib.suppress(ImportError):
         if not spec.backend.custom:
             importlib.import_module(spec.backend.implementation.partition(":")[0])
-    for suite in spec.suites:
+    # Users' suites come first, because OpInfo leaves out torch's support for tests unless pytest is loaded.
+    for suite in sorted(spec.suites, key=lambda suite: not suite.path):
         with contextlib.suppress(ImportError, AttributeError, UsageError):
             if isinstance(cls := pkgutil.resolve_name(suite.implementation), Preloading):
                 cls.preload(Path(suite.path) if suite.path else None)
