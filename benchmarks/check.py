@@ -1,38 +1,66 @@
 """How long a change to one of twenty OpenCL kernels waits for its verdict, beside a run of them all.
 
-Usage: python benchmarks/check.py
+Usage: python benchmarks/check.py [OTHER_FARM_COMMAND]
+
+Another installation of the farm takes turns with this one. Both should have their bytecode, as pip leaves them. Of
+several harmless changes, the fastest counts.
 """
 
+import os
 import subprocess
+import sys
 import tempfile
+import uuid
 from pathlib import Path
 
 from timing import FARM, timed
 
 EXAMPLE = Path(__file__).parents[1] / "examples/softmax"
-KERNELS = 20
+SOURCE = (EXAMPLE / "softmax.cl").read_text()
+KERNELS, ROUNDS = 20, 5
 
 
-def main():
-    source = (EXAMPLE / "softmax.cl").read_text()
-    suite = (EXAMPLE / "softmax_suite.py").read_text().replace(', "cuda": "softmax.cu", "metal": "softmax.metal"', "")
-    with tempfile.TemporaryDirectory() as folder:
-        (mine := Path(folder, "mine")).mkdir()
+class Project:
+    """A repository of kernels, with a stored run of its only commit."""
+
+    def __init__(self, farm, folder):
+        self.farm, self.folder = farm, folder / "project"
+        self.environment = os.environ | {"XDG_CACHE_HOME": str(folder / "cache")}
+        suite = (EXAMPLE / "softmax_suite.py").read_text()
+        suite = suite.replace(', "cuda": "softmax.cu", "metal": "softmax.metal"', "")
+        (mine := self.folder / "mine").mkdir(parents=True)
         for n in range(KERNELS):
-            (mine / f"k{n}.cl").write_text(source)
+            (mine / f"k{n}.cl").write_text(SOURCE)
             (mine / f"k{n}.py").write_text(suite.replace("softmax.cl", f"k{n}.cl").replace("def softmax", f"def k{n}"))
         git = ["git", "-c", "user.name=benchmark", "-c", "user.email=benchmark@example.invalid"]
         for step in (["init", "--initial-branch=main"], ["add", "."], ["commit", "--message", "kernels"]):
-            subprocess.run([*git, *step], cwd=folder, check=True, capture_output=True)
-        whole, _ = timed([*FARM, "run", "mine", "-b", "opencl"], folder)
-        print(f"all {KERNELS} kernels: {whole:.1f} s")
-        # The folder's name makes each a source that the driver has never compiled.
-        edits = {"harmless": (source, 0), "wrong": (source.replace("- largest) / sum", "- largest) / (sum + 1)"), 1)}
-        for name, (text, exits) in edits.items():
-            (mine / "k7.cl").write_text(f'{text}constant char edit[] = "{Path(folder).name}";\n')
-            seconds, said = timed([*FARM, "check", "--base", "main", "--changed"], folder, exits)
-            print(f"a {name} change: {seconds:.1f} s, {seconds / whole:.2f} of that. {said.splitlines()[-1]}")
+            subprocess.run([*git, *step], cwd=self.folder, check=True, capture_output=True)
+        self.time(f"all {KERNELS} kernels", "run mine -b opencl")
+
+    def time(self, title, arguments, exits=0):
+        """Gives the seconds by the clock."""
+        seconds, said = timed([*self.farm, *arguments.split()], self.folder, exits, env=self.environment)
+        last = said.splitlines()[-1].strip()
+        print(f"{self.farm[-1]}: {title}: {seconds:.2f} s. {last}")
+        return seconds
+
+    def check(self, title, source, exits=0):
+        # Each edit makes a source that the driver has never compiled.
+        (self.folder / "mine/k7.cl").write_text(f'{source}constant char edit[] = "{uuid.uuid4()}";\n')
+        return self.time(f"a {title} change", "check --base main --changed", exits)
+
+
+def main(others):
+    with tempfile.TemporaryDirectory() as folder:
+        projects = [Project(farm, Path(folder, str(n))) for n, farm in enumerate([FARM, *([x] for x in others)])]
+        rounds = [[project.check("harmless", SOURCE) for project in projects] for _ in range(ROUNDS)]
+        for project in projects:
+            project.check("wrong", SOURCE.replace("- largest) / sum", "- largest) / (sum + 1)"), exits=1)
+    ours, *theirs = map(min, zip(*rounds, strict=True))
+    print(f"A harmless change takes {ours:.2f} s.")
+    for other, seconds in zip(others, theirs, strict=True):
+        print(f"That is {seconds / ours:.2f} times as fast as {other}, which takes {seconds:.2f} s.")
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])

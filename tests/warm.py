@@ -96,7 +96,8 @@ def fork_servers():
 
     def fork(spec, environment, control, log):
         uses_opinfo = any(x.implementation.startswith(("farm.suites.ops", "farm.suites.kernels")) for x in spec.suites)
-        path = _socket_for("opinfo" if uses_opinfo else "torch", environment)
+        # A check starts its fork server before it knows its suites.
+        path = _socket_for("opinfo" if uses_opinfo or not spec.suites else "torch", environment)
         if not (path and spec.backend.forkable) or spec.backend.python:
             return spawn(spec, environment, control, log)
         return _Child(path, ["fork-server"], Path.cwd(), environment, [log.fileno(), log.fileno(), control.fileno()])

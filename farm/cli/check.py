@@ -52,32 +52,35 @@ def check(
     Options that you do not give are taken from the base's run, at standard depth at most.
     The defaults below apply if the base has no stored run.
     """
-    from farm.analysis.findings import dated_findings
-    from farm.check import base as bases
-    from farm.check import job
     from farm.check.checkout import forget_repository_variables
     from farm.model import config, durations
-    from farm.report.progress import ProgressDisplay
-    from farm.report.review import build_review
-    from farm.report.review.delivery import Destinations
-    from farm.report.terminal import console
-    from farm.run.options import RunOptions, prestart_workers, start_workers
-    from farm.store.database import Database
+    from farm.run.options import RunOptions, prestart_torch, prestart_workers, start_workers
 
     forget_repository_variables()
     deadline = math.inf if budget is None else time.monotonic() + durations.parse_seconds(budget, "--budget", "s")
     run_options = RunOptions(
         suites or (), backends or (), query or (), depth, seed, name, timeout, expected or (), address, wait
     )
-    settings, destinations = config.load(config_file), Destinations(junit, markdown, json, github)
-    run_options.request(settings)
-    with stop_requests() as stop, contextlib.closing(Database(db, create=True)) as database:
+    settings = config.load(config_file)
+    with stop_requests() as stop, prestart_torch(run_options, settings) as begun, contextlib.ExitStack() as stack:
+        # These imports, and finding the base, take about as long as the import of torch.
+        from farm.analysis.findings import dated_findings
+        from farm.check import base as bases
+        from farm.check import job
+        from farm.report.progress import ProgressDisplay
+        from farm.report.review import build_review
+        from farm.report.review.delivery import Destinations
+        from farm.report.terminal import console
+        from farm.store.database import Database
+
+        destinations = Destinations(junit, markdown, json, github)
+        database = stack.enter_context(contextlib.closing(Database(db, create=True)))
         found = bases.find(database, base, run_options, settings)
         own = [*destinations.paths, *(Path(x).resolve() for x in (base, str(database)))]
         run_options = bases.inherit_options(run_options, found.runs, settings)
         with (
             ProgressDisplay(console(stderr=True)) as progress,
-            prestart_workers(run_options, settings) as prestarted,
+            prestart_workers(run_options, settings, begun) as prestarted,
             start_workers(run_options, settings, Priority.CHECK, stop, prestarted) as workers,
         ):
             compared = job.check_on(

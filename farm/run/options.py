@@ -89,18 +89,45 @@ def require_name(name: str | None) -> None:
         raise UsageError(f"--name takes 1 to {_LONGEST_NAME} characters, and not `latest`, which means the newest run.")
 
 
-@contextlib.contextmanager
-def prestart_workers(options: RunOptions, settings: Config) -> Iterator[list[WorkerSpec]]:
-    """For a local run, starts the workers' slow imports before Ray is up. Bad options raise first."""
-    request, prestarted = options.request(settings), []
+def _early_workers(options: RunOptions, settings: Config) -> list[WorkerSpec]:
+    """The workers whose imports can start before Ray is up. Bad options raise."""
+    request = options.request(settings)
     specs = [backend.spec for backend in request.backends]
     # Any backend may import what a `setup` command builds, so none may start before that has run.
-    may_prestart = not (options.address or any(spec.setup for spec in specs))
+    if options.address or any(spec.setup for spec in specs):
+        return []
+    return [WorkerSpec(spec, request.suites) for spec in specs if spec.forkable and not spec.wheels]
+
+
+def _has_usual_process(worker: WorkerSpec) -> bool:
+    return not (worker.backend.python or worker.backend.env)
+
+
+@contextlib.contextmanager
+def prestart_torch(options: RunOptions, settings: Config) -> Iterator[str | None]:
+    """Starts to import torch while the run's backends and suites may still change. Yields the fork server's socket."""
     with contextlib.ExitStack() as stack:
-        for spec in (spec for spec in specs if may_prestart and spec.forkable and not spec.wheels):
+        socket = None
+        if any(map(_has_usual_process, _early_workers(options, settings))):
+            plain = WorkerSpec(Config().select(["cpu"])[0].spec, suites=())
+            with contextlib.suppress(OSError):
+                socket = stack.enter_context(registry.prestart(plain)).fork_server_socket
+        yield socket
+
+
+@contextlib.contextmanager
+def prestart_workers(options: RunOptions, settings: Config, begun: str | None = None) -> Iterator[list[WorkerSpec]]:
+    """For a local run, starts the workers' slow imports before Ray is up. `begun` is from `prestart_torch`."""
+    prestarted = []
+    with contextlib.ExitStack() as stack:
+        for worker in _early_workers(options, settings):
+            if begun and _has_usual_process(worker):
+                prestarted.append(replace(worker, fork_server_socket=begun))
+                begun = None
+                continue
             # If the interpreter is missing, the supervisor reports that later.
             with contextlib.suppress(OSError):
-                prestarted.append(stack.enter_context(registry.prestart(WorkerSpec(spec, request.suites))))
+                prestarted.append(stack.enter_context(registry.prestart(worker)))
         yield prestarted
 
 

@@ -5,6 +5,7 @@ import json
 import sys
 import tempfile
 import venv
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
@@ -12,8 +13,8 @@ import pytest
 import torch
 
 from farm.model import config, registry
-from farm.model.protocol import WorkerFailed, WorkerSpec
-from farm.run.options import RunOptions, prestart_workers
+from farm.model.protocol import SuiteSpec, WorkerFailed, WorkerSpec
+from farm.run.options import RunOptions, prestart_torch, prestart_workers
 from tests.supervised import listed, results, supervisor
 
 DATA = Path(__file__).parents[1] / "data/contexts"
@@ -215,6 +216,27 @@ def test_only_the_first_supervisor_adopts_a_prestarted_fork_server():
             assert len(early.children()) == 2
         assert len(new_processes(before)) == 6
     assert not new_processes(before)
+
+
+def test_a_fork_server_that_was_started_for_no_suite_does_the_imports_of_its_worker(tmp_path, monkeypatch):
+    (tmp_path / "marking.py").write_text(f"import os\nprint(os.getpid(), file=open({str(tmp_path / 'pids')!r}, 'a'))\n")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    before = new_processes(set())
+    with prestart_torch(RunOptions([str(SUITE)], ["cpu"]), config.Config()) as begun:
+        (early,) = new_processes(before)
+        spec = replace(cpu_spec(), suites=(SuiteSpec("mine", "marking:Absent"),), fork_server_socket=begun)
+        with contextlib.closing(registry.start_supervisor(spec)) as started:
+            started.describe()
+    assert (tmp_path / "pids").read_text().split() == [str(early.pid)]
+
+
+def test_a_backend_with_its_own_environment_gets_no_fork_server_that_was_started_without_it(tmp_path):
+    (file := tmp_path / "farm.toml").write_text(
+        '[backends.scalar]\nkind = "cpu"\nenv.ATEN_CPU_CAPABILITY = "default"\n'
+    )
+    options = RunOptions([str(SUITE)], ["scalar", "cpu", "meta"])
+    with prestart_workers(options, config.load(file), "begun") as workers:
+        assert [x.backend.name for x in workers if x.fork_server_socket == "begun"] == ["cpu"]
 
 
 def test_a_fork_server_that_nobody_adopts_ends():

@@ -5,6 +5,8 @@ imports once and only forks. When the control socket closes, for whatever reason
 
 A request carries three descriptors: the executor's channel, its output, and a lifeline. Down the lifeline
 go the executor's process id and, later, its exit code. Shutting the lifeline kills the executor.
+
+A `PRELOAD` request is followed by a worker's spec, and asks for that worker's imports.
 """
 
 import contextlib
@@ -96,7 +98,10 @@ class _ForkServer:
             message, descriptors, _, _ = socket.recv_fds(self._control, 1, 3)
             if not message:
                 return False
-            self._start(*descriptors)
+            if message == wire.PRELOAD:
+                _preload(wire.receive(self._control))
+            else:
+                self._start(*descriptors)
         return True
 
     def _reap(self) -> None:

@@ -42,6 +42,11 @@ class ForkServerHandle:
             # Another thread has stopped it.
             return True
 
+    def preload(self, spec: WorkerSpec) -> None:
+        """Has it do the imports that it lacks, because it was started before its worker was known."""
+        with contextlib.suppress(OSError):
+            self.control.sendall(wire.PRELOAD + wire.frame(spec))
+
     def output(self) -> str:
         size = os.fstat(self.log.fileno()).st_size
         return os.pread(self.log.fileno(), TAIL_BYTES, max(0, size - TAIL_BYTES)).decode(errors="replace")

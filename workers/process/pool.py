@@ -79,8 +79,9 @@ class Pool:
     def _start(self) -> ExecutorHandle:
         if self._server is None or self._server.has_ended():
             self._stop_server()
-            early = self.spec.fork_server_socket
-            self._server = (adopt(early) if early else None) or launch(self.spec)
+            if adopted := adopt(early) if (early := self.spec.fork_server_socket) else None:
+                adopted.preload(self.spec)
+            self._server = adopted or launch(self.spec)
         return ExecutorHandle(self._server, self.spec, self._memory)
 
     def _stop_server(self) -> None:

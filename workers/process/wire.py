@@ -11,6 +11,9 @@ T = TypeVar("T")
 #: Written to an executor's output before each reply, so that the output can be told apart by request.
 END_OF_OUTPUT = b"\0farm: end of request\0"
 
+#: On a fork server's control socket, it comes before the spec of the worker that has adopted the server.
+PRELOAD = b"="
+
 #: What a case is doing: making its inputs, running on the backend, or being judged.
 Stage = Literal["inputs", "backend", "judge"]
 
