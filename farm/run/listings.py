@@ -23,6 +23,8 @@ from farm.system.files import atomic_write
 from . import regressions
 
 _GROUPS_PER_BATCH = 40
+# Each test function is a group, and pytest has collected them all before any is listed.
+_COLLECTED_GROUPS_PER_BATCH = 1000
 _BUILDS_KEPT = 8
 
 
@@ -36,12 +38,13 @@ def selected_groups(suite_indexes: Sequence[SuiteIndex], query: Query) -> dict[S
     return selected
 
 
-def batches(groups: Sequence[Group]) -> Iterator[Sequence[Group]]:
+def batches(suite_index: SuiteIndex, groups: Sequence[Group]) -> Iterator[Sequence[Group]]:
     """Splits groups into batches. An operator's dtypes stay together, because listing them shares work."""
+    size = _COLLECTED_GROUPS_PER_BATCH if suite_index.collected else _GROUPS_PER_BATCH
     batch: list[Group] = []
     for _, siblings in groupby(groups, attrgetter("op")):
         batch += siblings
-        if len(batch) >= _GROUPS_PER_BATCH:
+        if len(batch) >= size:
             yield batch
             batch = []
     if batch:
@@ -85,7 +88,7 @@ class Lister:
             case
             for group, cases in listed.items()
             for case in cases or ()
-            if case == group.placeholder() or self.query.selects(case)
+            if self.query.selects(case) or case == group.placeholder()
         ]
 
     def _explored(
@@ -105,7 +108,7 @@ class Lister:
         """Every selected case, from one supervisor."""
         found = False
         for suite_index, groups in selected_groups(suite_indexes, self.query).items():
-            for batch in batches(groups):
+            for batch in batches(suite_index, groups):
                 cases = self.cases(supervisor, suite_index, batch)
                 found |= bool(cases)
                 yield from cases

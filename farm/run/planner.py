@@ -77,7 +77,7 @@ class ShardPlanner:
             kept = self._lister.kept if suite_index.weights else ()
             if self._rounds:
                 self._rounds.add(suite_index, groups, due[suite_index], kept)
-            listings += [Listing(suite_index, batch, due[suite_index]) for batch in batches(groups)]
+            listings += [Listing(suite_index, batch, due[suite_index]) for batch in batches(suite_index, groups)]
         if self._rounds and self._rounds.is_empty:
             raise UsageError("--explore draws programs of `graphs`, and the run selects none. Name that suite.")
         return sorted(listings, key=lambda each: -max(self._urgency.get(group, 0) for group in each.groups))

@@ -142,7 +142,8 @@ class ExecutorHandle:
         if self._lifeline in ready:
             self._read_lifeline()
         flooding = self._drain_output() if self._pipe in ready or self._exit else False
-        if self._channel in ready or self._exit:
+        # A reply follows its mark in the output.
+        if self._channel in ready or self._output.has_finished() or self._exit:
             if not (flooding or self._exit):
                 multiprocessing.connection.wait([self._lifeline], min(self.unanswered * _SECONDS_PER_REQUEST, _TICK))
             self._read_channel()

@@ -32,6 +32,15 @@ class Request(ABC, Generic[T]):
         """Runs in the executor."""
 
 
+class LoadSuites(Request[None]):
+    keeps_fresh = True
+
+    def handle(self, runner: Runner) -> None:
+        # The next request meets any error again, and reports it.
+        with contextlib.suppress(Exception):
+            _ = runner.suites
+
+
 class DescribeHost(Request[WorkerInfo]):
     def handle(self, runner: Runner) -> WorkerInfo:
         return runner.describe_host()

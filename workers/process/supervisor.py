@@ -9,6 +9,7 @@ import socket
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
@@ -19,6 +20,7 @@ import psutil
 from farm.model import FAILURES, MODEL_VARIANT, Case, Group, Reason, Result, Status, Verdict, Worker
 from farm.model.protocol import ListingOptions, Repro, WorkerFailed, WorkerInfo, WorkerSpec
 from farm.model.pytests import is_teardown
+from farm.model.registry import PYTEST_SUITE
 
 from ..repro import shrink
 from ..repro.programs import ProgramShrinker
@@ -32,6 +34,7 @@ from .messages import (
     DescribeDevice,
     DescribeHost,
     ListCases,
+    LoadSuites,
     Request,
     RunBatch,
     RunCase,
@@ -73,7 +76,7 @@ class Supervisor:
         info = WorkerInfo(Worker(name, socket.gethostname()))
         try:
             self._pool.spec = replace(self._spec, backend=self._builder.build())
-            answer = ask(DescribeHost())
+            answer = self._describe_host()
         except BuildFailed as failure:
             return replace(info, devices=1).with_problem(str(failure))
         except OSError as error:
@@ -89,6 +92,13 @@ class Supervisor:
         info = replace(info, slots=executors_per_device(self._configured, info, psutil.virtual_memory().total))
         tested = ask(SelfTest())
         return info.with_problem(tested.value if isinstance(tested, Reply) else self._startup_error(tested))
+
+    def _describe_host(self) -> Reply[WorkerInfo] | Died:
+        with ThreadPoolExecutor(1) as beside:
+            if any(suite.implementation == PYTEST_SUITE for suite in self._spec.suites):
+                # Each executor collects the tests for itself, which is slow. The one that will list them does it now.
+                beside.submit(list, self._dispatcher.stream([LoadSuites()], SETUP_TIMEOUT, fresh=True))
+            return self._dispatcher.ask(DescribeHost())
 
     def _startup_error(self, died: Died) -> str:
         lines = (died.output or self._pool.fork_server_output()).strip().splitlines()

@@ -5,6 +5,7 @@ import os
 import reprlib
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cache
 from itertools import dropwhile
 from pathlib import Path
 
@@ -43,7 +44,7 @@ class PytestSuite(FileSuite):
             else:
                 case = _case_of(test, path, namer)
             self._tests[case.id] = test
-            self._cases.setdefault(case.group, []).append(replace(case, recipe=(os.path.relpath(test.path, path),)))
+            self._cases.setdefault(case.group, []).append(replace(case, recipe=(_place_of(test.path, path),)))
         #: Backends that collect different tests must not share a listing.
         self.collected = hashlib.sha256(repr(sorted(self._tests)).encode()).hexdigest() if tests else ""
         # A file that pytest has imported is not run again, and one that it could not has its result already.
@@ -79,7 +80,7 @@ class PytestSuite(FileSuite):
                 if not isinstance(test, pytest.Function) or group.op in self._files:
                     unknown.add(group.op)
         plugins = list(filter(ImportGraph().is_users, self._session.plugin_files()))
-        conftests = {file: _conftests_above(file) for files in python.values() for file in files}
+        conftests = {file: _conftests_above(file) for file in set().union(*python.values())}
         return {
             op: files.union(plugins, *(conftests[x] for x in files))
             for op, files in python.items()
@@ -121,9 +122,14 @@ class PytestSuite(FileSuite):
         return rerun_script(case, selection, spec.backend, verdict, timeout, spec.seed)
 
 
+@cache
+def _place_of(path: Path, suite: Path) -> str:
+    return os.path.relpath(path, suite)
+
+
 def _names_of(path: Path, node: pytest.Item | pytest.Collector | None, suite: Path) -> list[str]:
     """A test is named by its place below the suite, which does not depend on where pytest was started."""
-    place = Path(os.path.relpath(path, suite))
+    place = Path(_place_of(path, suite))
     inside = list(dropwhile(lambda x: not isinstance(x, pytest.File), node.listchain() if node else ()))[1:]
     return [*(part.removesuffix(".py") for part in place.parts), *(x.name for x in inside)]
 

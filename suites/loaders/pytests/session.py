@@ -6,6 +6,7 @@ private names that all live in this module.
 
 import contextlib
 import faulthandler
+import gc
 import os
 import signal
 import sys
@@ -46,6 +47,8 @@ _OPTIONS = (
 _SWITCHED_OFF = ("numprocesses", "tx", "lf", "stepwise", "usepdb", "trace")
 # Executors run side by side, and each would replace what the others keep in these places.
 _UNSHARED = ("basetemp", "xmlpath")
+# Collecting tests makes millions of objects, and hardly any garbage.
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 
 @dataclass(frozen=True)
@@ -74,7 +77,7 @@ class Session(FixturesPlugin):
         #: The message and the traceback of each error in a teardown that belongs to no test.
         self._stray_errors: list[tuple[str, str]] = []
         try:
-            with _usual_warnings():
+            with _usual_warnings(), _few_garbage_collections():
                 self._collect(path)
         except ConftestImportFailure as error:
             log = "".join(traceback.format_exception(error.__cause__ or error, limit=-4))
@@ -163,6 +166,9 @@ class Session(FixturesPlugin):
         if self._session is not None:
             self._tear_down_for(None)
             self._config.hook.pytest_sessionfinish(session=self._session, exitstatus=self._session.exitstatus)
+            # pytest would collect the garbage ten times over, which takes longer than thousands of tests.
+            gc.collect()
+            gc.freeze()
             self._config._ensure_unconfigure()
 
     def _tear_down_for(self, item: pytest.Item | None) -> None:
@@ -217,6 +223,18 @@ def _usual_warnings() -> Iterator[None]:
     with warnings.catch_warnings():
         warnings.resetwarnings()
         yield
+
+
+@contextlib.contextmanager
+def _few_garbage_collections() -> Iterator[None]:
+    before = gc.get_threshold()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    try:
+        yield
+    finally:
+        # A conftest may have chosen its own.
+        if gc.get_threshold()[0] == _OBJECTS_BETWEEN_COLLECTIONS:
+            gc.set_threshold(*before)
 
 
 def _describe(error: BaseException) -> str:

@@ -26,11 +26,11 @@ class Phase:
     @classmethod
     def of(cls, report: pytest.TestReport | pytest.CollectReport) -> Phase:
         crash = getattr(report.longrepr, "reprcrash", None)
-        log = "" if report.skipped else report.longreprtext
+        log = "" if report.skipped or report.longrepr is None else report.longreprtext
         if isinstance(report.longrepr, tuple):
             message = report.longrepr[2]
         else:
-            message = crash.message if crash else last_error(log)
+            message = crash.message if crash else log and last_error(log)
         subtest = getattr(report, "context", None)
         if subtest is not None:
             given = (f"{key}={value}" for key, value in subtest.kwargs.items())
