@@ -62,7 +62,7 @@ def suite_indexes(runner: Runner, build: str) -> Iterator[SuiteIndex]:
         if isinstance(suite, ProgramGenerator):
             index = replace(index, weights=suite.weights())
         if isinstance(suite, UserSuite):
-            sources = suite.sources([*spec.imports, *spec.user_code], kernels)
+            sources = suite.sources([*spec.imports, *spec.user_code], kernels) if runner.spec.finds_sources else {}
             index = replace(index, sources=sources, criteria=suite.criteria())
         yield replace(index, collected=suite.collected) if isinstance(suite, PytestRunner) else index
 

@@ -43,6 +43,10 @@ class ChangeFocus(Focus):
         #: Notes for the report, about what was selected.
         self.notes: list[str] = []
 
+    @property
+    def needs_sources(self) -> bool:
+        return self.only_changed or self.deadline < math.inf
+
     @cached_property
     def _mapped(self) -> dict[Path, list[Query]]:
         """The changed files that match [changes] in farm.toml, each with the queries for the cases it affects."""

@@ -8,14 +8,14 @@ import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self, TypeVar
 
 from farm.model import backend_of, registry
 from farm.model.config import BackendConfig
 from farm.model.errors import UsageError
-from farm.model.protocol import SuiteSpec, Supervisor, WorkerInfo, WorkerLost, WorkerSpec
+from farm.model.protocol import BackendSpec, SuiteSpec, Supervisor, WorkerInfo, WorkerLost, WorkerSpec
 from farm.system.interrupt import Interrupted, stop_requests
 
 J = TypeVar("J")
@@ -113,18 +113,18 @@ class Fleet:
     def gather(
         self, backends: Sequence[BackendConfig], suites: tuple[SuiteSpec, ...], seed: int = 0, timeout: float = 60.0
     ) -> list[WorkerHandle]:
-        return WorkerDiscovery(self, backends, suites, seed, timeout).initial_workers()
+        spec = partial(WorkerSpec, suites=suites, seed=seed, timeout=timeout)
+        return WorkerDiscovery(self, backends, spec).initial_workers()
 
 
 class WorkerDiscovery:
     """Starts a worker for each device of each host, in parallel, including hosts that join later."""
 
-    def __init__(
-        self, fleet: Fleet, backends: Sequence[BackendConfig], suites: tuple[SuiteSpec, ...], seed: int, timeout: float
-    ) -> None:
+    def __init__(self, fleet: Fleet, backends: Sequence[BackendConfig], spec: Callable[[BackendSpec], WorkerSpec]):
+        """`spec` gives the spec of a backend's first worker."""
         self._fleet = fleet
         self._backends = backends
-        self._spec = partial(WorkerSpec, suites=suites, seed=seed, timeout=timeout)
+        self._spec = spec
         self._asked: set[Host] = set()
         self._pending: dict[Future[WorkerHandle], tuple[Host, BackendConfig]] = {}
         #: A message for each worker that could not start.
@@ -169,7 +169,7 @@ class WorkerDiscovery:
 
     def _start_workers(self, host: Host, backend: BackendConfig, numbers: Sequence[int]) -> None:
         for number in numbers:
-            started = self._fleet.start_worker(host, backend, self._spec(backend.spec, device_index=number))
+            started = self._fleet.start_worker(host, backend, replace(self._spec(backend.spec), device_index=number))
             self._pending[started] = host, backend
 
 

@@ -114,6 +114,8 @@ class WorkerSpec:
     workdir: str | None = None
     #: The socket of a fork server that was started for this worker before Ray was.
     fork_server_socket: str | None = None
+    #: Whether to fill in `SuiteIndex.sources`, for which all of the user's code must be parsed.
+    finds_sources: bool = True
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from functools import partial
 
 from farm.analysis.diff.expectation_changes import user_expectations
 from farm.cluster.fleet import Fleet, WorkerDiscovery, WorkerHandle
-from farm.model import FAILURES, Case, Result, Verdict
+from farm.model import FAILURES, JUDGED, Case, Result, Verdict
 from farm.model.errors import IncompleteError
 from farm.model.expectation import Criteria
 from farm.model.protocol import SECOND_TRY, SuiteIndex, WorkerFailed, WorkerLost
@@ -95,7 +95,7 @@ class _Coordinator:
         self, request: RunRequest, fleet: Fleet, database: Database, journal: Journal, reopened: ReopenedRun | None
     ) -> None:
         self._request = request
-        self._discovery = WorkerDiscovery(fleet, request.backends, request.suites, request.seed, request.timeout)
+        self._discovery = WorkerDiscovery(fleet, request.backends, request.worker_spec)
         self._journal = journal
         self._reopened = reopened
         self._table = ColumnTable(request.backends, request.wait, reopened.workers if reopened else {})
@@ -168,6 +168,8 @@ class _Coordinator:
                 recorder.listed(column.name)
         gaps = (x.why_incomplete() for x in columns if x.has_gaps or recorder.progress[x.name].statuses["missing"])
         notes = [*self._discovery.losses, *self._table.notes, *filter(None, gaps), *self._planner.notes()]
+        # A reopened run has more results than were counted here, and a check reports the cases that stopped running.
+        notes += [] if self._reopened or self._request.origin.check else self._unjudged_columns()
         if self._passed_on_retry:
             notes.append(
                 f"{len(self._passed_on_retry):,} of the passes came on a second try, after their process had died. "
@@ -175,6 +177,16 @@ class _Coordinator:
             )
         earlier = self._reopened.notes if self._reopened else []
         return recorder.finish(self._stopping, [*earlier, *notes], self._planner.omissions(), self._criteria(), waiting)
+
+    def _unjudged_columns(self) -> list[str]:
+        """A note for each backend that was asked for and judged nothing, if another's verdicts would hide that."""
+        counts = {column: self._recorder.progress[column.name].statuses for column in self._table.columns}
+        judging = [column for column, statuses in counts.items() if any(statuses[x] for x in JUDGED)]
+        return [
+            f"{column.name} judged no case. To see why: farm results -q backend:{column.name}"
+            for column, statuses in counts.items()
+            if judging and column not in judging and column.backend.required and statuses and not statuses["missing"]
+        ]
 
     def _criteria(self) -> Criteria:
         suite_indexes = (suite_index for column in self._table.columns for suite_index in column.suite_indexes)

@@ -8,7 +8,7 @@ from pathlib import Path
 from farm.model import Depth, Group
 from farm.model.config import BackendConfig
 from farm.model.expectation import Expectation
-from farm.model.protocol import SuiteIndex, SuiteSpec
+from farm.model.protocol import BackendSpec, SuiteIndex, SuiteSpec, WorkerSpec
 from farm.model.query import Query
 from farm.model.run import Run
 from farm.model.selection import DEFAULT_TIMEOUT, Part, Selection
@@ -22,6 +22,11 @@ class Focus:
 
     #: By `time.monotonic`. No shard starts after it.
     deadline = math.inf
+
+    @property
+    def needs_sources(self) -> bool:
+        """Whether it chooses by the files that each operator is made from."""
+        return False
 
     def omitted(self, selected: Mapping[SuiteIndex, list[Group]]) -> dict[Group, str]:
         """The groups to leave out, each with the reason."""
@@ -58,6 +63,10 @@ class RunRequest:
         contexts = (source for backend in self.backends for source in backend.spec.user_code)
         paths = map(Path, filter(None, (*(suite.path for suite in self.suites), *contexts)))
         return [path if path.is_dir() else path.parent for path in paths if path.is_absolute()]
+
+    def worker_spec(self, backend: BackendSpec) -> WorkerSpec:
+        needs_sources = self.focus.needs_sources
+        return WorkerSpec(backend, self.suites, seed=self.seed, timeout=self.timeout, finds_sources=needs_sources)
 
     def selection(self) -> Selection:
         return replace(

@@ -127,6 +127,15 @@ def test_unlike_devices_are_separate_columns(database):
     assert totals == {"cuda.h100": {"pass": CASES_PER_GROUP}, "cuda.a10": {"pass": CASES_PER_GROUP}}
 
 
+def test_a_backend_that_judges_nothing_beside_one_that_does_is_named(database):
+    class Declining(Scripted):
+        def run(self, cases):
+            yield [Result(case.id, Verdict("unsupported", "no kernel")) for case in cases]
+
+    run, _ = run_on(database, [Scripted("H100"), Declining("A10")], "op:op1")
+    assert list(run.notes) == ["cuda.a10 judged no case. To see why: farm results -q backend:cuda.a10"]
+
+
 def test_a_stop_keeps_what_was_finished(database):
     stop = threading.Event()
     run, totals = run_on(database, [Scripted(then=lambda worker: stop.set() or ())], stop=stop)
