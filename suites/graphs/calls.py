@@ -251,8 +251,9 @@ class _Fitter:
             return self._preprocessed(operand) if is_preprocessed else operand
         if model.dtype == torch.bool:
             return builder.operand(shape, "bool", broadcasts=traits.pointwise and not builder.plan.mixes)
-        if model.is_floating_point():
-            raise Rejected("it takes values that have a meaning, such as sorted ones")
+        names = {key, *(name for name, x in self._parameters.items() if x.key == key)}
+        if model.is_floating_point() or any(isinstance(x, str) and x in traits.fixed for x in names):
+            raise Rejected("it takes values that have a meaning, such as sorted ones or offsets")
         is_dim = type(dim) is int and -len(self._shape) <= dim < len(self._shape)
         bound = self._shape[dim] if is_dim else min(self._shape, default=1)
         computed = [x for x in builder.tensors() if builder[x].dtype == model.dtype and builder[x].shape == shape]

@@ -144,6 +144,8 @@ class Trial:
             for name in step.results:
                 self._note_memory(name, [*operands, *(x for x in step.results if x in self.memory)])
                 self._note_maybe_view(step, name, operands)
+            if step.rounding == "often" and step.results:
+                self._require_stable_counts(step, operands)
             for name in step.results or operands[:1]:
                 if step.target or not any(_shares(self.wide(name), self.wide(x)) for x in operands):
                     self._shake_and_compare([scope[name] for scope in self._twins], step)
@@ -178,6 +180,21 @@ class Trial:
         for other in (x for x in operands if x != target and self.memory[x] == self.memory[target]):
             if not set(_places(self.values[target])).isdisjoint(_places(self.values[other])):
                 raise Rejected("it reads the memory that it writes")
+
+    def _require_stable_counts(self, step: Step, operands: Sequence[str]) -> None:
+        """An op that rounds on its way to whole numbers, as a histogram does, may misplace a value near an edge."""
+        result, inexact = self.wide(step.results[0]), [x for x in operands if not _is_whole(self.wide(x))]
+        if not (inexact and result.is_floating_point() and _is_whole(result)):
+            return
+        for share in (self._shake_size, -self._shake_size):
+            scope = dict(self._twins[0])
+            for name in inexact:
+                value = self.wide(name)
+                scope[name] = value * (1 + share * torch.from_numpy(_signs()[: value.numel()]).view(value.shape))
+            with _float64_by_default():
+                exec(_compiled(_FLOAT_DTYPES.sub("torch.float64", step.text)), scope)
+            if _is_whole(shaken := scope[step.results[0]].detach()) and not torch.equal(shaken, result):
+                raise Rejected("rounding can change a count")
 
     def _note_memory(self, name: str, others: Sequence[str]) -> None:
         shared = (self.memory[x] for x in others if _shares(self.values[name], self.values[x]))
@@ -311,6 +328,10 @@ def _signs() -> Any:
 
 def _is_float(value: Any) -> bool:
     return isinstance(value, Tensor) and value.is_floating_point()
+
+
+def _is_whole(tensor: Tensor) -> bool:
+    return not tensor.is_floating_point() or torch.equal(tensor, tensor.round())
 
 
 def _shares(one: Tensor, other: Tensor) -> bool:

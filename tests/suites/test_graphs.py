@@ -61,6 +61,12 @@ def test_a_key_always_gives_one_program_and_its_recipe_holds_all_of_it():
     assert "cumsum" in SUITE.inflate(one, 0).program.source
 
 
+def test_no_program_makes_up_the_offsets_of_an_operator():
+    group = Group("graphs", "nn.functional.embedding_bag", "float32")
+    drawn = [case.recipe[1] for n in range(6) if (case := SUITE.generated(group, str(n)))]
+    assert drawn and not any("offsets=x" in text for text in drawn)
+
+
 @pytest.fixture(scope="module")
 def standard():
     return generated("standard")

@@ -52,9 +52,10 @@ class Miscompiles(Cpu):
 @pytest.mark.parametrize(
     ("text", "tensors", "why"),
     [
-        ("v1 = x0 / 3; v2 = v1.floor(); v2", [T([6.0, 7.0])], "too far|jump"),
+        ("v1 = x0 / 3; v2 = v1.floor(); v2", [T([6.0, 7.0])], "too far|jump|count"),
         ("v1 = x0.sin(); v2 = v1.argmax(); v2", [T([1.0, 1.0, 0.0])], "change an integer"),
         ("v1 = x0.exp(); v2 = v1 - x1; v3 = 1 / v2; v3", [T([1.0, 0.0]), T([2.718, 3.0])], "too far"),
+        ("v1 = x0.histc(10, 0, 1); v1", [T([0.25, 0.3, 0.75])], "change a count"),
         ("v1 = x0.log(); v1", [T([-1.0, 2.0])], "not finite"),
         ("v1 = x0.t(); x0.add_(v1); x0", [waves(2, 2)], "reads the memory"),
         ("v1 = x0.expand(2, 3); v1.add_(1); x0", [waves(3)], "undefined way"),
