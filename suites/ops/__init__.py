@@ -176,7 +176,7 @@ def _hard_cases(group: Group, depth: Depth) -> list[Case]:
             first = sampled_operator(op, source, limit=_QUICK_AMONG)
             cases += (_hard_case(group, first, mutation, _QUICK_AMONG) for mutation in quick_mutations(first, op))
         for stage in {"quick": (), "standard": ("standard",), "deep": ("standard", "deep")}[depth]:
-            cases += _plan(op, source, stage)[group.dtype]
+            cases += _plan(op, source, stage, _planned_with(group, stage))[group.dtype]
     if depth != "quick" and group.dtype == source_of(op):
         samples = _invalid_samples(op)
         for position, name in enumerate(structures(samples, getattr(torch, source))):
@@ -188,18 +188,32 @@ def _hard_cases(group: Group, depth: Depth) -> list[Case]:
     return list(distinct.values())
 
 
-@lru_cache(maxsize=4)
-def _plan(op: str, source: str, depth: Depth) -> dict[str, list[Case]]:
-    """The hard cases of each dtype that starts from `source`. They are planned together to share probes."""
+def _planned_with(group: Group, depth: Depth) -> tuple[str, ...]:
+    """The dtypes that are planned together with the group's, so that they share a sandbox and its probes.
+
+    At `deep` they also share an allowance. At `standard` the samples' own dtype is planned alone, because it has most
+    of the cases, and many runs select no other.
+    """
+    source = source_of(group.op, group.dtype)
+    siblings = (dtype for dtype in _dtypes(group.op) if source_of(group.op, dtype) == source)
+    return tuple(dtype for dtype in siblings if depth == "deep" or (dtype == source) == (group.dtype == source))
+
+
+@lru_cache(maxsize=6)
+def _plan(op: str, source: str, depth: Depth, dtypes: tuple[str, ...]) -> dict[str, list[Case]]:
+    """The hard cases of each of these dtypes, which all start from the samples of `source`."""
     operator = sampled_operator(op, source)
 
     def plan(attempts: Attempts) -> dict[str, list[Case]]:
         planner = HardCasePlanner(Prober(operator, attempts), op, depth)
-        mutations = planner.mutations([dtype for dtype in _dtypes(op) if source_of(op, dtype) == source])
-        inner = list(inner_calls(operator, attempts)) if (source, depth) == ("float32", "standard") else []
-        mutations[source] += planner.errors()
-        cases = {x: [_hard_case(Group("ops", op, x), operator, each, 0) for each in mutations[x]] for x in mutations}
-        cases[source] += (_inner_case(Group("ops", op, source), operator, each) for each in inner)
+        mutations = planner.mutations(dtypes)
+        has_inner = source in dtypes and (source, depth) == ("float32", "standard")
+        inner = list(inner_calls(operator, attempts)) if has_inner else []
+        if source in dtypes:
+            mutations[source] += planner.errors()
+        cases = {x: [_hard_case(Group("ops", op, x), operator, each, 0) for each in mutations[x]] for x in dtypes}
+        for each in inner:
+            cases[source].append(_inner_case(Group("ops", op, source), operator, each))
         return cases
 
     return run_in_sandbox(plan)
