@@ -19,6 +19,7 @@ from .judge import judge, judge_error, reference, sharing
 from .narrowing import Narrowing
 from .tensors import describe_inputs
 from .torch_internals import native_and_ieee
+from .verdict_cache import KnownPasses
 
 _NO_PROMISE = Promise()
 _TRACEBACK_FRAMES = 8
@@ -75,11 +76,20 @@ def run_on_backend(call: Call, backend: Backend, context: Context) -> CallOutput
 
 
 class Evaluator:
-    """Evaluates calls on one backend. `promise` is the accuracy that farm.toml declares for it."""
+    """Evaluates calls on one backend. `promise` is the accuracy that farm.toml declares for it.
+
+    With `passes`, it serves only the one case that they belong to.
+    """
 
     def __init__(
-        self, backend: Backend, context: Context, promise: Promise = _NO_PROMISE, narrowing: Narrowing | None = None
+        self,
+        backend: Backend,
+        context: Context,
+        promise: Promise = _NO_PROMISE,
+        narrowing: Narrowing | None = None,
+        passes: KnownPasses | None = None,
     ) -> None:
+        self._passes = passes
         self._backend = backend
         self._context = context
         self._promise = promise
@@ -105,7 +115,7 @@ class Evaluator:
             self._backend.check_health()
         before_judging()
         try:
-            result = self.judge(call, observed)
+            result = self._judge_unless_known(call, observed)
             # A Fault, such as a stray write, is the backend's own whatever the control does.
             result = result if isinstance(observed, Fault) else self._require_own_failure(call, result)
             return self._with_stage(call, result)
@@ -127,6 +137,11 @@ class Evaluator:
                 result = self.judge(taken[positions[n]], observed)
                 if result.verdict.status in ("pass", "bypassed", "unjudged"):
                     yield positions[n], result
+
+    def _judge_unless_known(self, call: Call, observed: CallOutputs | BaseException) -> Result:
+        if self._passes is None or not isinstance(observed, CallOutputs):
+            return self.judge(call, observed)
+        return self._passes.result(observed, partial(self.judge, call, observed))
 
     def judge(self, call: Call, observed: CallOutputs | BaseException) -> Result:
         """Judges what the backend returned or raised."""

@@ -31,11 +31,13 @@ from .repro.reproducer import Reproducer
 from .self_test import known_answers, run_self_test
 from .suite_protocols import ModelSource, ProgramGenerator, PytestRunner, TorchSuite
 from .tensors import digest
+from .verdict_cache import KnownPasses, VerdictCache
 
 
 class Runner:
-    def __init__(self, spec: WorkerSpec) -> None:
+    def __init__(self, spec: WorkerSpec, verdicts: VerdictCache | None = None) -> None:
         self.spec = spec
+        self._verdicts = verdicts
         #: Called when a case enters each stage.
         self.on_stage: Callable[[Stage], None] | None = None
         #: Whether a case may have written to memory that later cases will use.
@@ -100,8 +102,8 @@ class Runner:
     def fixture(self) -> BackendFixture:
         return BackendFixture(self.spec, self.backend, self.context)
 
-    def _evaluator(self) -> Evaluator:
-        return Evaluator(self.backend, self.context, self.spec.backend.promise)
+    def _evaluator(self, passes: KnownPasses | None = None) -> Evaluator:
+        return Evaluator(self.backend, self.context, self.spec.backend.promise, passes=passes)
 
     def describe_host(self) -> WorkerInfo:
         return worker_info.describe_host(self)
@@ -165,9 +167,9 @@ class Runner:
         is_model = case.variant == MODEL_VARIANT and isinstance(suite, ModelSource)
         return cast(ModelSource, suite).submodules(case, self.spec.seed) if is_model else ()
 
-    def _evaluator_for(self, case: Case) -> Evaluator | ModelEvaluator:
+    def _evaluator_for(self, case: Case, passes: KnownPasses | None) -> Evaluator | ModelEvaluator:
         if not (parts := self.submodules(case)):
-            return self._evaluator()
+            return self._evaluator(passes)
         return ModelEvaluator(self.backend, self.context, self.spec.backend.promise, parts, self.inflate, self._enter)
 
     def run_case(self, case: Case, inflate: Callable[[Case], Call] | None = None) -> Result:
@@ -188,7 +190,10 @@ class Runner:
             verdict = Verdict("unjudged", str(error) if isinstance(error, Unjudgeable) else why)
             return Result(case.id, verdict, time.perf_counter() - start)
         self.fixture.seed(case.id)
-        inputs, evaluator = digest(call), self._evaluator_for(case)
+        inputs = digest(call)
+        # An edited call is not the case's. A case that runs alone is suspected of a crash, which may be the judge's.
+        verdicts = None if inflate or self.on_stage else self._verdicts
+        evaluator = self._evaluator_for(case, verdicts and verdicts.known_passes(case, call, inputs, self.backend))
         self._enter("backend")
         result = evaluator.result(call, before_judging=partial(self._enter, "judge"))
         if result.verdict.reason == "raised":

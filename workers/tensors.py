@@ -69,7 +69,7 @@ def bits(tensor: Tensor) -> bytes:
     return ctypes.string_at(tensor.data_ptr(), tensor.nbytes) if tensor.numel() else b""
 
 
-def _pieces(tensor: Tensor) -> Iterator[bytes]:
+def pieces(tensor: Tensor) -> Iterator[bytes]:
     tensor = dense(tensor)
     address, size = tensor.data_ptr(), tensor.nbytes
     for start in range(0, size, _PIECE):
@@ -81,7 +81,7 @@ def bits_differ(one: Tensor, other: Tensor) -> bool:
         return True
     if one.numel() <= _PIECE // 8:
         return bits(one) != bits(other)
-    return any(ours != theirs for ours, theirs in zip_longest(_pieces(one), _pieces(other)))
+    return any(ours != theirs for ours, theirs in zip_longest(pieces(one), pieces(other)))
 
 
 def digest(call: Call) -> int:
@@ -93,7 +93,7 @@ def digest(call: Call) -> int:
         elif isinstance(leaf, Tensor):
             # The digest only has to catch accidents, so a fast checksum is enough for the elements.
             checksum = 0
-            for piece in _pieces(leaf):
+            for piece in pieces(leaf):
                 checksum = zlib.crc32(piece, checksum)
             outline.append((checksum, leaf.dtype, *leaf.shape))
     state = hashlib.sha256(repr(outline).encode())

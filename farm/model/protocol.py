@@ -91,6 +91,11 @@ class BackendSpec:
         targets = (self.context, self.hook, self.implementation if self.custom else None)
         return [target.rpartition(":")[0] for target in targets if target and ":" in target]
 
+    @property
+    def is_built_in(self) -> bool:
+        """Whether its executors load no code of the user's, or of another package."""
+        return self.implementation.startswith("farm.") and not (self.custom or self.context or self.imports or self.hook)
+
 
 @dataclass(frozen=True)
 class SuiteSpec:

@@ -21,6 +21,9 @@ from .request import RunRequest
 from .rounds import Candidates, Rounds
 from .shards import make_shards
 
+# Backends of one kind give many equal answers, which a host judges once. So all but one start their shards later.
+_FOLLOWER_SHARE = 0.25
+
 
 @dataclass(frozen=True, eq=False)
 class Listing:
@@ -96,8 +99,9 @@ class ShardPlanner:
         if listing.explored and self._rounds:
             cases = self._rounds.choose(cases, listing.columns)
         for column in listing.columns:
+            share = 1 if self.has_deadline or _leads(column, listing.columns) else _FOLLOWER_SHARE
             for shard, weight in self._shards(column, cases, has_quota=not listing.explored):
-                yield column, shard, weight
+                yield column, shard, weight * share
 
     def keep_failures(self, cases: Sequence[Case], results: Sequence[Result], lost_workers: bool) -> None:
         if self._rounds:
@@ -138,3 +142,9 @@ class ShardPlanner:
                 f"{column.name} compiles up to {self._forms(column)} forms of each operator, which left out {count:,} "
                 "cases. A narrower query, a greater depth or `forms` in farm.toml reaches more."
             )
+
+
+def _leads(column: Column, columns: Sequence[Column]) -> bool:
+    """Whether it is the first of its kind. Only a built-in backend adds to the verdict cache, so those come first."""
+    alike = (x for x in columns if x.backend.spec.implementation == column.backend.spec.implementation)
+    return column is max(alike, key=lambda x: x.backend.spec.is_built_in)

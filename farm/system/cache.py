@@ -10,9 +10,14 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 
+def location(name: str) -> Path:
+    """Where a folder of the user's cache is, whether or not it exists."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "farm", name)  # noqa: PTH111
+
+
 def folder(name: str) -> Path:
     """A folder in the user's cache. If that is not writable, a temporary folder that ends with this process."""
-    path = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "farm", name)  # noqa: PTH111
+    path = location(name)
     with contextlib.suppress(OSError):
         path.mkdir(parents=True, exist_ok=True)
         # It may hold a copy of a private repository.

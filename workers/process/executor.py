@@ -22,6 +22,7 @@ from farm.model.protocol import WorkerSpec
 from ..runner import Runner
 from ..suite_protocols import Preloading
 from ..torch_internals import native_and_ieee
+from ..verdict_cache import VerdictCache
 from . import wire
 
 _PR_SET_PDEATHSIG = 1
@@ -62,7 +63,7 @@ def main(descriptor: int) -> NoReturn:
         # A collection would write to every imported object, and so copy every page of the fork server's.
         gc.freeze()
         gc.enable()
-        runner = Runner(spec)
+        runner = Runner(spec, VerdictCache(spec))
         _poison_new_memory()
         reply(None)
         with native_and_ieee():
