@@ -22,26 +22,33 @@ _CODE = (".py", ".so", ".dylib")
 _WITHOUT_CODE = ("__pycache__", "include", "share")
 # The second references come from these. Installing one again changes its first file.
 _LIBRARIES = ("numpy", "scipy", "mpmath")
-# The variables with which these libraries and the loader choose kernels and threads.
-_SETTINGS = ("ATEN_", "TORCH_", "PYTORCH_", "MKL", "OMP_", "OPENBLAS_", "VECLIB_", "ONEDNN_", "DNNL_", "NPY_")
-_SETTINGS += ("LD_", "DYLD_", "GLIBC_TUNABLES")
+#: How the variables begin with which these libraries and the loaders choose code and threads.
+SETTINGS = ("ATEN_", "TORCH_", "PYTORCH_", "MKL", "OMP_", "OPENBLAS_", "VECLIB_", "ONEDNN_", "DNNL_", "NPY_")
+SETTINGS += ("LD_", "DYLD_", "GLIBC_TUNABLES", "PYTHONPATH")
 
 
 @cache
 def reference_build() -> str | None:
     """A digest. It is None if a file has changed since this process loaded its code, which is then unknown."""
-    folders = {folder for name in _PACKAGES for folder in importlib.import_module(name).__path__}
-    paths = [path for folder in folders for path in _code_in(folder)]
-    paths += [spec.origin for spec in map(importlib.util.find_spec, _LIBRARIES) if spec and spec.origin]
-    # This folder changes with each installed package. torch loads some extensions unasked.
-    paths.append(str(Path(torch.__file__).parents[1]))
-    files = [(path, stat.st_size, stat.st_mtime_ns) for path in sorted(paths) for stat in [os.stat(path)]]  # noqa: PTH116
+    try:
+        files = sorted((path, stat.st_size, stat.st_mtime_ns) for path in _paths() for stat in [os.stat(path)])  # noqa: PTH116
+    except OSError:
+        return None
     if any(changed > _LOADED_AT for _, _, changed in files):
         return None
     software = (sys.version, platform.libc_ver(), torch.__config__.show(), sorted(replaced_cpu_kernels()))
-    settings = sorted(item for item in os.environ.items() if item[0].startswith(_SETTINGS))
+    settings = sorted(item for item in os.environ.items() if item[0].startswith(SETTINGS))
     processor = (processor_name(), torch.backends.cpu.get_cpu_capability(), torch.get_num_threads())
     return hashlib.sha256(repr((files, software, settings, processor)).encode()).hexdigest()
+
+
+def _paths() -> Iterator[str]:
+    for name in _PACKAGES:
+        for folder in importlib.import_module(name).__path__:
+            yield from _code_in(folder)
+    yield from (spec.origin for spec in map(importlib.util.find_spec, _LIBRARIES) if spec and spec.origin)
+    # This folder changes with each package that is installed, and torch loads some extensions unasked.
+    yield str(Path(torch.__file__).parents[1])
 
 
 def _code_in(folder: str) -> Iterator[str]:

@@ -23,21 +23,27 @@ from farm.system.user_code import load_object, user_errors
 from . import worker_info
 from .backend_fixture import BackendFixture
 from .evaluate import Evaluator, check_declarations
+from .host_cache import HostCache
 from .judge import reference
 from .models.evaluator import ModelEvaluator
 from .models.reproducer import ModelReproducer
 from .process.wire import Stage
 from .repro.reproducer import Reproducer
 from .self_test import known_answers, run_self_test
-from .suite_protocols import ModelSource, ProgramGenerator, PytestRunner, TorchSuite
+from .suite_protocols import KeepsInputs, ModelSource, ProgramGenerator, PytestRunner, TorchSuite
 from .tensors import digest
 from .verdict_cache import KnownPasses, VerdictCache
 
+# A suite's inputs come in records of up to a megabyte, so they get few and large files.
+_INPUT_FILES = 256
+
 
 class Runner:
-    def __init__(self, spec: WorkerSpec, verdicts: VerdictCache | None = None) -> None:
+    def __init__(self, spec: WorkerSpec, caches: bool = False) -> None:
+        """`caches` is for an executor. Any other process may hold code that the spec does not tell of."""
         self.spec = spec
-        self._verdicts = verdicts
+        self._inputs = HostCache(spec, "inputs", _INPUT_FILES) if caches else None
+        self._verdicts = VerdictCache(spec) if caches else None
         #: Called when a case enters each stage.
         self.on_stage: Callable[[Stage], None] | None = None
         #: Whether a case may have written to memory that later cases will use.
@@ -57,6 +63,9 @@ class Runner:
             for spec in self.spec.suites
         }
         self._pytest_suites = {name: suite for name, suite in suites.items() if isinstance(suite, PytestRunner)}
+        for suite in suites.values():
+            if self._inputs and isinstance(suite, KeepsInputs):
+                suite.keep_inputs_in(self._inputs)
         return suites
 
     @cached_property

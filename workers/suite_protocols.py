@@ -9,6 +9,8 @@ from farm.authoring import Submodule
 from farm.model import Result, Verdict
 from farm.model.protocol import BackendFixture, WorkerSpec
 
+from .host_cache import HostCache
+
 
 @runtime_checkable
 class TorchSuite(Protocol):
@@ -24,6 +26,13 @@ class Preloading(Protocol):
     @staticmethod
     def preload(path: Path | None) -> None:
         """It must not run the user's files at `path`."""
+
+
+@runtime_checkable
+class KeepsInputs(Protocol):
+    """Its inputs are costly to make, and it can share them with the host's other executors."""
+
+    def keep_inputs_in(self, cache: HostCache) -> None: ...
 
 
 @runtime_checkable

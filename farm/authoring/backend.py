@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import pkgutil
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -237,8 +238,13 @@ def run_call(call: Call, context: Context, device: str | None = None, *, eager: 
     It handles gradients, `out=` and in-place calls, and checks for stray writes. If the function is `eager`, which
     means that it dispatches its ops one by one, it is also run between guard bands and watched for CPU fallbacks.
     """
-    # It is imported late, because `import farm` must not import torch.
-    return cast(CallOutputs, pkgutil.resolve_name("farm.workers.torch_calls:run_call")(call, context, device, eager))
+    return cast(CallOutputs, _run_call()(call, context, device, eager))
+
+
+@functools.cache
+def _run_call() -> Any:
+    """It is imported late, because `import farm` must not import torch."""
+    return pkgutil.resolve_name("farm.workers.torch_calls:run_call")
 
 
 def describe_error(error: BaseException) -> str:

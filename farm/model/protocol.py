@@ -94,7 +94,8 @@ class BackendSpec:
     @property
     def is_built_in(self) -> bool:
         """Whether its executors load no code of the user's, or of another package."""
-        return self.implementation.startswith("farm.") and not (self.custom or self.context or self.imports or self.hook)
+        brought = (self.custom, self.context, self.imports, self.hook, self.setup, self.wheels)
+        return self.implementation.startswith("farm.") and not any(brought)
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,8 @@
 """Many small records that the processes of a host share through the user's cache, without locks."""
 
 import contextlib
-import os
 import zlib
+from typing import BinaryIO
 
 from . import cache
 
@@ -23,6 +23,7 @@ class RecordCache:
         self._topic: str | None = None
         self._lines: dict[bytes, bytes] = {}
         self._path = self._folder
+        self._file: BinaryIO | None = None
 
     def get(self, topic: str, key: bytes) -> bytes | None:
         self._turn_to(topic)
@@ -34,29 +35,27 @@ class RecordCache:
         self._turn_to(topic)
         self._lines[key] = line = b"%s %s" % (_checksum(key, value), value)
         with contextlib.suppress(OSError):
-            descriptor = self._open_to_append()
-            try:
-                # The line break comes first, to end a record that another writer left unfinished.
-                os.write(descriptor, b"\n%s %s" % (key, line))
-                if os.lseek(descriptor, 0, os.SEEK_CUR) > self._file_bytes:
-                    self._path.unlink()
-            finally:
-                os.close(descriptor)
+            if self._file is None:
+                self._folder.mkdir(0o700, parents=True, exist_ok=True)
+                self._file = self._path.open("ab", buffering=0)
+            if self._file.tell() + len(line) > self._file_bytes:
+                self._file.truncate(0)
+            # The line break comes first, to end a record that another writer left unfinished.
+            self._file.write(b"\n%s %s" % (key, line))
+
+    def close(self) -> None:
+        file, self._file, self._topic = self._file, None, None
+        if file:
+            with contextlib.suppress(OSError):
+                file.close()
 
     def _turn_to(self, topic: str) -> None:
         if topic != self._topic:
+            self.close()
             self._topic, self._lines = topic, {}
             self._path = self._folder / str(zlib.crc32(topic.encode()) % self._files)
             with contextlib.suppress(OSError):
                 self._lines = dict(line.partition(b" ")[::2] for line in self._path.read_bytes().split(b"\n"))
-
-    def _open_to_append(self) -> int:
-        flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT
-        try:
-            return os.open(self._path, flags, 0o600)
-        except FileNotFoundError:
-            self._folder.mkdir(0o700, parents=True, exist_ok=True)
-            return os.open(self._path, flags, 0o600)
 
 
 def _checksum(key: bytes, value: bytes) -> bytes:

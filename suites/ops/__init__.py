@@ -24,6 +24,7 @@ from .hard.sandbox import Attempts, run_in_sandbox
 from .invalid import is_accepted, why_invalid
 from .opinfo import Sample
 from .precise import precise_function
+from .sample_store import Lines, SampleStore
 from .traits import gradient_is_derivative, traits_of
 
 HARD_VARIANTS = ("forward", "out", "inplace", "gradient", "error")
@@ -33,6 +34,7 @@ _SOURCES = ("float32", "complex64", "int64", "float16", "bool")
 _QUICK_AMONG = 12
 # The size of the sample cache, and what a sample takes beside its tensors.
 _BYTES_KEPT, _BYTES_PER_SAMPLE = 48 << 20, 2000
+_STORE = SampleStore()
 
 
 class OpsSuite:
@@ -42,6 +44,9 @@ class OpsSuite:
     """
 
     calls_torch = True
+
+    def keep_inputs_in(self, cache: Lines) -> None:
+        _STORE.lines = cache
 
     def fingerprint(self) -> str:
         state = hashlib.sha256(f"{torch.__version__} {torch.version.git_version} {self.groups()}".encode())
@@ -143,6 +148,10 @@ def _bytes_of(samples: dict[str, Sample]) -> int:
 # An executor lists many groups before it runs them, and making a sample costs a third of judging it.
 @bounded_cache(_BYTES_KEPT, _bytes_of, at_least=8)
 def _samples(group: Group, seed: int, limit: int | None) -> dict[str, Sample]:
+    return _STORE.samples(f"{group.op} {group.dtype} {seed} {limit}", partial(_make_samples, group, seed, limit))
+
+
+def _make_samples(group: Group, seed: int, limit: int | None) -> dict[str, Sample]:
     dtype = getattr(torch, group.dtype)
     samples = opinfo.samples(group.op, dtype, zlib.crc32(f"{group.op} {group.dtype} {seed}".encode()), limit)
     return dict(zip(structures(samples, dtype), samples, strict=True))

@@ -39,6 +39,7 @@ with (
 vars(database)["wrapper_set_seed"] = lambda function, *args, **kwargs: function(*args, **kwargs)
 
 _ENTRIES: dict[str, Any] = {entry.full_name: entry for entry in database.op_db}
+_ATEN_NAMES = {y for x in database.op_db for y in (x.aten_name, x.name.replace(".", "_"), x.name.rpartition(".")[2])}
 
 
 @dataclass(frozen=True)
@@ -118,10 +119,9 @@ def least_first_operand(op: str) -> float:
     return float(entry.lhs_make_tensor_kwargs.get("low", -np.inf) if isinstance(entry, BinaryUfuncInfo) else -np.inf)
 
 
-@cache
 def covers(aten_name: str) -> bool:
     """Whether an entry calls the ATen op of this name directly."""
-    return any(aten_name in (x.aten_name, x.name.replace(".", "_"), x.name.rpartition(".")[2]) for x in database.op_db)
+    return aten_name in _ATEN_NAMES
 
 
 def doubts_its_dtype(op: str, dtype: torch.dtype, device_type: str) -> bool:

@@ -22,7 +22,6 @@ from farm.model.protocol import WorkerSpec
 from ..runner import Runner
 from ..suite_protocols import Preloading
 from ..torch_internals import native_and_ieee
-from ..verdict_cache import VerdictCache
 from . import wire
 
 _PR_SET_PDEATHSIG = 1
@@ -63,7 +62,7 @@ def main(descriptor: int) -> NoReturn:
         # A collection would write to every imported object, and so copy every page of the fork server's.
         gc.freeze()
         gc.enable()
-        runner = Runner(spec, VerdictCache(spec))
+        runner = Runner(spec, caches=True)
         _poison_new_memory()
         reply(None)
         with native_and_ieee():

@@ -163,7 +163,8 @@ class Reshaper:
         self._probe = probe
         self._seed = seed
         self._matrices = probe.operator.traits.matrices
-        self._has_meta = probe.meta_accepts(seed.mutation)
+        # Meta is slow, and a pointwise CPU kernel checks its shapes itself.
+        self._has_meta = not probe.operator.traits.pointwise and probe.meta_accepts(seed.mutation)
 
     def _accepts(self, mutation: Mutation) -> bool:
         return (not self._has_meta or self._probe.meta_accepts(mutation)) and self._probe.accepts(mutation)

@@ -1,0 +1,87 @@
+"""How many verdicts a second a cold `standard` run gives: beside another installation, and on four CPU backends.
+
+Usage: python benchmarks/verdicts.py [--other FARM_COMMAND] [--four KIND ...] [--query QUERY]
+
+Every run starts with empty caches. In a query, `op:every-4` stands for every fourth of OpInfo's operators, by name.
+The four backends are `cpu` and three more of one kind:
+
+- `contexts`: each replaces one kernel through a context, as a team's backends would. Their references are `cpu`'s.
+- `capabilities`: each sets ATEN_CPU_CAPABILITY. That changes the references too, so only equal settings share verdicts.
+"""
+
+import argparse
+import json
+import os
+import re
+import tempfile
+from pathlib import Path
+
+from timing import FARM, timed
+
+CONTEXTS = """
+import torch
+from torch.overrides import TorchFunctionMode
+
+class Replaced(TorchFunctionMode):
+    def __init__(self, function, kernel):
+        super().__init__()
+        self.kernels = {function: kernel}
+
+    def __torch_function__(self, func, types, args=(), kwargs=None):
+        return (func if kwargs else self.kernels.get(func, func))(*args, **(kwargs or {}))
+
+def b():
+    return Replaced(torch.square, lambda x: x * x)
+
+def c():
+    return Replaced(torch.rsqrt, lambda x: 1 / x.sqrt())
+
+def d():
+    return Replaced(torch.sigmoid, lambda x: torch.sigmoid(x.double()).to(x.dtype))
+"""
+CAPABILITIES = {"b": "default", "c": "avx2", "d": "avx512"}
+KINDS = {
+    "contexts": {name: f'context = "contexts.py:{name}"' for name in "bcd"},
+    "capabilities": {name: f'env.ATEN_CPU_CAPABILITY = "{value}"' for name, value in CAPABILITIES.items()},
+}
+
+
+def measure(title, farm, query, backends):
+    """Gives the seconds, and the judged results a second."""
+    with tempfile.TemporaryDirectory() as folder:
+        tables = (f'[backends.{name}]\nkind = "cpu"\n{line}\n' for name, line in backends.items())
+        Path(folder, "farm.toml").write_text("\n".join(tables))
+        Path(folder, "contexts.py").write_text(CONTEXTS)
+        command = [*farm, "run", "ops", "-b", ",".join(["cpu", *backends]), "-q", query, "--exit-zero"]
+        seconds, _ = timed(command, folder, env=os.environ | {"XDG_CACHE_HOME": f"{folder}/cache"})
+        _, lines = timed([*farm, "results", "--format", "jsonl"], folder)
+    statuses = [json.loads(line)["status"] for line in lines.splitlines()]
+    judged = sum(status in ("pass", "fail", "crash", "timeout") for status in statuses)
+    print(
+        f"{title:20}{seconds:7.1f} s  {judged:,} of {len(statuses):,} judged, {judged / seconds:.0f} a second",
+        flush=True,
+    )
+    return seconds, judged / seconds
+
+
+def every(step):
+    from torch.testing._internal.common_methods_invocations import op_db
+
+    return ",".join(sorted(op.full_name for op in op_db)[:: int(step[1])])
+
+
+def main(other, four, query):
+    query = re.sub(r"every-(\d+)", every, query)
+    seconds, rate = measure("one backend", FARM, query, {})
+    if other:
+        print(f"  This one judges {rate / measure('the other farm', [other], query, {})[1]:.2f} times as many a second")
+    for kind in four:
+        print(f"  That is {measure(f'four, {kind}', FARM, query, KINDS[kind])[0] / seconds:.2f} times as long as one")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--other")
+    parser.add_argument("--four", nargs="*", choices=KINDS, default=["contexts"])
+    parser.add_argument("--query", default="dtype:float32")
+    main(**vars(parser.parse_args()))
