@@ -6,7 +6,7 @@ Every run starts with empty caches. In a query, `op:every-4` stands for every fo
 The four backends are `cpu` and three more of one kind:
 
 - `contexts`: each replaces one kernel through a context, as a team's backends would. Their references are `cpu`'s.
-- `capabilities`: each sets ATEN_CPU_CAPABILITY. That changes the references too, so only equal settings share verdicts.
+- `settings`: each chooses other kernels of ATen or MKL. That changes the references too, so they share no verdicts.
 """
 
 import argparse
@@ -39,10 +39,10 @@ def c():
 def d():
     return Replaced(torch.sigmoid, lambda x: torch.sigmoid(x.double()).to(x.dtype))
 """
-CAPABILITIES = {"b": "default", "c": "avx2", "d": "avx512"}
+SETTINGS = ('ATEN_CPU_CAPABILITY = "default"', 'ATEN_CPU_CAPABILITY = "avx2"', 'MKL_CBWR = "COMPATIBLE"')
 KINDS = {
     "contexts": {name: f'context = "contexts.py:{name}"' for name in "bcd"},
-    "capabilities": {name: f'env.ATEN_CPU_CAPABILITY = "{value}"' for name, value in CAPABILITIES.items()},
+    "settings": {name: f"env.{setting}" for name, setting in zip("bcd", SETTINGS, strict=True)},
 }
 
 

@@ -202,7 +202,8 @@ class Runner:
         inputs = digest(call)
         # An edited call is not the case's. A case that runs alone is suspected of a crash, which may be the judge's.
         verdicts = None if inflate or self.on_stage else self._verdicts
-        evaluator = self._evaluator_for(case, verdicts and verdicts.known_passes(case, call, inputs, self.backend))
+        passes = verdicts.known_passes(case, call, inputs, self.backend) if verdicts else None
+        evaluator = self._evaluator_for(case, passes)
         self._enter("backend")
         result = evaluator.result(call, before_judging=partial(self._enter, "judge"))
         if result.verdict.reason == "raised":

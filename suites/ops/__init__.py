@@ -35,6 +35,8 @@ _QUICK_AMONG = 12
 # The size of the sample cache, and what a sample takes beside its tensors.
 _BYTES_KEPT, _BYTES_PER_SAMPLE = 48 << 20, 2000
 _STORE = SampleStore()
+# Each depth has the hard cases that are planned at these depths.
+_STAGES: dict[Depth, tuple[Depth, ...]] = {"quick": (), "standard": ("standard",), "deep": ("standard", "deep")}
 
 
 class OpsSuite:
@@ -184,7 +186,7 @@ def _hard_cases(group: Group, depth: Depth) -> list[Case]:
         if group.dtype == source_of(op) and not traits.views:
             first = sampled_operator(op, source, limit=_QUICK_AMONG)
             cases += (_hard_case(group, first, mutation, _QUICK_AMONG) for mutation in quick_mutations(first, op))
-        for stage in {"quick": (), "standard": ("standard",), "deep": ("standard", "deep")}[depth]:
+        for stage in _STAGES[depth]:
             cases += _plan(op, source, stage, _planned_with(group, stage))[group.dtype]
     if depth != "quick" and group.dtype == source_of(op):
         samples = _invalid_samples(op)
