@@ -187,7 +187,7 @@ def _hard_cases(group: Group, depth: Depth) -> list[Case]:
             first = sampled_operator(op, source, limit=_QUICK_AMONG)
             cases += (_hard_case(group, first, mutation, _QUICK_AMONG) for mutation in quick_mutations(first, op))
         for stage in _STAGES[depth]:
-            cases += _plan(op, source, stage, _planned_with(group, stage))[group.dtype]
+            cases += _planned_cases(group, stage)
     if depth != "quick" and group.dtype == source_of(op):
         samples = _invalid_samples(op)
         for position, name in enumerate(structures(samples, getattr(torch, source))):
@@ -199,19 +199,26 @@ def _hard_cases(group: Group, depth: Depth) -> list[Case]:
     return list(distinct.values())
 
 
-def _planned_with(group: Group, depth: Depth) -> tuple[str, ...]:
-    """The dtypes that are planned together with the group's, so that they share a sandbox and its probes.
+def _planned_cases(group: Group, depth: Depth) -> list[Case]:
+    """The dtypes that start from one source are planned together, to share a sandbox and its probes.
 
-    At `deep` they also share an allowance. At `standard` the samples' own dtype is planned alone, because it has most
-    of the cases, and many runs select no other.
+    Many runs select only the source itself, so at `standard` that is planned alone if it is asked for first. At `deep`
+    the dtypes also share an allowance.
     """
-    source = source_of(group.op, group.dtype)
-    siblings = (dtype for dtype in _dtypes(group.op) if source_of(group.op, dtype) == source)
-    return tuple(dtype for dtype in siblings if depth == "deep" or (dtype == source) == (group.dtype == source))
+    op, source = group.op, source_of(group.op, group.dtype)
+    if group.dtype not in (planned := _planned(op, source, depth)):
+        others = [dtype for dtype in _dtypes(op) if source_of(op, dtype) == source and dtype not in planned]
+        planned |= _plan(op, source, depth, [source] if (group.dtype, depth) == (source, "standard") else others)
+    return planned[group.dtype]
 
 
-@lru_cache(maxsize=6)
-def _plan(op: str, source: str, depth: Depth, dtypes: tuple[str, ...]) -> dict[str, list[Case]]:
+@lru_cache(maxsize=4)
+def _planned(op: str, source: str, depth: Depth) -> dict[str, list[Case]]:
+    """The cases of the dtypes that have been planned so far."""
+    return {}
+
+
+def _plan(op: str, source: str, depth: Depth, dtypes: Sequence[str]) -> dict[str, list[Case]]:
     """The hard cases of each of these dtypes, which all start from the samples of `source`."""
     operator = sampled_operator(op, source)
 

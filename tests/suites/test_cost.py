@@ -1,5 +1,7 @@
-"""What keeps listing and running an operator cheap: its allowance, and the cache of samples."""
+"""What keeps listing and running an operator cheap: its allowance, what is planned, and the cache of samples."""
 
+from farm import Group
+from farm.suites import ops
 from farm.suites.ops.bounded_cache import bounded_cache
 from farm.suites.ops.hard.cost import CostedCase, within_allowance
 from farm.suites.ops.hard.mutation import Mutation
@@ -33,3 +35,13 @@ def test_the_cache_keeps_the_latest_answers_that_fit_and_one_that_does_not():
     for length in (50, 50, 4, 5, 4, 3, 4, 5, 50):
         assert len(text(length)) == length
     assert asked == [50, 4, 5, 3, 5, 50]
+
+
+def test_the_cases_of_a_dtype_do_not_depend_on_which_dtypes_were_listed_before():
+    def listed(*dtypes):
+        ops._planned.cache_clear()
+        return {x: ops.OpsSuite().cases(Group("ops", "tril", x), "standard", lambda variant: True) for x in dtypes}
+
+    alone = listed("float32")
+    assert list(ops._planned("tril", "float32", "standard")) == ["float32"]
+    assert listed("float32", "int64") == listed("int64", "float32") == alone | listed("int64")

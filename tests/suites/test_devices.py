@@ -106,7 +106,7 @@ def test_a_listing_without_autograd_is_missing_and_is_not_cached(monkeypatch):
             worker, SuiteIndex("ops", "", "a build", ()), [group]
         )
 
-    ops._plan.cache_clear()
+    ops._planned.cache_clear()
     with monkeypatch.context() as patch:
         patch.setattr(torch.Tensor, "backward", refuse)
         assert listing() == [group.placeholder()]
