@@ -22,7 +22,7 @@ _CODE = (".py", ".so", ".dylib")
 _WITHOUT_CODE = ("__pycache__", "include", "share")
 # The second references come from these. Installing one again changes its first file.
 _LIBRARIES = ("numpy", "scipy", "mpmath")
-#: How the variables begin with which these libraries and the loaders choose code and threads.
+#: The prefixes of the variables with which these libraries and the loaders choose code and threads.
 SETTINGS = tuple(
     "ATEN_ TORCH_ PYTORCH_ MKL OMP_ OPENBLAS_ VECLIB_ ONEDNN_ DNNL_ NPY_ LD_ DYLD_ GLIBC_TUNABLES PYTHONPATH".split()
 )

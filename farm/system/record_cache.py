@@ -43,7 +43,7 @@ class RecordCache:
             # The line break comes first, to end a record that another writer left unfinished.
             self._file.write(b"\n%s %s" % (key, line))
 
-    def close(self) -> None:
+    def _close(self) -> None:
         file, self._file, self._topic = self._file, None, None
         if file:
             with contextlib.suppress(OSError):
@@ -51,7 +51,7 @@ class RecordCache:
 
     def _turn_to(self, topic: str) -> None:
         if topic != self._topic:
-            self.close()
+            self._close()
             self._topic, self._lines = topic, {}
             self._path = self._folder / str(zlib.crc32(topic.encode()) % self._files)
             with contextlib.suppress(OSError):
