@@ -11,15 +11,10 @@ import re
 import sys
 import tempfile
 
-from timing import FARM, timed
+from timing import FARM, cpu_seconds, timed
 from torch.testing._internal.common_methods_invocations import op_db
 
 QUERY = "dtype:float32 op:every-4"
-
-
-def cpu_seconds():
-    times = os.times()
-    return times.children_user + times.children_system
 
 
 def judged_per_second(farm, query, depth):

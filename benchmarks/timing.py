@@ -1,10 +1,17 @@
 """Times the `farm` command, from start to exit."""
 
+import os
 import subprocess
 import sys
 import time
 
 FARM = [sys.executable, "-m", "farm"]
+
+
+def cpu_seconds():
+    """Of the commands that have ended."""
+    times = os.times()
+    return times.children_user + times.children_system
 
 
 def timed(command, folder, exits=0, **options):

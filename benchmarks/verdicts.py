@@ -16,7 +16,7 @@ import re
 import tempfile
 from pathlib import Path
 
-from timing import FARM, timed
+from timing import FARM, cpu_seconds, timed
 
 CONTEXTS = """
 import torch
@@ -47,21 +47,20 @@ KINDS = {
 
 
 def measure(title, farm, query, backends):
-    """Gives the seconds, and the judged results a second."""
+    """Gives the seconds, the CPU-seconds and the number of judged results."""
     with tempfile.TemporaryDirectory() as folder:
         tables = (f'[backends.{name}]\nkind = "cpu"\n{line}\n' for name, line in backends.items())
         Path(folder, "farm.toml").write_text("\n".join(tables))
         Path(folder, "contexts.py").write_text(CONTEXTS)
         command = [*farm, "run", "ops", "-b", ",".join(["cpu", *backends]), "-q", query, "--exit-zero"]
+        before = cpu_seconds()
         seconds, _ = timed(command, folder, env=os.environ | {"XDG_CACHE_HOME": f"{folder}/cache"})
+        cpu = cpu_seconds() - before
         _, lines = timed([*farm, "results", "--format", "jsonl"], folder)
     statuses = [json.loads(line)["status"] for line in lines.splitlines()]
     judged = sum(status in ("pass", "fail", "crash", "timeout") for status in statuses)
-    print(
-        f"{title:20}{seconds:7.1f} s  {judged:,} of {len(statuses):,} judged, {judged / seconds:.0f} a second",
-        flush=True,
-    )
-    return seconds, judged / seconds
+    print(f"{title:16}{seconds:7.1f} s{cpu:7.1f} CPU-s  {judged:,} of {len(statuses):,} results judged", flush=True)
+    return seconds, cpu, judged
 
 
 def every(step):
@@ -72,11 +71,14 @@ def every(step):
 
 def main(other, four, query):
     query = re.sub(r"every-(\d+)", every, query)
-    seconds, rate = measure("one backend", FARM, query, {})
+    seconds, cpu, judged = measure("one backend", FARM, query, {})
     if other:
-        print(f"  This one judges {rate / measure('the other farm', [other], query, {})[1]:.2f} times as many a second")
+        their_seconds, their_cpu, theirs = measure("the other farm", [other], query, {})
+        by_clock, by_cpu = (judged / theirs * x for x in (their_seconds / seconds, their_cpu / cpu))
+        print(f"  This farm judges {by_clock:.2f} times as many a second, and {by_cpu:.2f} times by CPU time")
     for kind in four:
-        print(f"  That is {measure(f'four, {kind}', FARM, query, KINDS[kind])[0] / seconds:.2f} times as long as one")
+        all_seconds, all_cpu, _ = measure(f"four, {kind}", FARM, query, KINDS[kind])
+        print(f"  That is {all_seconds / seconds:.2f} times as long as one, and {all_cpu / cpu:.2f} times by CPU time")
 
 
 if __name__ == "__main__":
