@@ -1,6 +1,5 @@
 """The private torch APIs that the suites need, apart from OpInfo, which is behind `ops/opinfo.py`."""
 
-import importlib
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -26,10 +25,6 @@ class ComputeOpRecorder(TorchDispatchMode):
         if not func.is_view and not func.name().startswith("aten::empty"):
             self.calls.append((func, args, kwargs or {}, returned))
         return returned
-
-
-def import_dynamo() -> None:
-    importlib.import_module("torch._dynamo")
 
 
 def schema_arguments(overload: Any) -> list[Any]:

@@ -18,8 +18,6 @@ import torch
 
 from farm.authoring import describe_error
 
-from ...torch_internals import import_dynamo
-
 T = TypeVar("T")
 
 # Each crash restarts the work, so after this many the later attempts are refused.
@@ -80,8 +78,6 @@ def run_in_sandbox(work: Callable[[Attempts], T]) -> T:
         _require_autograd()
         return work(attempts)
 
-    # Otherwise each child would import it, at its first dispatch mode or meta kernel.
-    import_dynamo()
     return _run_until_it_survives(checked)
 
 
