@@ -82,6 +82,8 @@ class Builder:
         self.current = ""
         #: Values to return even if a step reads them. Those of an attempt that was undone no longer exist.
         self.returned: list[str] = []
+        #: Values inside a pattern. Any further use of one would keep a compiler from rewriting that pattern.
+        self.internal: set[str] = set()
         self._serials = count()
 
     def __getitem__(self, name: str) -> Tensor:
@@ -92,7 +94,7 @@ class Builder:
         return self.rng.random() < probability
 
     def tensors(self) -> list[str]:
-        return list(self.trial.memory)
+        return [name for name in self.trial.memory if name not in self.internal]
 
     def is_rich(self, name: str) -> bool:
         """Whether it holds enough data for a mistake to show. Scalars, masks and indices do not."""
@@ -149,9 +151,9 @@ class Builder:
         """Adds a step that writes to its first name. The next step reads the change through any name for it."""
         self._run(step := Step(op, statement, rounding))
         memory = self.trial.memory
-        self.current = self.rng.choice([name for name in memory if memory[name] == memory[str(step.target)]])
+        self.current = self.rng.choice([name for name in self.tensors() if memory[name] == memory[str(step.target)]])
         # Autograd refuses a write to a tensor that it has saved.
-        if any(self[name].requires_grad for name in self.tensors() if name not in self.buffers):
+        if any(self[name].requires_grad for name in memory if name not in self.buffers):
             self.trial.check_gradients(self.unread(), self.differentiated)
 
     def _run(self, step: Step) -> None:

@@ -18,7 +18,7 @@ from .buffers import Buffer
 from .builder import Builder, Plan
 from .calls import draw_call, example_input
 from .graph import AUTOCAST_DTYPE, Argument, Graph
-from .motifs import MOTIFS, Motif
+from .motifs import MOTIFS, draw_motif
 from .sequences import CHANGES, Inputs
 from .trial import Rejected, try_call
 
@@ -97,7 +97,7 @@ def focuses() -> dict[str, Focus]:
 
     def of_motif(name: str) -> Focus:
         takes = _FLOATS.__contains__ if name not in ("split_cat", "identity") else bool
-        return Focus(lambda builder: MOTIFS[name](Motif(builder)), None, _MOTIF_WEIGHT, takes)
+        return Focus(partial(draw_motif, name), None, _MOTIF_WEIGHT, takes)
 
     return {
         **{name: of_operator(x, False) for name, x in catalog.operators().items()},
@@ -207,7 +207,8 @@ def _finish(builder: Builder, change: str | None) -> Recipe:
     plan, computed = builder.plan, [name for step in builder.steps for name in step.results]
     # A value that is also returned cannot be fused away or overwritten, so most programs return few.
     share = builder.rng.choice([0, 0, 0, 0.15, 0.4])
-    outputs = [name for name in computed if name in (*builder.unread(), *builder.returned) or builder.chance(share)]
+    needed = (*builder.unread(), *builder.returned)
+    outputs = [x for x in computed if x in needed or (x not in builder.internal and builder.chance(share))]
     outputs += [builder.current] if not outputs else []
     given = {name: Argument(name) for name in builder.buffers}
     given |= {name: Argument(repr(x)) for name, x in builder.numbers.items()}

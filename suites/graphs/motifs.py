@@ -1,12 +1,12 @@
 """The patterns that compilers rewrite, and their near misses.
 
 A motif is written once, with a choice at each point where a program could stray from the pattern. A program takes the
-usual option at every choice but one to three. A rewrite rule that checks too little then fires where it must not.
+usual option at every choice but one, or now and then two. A rewrite rule that checks too little then fires where it
+must not. With more misses, one of them would mostly keep the rule from firing at all.
 """
 
 import math
-from collections.abc import Callable
-from itertools import count
+from collections.abc import Callable, Collection
 from typing import TypeVar
 
 from . import catalog
@@ -14,32 +14,31 @@ from .builder import Builder, literal
 from .calls import draw_call
 from .graph import Rounding
 from .steps import call_of_family
-from .trial import dtype_name
+from .trial import Rejected, dtype_name
 
 T = TypeVar("T")
 _F = "torch.nn.functional"
 _SYMBOLS = {"add": "+", "sub": "-", "mul": "*"}
-# A motif has about this many choices.
-_CHOICES = 8
+# How often a program strays in a second choice, and how often it may use an intermediate value again.
+_FURTHER_MISS = 0.2
+# How often the miss is drawn by chance and not by turn. The one whose turn it is may be invalid.
+_OUT_OF_TURN = 0.15
 # Products of longer rows would leave the range that a program must stay in.
 _LONGEST_ROW = 40
 
 
 class Motif:
-    """Draws one instance of a pattern."""
+    """Draws one instance of a pattern. Its misses are numbered as they are offered, and it takes those in `missed`."""
 
-    def __init__(self, builder: Builder) -> None:
+    def __init__(self, builder: Builder, missed: Collection[int]) -> None:
         self.builder = builder
         self.pick = builder.rng.choice
-        # Chance would leave some misses out of a few dozen programs. So they take turns, unless that one is invalid.
-        self._lap, self._turn = divmod(builder.plan.serial if builder.chance(0.85) else self.pick(range(99)), _CHOICES)
-        self._missed = builder.rng.sample(range(_CHOICES), self.pick([0, 0, 1, 2]))
-        self._choices = count()
+        self.offered = 0
+        self._missed = missed
 
     def usually(self, usual: T, *misses: T) -> T:
-        if (choice := next(self._choices)) == self._turn:
-            return misses[self._lap % len(misses)]
-        return self.pick(misses) if choice in self._missed else usual
+        first, self.offered = self.offered, self.offered + len(misses)
+        return next((miss for number, miss in enumerate(misses, first) if number in self._missed), usual)
 
     def sizes(self, rank: int) -> list[int]:
         return [min(self.pick(self.builder.plan.sizes), _LONGEST_ROW) for _ in range(rank)]
@@ -296,3 +295,23 @@ MOTIFS: dict[str, Callable[[Motif], None]] = {
     "normalisation": normalisation,
     "identity": identity,
 }
+
+
+def draw_motif(name: str, builder: Builder) -> None:
+    """Draws the pattern itself to count its misses, and then draws it again, alike but for one of them."""
+    rng, plain = builder.rng, Motif(builder, ())
+    # Chance would leave some misses out of a few dozen programs, so they take turns.
+    turns = [rng.getrandbits(16) if builder.chance(_OUT_OF_TURN) else builder.plan.serial]
+    turns += [rng.getrandbits(16)] if builder.chance(_FURTHER_MISS) else []
+    state = rng.getstate()
+
+    def count_misses() -> None:
+        MOTIFS[name](plain)
+        raise Rejected("it is only drawn to count its misses")
+
+    builder.attempt(count_misses)
+    rng.setstate(state)
+    MOTIFS[name](Motif(builder, {turn % max(plain.offered, 1) for turn in turns}))
+    if not builder.chance(_FURTHER_MISS):
+        computed = {result for step in builder.steps for result in step.results}
+        builder.internal = computed - {*builder.unread(), builder.current}
