@@ -147,6 +147,61 @@ def booleans_with_alpha(x, y):
     return torch.add(x, y, alpha=2) * 3
 
 
+@bug(lambda f: f(waves(1, 8, 2, 9), waves(1, 8, 2, 9)))
+def attention_permutation(q, k):
+    q, k = q.permute(0, 2, 3, 1), k.permute(0, 2, 3, 1)
+    return (q @ k.transpose(-2, -1)).softmax(3) @ k
+
+
+@bug(lambda f: f(waves(7, 4), torch.arange(28).flip(0).view(7, 4)))
+def take_after_diagonal_write(x, index):
+    x.diagonal(-1).neg_()
+    x.cosh_()
+    return x + x.take(index)
+
+
+@bug(lambda f: gradient(f, waves(1, 2, 9, 9)))
+def avg_pool_padding_of_one(x):
+    return torch.nn.functional.avg_pool2d(x, (3, 3), (1, 1), (1,), True, False, 2)
+
+
+@bug(lambda f: f(waves(3, 4), -1), dynamic=True)
+def cumsum_of_symbolic_full(x, s):
+    return torch.full(x.shape, s, dtype=x.dtype).cumsum(0)
+
+
+@bug(lambda f: f(waves(5)[1:].view(2, 2), waves(2)), dynamic=True)
+def softmax_before_write(x, y):
+    powers = x.exp()
+    result = powers + powers.sum(-1, keepdim=True)
+    x += y + x
+    return result
+
+
+@bug(lambda f: len({y.untyped_storage().data_ptr() for y in f(waves(2, 2).t())}))
+def views_of_an_intermediate(x):
+    y = -x
+    return y.permute(0, 1), y.unfold(1, 2, 2)
+
+
+@aot(lambda f: torch.autograd.grad(f(x := waves(3, 3, 3, 3).requires_grad_()), x, waves(3, 1, 3, 2, 2)))
+def gradient_through_unfold(x):
+    part, *_ = x.unfold(3, 2, 1).chunk(5, 1)
+    return part
+
+
+@aot(lambda f: f(waves(3).requires_grad_(), (base := waves(4))[:3], base[1:]))
+def unread_input_with_aliases(w, x, y):
+    x += w
+    return y
+
+
+@aot(lambda f: f(waves(3).requires_grad_(), waves(3) + 1))
+def in_place_without_derivative(w, x):
+    x.heaviside_(w)
+    return w
+
+
 def outcome(use, function):
     try:
         return use(function)
