@@ -1,6 +1,7 @@
 """What the executors of a host keep for each other, and for later runs."""
 
 import hashlib
+import os
 from collections.abc import Callable
 
 from farm.model.protocol import SuiteSpec, WorkerSpec
@@ -10,6 +11,9 @@ from .reference_build import SETTINGS, reference_build
 
 # The most that each cache takes on the disk.
 _BYTES = 512 << 20
+#: Set this variable to 0 to make every sample and judge every answer.
+SWITCH = "FARM_VERDICT_CACHE"
+_PRELOADS = ("LD_PRELOAD", "DYLD_INSERT_LIBRARIES")
 
 
 def is_built_in(suite: SuiteSpec) -> bool:
@@ -24,11 +28,13 @@ class HostCache:
         # A user's code may have changed torch itself, and the references with it. They could then pass a wrong answer.
         # So may a variable that is no part of the build's digest.
         has_known_env = all(name.startswith(SETTINGS) for name in spec.backend.env)
-        self._is_writable = spec.backend.is_built_in and has_known_env and all(map(is_built_in, spec.suites))
+        is_stock = spec.backend.is_built_in and has_known_env and not any(map(os.environ.get, _PRELOADS))
+        self._is_on = os.environ.get(SWITCH) != "0"
+        self._is_writable = self._is_on and is_stock and all(map(is_built_in, spec.suites))
 
     def get(self, topic: str, key: str) -> bytes | None:
         """Keys that are used one after another should have the same topic."""
-        build = reference_build()
+        build = self._is_on and reference_build()
         return self._records.get(topic, _digest(build, key)) if build else None
 
     def put(self, topic: str, key: str, line: Callable[[], bytes | None]) -> None:

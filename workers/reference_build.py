@@ -4,6 +4,7 @@ import hashlib
 import importlib.util
 import os
 import platform
+import re
 import sys
 import time
 from collections.abc import Iterator
@@ -18,14 +19,14 @@ from .torch_internals import replaced_cpu_kernels
 _LOADED_AT = time.time_ns()
 # Every file of these packages counts, because an edit or a development build changes them while the version stays.
 _PACKAGES = ("farm", "farm.workers", "farm.suites", "torch")
-_CODE = (".py", ".so", ".dylib")
+_CODE = re.compile(r"\.(py|dylib|so[.\d]*)$")
 _WITHOUT_CODE = ("__pycache__", "include", "share")
 # The second references come from these. Installing one again changes its first file.
 _LIBRARIES = ("numpy", "scipy", "mpmath")
-#: The prefixes of the variables with which these libraries and the loaders choose code and threads.
-SETTINGS = tuple(
-    "ATEN_ TORCH_ PYTORCH_ MKL OMP_ OPENBLAS_ VECLIB_ ONEDNN_ DNNL_ NPY_ LD_ DYLD_ GLIBC_TUNABLES PYTHONPATH".split()
-)
+#: The prefixes of the variables with which these libraries choose code and threads.
+SETTINGS = tuple("ATEN_ TORCH_ PYTORCH_ MKL OMP_ OPENBLAS_ VECLIB_ ONEDNN_ DNNL_ NPY_ GLIBC_TUNABLES".split())
+# These name further files, of which the digest knows only the paths.
+_SEARCH_PATHS = ("LD_", "DYLD_", "PYTHONPATH")
 
 
 @cache
@@ -38,7 +39,7 @@ def reference_build() -> str | None:
     if any(changed > _LOADED_AT for _, _, changed in files):
         return None
     software = (sys.version, platform.libc_ver(), torch.__config__.show(), sorted(replaced_cpu_kernels()))
-    settings = sorted(item for item in os.environ.items() if item[0].startswith(SETTINGS))
+    settings = sorted(item for item in os.environ.items() if item[0].startswith(SETTINGS + _SEARCH_PATHS))
     processor = (processor_name(), torch.backends.cpu.get_cpu_capability(), torch.get_num_threads())
     return hashlib.sha256(repr((files, software, settings, processor)).encode()).hexdigest()
 
@@ -54,7 +55,7 @@ def _paths() -> Iterator[str]:
 
 def _code_in(folder: str) -> Iterator[str]:
     for entry in os.scandir(folder):
-        if entry.name.endswith(_CODE):
+        if _CODE.search(entry.name):
             yield entry.path
         elif entry.name not in _WITHOUT_CODE and entry.is_dir():
             yield from _code_in(entry.path)

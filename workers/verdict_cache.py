@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import hashlib
 import json
-import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -24,8 +23,6 @@ from farm.model.protocol import WorkerSpec
 from .host_cache import HostCache, is_built_in
 from .tensors import pieces
 
-#: Set this variable to 0 to judge every answer.
-SWITCH = "FARM_VERDICT_CACHE"
 # One of this many files holds the largest group of `standard`.
 _FILES = 1024
 # No hard case has a larger output. A wrong one may be a huge view, of which the judge would only read the shape.
@@ -37,7 +34,7 @@ class VerdictCache:
         self._spec = spec
         self._lines = HostCache(spec, "verdicts", _FILES)
         # The cache cannot tell when a user's reference has changed.
-        self._suites = {x.name for x in spec.suites if is_built_in(x) and os.environ.get(SWITCH) != "0"}
+        self._suites = {x.name for x in spec.suites if is_built_in(x)}
 
     def known_passes(self, case: Case, call: Call, inputs: int, backend: Backend) -> KnownPasses | None:
         """None unless the call is one of torch's, which is judged by one answer. `inputs` is its digest."""

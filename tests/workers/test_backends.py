@@ -227,6 +227,17 @@ def test_graphs_that_cannot_be_batched_are_traced_once_and_built_together(induct
 
 
 @pytest.mark.slow
+def test_a_graph_that_was_traced_ahead_and_does_not_compile_fails_to_build(inductor):
+    def symbolic():
+        return program("v1 = x0.flip(0) * 5; v1", waves(4, 5), symbolic=True)
+
+    evaluator = Evaluator(Inductor(BackendOptions()), contextlib.nullcontext)
+    assert list(evaluator.batch_results([symbolic()])) == [] and TRACED_AHEAD
+    with mock.patch.object(INTERNALS, "build_kernel", side_effect=RuntimeError("the C++ is wrong")):
+        assert evaluator.result(symbolic()).verdict.reason == "build"
+
+
+@pytest.mark.slow
 def test_a_kernel_that_one_of_inductors_passes_made_is_credited_to_its_call(inductor):
     x = torch.arange(5.0)
     calls = [Call("op", "float32", torch.slice_scatter, (x, -x[:2], 0, 1, 3)), Call("op", "float32", torch.t, (x,))]

@@ -30,7 +30,7 @@ def load(queue, *names, helpers=""):
 
 def test_queued_kernels_are_built_with_the_next_graph_that_needs_any():
     queue, output = KernelQueue(builder := Builder()), []
-    with queue.only_queueing(), pytest.raises(NotBuilt):
+    with queue.only_queueing([]), pytest.raises(NotBuilt):
         load(queue, "a")[0](output)
     assert builder.files == []
     for kernel in load(queue, "b", "c") + load(queue, "a"):
@@ -40,7 +40,7 @@ def test_queued_kernels_are_built_with_the_next_graph_that_needs_any():
 
 def test_a_kernel_that_does_not_compile_fails_only_its_own_graph():
     queue = KernelQueue(builder := Builder())
-    with queue.only_queueing():
+    with queue.only_queueing([]):
         load(queue, "broken")
     load(queue, "a", "b")
     assert builder.files == [1, 1]

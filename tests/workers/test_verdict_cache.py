@@ -122,6 +122,7 @@ USERS_CODE = [
     {"hook": "mine"},
     {"wheels": ("mine.whl",)},
     {"env": {"MY_KERNELS": "1"}},
+    {"env": {"LD_LIBRARY_PATH": "/mine"}},
     {"implementation": "mine:Backend"},
     {"suites": [SuiteSpec("mine", "farm.suites.loaders:load", "mine.py")]},
     {"suites": [SuiteSpec("mine", "mine:Suite")]},

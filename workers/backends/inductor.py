@@ -23,7 +23,7 @@ from farm.authoring import (
 )
 
 from ..compilers import Arguments, Graph
-from ..compilers.cpp_kernels import KernelQueue, NotBuilt
+from ..compilers.cpp_kernels import CppKernel, KernelQueue, NotBuilt
 from ..compilers.hooks import choose, require_accepted
 from ..compilers.inductor_proof import Step, why_bypassed, why_bypassed_in_batch
 from ..torch_internals import FREEZING_SOURCE
@@ -57,6 +57,8 @@ class _InductorGraph(CompiledGraph):
         super().__init__(calls, "inductor", **settings)
         self._is_batch = len(calls) > 1
         self.steps: list[Step] = []
+        #: If it is traced ahead of its run: the kernels that it has queued.
+        self.queued: list[CppKernel] | None = None
 
     def why_bypassed(self, position: int) -> str | None:
         return why_bypassed_in_batch(self.steps, position) if self._is_batch else why_bypassed(self.steps)
@@ -115,10 +117,15 @@ class Inductor(Compile):
             return self, program.source, program.driver, program.dynamic, self.form_of(replace(call, function=id))
         return self, self.form_of(call)
 
-    def graph(self, calls: Sequence[Call]) -> CompiledGraph:
+    def graph(self, calls: Sequence[Call]) -> _InductorGraph:
         keys = [key for key, _ in TRACED_AHEAD]
         if len(calls) == 1 and (key := self._key(calls[0])) in keys:
-            return TRACED_AHEAD.pop(keys.index(key))[1]
+            _, graph = TRACED_AHEAD.pop(keys.index(key))
+            assert isinstance(graph, _InductorGraph)
+            # If a kernel does not compile, a new graph meets that error inside Inductor, as a user's would.
+            with contextlib.suppress(RuntimeError, ImportError):
+                self._kernels.build(graph.queued or [])
+                return graph
         return (_FrozenGraph if self._is_frozen(calls[0]) else _InductorGraph)(calls, **self.settings)
 
     def run_graph(self, graph: Graph, calls: Sequence[Call], context: Context) -> list[CallOutputs]:
@@ -126,6 +133,8 @@ class Inductor(Compile):
         with (
             INTERNALS.watching_schedule(lambda *facts: graph.steps.append(Step(*facts))),
             INTERNALS.loading_kernels_with(self._kernels.add, self._kernels.build_needed),
+            # The setting is part of the key of torch's caches, so it must stay for a program's later calls.
+            contextlib.nullcontext() if graph.queued is None else INTERNALS.compiling_backward_early(),
         ):
             return super().run_graph(graph, calls, context)
 
@@ -137,7 +146,8 @@ class Inductor(Compile):
         """Compiles each up to its first kernel, so that one run of the C++ compiler builds them all."""
         for call in calls if self.device.type == "cpu" else ():
             graph = self.graph([call])
-            with contextlib.suppress(Exception), self._kernels.only_queueing(), INTERNALS.compiling_backward_early():
+            graph.queued = []
+            with contextlib.suppress(Exception), self._kernels.only_queueing(graph.queued):
                 with contextlib.suppress(NotBuilt):
                     self.run_graph(graph, [call], context)
                 # After a later call, the first could be served by another graph than a user's would be.

@@ -45,13 +45,14 @@ class KernelQueue:
         self._only_queues = False
 
     @contextlib.contextmanager
-    def only_queueing(self) -> Iterator[None]:
-        """Builds nothing. A call raises NotBuilt when it reaches a kernel."""
-        self._only_queues = True
+    def only_queueing(self, queued: list[CppKernel]) -> Iterator[None]:
+        """Builds nothing, and adds the kernels to `queued`. A call raises NotBuilt when it reaches a kernel."""
+        self._only_queues, before = True, len(self._queued)
         try:
             yield
         finally:
             self._only_queues = False
+            queued += self._queued[before:]
 
     def add(self, types: Sequence[str], source: str) -> Callable[..., None]:
         self._needed.append(kernel := CppKernel(tuple(types), source))
@@ -63,9 +64,9 @@ class KernelQueue:
         if self._only_queues:
             self._queued += needed
         else:
-            self._build(needed)
+            self.build(needed)
 
-    def _build(self, needed: list[CppKernel]) -> None:
+    def build(self, needed: list[CppKernel]) -> None:
         if self._built.keys() >= set(needed):
             return
         # Those that are built already stay in, so that the next run finds the same file in Inductor's cache.
@@ -83,7 +84,7 @@ class KernelQueue:
     def _launch(self, kernel: CppKernel, *arguments: Any) -> None:
         if self._only_queues:
             raise NotBuilt
-        self._build([kernel])
+        self.build([kernel])
         self._built[kernel](*arguments)
 
 

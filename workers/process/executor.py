@@ -18,6 +18,7 @@ from typing import NoReturn
 from farm.authoring.suite import POISON
 from farm.model.errors import UsageError
 from farm.model.protocol import WorkerSpec
+from farm.model.registry import PYTEST_SUITE
 
 from ..runner import Runner
 from ..suite_protocols import Preloading
@@ -35,8 +36,8 @@ def import_all(spec: WorkerSpec) -> None:
     with contextlib.suppress(ImportError):
         if not spec.backend.custom:
             importlib.import_module(spec.backend.implementation.partition(":")[0])
-    # Users' suites come first, because OpInfo leaves out torch's support for tests unless pytest is loaded.
-    for suite in sorted(spec.suites, key=lambda suite: not suite.path):
+    # Tests come first, because OpInfo leaves out torch's support for tests unless pytest is loaded.
+    for suite in sorted(spec.suites, key=lambda suite: suite.implementation != PYTEST_SUITE):
         with contextlib.suppress(ImportError, AttributeError, UsageError):
             if isinstance(cls := pkgutil.resolve_name(suite.implementation), Preloading):
                 cls.preload(Path(suite.path) if suite.path else None)
