@@ -14,7 +14,7 @@ import tempfile
 from timing import FARM, cpu_seconds, timed
 from torch.testing._internal.common_methods_invocations import op_db
 
-QUERY = "dtype:float32 op:every-4"
+QUERY = "dtype:float32 op:every-2"
 
 
 def judged_per_second(farm, query, depth):

@@ -22,6 +22,7 @@ from farm.system.user_code import load_object, user_errors
 
 from . import worker_info
 from .backend_fixture import BackendFixture
+from .compilers import GraphBackend
 from .evaluate import Evaluator, check_declarations
 from .host_cache import HostCache
 from .judge import reference
@@ -227,6 +228,8 @@ class Runner:
                     calls[case.id] = self.inflate(case)
         ids, digests = list(calls), list(map(digest, calls.values()))
         settled = dict(self._evaluator().batch_results(list(calls.values()))) if calls else {}
+        if isinstance(self.backend, GraphBackend):
+            self.backend.prepare_reruns([x for n, x in enumerate(calls.values()) if n not in settled], self.context)
         share = (time.perf_counter() - start) / max(len(settled), 1)
         return {ids[n]: replace(x, case=ids[n], digest=digests[n], duration=share) for n, x in settled.items()}
 

@@ -214,16 +214,30 @@ def reuse_onnx_registry() -> None:
     registry.from_torchlib = staticmethod(cache(registry.from_torchlib))
 
 
+def _skip_needless_compiler_work() -> None:
+    """None of this changes the code that Inductor generates, or the flags that it is built with."""
+    dynamo, inductor = _torch._dynamo, _torch._inductor
+    # For its log, Dynamo times each graph's guards with cold processor caches, and tokenizes each file that it traces.
+    dynamo.guards.profile_guard_manager = lambda *_: 0.0
+    dynamo.symbolic_convert.get_funcname = lambda *_: None
+    dynamo.config.run_gc_after_compile = False
+    # Inductor simplifies the same few indices in graph after graph, and remembers too few of them.
+    sizes = inductor.sizevars
+    sizes.simplify_index_in_vec_range = lru_cache(_SIMPLIFIED_INDICES)(sizes.simplify_index_in_vec_range)
+    # This singleton fills its tables again for each op of each kernel.
+    rules = importlib.import_module("torch._inductor.dtype_propagation").DtypePropagationOpsHandler
+    rules.__init__ = cache(rules.__init__)
+    # Inductor builds a trial kernel for each instruction set that the processor has. The self-test is such a trial.
+    if inductor.config.cpp.vec_isa_ok is None:
+        inductor.config.cpp.vec_isa_ok = True
+
+
 class CompilerInternals:
     """The private parts of Dynamo and Inductor. Making an instance imports them, which takes seconds."""
 
     def __init__(self) -> None:
         importlib.import_module("torch._inductor.compile_fx")
-        # Dynamo times the guards of each graph for its log, and first flushes the processor's caches, which is slow.
-        _torch._dynamo.guards.profile_guard_manager = lambda *_: 0.0
-        # Inductor simplifies the same few indices in graph after graph, and remembers too few of them.
-        sizes = _torch._inductor.sizevars
-        sizes.simplify_index_in_vec_range = lru_cache(_SIMPLIFIED_INDICES)(sizes.simplify_index_in_vec_range)
+        _skip_needless_compiler_work()
         errors = _torch._dynamo.exc
         #: What Dynamo raises for code that it cannot trace, and what it wraps around an error of the compiler.
         self.trace_errors: tuple[type[Exception], ...] = (errors.Unsupported, errors.UserError)

@@ -227,6 +227,17 @@ def test_graphs_that_cannot_be_batched_are_traced_once_and_built_together(induct
 
 
 @pytest.mark.slow
+def test_calls_that_run_again_alone_have_their_own_graphs_and_share_one_build(inductor):
+    calls = [Call("op", "float32", op, (torch.rand(41),)) for op in (torch.sinc, torch.erfc)]
+    evaluator = Evaluator(backend := Inductor(BackendOptions()), contextlib.nullcontext)
+    with mock.patch.object(INTERNALS, "build_kernel", wraps=INTERNALS.build_kernel) as builds:
+        backend.prepare_reruns(calls, contextlib.nullcontext)
+        assert len(TRACED_AHEAD) == 2
+        assert [evaluator.result(call).verdict.status for call in calls] == ["pass"] * 2
+    assert (builds.call_count, TRACED_AHEAD) == (1, [])
+
+
+@pytest.mark.slow
 def test_a_graph_that_was_traced_ahead_and_does_not_compile_fails_to_build(inductor):
     def symbolic():
         return program("v1 = x0.flip(0) * 5; v1", waves(4, 5), symbolic=True)

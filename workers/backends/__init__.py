@@ -20,7 +20,7 @@ ONEDNN = _kind(
     how_to_get="It needs a build of torch with oneDNN, as those for x86_64 and for Linux on Arm are.",
 )
 # Each graph costs a run of the C++ compiler, so larger ones pay.
-_compiler = partial(_kind, compiles=True, takes_torch_device=True, takes=("mode", "options"), batch=40)
+_compiler = partial(_kind, compiles=True, takes_torch_device=True, takes=("mode", "options"), batch=64)
 INDUCTOR = _compiler(
     "farm.workers.backends.inductor:Inductor",
     how_to_get="It needs a C++ compiler and Python's headers on the CPU, and Triton on a GPU.",

@@ -103,14 +103,22 @@ class GraphBackend(TorchDevice):
         """Gets one call of each form that a batch leaves to `run`, in case they can share some of their work."""
 
     def run_batch(self, calls: Sequence[Call], context: Context) -> Iterator[tuple[int, CallOutputs]]:
-        wanted = [position for position, call in enumerate(calls) if self._is_worth_building(call)]
-        forms = [list(positions) for _, positions in groupby(wanted, lambda position: self.form_of(calls[position]))]
-        self._last = None
+        forms, self._last = self._forms(calls), None
         self.prepare_alone((calls[form[0]] for form in forms if _needs_own_graph(calls[form[0]])), context)
         yield from self._run_forms(calls, [form for form in forms if not _needs_own_graph(calls[form[0]])], context)
 
+    def prepare_reruns(self, calls: Sequence[Call], context: Context) -> None:
+        """Gets the calls that a batch has not settled. Each is about to run alone."""
+        firsts = (calls[form[0]] for form in self._forms(calls))
+        self.prepare_alone((call for call in firsts if not _needs_own_graph(call)), context)
+
+    def _forms(self, calls: Sequence[Call]) -> list[list[int]]:
+        """For each form that is worth building, the positions of its calls."""
+        wanted = [position for position, call in enumerate(calls) if self._is_worth_building(call)]
+        return [list(positions) for _, positions in groupby(wanted, lambda position: self.form_of(calls[position]))]
+
     def _is_worth_building(self, call: Call) -> bool:
-        if call.invalid or call.custom or not call.declared_on("cpu"):
+        if call.invalid or call.custom:
             return False
         try:
             self.require_supported(call)
@@ -138,7 +146,6 @@ class GraphBackend(TorchDevice):
                     return
                 done = {}
             yield from done.items()
-            self.prepare_alone((calls[form[0]] for form in forms if form[0] not in done), context)
             return
 
     def _run_turns(
@@ -216,8 +223,12 @@ def _rare_collections() -> Iterator[None]:
 
 
 def _needs_own_graph(call: Call) -> bool:
-    """A joint graph has one backward pass and static sizes, and is called once. A random operator is run many times."""
-    return bool(call.backward or call.traits.support or (call.program and call.program.driver))
+    """A joint graph has one backward pass and static sizes, and is called once.
+
+    A random operator is run many times. A call that OpInfo does not declare may raise, which would end the graph.
+    """
+    is_driven = call.program and call.program.driver
+    return bool(call.backward or is_driven or call.traits.support or not call.declared_on("cpu"))
 
 
 def _without_values(leaf: Any) -> object:
