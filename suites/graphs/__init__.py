@@ -20,7 +20,7 @@ from .trial import Rejected
 # Each dtype's share of the programs.
 _DTYPES = {"float32": 0.7, "float16": 0.07, "bfloat16": 0.08, "int64": 0.12, "float64": 0.03}
 # A group has its weight times this many programs.
-_PROGRAMS_PER_WEIGHT: dict[Depth, float] = {"quick": 0.035, "standard": 0.29, "deep": 4}
+_PROGRAMS_PER_WEIGHT: dict[Depth, float] = {"quick": 0.03, "standard": 0.25, "deep": 4}
 # A seed draws this many sets of values. If none is well conditioned, the program keeps those of seed 0.
 _DRAWS = 3
 

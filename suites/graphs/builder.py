@@ -44,6 +44,8 @@ class Plan:
     symbolic: bool
     #: Whether it must work for other sizes too.
     sizes_vary: bool
+    #: Whether a gradient or a later call makes a compiler build it again.
+    has_several_graphs: bool
     autocast: Literal["inside", "around"] | None
 
     @property

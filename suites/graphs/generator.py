@@ -13,7 +13,7 @@ from typing import Literal
 
 from torch import Tensor
 
-from . import catalog, sequences, steps
+from . import catalog, index_maps, sequences, steps
 from .buffers import Buffer
 from .builder import Builder, Plan
 from .calls import draw_call, example_input
@@ -34,11 +34,13 @@ _LONG_SIZES = (130, 1025, 4100)
 _HALVES, _INTEGERS = ("float16", "bfloat16"), ("int64", "int32", "bool", "uint8", "int8")
 _FLOATS = ("float32", "float64", *_HALVES)
 # How often a program has each feature.
-_BACKWARD, _SYMBOLIC, _AUTOCAST, _MIXED, _ALIASED = 0.2, 0.25, 0.06, 0.25, 0.25
+_BACKWARD, _SYMBOLIC, _AUTOCAST, _MIXED, _ALIASED = 0.25, 0.25, 0.06, 0.25, 0.25
 # Writes are one kind of step, and all that a compiler must keep in order. This share of programs is about them.
 _WRITING = 0.15
 # This share of the programs that are differentiated end in a loss, as those that train a model do.
 _LOSS = 0.5
+# This share of programs end by writing to their inputs: of those that are not differentiated, and of those that are.
+_STATEFUL, _MOST_STATE_UPDATES = {False: 0.08, True: 0.6}, 3
 _SEQUENCES = {None: 0.8, "other_sizes": 0.06, "other_strides": 0.03, "other_scalars": 0.07, "other_aliasing": 0.04}
 # How often a whole program, its operator, and any other step are drawn before the generator gives up.
 _PROGRAM_TRIES, _FOCUS_TRIES, _STEP_TRIES = 12, 4, 4
@@ -70,18 +72,32 @@ class Focus:
 
     #: Adds it to a program, if possible on the latest value.
     draw: Callable[[Builder], None]
-    #: Adds an input that suits it. A motif makes its own.
+    #: Adds an input that suits it. One of several steps makes its own.
     start: Callable[[Builder], str] | None
     weight: float
     takes: Callable[[str], bool]
+    #: How often its programs have symbolic sizes.
+    symbolic: float = _SYMBOLIC
 
 
 # A motif has many near misses to cover, and the other statements stand for several operators each.
 _MOTIF_WEIGHT, _STATEMENT_WEIGHT = 135, 14
+# Index maps go wrong in triples, of which there are hundreds. Writes go wrong in pairs, of which there are dozens.
+_INDEX_MAPS_WEIGHT, _WRITES_WEIGHT = 240, 200
 
 
 def _any_input(builder: Builder) -> str:
     return builder.new_input(builder.shape(builder.rng.choice([1, 2, 2, 2, 3, 3, 4])))
+
+
+def _index_tree(builder: Builder) -> None:
+    builder.current = builder.new_input(
+        builder.shape(builder.rng.choice([1, 2] if builder.plan.sizes_vary else [2, 3]))
+    )
+    # Many maps of an input only change its strides, and need no code.
+    if builder.chance(0.7):
+        steps.call_of_family("pointwise", builder, builder.current)
+    index_maps.tree(builder, builder.current)
 
 
 @cache
@@ -103,6 +119,9 @@ def focuses() -> dict[str, Focus]:
         **{name: of_operator(x, False) for name, x in catalog.operators().items()},
         **{f"{x.name}_": of_operator(x, True) for x in catalog.in_place_operators() if x.is_core},
         **{name: of_motif(name) for name in MOTIFS},
+        # With static sizes, most of a composed index folds to constants.
+        "index_maps": Focus(_index_tree, None, _INDEX_MAPS_WEIGHT, bool, symbolic=0.8),
+        "writes": Focus(steps.write_runs, None, _WRITES_WEIGHT, bool),
         "slice": of_statement(steps.slicing),
         "copy_": of_statement(steps.copying),
         "index_put_": of_statement(partial(steps.assignment, gathers=True)),
@@ -112,28 +131,28 @@ def focuses() -> dict[str, Focus]:
 
 def generate(op: str, dtype: str, key: str) -> tuple[Recipe, str | None] | None:
     """The program that has this key, and how its later calls differ. It is the same on every machine."""
-    rng = random.Random(f"{op} {dtype} {key}")
+    rng, focus = random.Random(f"{op} {dtype} {key}"), focuses()[op]
     # The other dtypes have few programs, so they start further on than float32.
     serial = int(key.rpartition(".")[2]) + (0 if dtype == "float32" else rng.randrange(100))
     (change,) = rng.choices(list(_SEQUENCES), list(_SEQUENCES.values()))
-    plan = _draw_plan(rng, serial, dtype, change)
+    plan = _draw_plan(rng, focus, serial, dtype, change)
     for turn in range(_PROGRAM_TRIES):
         try:
-            return _draw_program(Builder(plan, rng), focuses()[op], change), change
+            return _draw_program(Builder(plan, rng), focus, change), change
         except Rejected:
             # Features that make a program hard to draw get several tries, or they would be rare.
             if turn % 3 == 2:
                 (change,) = rng.choices(list(_SEQUENCES), list(_SEQUENCES.values()))
-                plan = _draw_plan(rng, serial, dtype, change)
+                plan = _draw_plan(rng, focus, serial, dtype, change)
     return None
 
 
-def _draw_plan(rng: random.Random, serial: int, dtype: str, change: str | None) -> Plan:
+def _draw_plan(rng: random.Random, focus: Focus, serial: int, dtype: str, change: str | None) -> Plan:
     is_float = dtype in _FLOATS
     sizes = rng.sample(_SIZES, rng.choice([1, 2, 2, 3]))
     sizes += [rng.choice(_LONG_SIZES)] if rng.random() < 0.06 else [1] if rng.random() < 0.1 else []
     backward = is_float and change != "other_aliasing" and rng.random() < _BACKWARD
-    symbolic = rng.random() < (0.5 if change == "other_sizes" else 0.1 if change else _SYMBOLIC)
+    symbolic = rng.random() < (0.5 if change == "other_sizes" else 0.1 if change else focus.symbolic)
     places: list[Literal["inside", "around"]] = ["inside", "around"]
     autocast = rng.choice(places) if dtype == "float32" and rng.random() < _AUTOCAST else None
     # The judge rounds to one narrow format, and neither 16-bit dtype holds the other.
@@ -151,6 +170,7 @@ def _draw_plan(rng: random.Random, serial: int, dtype: str, change: str | None) 
         backward=backward,
         symbolic=symbolic,
         sizes_vary=symbolic or change == "other_sizes",
+        has_several_graphs=backward or bool(change),
         autocast=autocast,
     )
 
@@ -197,6 +217,9 @@ def _draw_program(builder: Builder, focus: Focus, change: str | None) -> Recipe:
     add_steps(rng.choice(_STEPS_AFTER_MOTIF) if is_motif else max(length - len(builder.steps), 1))
     if builder.plan.backward and builder.chance(_LOSS) and len(builder.steps) < longest:
         builder.attempt(partial(steps.loss, builder, builder.current))
+    for _ in range(_MOST_STATE_UPDATES if builder.chance(_STATEFUL[builder.plan.backward]) else 0):
+        if len(builder.steps) <= MAX_STEPS - _MOST_STEPS_IN_A_DRAW:
+            builder.attempt(partial(steps.state_update, builder), _STEP_TRIES)
     if not MIN_STEPS <= len(builder.steps) <= MAX_STEPS:
         raise Rejected("it is too short or too long")
     return _finish(builder, change)

@@ -5,7 +5,7 @@ from functools import partial
 
 import torch
 
-from . import catalog
+from . import catalog, index_maps
 from .builder import Builder, Code, literal
 from .calls import draw_call
 from .catalog import Family, Operator
@@ -19,20 +19,8 @@ Draw = Callable[[Builder, str], None]
 _TRIES = 3
 # Most pointwise ops in real programs are arithmetic, which is also what compilers simplify.
 _ARITHMETIC_SHARE = 0.4
-# The time to simplify a symbolic index grows steeply with the number of maps in it.
-_MOST_SYMBOLIC_MAPS = 3
-#: One operator for each way in which an output's index `i` can turn into an input's.
-_INDEX_MAPS = {
-    "i // n, i % n": "flatten",
-    "i * n + j": "reshape",
-    "j, i": "permute",
-    "a + i * b": "slice",
-    "n - 1 - i": "flip",
-    "i % n": "repeat",
-    "i // k": "repeat_interleave",
-    "(i + k) % n": "roll",
-    "i - k, if inside": "constant_pad_nd",
-}
+# With their operands, the writes to this many inputs about fill a program.
+_WRITTEN_INPUTS = 4
 
 
 def any_value(builder: Builder) -> str:
@@ -98,17 +86,6 @@ def subscript(builder: Builder, x: str, gathers: bool) -> str:
 def slicing(builder: Builder, x: str) -> None:
     gathers = builder.chance(0.2)
     builder.emit("index" if gathers else "slice", f"{x}[{subscript(builder, x, gathers)}]", "moves")
-
-
-def reindexing(builder: Builder, x: str) -> None:
-    """A chain of index maps. A compiler composes them into one expression, and must simplify that correctly."""
-    earlier = sum(step.op in _INDEX_MAPS.values() for step in builder.steps)
-    if builder.plan.sizes_vary and earlier >= _MOST_SYMBOLIC_MAPS:
-        raise Rejected("its indices are complex enough")
-    for _ in range(builder.rng.randint(2, 4)):
-        name = builder.rng.choice(list(_INDEX_MAPS.values()))
-        draw = slicing if name == "slice" else lambda builder, x: draw_call(builder, catalog.operators()[name], x)  # noqa: B023
-        x = builder.current if builder.attempt(partial(draw, builder, x), _TRIES) else x
 
 
 def cast(builder: Builder, x: str) -> None:
@@ -181,17 +158,19 @@ def update(builder: Builder, x: str) -> None:
     builder.write(op, statement.format(x, source), "once")
 
 
+def _writable(builder: Builder) -> list[str]:
+    names = [name for name in builder.tensors() if builder.trial.is_writable(name) and builder[name].numel() > 1]
+    # Other values would not be valid indices.
+    dtype = getattr(torch, builder.plan.dtype)
+    return [x for x in names if builder[x].dtype == dtype or builder[x].is_floating_point()]
+
+
 def target_of_write(builder: Builder) -> str:
     """Prefers memory that was written or read before, since the order then matters. It may add a view of that."""
     trial, rng = builder.trial, builder.rng
     written = {trial.memory[step.target] for step in builder.steps if step.target}
     read = {trial.memory.get(name) for step in builder.steps for name in step.operands}
-    names = [name for name in builder.tensors() if trial.is_writable(name) and builder[name].numel() > 1]
-    # Other values would not be valid indices.
-    names = [
-        x for x in names if builder[x].dtype == getattr(torch, builder.plan.dtype) or builder[x].is_floating_point()
-    ]
-    if not names:
+    if not (names := _writable(builder)):
         raise Rejected("nothing can be written to")
     weights = [
         1 + 4 * (trial.memory[x] in written) + 2 * (trial.memory[x] in read) + 2 * (x in builder.buffers) for x in names
@@ -204,12 +183,35 @@ def target_of_write(builder: Builder) -> str:
     return x
 
 
-def mutation(builder: Builder, _: str) -> None:
+def _any_write(builder: Builder, x: str) -> None:
     def in_place(builder: Builder, x: str) -> None:
         call_any(builder, catalog.in_place_operators(), x, in_place=True)
 
     ways: list[Draw] = [in_place, in_place, assignment, assignment, update, update, copying]
-    builder.rng.choice(ways)(builder, target_of_write(builder))
+    way = builder.rng.choice(ways)
+    if not builder.attempt(partial(way, builder, x), _TRIES):
+        raise Rejected("the write does not fit the value")
+
+
+def mutation(builder: Builder, _: str) -> None:
+    _any_write(builder, target_of_write(builder))
+
+
+def state_update(builder: Builder) -> None:
+    """Writes to an input that was read, as a model does to its buffers. What is recomputed later must not see that."""
+    read = {name for step in builder.steps for name in step.operands} - {step.target for step in builder.steps}
+    names = [x for x in _writable(builder) if x in builder.buffers and x in read]
+    if not names:
+        raise Rejected("no input is left to write to")
+    _any_write(builder, builder.rng.choice(names))
+
+
+def write_runs(builder: Builder) -> None:
+    """Several inputs, each written a few times in a row. A compiler makes these pure, and then in place again."""
+    for _ in range(_WRITTEN_INPUTS):
+        x = builder.new_input(builder.shape(builder.rng.choice([1, 2, 2, 3])))
+        for _ in range(builder.rng.choice([2, 2, 3])):
+            _any_write(builder, x)
 
 
 def repetition(builder: Builder, x: str) -> None:
@@ -236,7 +238,7 @@ KINDS: dict[str, tuple[Draw, float]] = {
     "reduction": (partial(call_of_family, "reduction"), 2),
     "other": (partial(call_of_family, "other"), 1.5),
     "subscript": (slicing, 1),
-    "reindexing": (reindexing, 3),
+    "reindexing": (index_maps.chain, 3),
     "mutation": (mutation, 5),
     "repetition": (repetition, 1),
     "cast": (cast, 1.5),
