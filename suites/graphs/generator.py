@@ -34,13 +34,13 @@ _LONG_SIZES = (130, 1025, 4100)
 _HALVES, _INTEGERS = ("float16", "bfloat16"), ("int64", "int32", "bool", "uint8", "int8")
 _FLOATS = ("float32", "float64", *_HALVES)
 # How often a program has each feature.
-_BACKWARD, _SYMBOLIC, _AUTOCAST, _MIXED, _ALIASED = 0.25, 0.25, 0.06, 0.25, 0.25
+_BACKWARD, _SYMBOLIC, _AUTOCAST, _MIXED, _ALIASED = 0.2, 0.25, 0.06, 0.25, 0.25
 # Writes are one kind of step, and all that a compiler must keep in order. This share of programs is about them.
 _WRITING = 0.15
 # This share of the programs that are differentiated end in a loss, as those that train a model do.
 _LOSS = 0.5
 # This share of programs end by writing to their inputs: of those that are not differentiated, and of those that are.
-_STATEFUL, _MOST_STATE_UPDATES = {False: 0.08, True: 0.6}, 3
+_STATEFUL, _MOST_STATE_UPDATES = {False: 0.06, True: 0.4}, 3
 _SEQUENCES = {None: 0.8, "other_sizes": 0.06, "other_strides": 0.03, "other_scalars": 0.07, "other_aliasing": 0.04}
 # How often a whole program, its operator, and any other step are drawn before the generator gives up.
 _PROGRAM_TRIES, _FOCUS_TRIES, _STEP_TRIES = 12, 4, 4
@@ -83,7 +83,7 @@ class Focus:
 # A motif has many near misses to cover, and the other statements stand for several operators each.
 _MOTIF_WEIGHT, _STATEMENT_WEIGHT = 135, 14
 # Index maps go wrong in triples, of which there are hundreds. Writes go wrong in pairs, of which there are dozens.
-_INDEX_MAPS_WEIGHT, _WRITES_WEIGHT = 240, 200
+_INDEX_MAPS_WEIGHT, _WRITES_WEIGHT = 270, 170
 
 
 def _any_input(builder: Builder) -> str:

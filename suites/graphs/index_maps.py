@@ -24,8 +24,8 @@ _MAPS = {
     "slice": "{x}[{subscript}]",  # a + i * k
     "flip": "{x}.flip({dim})",  # n - 1 - i
     "repeat": "{x}.repeat{repeats}",  # i % n
-    "repeat_interleave": "{x}.repeat_interleave({k}, {dim})",  # i // k
-    "roll": "{x}.roll({shift}, {dim})",  # (i - k) % n
+    "repeat_interleave": "{x}.repeat_interleave({k}{optional_dim})",  # i // k
+    "roll": "{x}.roll({shift}{optional_dim})",  # (i - k) % n
     "constant_pad_nd": "torch.constant_pad_nd({x}, {padding}, 1)",  # i - k, if inside
 }
 
@@ -61,11 +61,13 @@ def _maps_of(builder: Builder, x: str, dim: int) -> Iterator[str]:
 def _draw(builder: Builder, op: str, x: str, dim: int) -> None:
     pick, others = builder.rng.choice, builder[x].dim() - 1
     k, part = pick([2, 2, 3]), pick(["::{k}", "1::{k}", "1:", ":-1", "{k}:"])
-    repeats, padding = [1] * (others + 1) or [1], (pick([0, 1, k]), pick([-1, 0, 1, k]))
+    repeats, padding = [1] * max(others + 1, 1), (pick([0, 1, k]), pick([-1, 0, 1, k]))
     repeats[dim] = k
     text = _MAPS[op].format(
         x=x,
         dim=dim,
+        # Without it, these operators work on the flattened tensor.
+        optional_dim=pick([f", {dim}", ""]),
         k=k,
         shift=pick([1, -1, k]),
         parts=pick([(k, -1), (-1, k)]),
