@@ -15,6 +15,7 @@ from farm.model import LAYOUTS, Detail, Result, Verdict
 from farm.model.dtypes import parse_dtype, parse_narrowed
 from farm.model.errors import unknown_name_error
 
+from .compilers import GraphBackend
 from .judge import judge, judge_error, reference, sharing
 from .narrowing import Narrowing
 from .tensors import describe_inputs
@@ -202,9 +203,10 @@ class Evaluator:
         stage = Detail(stage=" or ".join(suspects))
         return replace(result, verdict=replace(verdict, detail=(verdict.detail or Detail()) | stage))
 
-    def verdict_at(self, stage: str, call: Call) -> Verdict:
+    def verdict_at(self, stage: str, call: Call, draft: bool = False) -> Verdict:
         """Runs a call only up to the stage at which a like call has failed. That spares the later stages' time."""
         backend = next((x for x in self._backend.earlier_stages() if x.stage == stage), self._backend)
+        backend = backend.draft() if draft and isinstance(backend, GraphBackend) else backend
         verdict = self._verdict_of(backend, self._narrowing.call(call))
         self._backend.check_health()
         return replace(verdict, detail=(verdict.detail or Detail()) | Detail(stage=stage))

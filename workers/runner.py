@@ -215,9 +215,9 @@ class Runner:
             self.may_be_corrupted |= case.variant == "out" or result.verdict.reason == "out-of-bounds"
         return replace(result, case=case.id, digest=inputs, duration=time.perf_counter() - start)
 
-    def run_to_stage(self, stage: str, call: Call) -> Verdict:
+    def run_to_stage(self, stage: str, call: Call, draft: bool) -> Verdict:
         self._enter("backend")
-        return self._evaluator().verdict_at(stage, call)
+        return self._evaluator().verdict_at(stage, call, draft)
 
     def run_batch(self, cases: Sequence[Case]) -> dict[str, Result]:
         """The results of the cases that the backend can settle together, by id."""

@@ -41,7 +41,7 @@ _WRITING = 0.15
 _LOSS = 0.5
 # This share of programs end by writing to their inputs: of those that are not differentiated, and of those that are.
 _STATEFUL, _MOST_STATE_UPDATES = {False: 0.06, True: 0.4}, 3
-_SEQUENCES = {None: 0.8, "other_sizes": 0.06, "other_strides": 0.03, "other_scalars": 0.07, "other_aliasing": 0.04}
+_SEQUENCES = {None: 0.86, "other_sizes": 0.05, "other_strides": 0.02, "other_scalars": 0.04, "other_aliasing": 0.03}
 # How often a whole program, its operator, and any other step are drawn before the generator gives up.
 _PROGRAM_TRIES, _FOCUS_TRIES, _STEP_TRIES = 12, 4, 4
 

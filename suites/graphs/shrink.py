@@ -15,6 +15,8 @@ from .trial import Rejected, try_call
 
 Edit = tuple[Any, ...]
 _MOST_STAND_IN_OPERANDS = 3
+# Most failures need three or four steps, so half of a short program hardly ever fails.
+_FEWEST_HALVED_STEPS = 7
 # Such as `x0[1:, ::2]` in an assignment to it. A subscript that names a tensor gives a copy, and is left out.
 _SLICED_TARGET = re.compile(r"^\w+\[[^xv\]]*\]")
 _STAND_IN = re.compile(r"\w+((\[.*\])?\.neg_\(\)| = -\w+| = [xv]\d+ \+ [xv]\d+| \+= [xv]\d+)")
@@ -69,7 +71,7 @@ def simplifications(instance: Instance, wrong: int | None) -> Iterator[Edit]:
         suspects = [outputs[wrong % len(outputs)]] if wrong is not None and is_output else outputs[::-1]
         yield from (("returning", name) for name in suspects)
     yield from (("without", x) for x in ("differentiated", "symbolic", "autocast") if getattr(graph, x))
-    if len(graph.steps) > 3:
+    if len(graph.steps) >= _FEWEST_HALVED_STEPS:
         yield ("ending_at", graph.steps[len(graph.steps) // 2].text)
         yield ("starting_at", graph.steps[len(graph.steps) // 2].text)
     if len(graph.steps) > 1:

@@ -4,6 +4,7 @@ import contextlib
 import subprocess
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -35,6 +36,8 @@ def f(x, *weights, compiled=f):
     with torch.no_grad(), {FREEZING_SOURCE}:
         return compiled(x, *weights)
 """
+# Scalar kernels need a small header and none of torch's libraries, so they build in half the time.
+_DRAFT_OPTIONS = {"cpp.simdlen": 1, "aot_inductor.link_libtorch": False}
 
 
 def create(options: BackendOptions) -> Backend:
@@ -102,6 +105,15 @@ class Inductor(Compile):
 
     def earlier_compilers(self) -> Sequence[str]:
         return [*super().earlier_compilers(), "aot_eager_decomp_partition"]
+
+    @cached_property
+    def _draft(self) -> Backend:
+        known = {name: x for name, x in _DRAFT_OPTIONS.items() if name in INTERNALS.inductor_options()}
+        return Inductor(replace(self.options, options={**self.options.options, **known}))
+
+    def draft(self) -> Backend:
+        # torch.compile takes a mode or options, and not both.
+        return self._draft if self.device.type == "cpu" and not self.options.mode else self
 
     def _is_frozen(self, call: Call) -> bool:
         infers = not (call.backward or (call.program and (call.program.writes or call.program.driver)))

@@ -67,6 +67,10 @@ class GraphBackend(TorchDevice):
         eager.stage = "eager torch"
         return [eager, *self.partial_pipelines()]
 
+    def draft(self) -> Backend:
+        """A variant that builds faster and has most of the same faults. It only guides shrinking."""
+        return self
+
     def earlier_stages(self) -> Sequence[Backend]:
         return self._stages
 

@@ -39,8 +39,8 @@ class ModelReproducer(Reproducer):
             return case, edits
         return self._models.submodules(case)[edits[0][1]].case, edits[1:]
 
-    def try_edits(self, case: Case, edits: tuple[Edit, ...], stage: str) -> Verdict:
-        return super().try_edits(*self._alone(case, edits), stage)
+    def try_edits(self, case: Case, edits: tuple[Edit, ...], stage: str, draft: bool) -> Verdict:
+        return super().try_edits(*self._alone(case, edits), stage, draft)
 
     def propose_edits(self, case: Case, edits: tuple[Edit, ...], verdict: Verdict, only_program: bool) -> list[Edit]:
         if not (edits or only_program) and self._models.submodules(case):

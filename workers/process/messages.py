@@ -133,10 +133,12 @@ class TryEdits(Request[Verdict]):
     edits: tuple[Edit, ...]
     #: The stage of a compiler at which the case fails, if that is known.
     stage: str = ""
+    #: Whether that stage may take shortcuts: see `GraphBackend.draft`.
+    draft: bool = False
     staged = needs_device = True
 
     def handle(self, runner: Runner) -> Verdict:
-        return runner.reproducer.try_edits(self.case, self.edits, self.stage)
+        return runner.reproducer.try_edits(self.case, self.edits, self.stage, self.draft)
 
 
 @dataclass(frozen=True)

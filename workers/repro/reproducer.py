@@ -45,10 +45,10 @@ class Reproducer:
             self._last = (case, (*self._last[1], edit), editing.apply_edit(self._last[2], edit))
         return editing.apply_edit(self._last[2], edits[-1]) if len(edits) > len(self._last[1]) else self._last[2]
 
-    def try_edits(self, case: Case, edits: tuple[Edit, ...], stage: str) -> Verdict:
+    def try_edits(self, case: Case, edits: tuple[Edit, ...], stage: str, draft: bool) -> Verdict:
         try:
             if stage and (call := self._call(case, edits)).program:
-                return self._runner.run_to_stage(stage, call)
+                return self._runner.run_to_stage(stage, call, draft)
         except Exception as error:  # noqa: BLE001  (an edit that cannot be made or judged is just not kept)
             return Verdict("unjudged", describe_error(error))
         return self._runner.run_case(case, lambda case: self._call(case, edits)).verdict

@@ -64,6 +64,7 @@ def shrink(
     deadline: float,
     tries: float = math.inf,
     only_program: bool = False,
+    draft: bool = False,
 ) -> list[tuple[tuple[Edit, ...], Verdict]]:
     """Each list of edits that kept the failure, with its verdict. The last is the smallest."""
     trail: list[tuple[tuple[Edit, ...], Verdict]] = [((), verdict)]
@@ -76,8 +77,7 @@ def shrink(
         for edit in (x for x in offered if repr(x) not in rejected) if isinstance(offered, list) else ():
             if time.monotonic() > deadline or (tries := tries - 1) < 0:
                 break
-            tried = ask(TryEdits(case, (*edits, edit), (verdict.detail or {}).get("stage", "")), timeout)
-            if _cause(tried) == _cause(verdict):
+            if tried := failing_alike(ask, case, (*edits, edit), verdict, timeout, draft):
                 trail.append(((*edits, edit), tried))
                 break
             rejected.add(repr(edit))
@@ -87,6 +87,14 @@ def shrink(
                 break
             rejected, at_last_pass = set(), len(trail)
     return trail
+
+
+def failing_alike(
+    ask: Ask, case: Case, edits: tuple[Edit, ...], verdict: Verdict, timeout: float, draft: bool = False
+) -> Verdict | None:
+    """The edited case's verdict, if it has the same cause."""
+    tried = ask(TryEdits(case, edits, (verdict.detail or {}).get("stage", ""), draft), timeout)
+    return tried if _cause(tried) == _cause(verdict) else None
 
 
 def _cause(verdict: Verdict) -> tuple[object, ...]:
