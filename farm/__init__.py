@@ -16,6 +16,7 @@ from farm.authoring.operator import Operator, operator
 from farm.authoring.recipe import seeded
 from farm.authoring.suite import Call, Suite, Traits, Unjudgeable, Unsupported, layout_of
 from farm.model import Case, Depth, Group, Promise
+from farm.model.errors import UsageError
 from farm.verification import Task, assert_correct, verify
 from farm.verification.report import Report
 
@@ -46,6 +47,7 @@ __all__ = [
     "Traits",
     "Unjudgeable",
     "Unsupported",
+    "UsageError",
     "assert_correct",
     "choice",
     "kernel",

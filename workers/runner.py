@@ -98,11 +98,11 @@ class Runner:
         options = BackendOptions(
             spec.device,
             self.spec.device_index,
-            spec.oclgrind,
-            (lambda: self.context()) if spec.context else None,
-            spec.options,
-            spec.mode,
-            spec.hook,
+            oclgrind=spec.oclgrind,
+            context=(lambda: self.context()) if spec.context else None,
+            options=spec.options,
+            mode=spec.mode,
+            hook=spec.hook,
         )
         backend = (_load_custom_backend if spec.custom else _load_backend)(spec, options)
         backend.narrows = (*backend.narrows, *spec.narrows)

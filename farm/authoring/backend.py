@@ -6,7 +6,7 @@ import functools
 import pkgutil
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import TYPE_CHECKING, Any, cast
 
 from farm.model import Case, Promise, Reason
@@ -54,6 +54,7 @@ class BackendOptions:
     device: str | None = None
     #: Which device to use, counting from 0, if `describe` reports several.
     device_index: int = 0
+    _: KW_ONLY
     #: The key `oclgrind` of farm.toml.
     oclgrind: bool = True
     #: The key `context` of farm.toml, for a device that cannot even be reached outside it.
@@ -72,6 +73,7 @@ class DeviceInfo:
     device: str
     driver: str = ""
     versions: dict[str, str] = field(default_factory=dict)
+    _: KW_ONLY
     #: How many devices this host has for the backend.
     devices: int = 1
     #: A short name. It is used when different devices need separate columns.
@@ -96,6 +98,7 @@ class CallOutputs:
     inputs: list[Tensor]
     #: The place of each output in the returned value. Without paths, the outputs are compared in order.
     paths: tuple[str, ...] = ()
+    _: KW_ONLY
     #: The positions of the tensor arguments that hold outputs, and so may have changed.
     reused: frozenset[int] = frozenset()
     #: The accuracy that the kernel promises.
@@ -124,6 +127,7 @@ class ReproTemplate:
 
     device: str = "cpu"
     setup: tuple[str, ...] = ("torch.backends.mkldnn.enabled = False",)
+    _: KW_ONLY
     #: More setup, for a backend that has a `context`.
     context_setup: tuple[str, ...] = ()
     #: Lines that replace the function `f` before it is called.

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from .suite import Call
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Program:
     """As `Call.program`, describes a generated function `f`. The call's arguments are named `x0`, `x1` and so on.
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import linecache
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
@@ -167,6 +167,7 @@ class Call:
     resized: Callable[[Mapping[str, int]], Call | None] | None = None
     origin: str | None = None
     declared_on: Callable[[str], bool] = lambda device_type: True
+    _: KW_ONLY
     custom: bool = False
     require_kernel: bool = False
     autotune: str | None = None

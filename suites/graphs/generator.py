@@ -81,7 +81,9 @@ class Focus:
 
 
 # A motif has many near misses to cover, and the other statements stand for several operators each.
-_MOTIF_WEIGHT, _STATEMENT_WEIGHT = 135, 14
+_MOTIF_WEIGHT, _STATEMENT_WEIGHT = 125, 14
+# Attention is the longest, and is usually written in several ways, each with its own misses.
+_MOTIF_WEIGHTS = {"attention": 220}
 # Index maps go wrong in triples, of which there are hundreds. Writes go wrong in pairs, of which there are dozens.
 _INDEX_MAPS_WEIGHT, _WRITES_WEIGHT = 270, 170
 
@@ -113,7 +115,8 @@ def focuses() -> dict[str, Focus]:
 
     def of_motif(name: str) -> Focus:
         takes = _FLOATS.__contains__ if name not in ("split_cat", "identity") else bool
-        return Focus(partial(draw_motif, name), None, _MOTIF_WEIGHT, takes)
+        # Few rewrite rules fire if sizes are symbolic.
+        return Focus(partial(draw_motif, name), None, _MOTIF_WEIGHTS.get(name, _MOTIF_WEIGHT), takes, symbolic=0.1)
 
     return {
         **{name: of_operator(x, False) for name, x in catalog.operators().items()},

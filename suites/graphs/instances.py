@@ -40,10 +40,10 @@ def call_of(op: str, dtype: str, instance: Instance, is_checked: bool = True) ->
             raise Unjudgeable(str(error)) from error
 
     program = Program(
-        graph.source(),
-        function,
-        driver,
-        drive,
+        source=graph.source(),
+        function=function,
+        driver=driver,
+        drive=drive,
         dynamic=graph.symbolic or (None if len(graph.calls) > 1 else False),
         writes=not is_checked or any(trial.memory[x] in graph.parameters for trial in trials for x in targets),
         stand_ins=shrink.stand_in_ops(graph),

@@ -29,13 +29,17 @@ def _python():
     exported |= {f"authoring.{name}": getattr(authoring, name) for name in authoring.__all__}
     for name, value in exported.items():
         yield f"python farm.{name}"
-        if inspect.isfunction(value) or dataclasses.is_dataclass(value):
+        if inspect.isfunction(value) or dataclasses.is_dataclass(value) or value is farm.Task:
             yield from _parameters(name, value)
         for member, attribute in inspect.getmembers(value) if inspect.isclass(value) else ():
-            if not (member.startswith("_") or hasattr(Exception, member)):
+            if not (member.startswith("_") or hasattr(Exception, member) or _is_of_str(value, member)):
                 yield f"python farm.{name}.{member}"
                 if inspect.isfunction(attribute):
                     yield from _parameters(f"{name}.{member}", attribute)
+
+
+def _is_of_str(cls, member):
+    return issubclass(cls, str) and hasattr(str, member)
 
 
 def _parameters(name, function):

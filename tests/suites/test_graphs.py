@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections import Counter
+from itertools import product
 
 import pytest
 
@@ -83,6 +84,25 @@ def test_standard_draws_on_hundreds_of_operators_and_every_axis(standard):
     sequences = {f"other_{what}" for what in ("sizes", "strides", "scalars", "aliasing")}
     assert axes.keys() > {"backward", "symbolic", "static", "autocast", "aliased", *sequences}
     assert min(axes.values()) >= 10
+
+
+@pytest.mark.slow
+def test_standard_composes_most_pairs_of_index_maps_and_writes_in_every_order(standard):
+    composed, written, after_use = set(), set(), 0
+    for case in standard:
+        graph, makers, writers = Recipe.loads(case.recipe[1]).graph, {}, {}
+        for step in graph.steps:
+            if case.op == "index_maps" and graph.symbolic:
+                composed.update((makers.get(name), step.op) for name in step.operands)
+            makers.update(dict.fromkeys(step.results, step.op))
+            written.add((writers.get(step.target), step.op))
+            writers[step.target] = step.op if step.target else None
+        last = graph.steps[-1].target
+        after_use += bool(graph.differentiated) and any(last in x.operands for x in graph.steps if not x.target)
+    maps = "flip repeat repeat_interleave roll slice constant_pad_nd".split()
+    assert composed >= set(product(maps, repeat=2))
+    assert written >= set(product(["copy_", "index_put_", "add_"], repeat=2))
+    assert after_use >= 10
 
 
 @pytest.mark.slow

@@ -1,21 +1,25 @@
 """How one program is tried, judged and shrunk."""
 
+from collections import Counter
 from dataclasses import replace
+from functools import reduce
+from types import SimpleNamespace
 
 import pytest
 import torch
 
 from farm import Unjudgeable
 from farm.authoring import BackendOptions, compile_program
-from farm.model import Verdict
+from farm.model import Result, Verdict
 from farm.suites.graphs.graph import Argument, Graph, Step
 from farm.suites.graphs.instances import call_of
 from farm.suites.graphs.shrink import Instance
 from farm.suites.graphs.trial import Rejected
 from farm.workers.backends.cpu import Cpu
 from farm.workers.evaluate import evaluate
-from farm.workers.process.messages import ProposeEdits
+from farm.workers.process.messages import DescribeProgram, ProposeEdits
 from farm.workers.repro.edits import apply_edit
+from farm.workers.repro.programs import ProgramShrinker
 from farm.workers.repro.proposals import program_proposals, proposals
 from farm.workers.repro.shrink import shrink
 
@@ -215,6 +219,38 @@ def shrunk(call, backend, propose):
             return Verdict("unjudged")
 
     return edited(shrink(ask, None, evaluate(call, backend), 1, float("inf"))[-1][0])
+
+
+@pytest.mark.parametrize(
+    ("draft_is_wrong_in", "drafts_are_kept"),
+    [(("roll(1", "roll(-1"), True), (("", ""), False), (("sin", "cos"), False)],
+)
+def test_a_draft_guides_shrinking_only_if_it_has_the_same_fault(draft_is_wrong_in, drafts_are_kept):
+    call = program("v1 = x0.sin(); v2 = v1.roll(1, 0); v3 = v2.tanh(); v3", waves(9))
+    backends, tries = {False: Miscompiles("roll(1", "roll(-1"), True: Miscompiles(*draft_is_wrong_in)}, Counter()
+
+    def ask(request, timeout):
+        try:
+            edited = reduce(apply_edit, request.edits, call)
+        except Unjudgeable:
+            return Verdict("unjudged")
+        if isinstance(request, ProposeEdits):
+            return list(program_proposals(edited, request.verdict))
+        if isinstance(request, DescribeProgram):
+            return {"source": edited.program.source}
+        tries[request.draft] += 1
+        return replace(evaluate(edited, backends[request.draft]), detail={"stage": "the compiler"})
+
+    failed = Result("", replace(evaluate(call, backends[False]), detail={"stage": "the compiler"}))
+    result = ProgramShrinker(60).with_shrunk_program(ask, SimpleNamespace(variant="program"), failed)
+    assert result.verdict.detail["shrunk"]["source"] == "def f(x0):\n    v0 = x0.roll(1, 0)\n    return v0,\n"
+    assert (tries[False] == 1) == drafts_are_kept
+
+
+def test_a_program_shrinks_although_its_wrong_values_turn_into_nan():
+    call = program("v1 = x0.roll(1, 0); v2 = v1 > 0; v2", waves(9))
+    small = shrunk(call, Miscompiles("roll(1, 0)", "mul(float('nan'))"), program_proposals)
+    assert small.program.source == "def f(x0):\n    v0 = x0.roll(1, 0)\n    return v0,\n"
 
 
 def test_a_program_shrinks_to_the_ops_and_features_that_it_needs():

@@ -238,6 +238,14 @@ def test_calls_that_run_again_alone_have_their_own_graphs_and_share_one_build(in
 
 
 @pytest.mark.slow
+def test_the_draft_of_inductor_builds_scalar_kernels_that_run(inductor):
+    call = Call("op", "float32", lambda x, index: x[index].exp(), (torch.rand(64), torch.arange(64).flip(0)))
+    with mock.patch.object(INTERNALS, "build_kernel", wraps=INTERNALS.build_kernel) as builds:
+        assert evaluate(call, Inductor(BackendOptions()).draft()).status == "pass"
+    assert "at::vec" not in builds.call_args.args[1]
+
+
+@pytest.mark.slow
 def test_a_graph_that_was_traced_ahead_and_does_not_compile_fails_to_build(inductor):
     def symbolic():
         return program("v1 = x0.flip(0) * 5; v1", waves(4, 5), symbolic=True)

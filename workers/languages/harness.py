@@ -127,7 +127,7 @@ def run_once(
     # A launcher that returns its input works in place, though its reference need not. An operator may not.
     places = {(x.storage, x.offset) for x in returned if isinstance(x, DeviceBuffer) and not kernel.implements}
     reused = frozenset(n for n, buffer in enumerate(inputs) if (buffer.storage, buffer.offset) in places)
-    return CallOutputs(outputs, [buffer.fetch() for buffer in inputs], named_paths(by_path), reused), device
+    return CallOutputs(outputs, [buffer.fetch() for buffer in inputs], named_paths(by_path), reused=reused), device
 
 
 def named_paths(by_path: dict[str, Any]) -> tuple[str, ...]:

@@ -94,16 +94,19 @@ def failing_alike(
 ) -> Verdict | None:
     """The edited case's verdict, if it has the same cause."""
     tried = ask(TryEdits(case, edits, (verdict.detail or {}).get("stage", ""), draft), timeout)
-    return tried if _cause(tried) == _cause(verdict) else None
+    # A program's values are ordinary, so a NaN is as likely as any number to come from reading the wrong memory.
+    by_nan = any(edit[0] != "program" for edit in edits)
+    return tried if _cause(tried, by_nan) == _cause(verdict, by_nan) else None
 
 
-def _cause(verdict: Verdict) -> tuple[object, ...]:
+def _cause(verdict: Verdict, by_nan: bool) -> tuple[object, ...]:
     names = re.findall(r"SIG[A-Z]+" if verdict.status == "crash" else r"^\w+Error", verdict.message)
     # A wrong output of a program makes its gradients wrong too.
     reason = "values" if verdict.reason == "gradient" else verdict.reason
     # A small error must not shrink into a wrong sign of zero or into a NaN, because those are other bugs.
     shown = (verdict.worst.expected, verdict.worst.observed) if verdict.worst and reason == "values" else ()
-    special = ["nan" in x or "inf" in x for x in shown], bool(shown) and all(x.lstrip("-") == "0.0" for x in shown)
+    is_zero = bool(shown) and all(x.lstrip("-") == "0.0" for x in shown)
+    special = is_zero, by_nan and ["nan" in x or "inf" in x for x in shown]
     # A script must make the earlier call too, and knows that only from the message.
     remembers = verdict.message.startswith((STALE, SAME_ANSWER))
     return verdict.status, reason, names, special, remembers, (verdict.detail or {}).get("stage")
