@@ -202,6 +202,92 @@ def in_place_without_derivative(w, x):
     return w
 
 
+@bug(lambda f: f(waves(3, 2), T([0])))
+def flip_after_indexed_write(x, index):
+    x[index] = 1.0
+    x += x.flipud()
+    return x
+
+
+@bug(lambda f: overlapping(f, torch.Size([4]), torch.Size([3, 3])))
+def flip_of_aliased_input(x, y):
+    x.neg_()
+    y += y.fliplr()
+    return y
+
+
+@bug(lambda f: f(waves(5)), dynamic=True)
+def flip_of_repeats(x):
+    return x.exp().repeat(3).repeat_interleave(3).flip(-1)
+
+
+@bug(lambda f: f(waves(2, 2, 5, 4), waves(2, 2, 5, 4) + 1, waves(2, 2, 5, 4)))
+def attention_axis(q, k, v):
+    return (q @ k.transpose(-1, -2) / 2).softmax(2) @ v
+
+
+@bug(lambda f: f(waves(3)), dynamic=True)
+def padding_of_roll(x):
+    return torch.constant_pad_nd(x[1:].roll(-1, -1), (2, 0), 1)
+
+
+@bug(lambda f: f(waves(17, 17)), dynamic=True)
+def padding_of_two_rolls(x):
+    return torch.constant_pad_nd(x.roll(-1, -1).roll(1), (2, 1), 1)
+
+
+@bug(lambda f: f(torch.arange(162).view(9, 9, 2)))
+def zeros_before_write(x):
+    y = x.mT + torch.full((9, 2, 9), 0)
+    x.neg_()
+    return y
+
+
+@bug(lambda f: f(waves(4), waves(4) + 1, waves(4) + 2))
+def copy_before_write(x, y, z):
+    x[:] = y
+    y.neg_()
+    z[:] = x
+    return z
+
+
+@bug(lambda f: f(waves(3, 8), T([0]), waves(3, 8)))
+def mean_before_indexed_write(x, index, y):
+    total = x + y
+    mean = total.mean(-2, keepdim=True)
+    result = total + mean
+    mean[index] = 1.5
+    return result, mean
+
+
+@bug(lambda f: torch.autograd.grad(f(x := waves(6, 5).requires_grad_(), T([[1, 0]] * 6)), x, [waves(6, 5)] * 2))
+def scatter_reduce_gradient(x, index):
+    return x.scatter_reduce(1, index, torch.ones(6, 2), "sum", include_self=False), (x + 1).log_softmax(0)
+
+
+@bug(lambda f: f(waves(2)))
+def cumsum_of_scalar_full(x):
+    return x + torch.full((), 1.0).cumsum(-1)
+
+
+@bug(lambda f: f(waves(3) > 0, T([2, 0, 1]), waves(3) < 0))
+def index_add_of_booleans(x, index, y):
+    return x.index_add(-1, index, y, alpha=0)
+
+
+@aot(lambda f: [f(x := waves(2) * 1e9), x])
+def write_through_expand(x):
+    x.expand(1, 2).fill_(1)
+    return x + 1
+
+
+@aot(lambda f: overlapping(f, torch.Size([2, 2, 2]), torch.Size([2, 2, 2, 1])), dynamic=True)
+def symbolic_aliases(x, y):
+    result = -y
+    x.neg_()
+    return result
+
+
 def outcome(use, function):
     try:
         return use(function)

@@ -221,13 +221,12 @@ def shrunk(call, backend, propose):
     return edited(shrink(ask, None, evaluate(call, backend), 1, float("inf"))[-1][0])
 
 
-@pytest.mark.parametrize(
-    ("draft_is_wrong_in", "drafts_are_kept"),
-    [(("roll(1", "roll(-1"), True), (("", ""), False), (("sin", "cos"), False)],
-)
-def test_a_draft_guides_shrinking_only_if_it_has_the_same_fault(draft_is_wrong_in, drafts_are_kept):
-    call = program("v1 = x0.sin(); v2 = v1.roll(1, 0); v3 = v2.tanh(); v3", waves(9))
-    backends, tries = {False: Miscompiles("roll(1", "roll(-1"), True: Miscompiles(*draft_is_wrong_in)}, Counter()
+ONLY_ROLL = "def f(x0):\n    v0 = x0.roll(1, 0)\n    return v0,\n"
+
+
+def asking(call, backends):
+    """`backends` and the counts of tries are by whether a try is a draft."""
+    tries = Counter()
 
     def ask(request, timeout):
         try:
@@ -241,16 +240,38 @@ def test_a_draft_guides_shrinking_only_if_it_has_the_same_fault(draft_is_wrong_i
         tries[request.draft] += 1
         return replace(evaluate(edited, backends[request.draft]), detail={"stage": "the compiler"})
 
-    failed = Result("", replace(evaluate(call, backends[False]), detail={"stage": "the compiler"}))
+    return ask, tries
+
+
+def shrunk_in_a_run(ask, failed):
     result = ProgramShrinker(60).with_shrunk_program(ask, SimpleNamespace(variant="program"), failed)
-    assert result.verdict.detail["shrunk"]["source"] == "def f(x0):\n    v0 = x0.roll(1, 0)\n    return v0,\n"
+    return result.verdict.detail["shrunk"]["source"]
+
+
+@pytest.mark.parametrize(
+    ("draft_is_wrong_in", "drafts_are_kept"),
+    [(("roll(1", "roll(-1"), True), (("", ""), False), (("sin", "cos"), False)],
+)
+def test_a_draft_guides_shrinking_only_if_it_has_the_same_fault(draft_is_wrong_in, drafts_are_kept):
+    call = program("v1 = x0.sin(); v2 = v1.roll(1, 0); v3 = v2.tanh(); v3", waves(9))
+    backends = {False: Miscompiles("roll(1", "roll(-1"), True: Miscompiles(*draft_is_wrong_in)}
+    ask, tries = asking(call, backends)
+    failed = Result("", replace(evaluate(call, backends[False]), detail={"stage": "the compiler"}))
+    assert shrunk_in_a_run(ask, failed) == ONLY_ROLL
     assert (tries[False] == 1) == drafts_are_kept
 
 
+def test_a_program_shrinks_if_its_stage_raises_another_error_than_the_whole_compiler():
+    call = program("v1 = x0.sin(); v2 = v1.roll(1, 0); v2", waves(9))
+    ask, _ = asking(call, dict.fromkeys((False, True), Miscompiles("roll(1, 0)", "roll(1, 5)")))
+    failed = Result("", Verdict("fail", "AssertionError: other sizes", "raised", detail={"stage": "the compiler"}))
+    assert shrunk_in_a_run(ask, failed) == ONLY_ROLL
+
+
 def test_a_program_shrinks_although_its_wrong_values_turn_into_nan():
-    call = program("v1 = x0.roll(1, 0); v2 = v1 > 0; v2", waves(9))
+    call = program("v1 = x0.roll(1, 0); v2 = v1 > 0; v2", waves(9) + 2)
     small = shrunk(call, Miscompiles("roll(1, 0)", "mul(float('nan'))"), program_proposals)
-    assert small.program.source == "def f(x0):\n    v0 = x0.roll(1, 0)\n    return v0,\n"
+    assert small.program.source == ONLY_ROLL
 
 
 def test_a_program_shrinks_to_the_ops_and_features_that_it_needs():
@@ -258,6 +279,6 @@ def test_a_program_shrinks_to_the_ops_and_features_that_it_needs():
     call = program(text, waves(9, 4), waves(9, 4) + 2, differentiated=("x0",), symbolic=True)
     backend = Miscompiles("roll(1", "roll(-1")
     small = shrunk(call, backend, program_proposals)
-    assert small.program.source == "def f(x0):\n    v0 = x0.roll(1, 0)\n    return v0,\n"
+    assert small.program.source == ONLY_ROLL
     assert (small.program.features, small.program.driver, small.args[0].shape) == ((), (), (9, 4))
     assert shrunk(small, backend, proposals).args[0].shape == (3, 1)

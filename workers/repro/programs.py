@@ -6,7 +6,7 @@ from dataclasses import replace
 from farm.model import PROGRAM_VARIANTS, Case, Detail, Result, Verdict
 
 from ..process.messages import DescribeProgram, Edit
-from .shrink import Ask, failing_alike, shrink
+from .shrink import Ask, as_at_stage, failing_alike, shrink
 
 # Each try is a compilation. The count normally ends the search, so that a slower host makes the same findings.
 _MAX_TRIES, _MAX_TIMEOUTS = 120, 3
@@ -41,4 +41,5 @@ class ProgramShrinker:
             edits, _ = shrink(ask, case, verdict, timeout, deadline, _MAX_TRIES, only_program=True, draft=True)[-1]
             if failing_alike(ask, case, edits, verdict, timeout):
                 return edits
+        verdict = as_at_stage(ask, case, verdict, timeout)
         return shrink(ask, case, verdict, timeout, deadline, _MAX_TRIES, only_program=True)[-1][0]

@@ -43,7 +43,7 @@ def reproduce(ask: Ask, backend: BackendSpec, case: Case, timeout: float, budget
     # Waiting the full timeout for each hang would leave no time for a second try.
     hang_seconds = max(budget / _HANGS_PER_BUDGET, _MIN_HANG_SECONDS)
     try_timeout = min(timeout, hang_seconds) if original.status == "timeout" else timeout
-    trail = shrink(ask, case, original, try_timeout, time.monotonic() + budget)
+    trail = shrink(ask, case, as_at_stage(ask, case, original, timeout), try_timeout, time.monotonic() + budget)
     # The smallest case may fail only in an executor. Then the script of a larger one is tried.
     for steps in dict.fromkeys([len(trail) - 1, len(trail) // 2, 0]):
         edits, verdict = trail[steps]
@@ -87,6 +87,14 @@ def shrink(
                 break
             rejected, at_last_pass = set(), len(trail)
     return trail
+
+
+def as_at_stage(ask: Ask, case: Case, verdict: Verdict, timeout: float) -> Verdict:
+    """Edits are tried only up to the stage at fault, which may raise another error than the whole compiler."""
+    if verdict.reason != "raised" or not (stage := (verdict.detail or {}).get("stage")):
+        return verdict
+    tried = ask(TryEdits(case, (), stage), timeout)
+    return tried if tried.reason == "raised" else verdict
 
 
 def failing_alike(
