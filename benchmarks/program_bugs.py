@@ -251,18 +251,28 @@ def copy_before_write(x, y, z):
     return z
 
 
-@bug(lambda f: f(waves(3, 8), T([0]), waves(3, 8)))
-def mean_before_indexed_write(x, index, y):
+@bug(lambda f: f(waves(3, 2), T([[True, True]]), waves(3, 1)))
+def mean_before_masked_write(x, mask, y):
     total = x + y
     mean = total.mean(-2, keepdim=True)
     result = total + mean
-    mean[index] = 1.5
+    mean[mask] = 1.5
     return result, mean
 
 
-@bug(lambda f: torch.autograd.grad(f(x := waves(6, 5).requires_grad_(), T([[1, 0]] * 6)), x, [waves(6, 5)] * 2))
-def scatter_reduce_gradient(x, index):
-    return x.scatter_reduce(1, index, torch.ones(6, 2), "sum", include_self=False), (x + 1).log_softmax(0)
+@bug(lambda f: f(waves(4, 3)))
+def copy_of_roll(x):
+    return x.copy_(x.roll(2))
+
+
+@bug(lambda f: [gradient(f, waves(n, c, s, s), waves(k, c, 3, 3)) for n, c, s, k in ((2, 2, 9, 4), (5, 5, 19, 9))])
+def replicate_padding_gradient(x, weight):
+    return torch.conv2d(torch.nn.functional.pad(x, (1, 1, 1, 1), mode="replicate"), weight, stride=2, padding=1)
+
+
+@bug(lambda f: f(waves(2, 33, 9)), dynamic=True)
+def symbolic_adaptive_pool(x):
+    return torch.nn.functional.adaptive_avg_pool2d(x, (5, None))
 
 
 @bug(lambda f: f(waves(2)))
@@ -286,6 +296,11 @@ def symbolic_aliases(x, y):
     result = -y
     x.neg_()
     return result
+
+
+@bug(lambda f: gradient(f, waves(3) + 2, 1.5), dynamic=True)
+def threshold_of_number(x, s):
+    return torch.nn.functional.threshold(x.xlogy(s), s, 1.3)
 
 
 def outcome(use, function):

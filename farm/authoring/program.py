@@ -19,7 +19,7 @@ class Program:
     - `driver`: if the call does more than pass its arguments to `f`, the lines that compute `result` with it.
     - `drive(f, *args)`: runs those lines.
     - `dynamic`: the argument of that name for `torch.compile`.
-    - `writes`: whether it writes to an argument.
+    - `writes`: whether it may write to an argument, and `written`: the positions of those that it surely writes to.
     - `stand_ins`: the ATen ops that it has only where shrinking puts them, in place of steps whose op does not matter.
     - `features`: what it uses besides its ops, such as `symbolic sizes`.
     - `dtypes`: the floating-point dtypes that it computes in, and `precision`: the narrowest of them.
@@ -38,6 +38,7 @@ class Program:
     drive: Callable[..., Any] | None
     dynamic: bool | None
     writes: bool
+    written: frozenset[int]
     stand_ins: tuple[str, ...]
     features: tuple[str, ...]
     dtypes: frozenset[str]

@@ -203,6 +203,15 @@ def test_a_backend_gets_no_program_that_computes_in_a_dtype_that_it_lacks_or_nar
     assert call.op == "program.op"
 
 
+@pytest.mark.parametrize(
+    ("instead", "reason"),
+    [("x0.mul_(1 + 2**-23)", None), ("x0.mul_(2)", "values"), ("x1.mul_(1 + 2**-23)", "input-changed")],
+)
+def test_a_write_that_leaves_the_same_values_may_still_round(instead, reason):
+    call = program("x0.round_(decimals=3); v2 = x1.sin(); v2", T([1.25, -0.5]), T([1.25, 0.5]))
+    assert evaluate(call, Miscompiles("x0.round_(decimals=3)", instead)).reason == reason
+
+
 def shrunk(call, backend, propose):
     def edited(edits):
         changed = call

@@ -151,7 +151,7 @@ def _judge_one(
         return Verdict("pass", rule="structure")
 
     given = list(call.tensors())
-    written = written_inputs(given, native, wide)
+    written = written_inputs(call, native, wide)
     for position, (before, after) in enumerate(zip(given, observed.inputs, strict=True)):
         may_change = position in (*written, *observed.reused) or (random and _is_returned(after, observed))
         if not may_change and bits_differ(before, after):
@@ -211,11 +211,13 @@ def _is_returned(argument: Tensor, observed: CallOutputs) -> bool:
     return any(output is not None and not bits_differ(output, argument) for output in observed.outputs)
 
 
-def written_inputs(given: Sequence[Tensor], native: NativeReference, wide: CallOutputs) -> list[int]:
+def written_inputs(call: Call, native: NativeReference, wide: CallOutputs) -> list[int]:
     """The positions of the tensor arguments that the call is meant to change."""
-    before = given if native.returned else map(widen, given)
+    before = call.tensors() if native.returned else map(widen, call.tensors())
     after = (native.returned or wide).inputs
-    return [position for position, pair in enumerate(zip(before, after, strict=True)) if bits_differ(*pair)]
+    # A write may happen to leave torch's own bits as they were, and another rounding of it would not.
+    known = call.program.written if call.program else ()
+    return [n for n, pair in enumerate(zip(before, after, strict=True)) if n in known or bits_differ(*pair)]
 
 
 def _storage_format(call: Call, outputs: Sequence[Tensor]) -> Format:

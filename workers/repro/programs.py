@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from farm.model import PROGRAM_VARIANTS, Case, Detail, Result, Verdict
 
-from ..process.messages import DescribeProgram, Edit
-from .shrink import Ask, as_at_stage, failing_alike, shrink
+from ..process.messages import DescribeProgram
+from .shrink import Ask, shrink_program
 
 # Each try is a compilation. The count normally ends the search, so that a slower host makes the same findings.
 _MAX_TRIES, _MAX_TIMEOUTS = 120, 3
@@ -26,20 +26,10 @@ class ProgramShrinker:
         # Each try of a hang would take the whole timeout.
         if (verdict := result.verdict).status not in ("fail", "crash") or self._seconds_left <= 0:
             return result
-        start = time.monotonic()
-        described = ask(DescribeProgram(case, self._edits(ask, case, verdict)), self._timeout)
+        start, timeout = time.monotonic(), self._timeout
+        edits, _ = shrink_program(ask, case, verdict, timeout, start + _MAX_TIMEOUTS * timeout, _MAX_TRIES, True)[-1]
+        described = ask(DescribeProgram(case, edits), timeout)
         self._seconds_left -= time.monotonic() - start
         if described is None or isinstance(described, Verdict):
             return result
         return replace(result, verdict=replace(verdict, detail=(verdict.detail or Detail()) | Detail(shrunk=described)))
-
-    def _edits(self, ask: Ask, case: Case, verdict: Verdict) -> tuple[Edit, ...]:
-        """Searches with the compiler's draft if that has the fault too. What it finds must also fail for real."""
-        timeout = self._timeout
-        deadline = time.monotonic() + _MAX_TIMEOUTS * timeout
-        if "stage" in (verdict.detail or {}) and failing_alike(ask, case, (), verdict, timeout, draft=True):
-            edits, _ = shrink(ask, case, verdict, timeout, deadline, _MAX_TRIES, only_program=True, draft=True)[-1]
-            if failing_alike(ask, case, edits, verdict, timeout):
-                return edits
-        verdict = as_at_stage(ask, case, verdict, timeout)
-        return shrink(ask, case, verdict, timeout, deadline, _MAX_TRIES, only_program=True)[-1][0]

@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 from typing import Protocol, TypeVar
 
-from farm.model import FAILURES, Case, Verdict
+from farm.model import FAILURES, PROGRAM_VARIANTS, Case, Verdict
 from farm.model.protocol import BackendSpec, Repro
 
 from ..evidence import SAME_ANSWER, STALE
@@ -20,6 +20,8 @@ from ..process.environment import executor_environment
 from ..process.messages import Edit, ProposeEdits, Request, TryEdits, WriteScripts
 
 T = TypeVar("T")
+#: Each list of edits that kept the failure, with its verdict. The last is the smallest.
+Trail = list[tuple[tuple[Edit, ...], Verdict]]
 
 # The time limit for writing a script, and for running it.
 _SCRIPT_SECONDS = 300
@@ -43,17 +45,40 @@ def reproduce(ask: Ask, backend: BackendSpec, case: Case, timeout: float, budget
     # Waiting the full timeout for each hang would leave no time for a second try.
     hang_seconds = max(budget / _HANGS_PER_BUDGET, _MIN_HANG_SECONDS)
     try_timeout = min(timeout, hang_seconds) if original.status == "timeout" else timeout
-    trail = shrink(ask, case, as_at_stage(ask, case, original, timeout), try_timeout, time.monotonic() + budget)
+    search = shrink_program if case.variant in PROGRAM_VARIANTS else shrink
+    trail = search(ask, case, original, try_timeout, time.monotonic() + budget)
     # The smallest case may fail only in an executor. Then the script of a larger one is tried.
-    for steps in dict.fromkeys([len(trail) - 1, len(trail) // 2, 0]):
-        edits, verdict = trail[steps]
+    for position in dict.fromkeys([len(trail) - 1, len(trail) // 2, 0]):
+        edits, verdict = trail[position]
         scripts = ask(WriteScripts(case, edits, verdict, min(timeout, _SCRIPT_PATIENCE * try_timeout)), _SCRIPT_SECONDS)
         for script in scripts if isinstance(scripts, list) else ():
             code, output = _run(script, backend)
             if _shows_failure(verdict, code, output):
-                return Repro(verdict, script, output, steps)
+                return Repro(verdict, script, output, len(edits))
     why = scripts.message if isinstance(scripts, Verdict) else output[-_OUTPUT_BYTES // 2 :] if scripts else ""
     return Repro(original, output=why)
+
+
+def shrink_program(
+    ask: Ask,
+    case: Case,
+    verdict: Verdict,
+    timeout: float,
+    deadline: float,
+    tries: float = math.inf,
+    only_program: bool = False,
+) -> Trail:
+    """Searches with the compiler's draft if that has the fault too. What it finds must also fail for real."""
+    stage = (verdict.detail or {}).get("stage")
+    if stage and _failing_alike(ask, case, (), verdict, timeout, draft=True):
+        edits, _ = shrink(ask, case, verdict, timeout, deadline, tries, only_program, draft=True)[-1]
+        if confirmed := _failing_alike(ask, case, edits, verdict, timeout):
+            return [((), verdict), (edits, confirmed)]
+    elif stage and verdict.reason == "raised":
+        # Edits are tried only up to the stage at fault, which may raise another error than the whole compiler.
+        at_stage = ask(TryEdits(case, (), stage), timeout)
+        verdict = at_stage if at_stage.reason == "raised" else verdict
+    return shrink(ask, case, verdict, timeout, deadline, tries, only_program)
 
 
 def shrink(
@@ -65,9 +90,8 @@ def shrink(
     tries: float = math.inf,
     only_program: bool = False,
     draft: bool = False,
-) -> list[tuple[tuple[Edit, ...], Verdict]]:
-    """Each list of edits that kept the failure, with its verdict. The last is the smallest."""
-    trail: list[tuple[tuple[Edit, ...], Verdict]] = [((), verdict)]
+) -> Trail:
+    trail: Trail = [((), verdict)]
     # An edit that removed the failure is tried again only after a whole pass that made progress.
     rejected: set[str] = set()
     at_last_pass = 1
@@ -77,7 +101,7 @@ def shrink(
         for edit in (x for x in offered if repr(x) not in rejected) if isinstance(offered, list) else ():
             if time.monotonic() > deadline or (tries := tries - 1) < 0:
                 break
-            if tried := failing_alike(ask, case, (*edits, edit), verdict, timeout, draft):
+            if tried := _failing_alike(ask, case, (*edits, edit), verdict, timeout, draft):
                 trail.append(((*edits, edit), tried))
                 break
             rejected.add(repr(edit))
@@ -89,15 +113,7 @@ def shrink(
     return trail
 
 
-def as_at_stage(ask: Ask, case: Case, verdict: Verdict, timeout: float) -> Verdict:
-    """Edits are tried only up to the stage at fault, which may raise another error than the whole compiler."""
-    if verdict.reason != "raised" or not (stage := (verdict.detail or {}).get("stage")):
-        return verdict
-    tried = ask(TryEdits(case, (), stage), timeout)
-    return tried if tried.reason == "raised" else verdict
-
-
-def failing_alike(
+def _failing_alike(
     ask: Ask, case: Case, edits: tuple[Edit, ...], verdict: Verdict, timeout: float, draft: bool = False
 ) -> Verdict | None:
     """The edited case's verdict, if it has the same cause."""

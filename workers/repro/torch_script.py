@@ -199,7 +199,7 @@ class TorchScript:
             return check(calling)
         if verdict.worst is None:
             return self._moment_check(calling, outputs[0])
-        written = written_inputs(list(call.tensors()), reference.run_native(call), reference.run_reference(call)[0])
+        written = written_inputs(call, reference.run_native(call), reference.run_reference(call)[0])
         outputs += [self._inputs[n] for n in written]
         models += [native.inputs[n] for n in written]
         return [*calling, *self._element_check(outputs, models)]
