@@ -303,6 +303,14 @@ def threshold_of_number(x, s):
     return torch.nn.functional.threshold(x.xlogy(s), s, 1.3)
 
 
+@aot(lambda f: gradient(f, waves(3), waves(3) + 1))
+def unused_gradient_of_input(w, x):
+    x += w
+    y = -x
+    x *= y
+    return y.neg_()
+
+
 def outcome(use, function):
     try:
         return use(function)

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from farm.authoring import map_leaves
+from farm.authoring import leaves, map_leaves
 
 from ..ops.hard import arguments
 from ..ops.hard.mutation import Key, Mutation, arguments_of, keys_of, tensors_of
@@ -68,6 +68,8 @@ def draw_call(builder: Builder, operator: Operator, x: str, in_place: bool = Fal
     args, kwargs = fitter.arguments()
     if in_place and args[0] != x:
         raise Rejected("it does not write to the value")
+    if in_place and not operator.traits.pointwise and x in leaves((args[1:], kwargs)):
+        raise Rejected("it reads the memory that it writes")
     text, rounding = _spell(builder, operator, args, kwargs, in_place), operator.rounding
     # With `alpha`, even an addition is two steps.
     rounding = "often" if rounding == "once" and kwargs else rounding

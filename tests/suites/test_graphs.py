@@ -68,6 +68,13 @@ def test_no_program_makes_up_the_offsets_of_an_operator():
     assert drawn and not any("offsets=x" in text for text in drawn)
 
 
+def test_only_a_pointwise_op_may_read_the_tensor_that_it_writes():
+    drawn = [SUITE.generated(Group("graphs", "masked_scatter_", "float32"), str(n)) for n in range(12)]
+    steps = [x.text for case in filter(None, drawn) for x in Recipe.loads(case.recipe[1]).graph.steps]
+    writes = [found for text in steps if (found := re.fullmatch(r"(\w+)\.masked_scatter_\(\w+, (\w+)\)", text))]
+    assert len(writes) > 8 and all(found[1] != found[2] for found in writes)
+
+
 @pytest.fixture(scope="module")
 def standard():
     return generated("standard")
@@ -133,11 +140,13 @@ WHERE = {
     "recompilation_ignores_strides": r"/sequence static other_strides",
     "aliased_inputs_are_copied": r"static (aliased|other_aliasing)",
 }
+# `standard` catches all the others.
+NEEDS_DEEP = {"norm_folding_ignores_eps": "convolution"}
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("rule", wrong_rewrites.RULES)
-def test_standard_catches_a_planted_rule(standard, rule):
+def test_a_planted_rule_is_caught(standard, rule):
     def described(case):
         return f"{case.id} {case.shape} {case.args} {case.recipe[1]}"
 
@@ -148,4 +157,7 @@ def test_standard_catches_a_planted_rule(standard, rule):
         return evaluate(SUITE.inflate(case, 0), backend).status
 
     likely = sorted((x for x in standard if re.search(WHERE[rule], described(x))), key=lambda x: len(x.recipe[1]))
-    assert any(status(case, rule) == "fail" and status(case) == "pass" for case in likely), len(likely)
+    if op := NEEDS_DEEP.get(rule):
+        deeper = filter(None, (SUITE.generated(Group("graphs", op, "float32"), str(n)) for n in range(300)))
+        likely = (x for x in deeper if re.search(WHERE[rule], described(x)))
+    assert any(status(case, rule) == "fail" and status(case) == "pass" for case in likely)

@@ -116,7 +116,9 @@ def test_gradients_out_and_in_place_calls_run_on_the_device(opencl):
 
 def test_programs_run_on_the_device(opencl):
     pairs = results(opencl, "suite:graphs dtype:int64", "quick")
-    assert len(pairs) > 50 and not not_passed(pairs)
+    # A program may mix in a dtype that the kernel library lacks.
+    others = not_passed(pairs).values()
+    assert len(pairs) - len(others) > 50 and all("has no float64" in x.message for x in others), others
 
 
 @pytest.mark.slow

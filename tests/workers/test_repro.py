@@ -69,7 +69,7 @@ def faulty(tmp_path_factory):
         ("op:mul variant:inplace", "values", r"x0\.mul_"),
         ("op:*.adaptive_avg_pool2d", "values", "channels_last|as_strided"),
         ("op:neg values:zeros", "values", r"repr\(observed\)"),
-        ("suite:graphs op:clone", "values", r"def f\(x0\):\n.*clone\(.*\)\n.*\n    return \w+,\n"),
+        ("suite:graphs op:clone", "values", r"def f\(x0\):\n(.*neg_\(\)\n)?.*clone\(.*\)\n.*\n    return \w+,\n"),
     ],
 )
 def test_a_script_is_small_and_passes_once_the_fault_is_gone(faulty, tmp_path, query, reason, in_script):

@@ -1,7 +1,8 @@
 """The runtime for OpenCL C, through PyOpenCL."""
 
+import contextlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -84,8 +85,11 @@ class OpenClRuntime(Runtime):
             device.max_mem_alloc_size,
             images if device.image_support else None,
             frozenset(device.extensions.split()),
-            _AVX2_BYTES if self._misreads_processor() else None,
         )
+        # A driver that can build nothing meets its error again in the self-test, which reports it.
+        with contextlib.suppress(BuildError):
+            if self._misreads_processor():
+                self.limits = replace(self.limits, vector_bytes=_AVX2_BYTES)
 
     def _misreads_processor(self) -> bool:
         """PoCL links its AVX-512 library even where its compiler is too old to know that the processor has it.
