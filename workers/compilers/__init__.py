@@ -144,11 +144,9 @@ class GraphBackend(TorchDevice):
                     # The calls before it go last, so that they are not traced again for each later error.
                     forms = [*forms[tracing.position + 1 :], *forms[: tracing.position]]
                     continue
-                if parts := _halves(forms, lambda form: calls[form[0]].op):
-                    for part in parts:
-                        yield from self._run_forms(calls, part, context)
-                    return
-                done = {}
+                for part in _halves(forms, lambda form: calls[form[0]].op):
+                    yield from self._run_forms(calls, part, context)
+                return
             yield from done.items()
             return
 
