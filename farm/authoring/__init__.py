@@ -15,17 +15,16 @@ from .backend import (
     describe_error,
     run_call,
 )
-from .builtin import CORRECTLY_ROUNDED, Builtin
+from .builtin import Builtin
 from .inputs import Choice, ScalarInput, TensorInput
 from .model import Model, Submodule
 from .outputs import outputs_by_path
 from .program import Program
 from .recipe import Recipe
-from .suite import POISON, Backward, Kind, compile_program, leaves, map_leaves
+from .suite import POISON, Backward, Kind, leaves, map_leaves
 from .triton_kernels import autotune_configs
 
 __all__ = [
-    "CORRECTLY_ROUNDED",
     "POISON",
     "BackendOptions",
     "Backward",
@@ -46,7 +45,6 @@ __all__ = [
     "Submodule",
     "TensorInput",
     "autotune_configs",
-    "compile_program",
     "describe_error",
     "leaves",
     "map_leaves",

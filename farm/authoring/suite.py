@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import linecache
-import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import lru_cache
@@ -212,18 +210,6 @@ def map_leaves(change: Callable[[Any], Any], tree: Any) -> Any:
 
 
 @lru_cache(maxsize=16)
-def compile_program(source: str) -> Callable[..., Any]:
-    """Runs source that defines one function, and returns it. Tracebacks and torch.compile can read its lines."""
-    import torch
-
-    name = f"<program {zlib.crc32(source.encode()):08x}>"
-    linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
-    namespace: dict[str, Any] = {"torch": torch}
-    exec(compile(source, name, "exec"), namespace)
-    function: Callable[..., Any] = namespace.popitem()[1]
-    return function
-
-
 def storage_span(shape: Sequence[int], strides: Sequence[int]) -> int:
     """How many elements of its storage a tensor spans, if it has any."""
     return 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))

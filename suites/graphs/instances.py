@@ -1,12 +1,16 @@
 """Turns a program with its inputs into a call that the farm can run, judge and shrink."""
 
+import linecache
 import re
+import zlib
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
 
 from farm import Call, Traits, Unjudgeable
-from farm.authoring import Program, compile_program
+from farm.authoring import Program
 
 from . import shrink
 from .graph import AUTOCAST_DTYPE, Graph
@@ -71,6 +75,16 @@ def call_of(op: str, dtype: str, instance: Instance, is_checked: bool = True) ->
         devices=("cpu",) if graph.autocast else None,
         program=program,
     )
+
+
+def compile_program(source: str) -> Callable[..., Any]:
+    """Runs source that defines one function, and returns it. Tracebacks and torch.compile can read its lines."""
+    name = f"<program {zlib.crc32(source.encode()):08x}>"
+    linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
+    namespace: dict[str, Any] = {"torch": torch}
+    exec(compile(source, name, "exec"), namespace)
+    function: Callable[..., Any] = namespace.popitem()[1]
+    return function
 
 
 def _precision(graph: Graph, dtypes: set[torch.dtype]) -> str:

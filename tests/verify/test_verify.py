@@ -14,6 +14,7 @@ import farm
 from farm.authoring import BackendOptions
 from farm.model.errors import UsageError
 from farm.model.verification import Scope, TaskSpec
+from farm.suites.graphs.instances import compile_program
 from farm.suites.loaders.pairs.candidate import Candidate
 from farm.suites.loaders.pairs.example import example_of
 from farm.suites.loaders.pairs.pair import Pair
@@ -225,12 +226,12 @@ def test_a_fixed_shape_that_is_too_large_is_unjudged():
 
 
 def test_an_assertion_of_cuda_is_a_refusal_on_a_host_without_it():
-    program = farm.authoring.compile_program("def program(x):\n    assert x.is_cuda\n    return x.exp()\n")
+    program = compile_program("def program(x):\n    assert x.is_cuda\n    return x.exp()\n")
     assert check(program, torch.exp, sizes="example").status == ("fail" if torch.cuda.is_available() else "unsupported")
 
 
 def test_an_assertion_of_contiguity_is_a_refusal():
-    program = farm.authoring.compile_program("def program(x):\n    assert x.is_contiguous()\n    return x.exp()\n")
+    program = compile_program("def program(x):\n    assert x.is_contiguous()\n    return x.exp()\n")
     report = check(program, torch.exp, sizes="example")
     assert report.ok and report.limits[0] == "2 cases unsupported (assert x.is_contiguous())"
 

@@ -18,7 +18,8 @@ import mpmath
 import numpy as np
 
 from farm import Call, Promise, Unjudgeable
-from farm.authoring import CORRECTLY_ROUNDED, POISON, Builtin, CallOutputs
+from farm.authoring import POISON, Builtin, CallOutputs
+from farm.authoring.builtin import CORRECTLY_ROUNDED
 from farm.model import ERROR_CAP, Detail, Reason, Verdict, WorstElement
 
 from ..languages.math_limits import MathLimits, math_limits

@@ -7,7 +7,7 @@ from itertools import product
 import numpy as np
 
 from farm import Promise
-from farm.authoring import CORRECTLY_ROUNDED, Builtin
+from farm.authoring.builtin import CORRECTLY_ROUNDED, Builtin
 
 from .builtin_answers import ExactAnswers, Reference
 from .formats import Array, bit_patterns

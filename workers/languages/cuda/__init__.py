@@ -1,6 +1,6 @@
 """CUDA C++ kernels. The limits are those of the Programming Guide, without fast math."""
 
-from farm.authoring import CORRECTLY_ROUNDED
+from farm.authoring.builtin import CORRECTLY_ROUNDED
 
 from ..math_limits import MathLimits
 

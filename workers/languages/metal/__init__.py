@@ -1,6 +1,6 @@
 """Metal kernels. The limits are those of the Metal Shading Language Specification, without fast math."""
 
-from farm.authoring import CORRECTLY_ROUNDED
+from farm.authoring.builtin import CORRECTLY_ROUNDED
 
 from ..math_limits import MathLimits
 

@@ -1,6 +1,6 @@
 """OpenCL C kernels. The limits are those of the specification's "Relative Error as ULPs", for the full profile."""
 
-from farm.authoring import CORRECTLY_ROUNDED
+from farm.authoring.builtin import CORRECTLY_ROUNDED
 
 from ..math_limits import MathLimits
 
