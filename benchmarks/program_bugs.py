@@ -311,6 +311,43 @@ def unused_gradient_of_input(w, x):
     return y.neg_()
 
 
+@bug(lambda f: f(waves(2, 2, 3), waves(2, 2, 2, 2)), dynamic=True)
+def broadcast_of_unfold(x, y):
+    return y - x.unfold(2, 2, 2)
+
+
+@bug(lambda f: f(waves(4, 4), T([2, 0, 1, 3]), waves(4, 4) + 1, waves(4, 4) + 2, waves(4, 4) + 3))
+def sum_after_index_copy(x, index, y, z, source):
+    negative = -z
+    x.index_copy_(-1, index, source)
+    return negative, y + x, y + z, z.tril(-17)
+
+
+@bug(lambda f: f(waves(4), T([0, 2]), waves(2, 4)))
+def index_put_on_expanded(x, index, y):
+    return (-x).expand(3, 4).index_put((index,), y, accumulate=True)
+
+
+@bug(lambda f: f(torch.zeros(39, 39, dtype=torch.bool), torch.zeros(20, 39, dtype=torch.int64)))
+def slice_scatter_into_booleans(x, y):
+    return x.slice_scatter(y, 0, 0, None, 2)
+
+
+@bug(lambda f: f(T([1, 2, 3]), 2), dynamic=True)
+def symbolic_exponent(x, s):
+    return x ** (s + 1)
+
+
+@bug(lambda f: f(waves(5).double(), waves(5).double() + 1, 0.6), dynamic=True)
+def symbolic_lerp_weight(x, y, s):
+    return x.lerp(y, s + 1)
+
+
+@bug(lambda f: f(T([1, 2]), T([10, 20]), T([3, 4])), backend="eager")
+def addcmul_of_integers(x, y, z):
+    return x.addcmul_(y, z, value=3.14)
+
+
 def outcome(use, function):
     try:
         return use(function)

@@ -67,6 +67,7 @@ def simplifications(instance: Instance, wrong: int | None) -> Iterator[Edit]:
     if len(calls) > 1:
         yield ("only_call", position)
         yield ("symbolic_call", position)
+        yield ("same_tensors", position)
     if len(outputs) > 1:
         suspects = [outputs[wrong % len(outputs)]] if wrong is not None and is_output else outputs[::-1]
         yield from (("returning", name) for name in suspects)
@@ -160,6 +161,17 @@ def _plainest(instance: Instance, position: int) -> Instance:
     return instance.with_graph(
         calls=(instance.graph.calls[position],), differentiated=(), symbolic=False, autocast=None
     )
+
+
+def _same_tensors(instance: Instance, position: int) -> Instance:
+    """Every call gets the tensors of one, so that only their numbers differ."""
+    graph = instance.graph
+    tensors = {name: x for name, x in graph.calls[position].items() if x.is_buffer}
+    memory = try_call(graph, instance.buffers, position, len(graph.steps)).memory
+    # A trial checks each call by itself, so no call may see what another did to its tensors.
+    if graph.differentiated or any(memory[step.target] in tensors for step in graph.steps if step.target):
+        raise Rejected("a call changes its tensors")
+    return instance.with_graph(calls=tuple({**call, **tensors} for call in graph.calls))
 
 
 def _ending_at(instance: Instance, text: str) -> Instance:
@@ -267,6 +279,7 @@ _EDITS: dict[str, Callable[..., Instance]] = {
     "plainest": _plainest,
     "only_call": lambda x, n: x.with_graph(calls=(x.graph.calls[n],)),
     "symbolic_call": lambda x, n: x.with_graph(calls=(x.graph.calls[n],), symbolic=True),
+    "same_tensors": _same_tensors,
     "replacing": _replacing,
     "without_call": lambda x, n: x.with_graph(calls=x.graph.calls[:n] + x.graph.calls[n + 1 :]),
     "without": lambda x, field: x.with_graph(**{field: Graph.__dataclass_fields__[field].default}),

@@ -9,15 +9,15 @@ import pytest
 import torch
 
 from farm import Unjudgeable
-from farm.authoring import BackendOptions, compile_program
+from farm.authoring import BackendOptions
 from farm.model import Result, Verdict
 from farm.suites.graphs.graph import Argument, Graph, Step
-from farm.suites.graphs.instances import call_of
+from farm.suites.graphs.instances import call_of, compile_program
 from farm.suites.graphs.shrink import Instance
 from farm.suites.graphs.trial import Rejected
 from farm.workers.backends.cpu import Cpu
 from farm.workers.evaluate import evaluate
-from farm.workers.process.messages import DescribeProgram, ProposeEdits
+from farm.workers.process.messages import DescribeProgram, ProposeEdits, TryEdits
 from farm.workers.repro.edits import apply_edit
 from farm.workers.repro.programs import ProgramShrinker
 from farm.workers.repro.proposals import program_proposals, proposals
@@ -212,28 +212,10 @@ def test_a_write_that_leaves_the_same_values_may_still_round(instead, reason):
     assert evaluate(call, Miscompiles("x0.round_(decimals=3)", instead)).reason == reason
 
 
-def shrunk(call, backend, propose):
-    def edited(edits):
-        changed = call
-        for edit in edits:
-            changed = apply_edit(changed, edit)
-        return changed
-
-    def ask(request, timeout):
-        if isinstance(request, ProposeEdits):
-            return list(propose(edited(request.edits), request.verdict))
-        try:
-            return evaluate(edited(request.edits), backend)
-        except Unjudgeable:
-            return Verdict("unjudged")
-
-    return edited(shrink(ask, None, evaluate(call, backend), 1, float("inf"))[-1][0])
-
-
 ONLY_ROLL = "def f(x0):\n    v0 = x0.roll(1, 0)\n    return v0,\n"
 
 
-def asking(call, backends):
+def asking(call, backends, propose=program_proposals):
     """`backends` and the counts of tries are by whether a try is a draft."""
     tries = Counter()
 
@@ -243,13 +225,19 @@ def asking(call, backends):
         except Unjudgeable:
             return Verdict("unjudged")
         if isinstance(request, ProposeEdits):
-            return list(program_proposals(edited, request.verdict))
+            return list(propose(edited, request.verdict))
         if isinstance(request, DescribeProgram):
             return {"source": edited.program.source}
         tries[request.draft] += 1
         return replace(evaluate(edited, backends[request.draft]), detail={"stage": "the compiler"})
 
     return ask, tries
+
+
+def shrunk(call, backend, propose):
+    ask, _ = asking(call, {False: backend}, propose)
+    edits, _ = shrink(ask, None, ask(TryEdits(None, ()), 1), 1, float("inf"))[-1]
+    return reduce(apply_edit, edits, call)
 
 
 def shrunk_in_a_run(ask, failed):
@@ -291,3 +279,18 @@ def test_a_program_shrinks_to_the_ops_and_features_that_it_needs():
     assert small.program.source == ONLY_ROLL
     assert (small.program.features, small.program.driver, small.args[0].shape) == ((), (), (9, 4))
     assert shrunk(small, backend, proposals).args[0].shape == (3, 1)
+
+
+@pytest.mark.parametrize(("text", "tensors"), [("v3 = x0 * s2; v3", 1), ("x0.mul_(s2); x0", 2)])
+def test_later_calls_share_their_tensors_unless_they_write_to_them(text, tensors):
+    calls = [{"x0": Argument(f"x{n}"), "s2": Argument(number)} for n, number in enumerate(["2.0", "3.0"])]
+    call = program(text, waves(4), waves(4) + 1, calls=calls)
+    # It keeps the number of the first call.
+    backend = Miscompiles("def f(x0, s0):", "def f(x0, s0, seen=[]):\n    seen += [s0]; s0 = seen[0]")
+    small = shrunk(call, backend, program_proposals)
+    assert "a later call" in small.program.features and len(small.args) == tensors
+
+
+def test_a_stride_that_only_a_dimension_of_size_one_has_is_shrunk_away():
+    call = program("v1 = x0 * 2; v1", waves(3).as_strided((1, 3), (7, 1)))
+    assert apply_edit(call, ("plain", 0)).args[0].stride() == (3, 1)

@@ -104,8 +104,12 @@ def _plain(call: Call, number: int) -> Call | None:
     """Makes a tensor contiguous. The number -1 stands for `out=`, and for the gradients of the outputs."""
 
     def plain(leaf: Any) -> Any:
-        is_plain = not isinstance(leaf, Tensor) or (layout_of(leaf) == "contiguous" and not leaf.is_conj())
-        return leaf if is_plain else dense(leaf).clone()
+        if not isinstance(leaf, Tensor):
+            return leaf
+        copy = dense(leaf).clone(memory_format=torch.contiguous_format)
+        # A contiguous tensor may still have any stride along a dimension of size 1, which a script would spell out.
+        is_plain = layout_of(leaf) == "contiguous" and not leaf.is_conj() and leaf.stride() == copy.stride()
+        return leaf if is_plain else copy
 
     if number >= 0:
         return None if call.traits.reads_storage else _with_tensors(call, lambda n, x: plain(x) if n == number else x)
