@@ -317,7 +317,7 @@ def broadcast_of_unfold(x, y):
 
 
 @bug(lambda f: f(waves(4, 4), T([2, 0, 1, 3]), waves(4, 4) + 1, waves(4, 4) + 2, waves(4, 4) + 3))
-def sum_after_index_copy(x, index, y, z, source):
+def results_after_index_copy(x, index, y, z, source):
     negative = -z
     x.index_copy_(-1, index, source)
     return negative, y + x, y + z, z.tril(-17)

@@ -9,6 +9,7 @@ import json
 import os
 import runpy
 import subprocess
+import sys
 import tempfile
 import warnings
 from collections import defaultdict
@@ -62,4 +63,7 @@ def main():
 
 
 if __name__ == "__main__":
+    # The order of some of OpInfo's samples depends on the hash seed, and the programs must be those of an executor.
+    if os.environ.get("PYTHONHASHSEED") != "0":
+        os.execve(sys.executable, sys.orig_argv, os.environ | {"PYTHONHASHSEED": "0"})
     main()
