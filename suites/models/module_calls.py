@@ -36,7 +36,7 @@ class ModuleCall:
     written: tuple[int, ...]
     #: The positions of the tensors to differentiate by, each with its name.
     differentiated: dict[int, str]
-    #: The shapes of its parameters and outputs, if it calls other modules. It is the same for each block of a stack.
+    #: If it calls other modules: their classes, and the shapes of its tensors. Each block of a stack has the same.
     outline: tuple[object, ...] | None
 
     def output_names(self, gradient: bool) -> tuple[str, ...]:
@@ -137,7 +137,8 @@ class _Watcher:
             return
         paths, tensors = zip(*results.values(), strict=True)
         wanted = self._to_differentiate(call) if any(x.requires_grad for x in tensors) else []
-        outline = (type(module), *(x.shape for x in (*module.parameters(), *tensors))) if call.has_children else None
+        shapes = (x.shape for x in (*call.live, *tensors))
+        outline = (*map(type, module.modules()), *shapes) if call.has_children else None
         differentiated = {n: call.names[id(call.live[n])] for n in wanted}
         self.calls.append(ModuleCall(self._names[module], call.snapshot, paths, written, differentiated, outline))
 

@@ -147,6 +147,29 @@ def test_the_small_fault_hides_in_the_budget_of_the_whole_model():
     assert evaluate(replace(running.inflate(case), custom=False), running.backend, running.context).status == "pass"
 
 
+def test_rounding_that_only_adds_up_is_not_blamed():
+    query = "case:models/encoder/float32/forward"
+    (reordered,), (plain,) = (verdicts("models", name, query).values() for name in ("reordered", "cpu"))
+    assert reordered.status == "pass" and reordered.error != plain.error
+
+
+def test_a_block_is_a_repeat_only_if_it_holds_the_same_classes():
+    module = nn.Sequential(*(nn.Sequential(nn.Linear(3, 3), x()) for x in (nn.ReLU, nn.GELU, nn.GELU)))
+    suite = ModelSuite("mine", [farm.model(lambda: (module, (torch.randn(4, 3),)), name="net")])
+    (case,) = listed(suite, "variant:model", "quick")
+    assert [x.name for x in suite.submodules(case, 0) if x.redundant] == ["2"]
+
+
+def test_a_model_that_passes_names_a_call_that_could_not_be_checked(monkeypatch):
+    def inflate(self, case):
+        return {}["lost"] if case.recipe[1:] == (0,) else usual(self, case)
+
+    usual, module = Runner.inflate, nn.Sequential(nn.Linear(3, 3), nn.ReLU()).requires_grad_(False)
+    monkeypatch.setattr(Runner, "inflate", inflate)
+    (verdict,) = verdicts_of(lambda: (module, (torch.randn(4, 3),)), "case:*/forward").values()
+    assert verdict.status == "pass" and verdict.message.startswith("0 (Linear) was not checked: it cannot run alone")
+
+
 def test_a_fault_at_a_real_width_fails_only_that_call():
     found = verdicts("models", "long_products", "op:addmm case:*/encoder/t768+*", "quick")
     assert len(found) == 2

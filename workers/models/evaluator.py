@@ -40,30 +40,31 @@ class ModelEvaluator:
         enter: Callable[[Stage], None],
     ) -> None:
         self._thorough = Evaluator(_Unguarded(backend), context, promise)
-        self._hasty = _UnlessLikeTheCpu(_Unguarded(backend), context, promise)
+        self._with_shortcut = _UnlessLikeTheCpu(_Unguarded(backend), context, promise)
         self._submodules = submodules
         self._inflate = inflate
         self._enter = enter
 
     def result(self, call: Call, before_judging: Callable[[], None]) -> Result:
         *inner, own = self._submodules
+        # Those that repeat another, or that raise when alone, are checked only if something after them is wrong.
         postponed: list[Submodule] = []
-        unchecked: Result | None = None
+        unjudged: list[Result] = []
         for submodule in inner:
-            result = None if submodule.redundant else self._check(submodule, self._hasty)
+            result = None if submodule.redundant else self._check(submodule, self._with_shortcut)
             if result is None or result.verdict.reason in _ERRORS:
                 postponed.append(submodule)
             elif result.verdict.status == "fail":
                 return self._first_failure(postponed, blames_errors=False) or self._blame(submodule, result)
-            elif result.verdict.status == "missing":
-                unchecked = unchecked or _about(submodule, "was not checked", result)
+            elif result.verdict.status not in ("pass", "bypassed"):
+                unjudged.append(_about(submodule, "was not checked", result))
         self._enter("backend")
         result = self._thorough.result(self._prepared(call), before_judging)
         if result.verdict.status == "fail":
             return self._first_failure(postponed, result.verdict.reason in _ERRORS) or self._blame(own, result)
         if _is_like_the_cpu(result, call):
             return self._wrong_like_the_cpu(inner, call) or result
-        return unchecked if unchecked and result.verdict.status == "pass" else result
+        return _qualified(result, unjudged) if unjudged and result.verdict.status == "pass" else result
 
     def _prepared(self, call: Call) -> Call:
         """Entering a stage restarts the supervisor's clock. So its limits are for one run of one submodule."""
@@ -85,7 +86,7 @@ class ModelEvaluator:
 
     def _first_failure(self, submodules: Sequence[Submodule], blames_errors: bool) -> Result | None:
         for submodule in submodules:
-            verdict = (result := self._check(submodule, self._hasty)).verdict
+            verdict = (result := self._check(submodule, self._with_shortcut)).verdict
             if verdict.status == "fail" and (blames_errors or verdict.reason not in _ERRORS):
                 return self._blame(submodule, result)
         return None
@@ -109,6 +110,14 @@ def _about(submodule: Submodule, what: str, result: Result) -> Result:
     message = re.sub(r"\boutput (\d+)", lambda x: names.get(int(x[1]), x[0]), result.verdict.message, count=1)
     message = f"{submodule.name or 'the model'} ({submodule.description}) {what}: {message}"
     return replace(result, verdict=replace(result.verdict, message=message))
+
+
+def _qualified(passed: Result, unjudged: Sequence[Result]) -> Result:
+    """A model has not passed if one of its calls did not run. If one cannot be judged, its message says so."""
+    if missing := next((x for x in unjudged if x.verdict.status == "missing"), None):
+        return missing
+    others = f" Nor were {len(unjudged) - 1} more." if len(unjudged) > 1 else ""
+    return replace(passed, verdict=replace(passed.verdict, message=f"{unjudged[0].verdict.message}.{others}"))
 
 
 def _is_like_the_cpu(result: Result, call: Call) -> bool:

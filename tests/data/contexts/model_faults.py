@@ -34,6 +34,15 @@ def _halves(op, *args):
     return op(*args) / 2
 
 
+reordered = Rewrites()
+
+
+@reordered.of(aten.addmm.default)
+def _sums_from_the_other_end(op, bias, x, weight, **scales):
+    """It is right, and rounds differently."""
+    return op(bias, x.flip(1), weight.flip(0), **scales)
+
+
 @contextlib.contextmanager
 def hooked():
     """A fault that needs the module itself, so a traced script cannot show it."""
