@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from farm.check import ignored
-from farm.check.checkout import BaseCheckout, BaseUnavailable, cases_of
+from farm.check.checkout import BaseCheckout, BaseUnavailable, cases_beside
 from farm.cluster.fleet import Fleet, Host
 from farm.model import backend_of, registry
 from farm.model.config import BackendConfig, Config
@@ -47,8 +47,8 @@ class Commits:
                 stack.callback(handle.supervisor.close)
                 if handle.problem:
                     raise BaseUnavailable(handle.problem)
-            groups = {failure.case.group for failure in self._failures.values()}
-            listed = {case.id: case for case in cases_of(handle, self._request.depth, groups.__contains__)}
+            failed = [failure.case for failure in self._failures.values()]
+            listed = {case.id: case for case in cases_beside(handle, self._request.depth, failed)}
 
             def run_once(name: str) -> str:
                 if self._failures[name].case.group.placeholder().id in listed:

@@ -17,7 +17,7 @@ from farm.store.database import Database
 from farm.store.writer import add_cases
 
 from .base_trust import representative, required_control, same_outcome, stored_result, symptom
-from .checkout import BaseCheckout, BaseUnavailable, cases_of, selected_cases
+from .checkout import BaseCheckout, BaseUnavailable, cases_beside, selected_cases
 from .ignored import Ignored
 from .retries import TRIES_IF_FLAKY, RetriedCase, retry, summarize_result
 
@@ -127,8 +127,7 @@ class BaseTries:
         if handle is None:
             return answers
         needed = [case for pair in pairs for case in (pair.case, *after.get(pair.case.id, ()))]
-        groups = {case.group for case in needed}
-        listed = {case.id: case for case in cases_of(handle, self.request.depth, groups.__contains__)}
+        listed = {case.id: case for case in cases_beside(handle, self.request.depth, needed)}
         listed |= {x.id: x for x in (teardown_case(each.suite) for each in handle.info.suite_indexes if each.collected)}
         if unlisted := [x for x in listed.values() if x == x.group.placeholder() and x.id not in answers]:
             raise BaseUnavailable(f"it could not list the cases of {unlisted[0].op}")

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from farm.cluster.fleet import Fleet, Host, WorkerHandle
 from farm.model import Case, Depth, Group, config, registry
+from farm.model.case import explored_key_in
 from farm.model.config import BackendConfig, Config
 from farm.model.errors import UsageError
 from farm.model.protocol import SuiteSpec, WorkerSpec
@@ -41,11 +42,16 @@ def can_differ(request: RunRequest, backend: BackendConfig, suite: str) -> bool:
     return bool(spec.setup or spec.imports) or any(path and Path(path).is_relative_to(root) for path in paths)
 
 
-def cases_of(handle: WorkerHandle | None, depth: Depth, wanted: Callable[[Group], bool]) -> list[Case]:
-    """Every case of these groups."""
+def cases_beside(handle: WorkerHandle | None, depth: Depth, cases: Collection[Case]) -> list[Case]:
+    """Every case that this worker has in the groups of these cases. It draws those that were explored again."""
+    explored = [case.id for case in cases if explored_key_in(case.id)]
+    return _cases_of(handle, Lister(Query(), depth, explored), {case.group for case in cases}.__contains__)
+
+
+def _cases_of(handle: WorkerHandle | None, lister: Lister, wanted: Callable[[Group], bool]) -> list[Case]:
     if handle is None:
         return []
-    lister, indexes = Lister(Query(), depth), handle.info.suite_indexes
+    indexes = handle.info.suite_indexes
     return [case for x in indexes for case in lister.cases(handle.supervisor, x, list(filter(wanted, x.groups)))]
 
 
@@ -57,7 +63,7 @@ def selected_cases(
     def is_selected(group: Group) -> bool:
         return group.suite in suites and request.query.may_select(group) and f"{group.suite}/{group.op}" not in left_out
 
-    return cases_of(handle, request.depth, is_selected)
+    return _cases_of(handle, Lister(Query(), request.depth), is_selected)
 
 
 class BaseCheckout:

@@ -56,18 +56,24 @@ class Explorer:
         self._deadline = time.monotonic() + exploration.seconds
         self._rng = random.Random(exploration.seed)
         self._numbers = count()
-        self._has_chosen = False
+        self._has_chosen = self._has_recalled = False
         self._empty_rounds = 0
         #: How many programs have had each pair.
         self._met: Counter[tuple[str, str]] = Counter()
 
     @property
+    def has_given_up(self) -> bool:
+        return self._empty_rounds >= _MOST_EMPTY_ROUNDS
+
+    @property
     def has_time(self) -> bool:
         """The first round runs however long the rest of the run has taken."""
-        return self._empty_rounds < _MOST_EMPTY_ROUNDS and (not self._has_chosen or time.monotonic() < self._deadline)
+        return not self.has_given_up and (not self._has_chosen or time.monotonic() < self._deadline)
 
-    def note(self, aten: Iterable[str], axes: Iterable[str]) -> None:
-        self._met.update(pairs_of(aten, axes))
+    def recall(self, programs: Iterable[tuple[Iterable[str], Iterable[str]]]) -> None:
+        """Takes the ops and axes of the programs that one backend has met. A pair is as new as it is to any backend."""
+        met = Counter(pair for aten, axes in programs for pair in pairs_of(aten, axes))
+        self._met, self._has_recalled = self._met & met if self._has_recalled else met, True
 
     def candidates(self, weights: Mapping[Group, float]) -> list[tuple[Group, str]]:
         """The groups and keys of the next programs to choose from."""
@@ -86,7 +92,7 @@ class Explorer:
             rivals[case.group].append(case)
         chosen = [case for cases in rivals.values() for case in cases[: math.ceil(len(cases) / _CANDIDATES)]]
         for case in chosen:
-            self.note(case.aten, axes_of(case))
+            self._met.update(pairs_of(case.aten, axes_of(case)))
         return chosen
 
     def _novelty(self, case: Case) -> float:

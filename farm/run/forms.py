@@ -11,7 +11,7 @@ from itertools import chain, groupby, islice, zip_longest
 from operator import attrgetter
 
 from farm.model import Case, Depth, Group
-from farm.model.case import NON_INFERENCE_VARIANTS
+from farm.model.case import NON_INFERENCE_VARIANTS, explored_key_in
 from farm.model.query import Query
 
 #: How many forms of each operator a depth compiles.
@@ -57,7 +57,8 @@ def within_quota(cases: Sequence[Case], quota: dict[Group, int] | None, infers_o
         for case in group_cases:
             # These are `unsupported` at once, so they take none of the quota.
             is_free = infers_only and (case.variant in NON_INFERENCE_VARIANTS or case.layout != "contiguous")
-            forms[0 if is_free else case.form].append(case)
+            # An explored program is listed because it has failed before, so it always runs.
+            forms[0 if is_free or explored_key_in(case.id) else case.form].append(case)
         chosen += forms.pop(0, [])
         chosen += chain.from_iterable(islice(_ranked(forms.values()), None if quota is None else quota[group]))
     return chosen

@@ -5,7 +5,7 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
@@ -66,11 +66,19 @@ def draw_programs(supervisor: Supervisor, keys: Sequence[tuple[Group, str]], opt
 class Lister:
     query: Query
     depth: Depth
+    #: Ids to look for, besides those that the query names. An explored program is listed only if it is named or kept.
+    sought: Collection[str] = ()
+
+    @cached_property
+    def _named(self) -> list[str]:
+        terms = (term for term in self.query.terms if term.key == "case" and not term.negated)
+        return [*map(str.lower, self.sought), *(value for term in terms for value in term.values)]
 
     @cached_property
     def kept(self) -> Sequence[Case]:
-        """The explored programs that have failed before."""
-        return regressions.load()
+        """The explored programs that have failed before. `quick` has none, unless cases are named."""
+        stored = regressions.load()
+        return stored if self._named or self.depth != "quick" else []
 
     def cases(self, supervisor: Supervisor, suite_index: SuiteIndex, groups: Sequence[Group]) -> list[Case]:
         """The selected cases of these groups. The supervisor is asked only for what is not cached."""
@@ -94,13 +102,12 @@ class Lister:
     def _explored(
         self, supervisor: Supervisor, suite_index: SuiteIndex, groups: Sequence[Group], options: ListingOptions
     ) -> list[Case]:
-        """The programs that were kept, and those that the query names. `quick` has only those that it names."""
+        """The programs that were kept, and those that are named."""
         if not suite_index.weights:
             return []
-        named = [value for term in self.query.terms if term.key == "case" and not term.negated for value in term.values]
-        kept = [case for case in self.kept if case.group in groups and (named or self.depth != "quick")]
+        kept = [case for case in self.kept if case.group in groups]
         known = {(case.group, explored_key_in(case.id)) for case in kept}
-        asked = ((group, id) for group in groups for id in named if id.startswith(group.case_id("").lower()))
+        asked = ((group, id) for group in groups for id in self._named if id.startswith(group.case_id("").lower()))
         keys = {(group, key) for group, id in asked if group in suite_index.weights and (key := explored_key_in(id))}
         return kept + draw_programs(supervisor, sorted(keys - known, key=str), options)
 

@@ -46,8 +46,8 @@ class Rounds:
             self._weights[suite_index] = weights
             self._columns.setdefault(suite_index, []).extend(columns)
             with contextlib.suppress(DatabaseUnavailable):
-                for aten, axes in judged_programs(self._database, [column.name for column in columns]):
-                    self._explorer.note(aten, axes)
+                for column in columns:
+                    self._explorer.recall(judged_programs(self._database, column.name))
 
     def next(self) -> Iterator[tuple[SuiteIndex, Sequence[Column], Candidates]]:
         """A round for each build, if there is time for them."""
@@ -57,13 +57,17 @@ class Rounds:
 
     def draw(self, supervisor: Supervisor, candidates: Candidates) -> list[Case]:
         drawn = draw_programs(supervisor, candidates, ListingOptions(self._request.depth, trace=True))
-        # A draw that killed its process leaves a placeholder, and another round takes its place.
-        return [x for x in drawn if self._is_new(x) and self._request.query.selects(x)]
+        return [x for x in drawn if x == x.group.placeholder() or (self._is_new(x) and self._request.query.selects(x))]
 
     def choose(self, drawn: Sequence[Case], columns: Sequence[Column]) -> Sequence[Case]:
-        chosen = self._explorer.choose(drawn) if self._explorer.has_time else ()
+        if not self._explorer.has_time:
+            return ()
+        placeholders = [x for x in drawn if x == x.group.placeholder()]
+        chosen = self._explorer.choose([x for x in drawn if x not in placeholders])
         self._explored.update(dict.fromkeys(columns, len(chosen)))
-        return chosen
+        # A draw that raised or died leaves a placeholder, and another round takes its place. If no round can, the
+        # placeholders run, which makes the run incomplete.
+        return placeholders if self._explorer.has_given_up else chosen
 
     def keep_failures(self, cases: Sequence[Case], results: Sequence[Result], lost_workers: bool) -> None:
         """A program that is missing because workers were lost while they ran it may be what killed them."""

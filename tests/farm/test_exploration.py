@@ -3,16 +3,30 @@
 import json
 import subprocess
 import sys
+from contextlib import closing
+from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
 from farm.analysis.findings.programs import by_signature
 from farm.analysis.findings.table import Failure
+from farm.check.checkout import cases_beside
 from farm.model import Case, Group
 from farm.model.errors import UsageError
+from farm.model.protocol import ListingOptions
 from farm.run import regressions
 from farm.run.exploration import Exploration, Explorer
+from farm.run.forms import within_quota
+from farm.run.listings import draw_programs
+from farm.run.rounds import Rounds
+from farm.store.database import Database
+from farm.store.programs import judged_programs
 from tests.command import ROOT, farm, farm_in_process, records
+from tests.supervised import supervisor
+
+AXES = ("float32", "program", "contiguous", "static", "sample")
+TRIL = Group("graphs", "tril", "float32")
 
 
 def case(name, *aten, shape="static", op="add"):
@@ -21,16 +35,36 @@ def case(name, *aten, shape="static", op="add"):
 
 def test_the_explorer_prefers_pairs_and_axes_that_it_has_not_met():
     explorer = Explorer(Exploration(60, 1))
-    explorer.note(["add.Tensor", "flip"], ["float32", "program", "contiguous", "static", "sample"])
+    explorer.recall([(["add.Tensor", "flip"], AXES)])
     met = [case(f"met{n}", "add.Scalar", "flip") for n in range(30)]
     new = [case("pair", "add", "roll"), case("axis", "add", "flip", shape="symbolic")]
     chosen = explorer.choose(met + new)
     assert chosen[:2] == new and len(chosen) < len(met)
 
 
+def test_a_pair_is_new_while_one_backend_has_not_met_it():
+    explorer = Explorer(Exploration(60, 1))
+    explorer.recall([(["add", "flip"], AXES)] * 9 + [(["add", "roll"], AXES)])
+    explorer.recall([(["add", "roll"], AXES)])
+    assert [x.id for x in explorer.choose([case("roll", "add", "roll"), case("flip", "add", "flip")])] == ["flip"]
+
+
+def test_a_generator_that_always_fails_leaves_its_placeholder_to_run():
+    rounds = Rounds(SimpleNamespace(depth="quick"), Exploration(60, 1), None)
+    broken = SimpleNamespace(list_cases=lambda groups, options: [[TRIL.placeholder()]])
+    chosen = [rounds.choose(rounds.draw(broken, [(TRIL, "explored.1.0")]), []) for _ in range(21)]
+    assert list(filter(None, chosen)) == [[TRIL.placeholder()]]
+
+
+def test_a_kept_program_takes_none_of_a_compilers_quota():
+    usual = [replace(case(f"graphs/add/float32/{n}-0/program"), form=n + 1) for n in range(5)]
+    kept = replace(case("graphs/add/float32/explored.1.2-0/program"), form=9)
+    assert within_quota([*usual, kept], {kept.group: 2}) == [kept, *usual[:2]]
+
+
 def test_a_group_whose_programs_all_have_the_same_ops_keeps_its_share():
     explorer = Explorer(Exploration(60, 1))
-    explorer.note(["bmm", "_softmax"], ["float32", "program", "contiguous", "static", "sample"])
+    explorer.recall([(["bmm", "_softmax"], AXES)])
     motifs = [case(f"motif{n}", "bmm", "_softmax", op="attention") for n in range(4)]
     chosen = explorer.choose([*motifs, *(case(f"new{n}", "add", f"op{n}") for n in range(44))])
     assert [x.op for x in chosen].count("attention") == 2 and len(chosen) == 24
@@ -100,6 +134,14 @@ def test_programs_are_grouped_by_what_is_left_of_them():
     assert groups == [[0, 1, 2], [3], [4], [5], [6, 7, 8], [9, 10], [11], [12], [13], [14, 15], [16]]
 
 
+def test_a_checkout_draws_an_explored_program_again_from_its_id(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with supervisor("graphs") as started:
+        (explored,) = draw_programs(started, [(TRIL, "explored.3.4")], ListingOptions("quick"))
+        handle = SimpleNamespace(supervisor=started, info=started.describe())
+        assert explored in cases_beside(handle, "quick", [explored])
+
+
 @pytest.mark.slow
 def test_a_run_explores_and_later_runs_keep_what_failed(tmp_path):
     (tmp_path / "mine.py").write_text(
@@ -121,6 +163,13 @@ def test_a_run_explores_and_later_runs_keep_what_failed(tmp_path):
     farm(tmp_path, "run", *selection, exits=1)
     assert {x["case"] for x in records(tmp_path, "results") if "/explored." in x["case"]} == failed
     assert "no longer listed" not in farm_in_process(tmp_path, "diff", "1", "2").stdout
+
+    # At `quick` the kept programs are not listed, so exploring must not leave them out.
+    farm(tmp_path, "run", *selection, "--depth", "quick", "--explore", "1s", "--explore-seed", "5", exits=1)
+    assert failed & {x["case"] for x in records(tmp_path, "results")}
+    with closing(Database(str(tmp_path / ".farm/results.db"), create=False)) as database:
+        assert any("tril" in aten for aten, _ in judged_programs(database, "cpu"))
+        assert not list(judged_programs(database, "another"))
 
     # Its id is enough to draw a program again.
     (tmp_path / ".farm/regressions.jsonl").unlink()

@@ -82,6 +82,13 @@ def test_each_night_is_compared_with_the_one_before(tmp_path, chat, monkeypatch)
     assert "not_installed" in nights[0]["notes"][0] and "the update ended with" in nights[1]["notes"][0]
 
 
+@pytest.mark.slow
+def test_a_night_explores_and_says_so_if_no_suite_can(tmp_path):
+    (tmp_path / "suite.py").write_text(SUITE)
+    (tmp_path / "farm.toml").write_text('[schedules.n]\ncron = "@daily"\nsuites = "suite.py"\nexplore = "1m"')
+    assert "draws programs of `graphs`" in farm(tmp_path, "schedule", "--now", exits=2).stderr
+
+
 def test_a_night_that_is_stopped_before_any_case_leaves_a_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "farm.toml").write_text('[schedules.nightly]\ncron = "@daily"\nupdate = "sleep 60"\n')
