@@ -155,7 +155,9 @@ class Evaluator:
                 verdict = judge(call, observed, native, promise, partial(self._draw_again, call))
                 if verdict.status == "pass" and self._backend.keeps_views:
                     verdict = sharing.mismatch(call, observed, native.returned) or verdict
-                if observed.bypassed and (verdict.status != "fail" or native.equals(observed)):
+                # A wrong answer is the backend's own unless it is eager torch's, in its bits and in what it shares.
+                is_own = verdict.status == "fail" and (verdict.reason == "aliased" or not native.equals(observed))
+                if observed.bypassed and not is_own:
                     verdict = Verdict("bypassed", observed.bypassed)
             elif isinstance(observed, Fault):
                 raise observed

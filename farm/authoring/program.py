@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +23,8 @@ class Program:
     - `stand_ins`: the ATen ops that it has only where shrinking puts them, in place of steps whose op does not matter.
     - `features`: what it uses besides its ops, such as `symbolic sizes`.
     - `dtypes`: the floating-point dtypes that it computes in, and `precision`: the narrowest of them.
+    - `finer`: for each result that owes nothing to that dtype, the narrowest that it does depend on, or `moves` if its
+      elements are only moved. The keys are positions among the outputs and then the arguments.
     - `autocast`: whether it uses the CPU's autocast.
     - `gradients`: the positions of the outputs that are gradients.
     - `sharing`: the positions of the outputs for which torch defines what they share memory with.
@@ -43,6 +45,7 @@ class Program:
     features: tuple[str, ...]
     dtypes: frozenset[str]
     precision: str
+    finer: Mapping[int, str]
     autocast: bool
     gradients: frozenset[int]
     sharing: tuple[int, ...]

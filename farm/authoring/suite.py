@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from farm.model import Case, Depth, Group, Promise
@@ -209,7 +208,6 @@ def map_leaves(change: Callable[[Any], Any], tree: Any) -> Any:
     return change(tree)
 
 
-@lru_cache(maxsize=16)
 def storage_span(shape: Sequence[int], strides: Sequence[int]) -> int:
     """How many elements of its storage a tensor spans, if it has any."""
     return 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))

@@ -225,11 +225,11 @@ def _draw_program(builder: Builder, focus: Focus, change: str | None) -> Recipe:
             builder.attempt(partial(steps.state_update, builder), _STEP_TRIES)
     if not MIN_STEPS <= len(builder.steps) <= MAX_STEPS:
         raise Rejected("it is too short or too long")
-    return _finish(builder, change)
+    return _with_calls(builder, _with_outputs(builder), change)
 
 
-def _finish(builder: Builder, change: str | None) -> Recipe:
-    """Chooses the outputs and the calls."""
+def _with_outputs(builder: Builder) -> Graph:
+    """The program so far, called once."""
     plan, computed = builder.plan, [name for step in builder.steps for name in step.results]
     # A value that is also returned cannot be fused away or overwritten, so most programs return few.
     share = builder.rng.choice([0, 0, 0, 0.15, 0.4])
@@ -244,25 +244,30 @@ def _finish(builder: Builder, change: str | None) -> Recipe:
     graph = graph.without_unused_parameters()
     if plan.backward and not graph.differentiated:
         raise Rejected("nothing is differentiated")
+    return graph
+
+
+def _recipe_of(graph: Graph, calls: list[Inputs]) -> Recipe:
+    renamed = [inputs.renamed(n) for n, inputs in enumerate(calls)]
+    buffers = {name: buffer for inputs in renamed for name, buffer in inputs.buffers.items()}
+    return Recipe(replace(graph, calls=tuple(inputs.arguments for inputs in renamed)), buffers)
+
+
+def _with_calls(builder: Builder, graph: Graph, change: str | None) -> Recipe:
     first = Inputs(dict(graph.calls[0]), {name: builder.buffers[name] for name in graph.buffers})
-
-    def recipe_of(calls: list[Inputs]) -> Recipe:
-        calls = [inputs.renamed(n) for n, inputs in enumerate(calls)]
-        buffers = {name: buffer for inputs in calls for name, buffer in inputs.buffers.items()}
-        return Recipe(replace(graph, calls=tuple(inputs.arguments for inputs in calls)), buffers)
-
     calls: list[Inputs] = []
 
     def add_call(draw: Callable[[], Inputs]) -> None:
         if (inputs := draw()) in calls:
             raise Rejected("an earlier call is the same")
-        recipe = recipe_of([*calls, inputs])
+        recipe = _recipe_of(graph, [*calls, inputs])
         try:
             try_call(recipe.graph, recipe.draw(0), len(calls))
         except ValueError as error:
             raise Rejected(str(error)) from error
         calls.append(inputs)
 
+    # A call with overlapping inputs may come first. If the program is called only once, it replaces the plain call.
     if change in (None, "other_aliasing") and builder.chance(_ALIASED):
         builder.attempt(partial(add_call, partial(sequences.other_aliasing, builder, first)), 2)
     if change or not calls:
@@ -273,4 +278,4 @@ def _finish(builder: Builder, change: str | None) -> Recipe:
             pass
         if len(calls) < 2:
             raise Rejected("no later call is valid")
-    return recipe_of(calls)
+    return _recipe_of(graph, calls)

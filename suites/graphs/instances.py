@@ -3,8 +3,8 @@
 import linecache
 import re
 import zlib
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 from typing import Any
 
 import torch
@@ -13,28 +13,27 @@ from farm import Call, Traits, Unjudgeable
 from farm.authoring import Program
 
 from . import shrink
+from .dependence import finer_results
 from .graph import AUTOCAST_DTYPE, Graph
 from .shrink import Edit, Instance
-from .trial import Rejected, dtype_name, try_call
+from .trial import Rejected, Trial, dtype_name, try_call
 
 _INDEXED_WRITE = re.compile("index_put|index_copy|put|scatter")
 
 
 def call_of(op: str, dtype: str, instance: Instance, is_checked: bool = True) -> Call:
-    """Raises Rejected unless the program has one well-conditioned answer for these inputs."""
+    """Raises Rejected unless the program has one well-conditioned answer for these inputs.
+
+    The programs of release 0.1.0 are not checked. They get no trials, so less is known about them.
+    """
     graph, buffers = instance.graph, instance.buffers
     trials = [try_call(graph, buffers, n) for n in range(len(graph.calls))] if is_checked else []
     outputs = [(trial, name) for trial in trials for name in graph.outputs]
     tensors = [*buffers.values(), *(trial.values[name] for trial in trials for name in trial.memory)]
     dtypes = {x.dtype for x in tensors if x.is_floating_point()}
-    targets = [step.target for step in graph.steps if step.target]
-    owners = ((call, trial.memory[x]) for call, trial in zip(graph.calls, trials, strict=False) for x in targets)
-    written = frozenset(graph.buffers.index(call[owner].source) for call, owner in owners if owner in call)
+    written, precision = _written_buffers(graph, trials), _precision(graph, dtypes)
     gradients = len(graph.differentiated) * len(graph.calls)
-    function, driver = compile_program(graph.source()), graph.driver()
-    names = ", ".join(f"x{n}" for n in range(len(buffers)))
-    body = "".join(f"    {line}\n" for line in (*driver, "return result"))
-    drive = compile_program(f"def drive(f, {names}):\n{body}") if driver else None
+    function, drive = compile_program(graph.source()), _compile_driver(graph)
 
     def current(call: Call) -> Instance:
         return Instance(graph, dict(zip(graph.buffers, call.args, strict=True)))
@@ -48,7 +47,7 @@ def call_of(op: str, dtype: str, instance: Instance, is_checked: bool = True) ->
     program = Program(
         source=graph.source(),
         function=function,
-        driver=driver,
+        driver=graph.driver(),
         drive=drive,
         dynamic=graph.symbolic or (None if len(graph.calls) > 1 else False),
         writes=not is_checked or bool(written),
@@ -56,7 +55,8 @@ def call_of(op: str, dtype: str, instance: Instance, is_checked: bool = True) ->
         stand_ins=shrink.stand_in_ops(graph),
         features=instance.features(),
         dtypes=frozenset(map(dtype_name, dtypes)),
-        precision=_precision(graph, dtypes),
+        precision=precision,
+        finer=finer_results(graph, trials, precision),
         autocast=bool(graph.autocast),
         gradients=frozenset(range(len(outputs), len(outputs) + gradients)),
         sharing=tuple(n for n, (trial, name) in enumerate(outputs) if trial.has_defined_memory(name)),
@@ -77,6 +77,7 @@ def call_of(op: str, dtype: str, instance: Instance, is_checked: bool = True) ->
     )
 
 
+@lru_cache(maxsize=16)
 def compile_program(source: str) -> Callable[..., Any]:
     """Runs source that defines one function, and returns it. Tracebacks and torch.compile can read its lines."""
     name = f"<program {zlib.crc32(source.encode()):08x}>"
@@ -85,6 +86,18 @@ def compile_program(source: str) -> Callable[..., Any]:
     exec(compile(source, name, "exec"), namespace)
     function: Callable[..., Any] = namespace.popitem()[1]
     return function
+
+
+def _compile_driver(graph: Graph) -> Callable[..., Any] | None:
+    names = ", ".join(f"x{n}" for n in range(len(graph.buffers)))
+    body = "".join(f"    {line}\n" for line in graph.driver())
+    return compile_program(f"def drive(f, {names}):\n{body}    return result\n") if body else None
+
+
+def _written_buffers(graph: Graph, trials: Sequence[Trial]) -> frozenset[int]:
+    targets = [step.target for step in graph.steps if step.target]
+    owners = ((graph.calls[n], trial.memory[x]) for n, trial in enumerate(trials) for x in targets)
+    return frozenset(graph.buffers.index(call[owner].source) for call, owner in owners if owner in call)
 
 
 def _precision(graph: Graph, dtypes: set[torch.dtype]) -> str:

@@ -198,7 +198,7 @@ def _as_input(instance: Instance, names: Sequence[str]) -> Instance:
 
 
 def _with_inputs(instance: Instance, names: Sequence[str], after: int, steps: Sequence[Step]) -> Instance:
-    """Turns computed values into parameters. They get the values and strides that they had after so many steps."""
+    """Turns computed values into parameters. They get the values that they had after so many steps, without gaps."""
     graph, buffers = instance.graph, dict(instance.buffers)
     # No other name has the number of a value.
     parameters = {name: f"x{name[1:]}" for name in names}

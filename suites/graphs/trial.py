@@ -227,21 +227,23 @@ class Trial:
         # Writing through NumPy keeps autograd from seeing a change.
         arrays = [x.detach().numpy() for x in twins]
         if twins[0].is_floating_point():
-            plain = twins[0].detach()
-            inexact = True if step.rounding == "often" else (plain.to(self._precision) != plain).numpy()
-            size = np.abs(arrays[0])
-            if step.rounding in ("once", "often") and np.any(inexact):
-                if size.max() < _SMALLEST_SCALE:
-                    raise Rejected("its result is all but zero")
-                # The error of a sum is relative to its terms, and not to what is left of them.
-                shake = (size + (size.mean() if step.rounding == "often" else 0)) * inexact * self._shake_size
-            else:
-                shake = size * inexact * (self._shake_size if step.op == "to" else 0)
+            shake = self._rounding_error(twins[0].detach(), step) * self._shake_size
             start = zlib.crc32(" ".join(step.results or step.operands).encode()) % MAX_ELEMENTS
-            signed = shake * _signs()[start : start + size.size].reshape(size.shape)
+            signed = shake * _signs()[start : start + shake.size].reshape(shake.shape)
             for array, (share, is_random) in zip(arrays[1:], _TWINS[1:], strict=True):
                 array += share * (signed if is_random else shake)
         self._compare(arrays)
+
+    def _rounding_error(self, result: Tensor, step: Step) -> Any:
+        """For each element, the magnitude to which the step's rounding error is relative. It is 0 if there is none."""
+        size, rounds = np.abs(result.numpy()), step.rounding in ("once", "often")
+        inexact = (result.to(self._precision) != result).numpy() | (step.rounding == "often")
+        if rounds and inexact.any() and size.max() < _SMALLEST_SCALE:
+            raise Rejected("its result is all but zero")
+        if step.rounding == "often":
+            # The error of a sum is relative to its terms, and not to what is left of them.
+            return size + size.mean()
+        return size * inexact if rounds or step.op == "to" else np.zeros_like(size)
 
     def _compare(self, arrays: Sequence[Any]) -> None:
         plain = arrays[0]
@@ -271,9 +273,14 @@ def dtype_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
 
+def dtypes_named_in(text: str) -> list[str]:
+    """Those that are narrower than float64."""
+    return _FLOAT_DTYPES.findall(text)
+
+
 def try_call(graph: Graph, buffers: Mapping[str, Tensor], position: int, steps: int | None = None) -> Trial:
     """Runs one of the graph's calls, or only its first steps. Raises Rejected."""
-    casts = (name for step in graph.steps for name in _FLOAT_DTYPES.findall(step.text))
+    casts = (name for step in graph.steps for name in dtypes_named_in(step.text))
     dtypes = [*(dtype_name(x.dtype) for x in buffers.values()), *casts]
     trial, call = Trial(shaken_dtype(dtypes, bool(graph.autocast)), bool(graph.autocast)), graph.calls[position]
     wanted = {call[name].source for name in graph.differentiated}

@@ -6,6 +6,7 @@ from collections import Counter
 from itertools import product
 
 import pytest
+import torch
 
 from farm.authoring import BackendOptions
 from farm.model import DEPTHS, Group
@@ -14,7 +15,7 @@ from farm.suites.graphs.generator import Recipe
 from farm.workers.backends.compile import Compile
 from farm.workers.backends.cpu import Cpu
 from farm.workers.evaluate import evaluate
-from farm.workers.tensors import digest
+from farm.workers.tensors import InputCopier, digest
 from farm.workers.torch_internals import native_and_ieee
 from tests.data.contexts import wrong_rewrites
 from tests.supervised import listed, results, supervisor
@@ -161,3 +162,37 @@ def test_a_planted_rule_is_caught(standard, rule):
         deeper = filter(None, (SUITE.generated(Group("graphs", op, "float32"), str(n)) for n in range(300)))
         likely = (x for x in deeper if re.search(WHERE[rule], described(x)))
     assert any(status(case, rule) == "fail" and status(case) == "pass" for case in likely)
+
+
+@pytest.mark.slow
+def test_aot_eager_fails_only_where_plain_torch_shows_a_difference(standard):
+    def outcome(call, function):
+        args = list(map(InputCopier(torch.clone), call.args))
+        returned = [*(call.program.drive(function, *args) if call.program.drive else function(*args)), *args]
+        memory = [x.untyped_storage().data_ptr() for x in returned]
+        return returned, [memory.index(x) for x in memory]
+
+    backend = Compile(BackendOptions(hook="aot_eager"))
+    backend.earlier_stages = tuple
+    calls = [SUITE.inflate(case, 0) for case in standard[::20]]
+    statuses = [evaluate(call, backend).status for call in calls]
+    assert statuses.count("pass") > 0.9 * len(calls)
+    for call in (x for x, status in zip(calls, statuses, strict=True) if status == "fail"):
+        eager = outcome(call, call.program.function)
+        torch.compiler.reset()
+        compiled = torch.compile(call.program.function, backend="aot_eager", dynamic=call.program.dynamic)
+        with pytest.raises((AssertionError, RuntimeError, IndexError)):
+            torch.testing.assert_close(outcome(call, compiled), eager)
+
+
+def test_torchs_graph_caches_are_on_only_for_a_program_that_calls_itself():
+    def compiler(graph, inputs):
+        seen.append(torch._inductor.config.fx_graph_cache)
+        return graph.forward
+
+    drawn = (SUITE.generated(Group("graphs", "neg", "float32"), str(n)) for n in range(200))
+    for variant, is_on in (("sequence", True), ("program", False)):
+        backend, seen = Compile(BackendOptions(hook="eager")), []
+        backend._compiler = compiler
+        case = next(x for x in drawn if x and (x.variant, x.shape, x.args != "aliased") == (variant, "static", True))
+        assert evaluate(SUITE.inflate(case, 0), backend).status == "pass" and set(seen) == {is_on}

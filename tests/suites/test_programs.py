@@ -48,7 +48,7 @@ class Miscompiles(Cpu):
         self.old, self.new = old, new
 
     def run(self, call, context):
-        function = compile_program(call.program.source.replace(self.old, self.new))
+        function = compile_program.__wrapped__(call.program.source.replace(self.old, self.new))
         drive = call.program.drive or (lambda f, *args: f(*args))
         return super().run(replace(call, function=lambda *args: drive(function, *args)), context)
 
@@ -294,3 +294,44 @@ def test_later_calls_share_their_tensors_unless_they_write_to_them(text, tensors
 def test_a_stride_that_only_a_dimension_of_size_one_has_is_shrunk_away():
     call = program("v1 = x0 * 2; v1", waves(3).as_strided((1, 3), (7, 1)))
     assert apply_edit(call, ("plain", 0)).args[0].stride() == (3, 1)
+
+
+MIXED = "v3 = x0 * 2; v4 = x1.exp(); v5 = v4 + v3; x2.mul_(3); v3, v4, v5"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "wrong"),
+    [
+        ("exp()", "exp() * 1.001", 1),
+        ("mul_(3)", "mul_(3 + 1e-9)", 3),
+        # These depend on bfloat16.
+        ("v1 + v0", "(v1 + v0) * 1.001", None),
+        ("exp()", "double().exp().float()", None),
+    ],
+)
+def test_a_result_is_judged_in_the_narrowest_dtype_that_it_depends_on(old, new, wrong):
+    call = program(MIXED, waves(9).bfloat16(), waves(9), waves(9).double())
+    verdict = evaluate(call, Miscompiles(old, new))
+    assert (verdict.status, wrong and verdict.worst.output) == ("fail" if wrong else "pass", wrong)
+
+
+def test_a_write_passes_its_narrow_dtype_to_every_view_of_its_target():
+    call = program("v2 = x1[1:]; v3 = x1.exp(); x1.add_(x0); v2, v3", waves(9).half(), waves(9))
+    assert call.program.finer == {1: "float32", 2: "moves"}
+
+
+def test_a_result_that_is_only_moved_is_exact_beside_one_that_is_computed():
+    steps = (Step("flip", "v1 = x0.flip(0)", "moves"), Step("exp", "v2 = x0.exp()", "often"))
+    call = call_of("op", "float32", Instance(Graph(steps, ("v1", "v2"), ({"x0": Argument("x0")},)), {"x0": waves(9)}))
+    nudged = ".nextafter(torch.tensor(9.0))"
+    assert evaluate(call, Miscompiles("flip(0)", f"flip(0){nudged}")).status == "fail"
+    assert evaluate(call, Miscompiles("exp()", f"exp(){nudged}")).status == "pass"
+
+
+@pytest.mark.parametrize(("new", "status"), [("x0", "fail"), ("x0.clone()", "bypassed")])
+def test_a_wrong_alias_fails_although_no_kernel_ran(new, status):
+    class Idle(Miscompiles):
+        def run(self, call, context):
+            return replace(super().run(call, context), bypassed="it generated no kernel")
+
+    assert evaluate(program("v1 = x0 * 1; v1", waves(4)), Idle("x0 * 1", new)).status == status

@@ -33,6 +33,7 @@ INTERNALS = CompilerInternals()
 _MAX_LOG_LENGTH = 4000
 # AOTAutograd says so of the writes and aliases that it knows it cannot trace.
 _TORCH_REFUSES = re.compile(r"this is banned|aot_autograd\(\) does not yet handle|aliased inputs that are mutated")
+_CPP_ERROR = re.compile(r":\d+:\d+: error: (.{1,120})")
 #: torch's own backends that stop early, in order, and the stage that each adds.
 _STAGES = {"eager": "Dynamo", "aot_eager": "AOTAutograd", "aot_eager_decomp_partition": "Inductor's decompositions"}
 
@@ -173,7 +174,9 @@ def _compiler_errors() -> Iterator[None]:
             raise inner from None
         if isinstance(inner, INTERNALS.data_dependence) or _TORCH_REFUSES.search(str(inner)):
             raise Unsupported(f"torch.compile cannot trace it as one graph: {describe_error(inner)}") from error
-        raise Fault("build", f"it does not compile: {describe_error(inner)}", str(error)[-_MAX_LOG_LENGTH:]) from error
+        # Every failure of the C++ compiler has the same first line, and findings are grouped by their message.
+        why = ": ".join([describe_error(inner), *_CPP_ERROR.findall(str(inner))[:1]])
+        raise Fault("build", f"it does not compile: {why}", str(error)[-_MAX_LOG_LENGTH:]) from error
 
 
 def _is_operator_error(error: BaseException | None) -> bool:

@@ -22,7 +22,7 @@ from ..evidence import SAME_ANSWER
 from ..invoke import aligned
 from ..tensors import bits_differ
 from ..torch_internals import replaced_cpu_kernels
-from . import derivative, reference, squares, structure
+from . import derivative, finer_results, reference, squares, structure
 from .budget import Pick
 from .builtin import judge_builtin
 from .cross_check import cross_check
@@ -167,6 +167,9 @@ def _judge_one(
     with np.errstate(all="ignore"):
         if not random:
             verdict = _judge_values(call, observed, wide, native, results, promise)
+            if call.program and verdict.status == "pass":
+                finer = finer_results.verdicts(call, observed, wide, written, promise)
+                verdict = next((x for x in finer if x.status == "fail"), verdict)
             return _naming_written(verdict, call, len(results(observed)) - len(written), written)
         if call.traits.support:
             return judge_random(call, results(observed)[0], draw_again)

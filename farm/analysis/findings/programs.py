@@ -34,10 +34,12 @@ class Signature:
     pointwise: frozenset[str]
 
     def explains(self, other: "Signature") -> bool:
-        if self.features != other.features:
-            return False
-        if self.ops <= other.ops and (self.is_telling or not other.is_telling):
-            return True
+        return self.features == other.features and (self._is_part_of(other) or self._differs_only_in_pointwise(other))
+
+    def _is_part_of(self, other: "Signature") -> bool:
+        return self.ops <= other.ops and (self.is_telling or not other.is_telling)
+
+    def _differs_only_in_pointwise(self, other: "Signature") -> bool:
         # A pointwise op that fails all by itself has its own bug, so two must have something more in common.
         is_alike = len(self.features) > 1 or (len(self.called) > 1 and not self.called.isdisjoint(other.called))
         both_have_one = self.ops & self.pointwise and other.ops & other.pointwise
@@ -56,7 +58,14 @@ def signature_of(failure: Failure) -> Signature:
     needed = called - set(shrunk["stand_ins"])
     # Where several features meet, the ops that any program has are not to blame.
     is_telling = bool(telling := needed - UNINFORMATIVE_OPS) or len(features) > 1
-    ops = telling if is_telling else needed if needed or features else called
+    if is_telling:
+        ops = telling
+    elif needed or features:
+        # Such as a write through a slice, or any write to aliased inputs.
+        ops = needed
+    else:
+        # Only stand-ins are left, so they are what is wrong.
+        ops = called
     return Signature(ops, features, is_telling, called, families(shrunk["pointwise"]))
 
 
