@@ -98,7 +98,9 @@ def as_aten_out(call: Call) -> Call:
     # do, since the recorded arguments become the new call's inputs.
     saved = [(x.untyped_storage(), x.untyped_storage().clone()) for x in call.tensors()]
     try:
-        with ComputeOpRecorder() as work:
+        with torch.random.fork_rng(devices=[]), ComputeOpRecorder() as work:
+            # A random op may leave its draws in an argument, and they must not depend on the cases before this one.
+            torch.default_generator.manual_seed(0)
             returned = call.function(*call.args, **call.kwargs)
     finally:
         for storage, original in saved:

@@ -15,10 +15,12 @@ from hypothesis import strategies as st
 from farm import Call, Traits
 from farm.suites.generate.layouts import HARD_LAYOUTS, OVERLAPPING, can_have_layout, with_layout
 from farm.suites.generate.values import InputFiller, hard_kinds
+from farm.suites.generate.variants import as_aten_out
 from farm.suites.ops.hard.mutation import Mutation
 from farm.suites.ops.hard.operator import Prober, SampledOperator
 from farm.suites.ops.hard.sandbox import Crashed, run_in_sandbox
 from farm.suites.ops.opinfo import Sample
+from farm.workers.tensors import digest
 from tests.supervised import listed, results, supervisor
 
 CONTEXTS = Path(__file__).parents[1] / "data/contexts"
@@ -218,3 +220,11 @@ def test_every_kind_of_values_fills_every_shape(dtype, traits):
 def test_two_operands_meet_in_every_pair_of_special_values():
     x, y = (InputFiller((127, 3), np.random.default_rng(0), (n, 2)).tensor("inf", torch.float32) for n in (0, 1))
     assert len({(str(a), str(b)) for a, b in zip(x[:, 0].tolist(), y[:, 2].tolist(), strict=True)}) == 121
+
+
+def test_the_inputs_of_an_aten_call_do_not_depend_on_earlier_draws():
+    call = Call("rrelu", "float32", torch.nn.functional.rrelu, (-torch.ones(9), 0.1, 0.9, True))
+    first = as_aten_out(call)
+    torch.rand(3)
+    second = as_aten_out(call)
+    assert len(list(first.tensors())) == 2 and digest(first) == digest(second)
