@@ -39,7 +39,7 @@ def _history(graph: Graph, trial: Trial) -> Mapping[str, set[str]]:
     for step in graph.steps:
         read = (history[trial.memory[name]] for name in step.operands if name in trial.memory)
         added = set(_effects(step, trial, bool(graph.autocast))).union(*read)
-        for name in step.results or step.operands[:1]:
+        for name in (*step.results, *trial.written_by(step)):
             history[trial.memory[name]] |= added
     return history
 
@@ -47,7 +47,8 @@ def _history(graph: Graph, trial: Trial) -> Mapping[str, set[str]]:
 def _effects(step: Step, trial: Trial, autocast: bool) -> Iterator[str]:
     yield from dtypes_named_in(step.text)
     # A compiler may compute an expression of Python numbers in the tensor's dtype.
-    if step.rounding != "moves" or not all(name in trial.memory for name in step.operands):
+    takes_number = not all(name in trial.memory for name in step.operands)
+    if step.rounding != "moves" or takes_number or step in trial.updated:
         yield _COMPUTED
     # Autocast may narrow a product inside an op that returns float32.
     if autocast and step.rounding == "often":

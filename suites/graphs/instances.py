@@ -70,7 +70,9 @@ def call_of(op: str, dtype: str, instance: Instance, is_checked: bool = True) ->
         dtype,
         partial(drive, function) if drive else function,
         tuple(buffers[name] for name in graph.buffers),
-        traits=Traits("moves" if _only_moves(graph) and len(dtypes) < 2 else "formula", fixed=_indices(instance)),
+        traits=Traits(
+            "moves" if _only_moves(graph, trials) and len(dtypes) < 2 else "formula", fixed=_indices(instance)
+        ),
         # Autocast chooses other dtypes on other devices.
         devices=("cpu",) if graph.autocast else None,
         program=program,
@@ -95,8 +97,12 @@ def _compile_driver(graph: Graph) -> Callable[..., Any] | None:
 
 
 def _written_buffers(graph: Graph, trials: Sequence[Trial]) -> frozenset[int]:
-    targets = [step.target for step in graph.steps if step.target]
-    owners = ((graph.calls[n], trial.memory[x]) for n, trial in enumerate(trials) for x in targets)
+    owners = (
+        (graph.calls[n], trial.memory[name])
+        for n, trial in enumerate(trials)
+        for step in graph.steps
+        for name in trial.written_by(step)
+    )
     return frozenset(graph.buffers.index(call[owner].source) for call, owner in owners if owner in call)
 
 
@@ -112,5 +118,6 @@ def _indices(instance: Instance) -> tuple[int, ...]:
     return tuple(n for n, dtype in enumerate(dtypes) if writes_by_index and dtype == torch.int64)
 
 
-def _only_moves(graph: Graph) -> bool:
-    return all(step.rounding == "moves" for step in graph.steps) and not (graph.differentiated or graph.autocast)
+def _only_moves(graph: Graph, trials: Sequence[Trial]) -> bool:
+    computes = graph.differentiated or graph.autocast or any(trial.updated for trial in trials)
+    return all(step.rounding == "moves" for step in graph.steps) and not computes

@@ -167,9 +167,9 @@ def _same_tensors(instance: Instance, position: int) -> Instance:
     """Every call gets the tensors of one, so that only their numbers differ."""
     graph = instance.graph
     tensors = {name: x for name, x in graph.calls[position].items() if x.is_buffer}
-    memory = try_call(graph, instance.buffers, position, len(graph.steps)).memory
+    trial = try_call(graph, instance.buffers, position, len(graph.steps))
     # A trial checks each call by itself, so no call may see what another did to its tensors.
-    if graph.differentiated or any(memory[step.target] in tensors for step in graph.steps if step.target):
+    if graph.differentiated or any(trial.memory[x] in tensors for step in graph.steps for x in trial.written_by(step)):
         raise Rejected("a call changes its tensors")
     return instance.with_graph(calls=tuple({**call, **tensors} for call in graph.calls))
 

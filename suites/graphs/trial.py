@@ -61,6 +61,8 @@ class Trial:
         self._maybe_views: dict[str, str] = {}
         #: How many steps have written. A trial cannot undo them.
         self.writes = 0
+        #: For each step that computes a value and also changes operands, as batch norm does: those operands.
+        self.updated: dict[Step, list[str]] = {}
 
     def add(self, name: str, value: Tensor | float, differentiated: bool = False) -> None:
         """Adds a private copy of a buffer, or a number."""
@@ -134,6 +136,7 @@ class Trial:
             if step.orders and len((first := self.wide(operands[0])).unique()) < first.numel():
                 raise Rejected("it orders equal elements")
             random_state = torch.get_rng_state()
+            before = {name: self.wide(name).clone() for name in operands if step.results}
             with torch.autocast("cpu", enabled=self._autocast):
                 exec(_compiled(step.text), self.values)
             if not torch.equal(random_state, torch.get_rng_state()):
@@ -141,6 +144,7 @@ class Trial:
             with _float64_by_default():
                 for scope in self._twins:
                     exec(_compiled(_FLOAT_DTYPES.sub("torch.float64", step.text)), scope)
+            self._note_updates(step, [name for name, x in before.items() if not torch.equal(x, self.wide(name))])
             for name in step.results:
                 self._note_memory(name, [*operands, *(x for x in step.results if x in self.memory)])
                 self._note_maybe_view(step, name, operands)
@@ -149,6 +153,18 @@ class Trial:
             for name in step.results or operands[:1]:
                 if step.target or not any(_shares(self.wide(name), self.wide(x)) for x in operands):
                     self._shake_and_compare([scope[name] for scope in self._twins], step)
+
+    def written_by(self, step: Step) -> Sequence[str]:
+        return [step.target] if step.target else self.updated.get(step, ())
+
+    def _note_updates(self, step: Step, changed: list[str]) -> None:
+        if changed:
+            self.writes += 1
+            self.updated[step] = changed
+        for name in changed:
+            self._require_defined_write(name, [x for x in step.operands if x in self.memory])
+            if len(re.findall(rf"\b{name}\b(?!\.)", step.text)) > 1:
+                raise Rejected("it reads the memory that it writes")
 
     def check_gradients(self, outputs: Sequence[str], differentiated: Sequence[str]) -> None:
         def gradients(scope: Scope) -> Sequence[Tensor]:

@@ -62,6 +62,7 @@ class Miscompiles(Cpu):
         ("v1 = x0.histc(10, 0, 1); v1", [T([0.25, 0.3, 0.75])], "change a count"),
         ("v1 = x0.log(); v1", [T([-1.0, 2.0])], "not finite"),
         ("v1 = x0.t(); x0.add_(v1); x0", [waves(2, 2)], "reads the memory"),
+        ("v2 = torch.nn.functional.batch_norm(x0, x1, x1, training=True); v2", [waves(4, 2), waves(2)], "reads the"),
         ("v1 = x0.expand(2, 3); v1.add_(1); x0", [waves(3)], "undefined way"),
         ("v1 = torch.rand_like(x0); v1", [waves(3)], "random"),
         ("v1 = x0.nonzero(); v1", [waves(3)], "."),
@@ -335,3 +336,12 @@ def test_a_wrong_alias_fails_although_no_kernel_ran(new, status):
             return replace(super().run(call, context), bypassed="it generated no kernel")
 
     assert evaluate(program("v1 = x0 * 1; v1", waves(4)), Idle("x0 * 1", new)).status == status
+
+
+@pytest.mark.parametrize("rounding", ["moves", "often"])
+def test_an_operand_that_an_op_updates_on_the_side_counts_as_written_and_computed(rounding):
+    text = "v2 = torch.nn.functional.embedding(x0, x1, max_norm=0.7); v2"
+    call = program(text, T([0, 2]), waves(3, 5), rounding=rounding)
+    assert (call.program.written, call.program.finer) == ({1}, {})
+    assert evaluate(call, Miscompiles("", "")).status == "pass"
+    assert evaluate(call, Miscompiles("x1, max", "x1.clone(), max")).status == "fail"
