@@ -348,6 +348,11 @@ def addcmul_of_integers(x, y, z):
     return x.addcmul_(y, z, value=3.14)
 
 
+@bug(lambda f: f(T([1, 2, 3])))
+def cumsum_of_integer_full(x):
+    return x, torch.full((2, 3), 0.5, dtype=torch.int64).cumsum(-1)
+
+
 def outcome(use, function):
     try:
         return use(function)

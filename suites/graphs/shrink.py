@@ -221,8 +221,10 @@ def _last_results(steps: Sequence[Step]) -> tuple[str, ...]:
     return steps[-1].results or steps[-1].operands[:1] if steps else ()
 
 
-def _replacing(instance: Instance, text: str, *stand_in: Any) -> Instance:
-    return instance.with_graph(steps=tuple(Step(*stand_in) if x.text == text else x for x in instance.graph.steps))
+def _with_step_as(instance: Instance, text: str, *steps: Step) -> Instance:
+    """Replaces one step by any number. Of several equal writes it takes the first."""
+    before, position = instance.graph.steps, _position(instance.graph, text)
+    return instance.with_graph(steps=(*before[:position], *steps, *before[position + 1 :]))
 
 
 def _bypassing(instance: Instance, result: str, operand: str) -> Instance:
@@ -280,7 +282,7 @@ _EDITS: dict[str, Callable[..., Instance]] = {
     "only_call": lambda x, n: x.with_graph(calls=(x.graph.calls[n],)),
     "symbolic_call": lambda x, n: x.with_graph(calls=(x.graph.calls[n],), symbolic=True),
     "same_tensors": _same_tensors,
-    "replacing": _replacing,
+    "replacing": lambda x, text, *stand_in: _with_step_as(x, text, Step(*stand_in)),
     "without_call": lambda x, n: x.with_graph(calls=x.graph.calls[:n] + x.graph.calls[n + 1 :]),
     "without": lambda x, field: x.with_graph(**{field: Graph.__dataclass_fields__[field].default}),
     "returning": lambda x, name: x.with_graph(outputs=(name,)),
@@ -288,7 +290,7 @@ _EDITS: dict[str, Callable[..., Instance]] = {
     "undifferentiated": lambda x, name: x.with_graph(
         differentiated=tuple(y for y in x.graph.differentiated if y != name)
     ),
-    "dropping": lambda x, text: x.with_graph(steps=tuple(step for step in x.graph.steps if step.text != text)),
+    "dropping": _with_step_as,
     "ending_at": _ending_at,
     "starting_at": _starting_at,
     "as_input": _as_input,

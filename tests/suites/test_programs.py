@@ -345,3 +345,8 @@ def test_an_operand_that_an_op_updates_on_the_side_counts_as_written_and_compute
     assert (call.program.written, call.program.finer) == ({1}, {})
     assert evaluate(call, Miscompiles("", "")).status == "pass"
     assert evaluate(call, Miscompiles("x1, max", "x1.clone(), max")).status == "fail"
+
+
+def test_one_of_two_equal_writes_can_be_dropped():
+    call = program("x0.copy_(x1); x0.copy_(x1); x0", waves(3), waves(3) + 1)
+    assert shrunk(call, Miscompiles("copy_(x1)", "copy_(-x1)"), program_proposals).program.source.count("copy_") == 1
