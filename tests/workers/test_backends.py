@@ -227,6 +227,19 @@ def test_graphs_that_cannot_be_batched_are_traced_once_and_built_together(induct
 
 
 @pytest.mark.slow
+def test_tracing_ahead_does_not_change_what_a_later_call_finds_in_torchs_caches(inductor):
+    def differentiated_thrice():
+        calls = [{"x0": Argument(f"x{n}"), "s3": Argument(s)} for n, s in enumerate(["0.5", "1.5", "-0.5"])]
+        tensors = [waves(6) * 2 for _ in calls]
+        return program("v4 = x0.sin(); v5 = x0.clamp_max(s3); v4, v5", *tensors, calls=calls, differentiated=("x0",))
+
+    evaluator = Evaluator(Inductor(BackendOptions()), contextlib.nullcontext)
+    alone = evaluator.result(differentiated_thrice()).verdict.status
+    assert list(evaluator.batch_results([differentiated_thrice()])) == [] and TRACED_AHEAD
+    assert evaluator.result(differentiated_thrice()).verdict.status == alone
+
+
+@pytest.mark.slow
 def test_calls_that_run_again_alone_have_their_own_graphs_and_share_one_build(inductor):
     calls = [Call("op", "float32", op, (torch.rand(41),)) for op in (torch.sinc, torch.erfc)]
     evaluator = Evaluator(backend := Inductor(BackendOptions()), contextlib.nullcontext)

@@ -145,8 +145,6 @@ class Inductor(Compile):
         with (
             INTERNALS.watching_schedule(lambda *facts: graph.steps.append(Step(*facts))),
             INTERNALS.loading_kernels_with(self._kernels.add, self._kernels.build_needed),
-            # The setting is part of the key of torch's caches, so it must stay for a program's later calls.
-            contextlib.nullcontext() if graph.queued is None else INTERNALS.compiling_backward_early(),
         ):
             return super().run_graph(graph, calls, context)
 
@@ -160,7 +158,10 @@ class Inductor(Compile):
             graph = self.graph([call])
             graph.queued = []
             with contextlib.suppress(Exception), self._kernels.only_queueing(graph.queued):
-                with contextlib.suppress(NotBuilt):
+                # This setting changes what torch's caches keep and find, so no later call may run under it.
+                has_gradient = call.backward or (call.program and call.program.gradients)
+                early = INTERNALS.compiling_backward_early() if has_gradient else contextlib.nullcontext()
+                with early, contextlib.suppress(NotBuilt):
                     self.run_graph(graph, [call], context)
                 # After a later call, the first could be served by another graph than a user's would be.
                 if graph.times_called == 1:
