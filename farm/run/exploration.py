@@ -73,7 +73,8 @@ class Explorer:
     def recall(self, programs: Iterable[tuple[Iterable[str], Iterable[str]]]) -> None:
         """Takes the ops and axes of the programs that one backend has met. A pair is as new as it is to any backend."""
         met = Counter(pair for aten, axes in programs for pair in pairs_of(aten, axes))
-        self._met, self._has_recalled = self._met & met if self._has_recalled else met, True
+        self._met = self._met & met if self._has_recalled else met
+        self._has_recalled = True
 
     def candidates(self, weights: Mapping[Group, float]) -> list[tuple[Group, str]]:
         """The groups and keys of the next programs to choose from."""

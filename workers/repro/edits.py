@@ -106,10 +106,10 @@ def _plain(call: Call, number: int) -> Call | None:
     def plain(leaf: Any) -> Any:
         if not isinstance(leaf, Tensor):
             return leaf
-        copy = dense(leaf).clone(memory_format=torch.contiguous_format)
         # A contiguous tensor may still have any stride along a dimension of size 1, which a script would spell out.
-        is_plain = layout_of(leaf) == "contiguous" and not leaf.is_conj() and leaf.stride() == copy.stride()
-        return leaf if is_plain else copy
+        row_major = torch.empty(leaf.shape, device="meta").stride()
+        is_plain = layout_of(leaf) == "contiguous" and not leaf.is_conj() and leaf.stride() == row_major
+        return leaf if is_plain else dense(leaf).clone(memory_format=torch.contiguous_format)
 
     if number >= 0:
         return None if call.traits.reads_storage else _with_tensors(call, lambda n, x: plain(x) if n == number else x)
