@@ -34,6 +34,14 @@ def test_a_finding_says_when_and_where_and_its_query_selects_it(database):
         assert [x.finding for x in matching(database, run, parse(query))] == [finding.id] * 8
 
 
+def test_the_example_meets_the_trigger_although_a_stray_failure_is_plainer(database):
+    cases = cases_of("add")
+    stray = next(case for case in cases if (case.layout, case.values) == ("contiguous", "uniform"))
+    (finding,) = found(database, cases, {"cpu": lambda case: (case.values == "nan" or case == stray) and WRONG})
+    assert "mostly when values hold a NaN" in finding.trigger
+    assert finding.case in {case.id for case in cases if case.values == "nan"}
+
+
 def test_a_finding_is_reproduced_in_its_own_run_and_on_its_own_backend(database):
     cases, raised = cases_of("add")[:1], Verdict("fail", "KeyError: 1", "raised")
     run = stored(database, cases, {"cpu": lambda case: WRONG, "cuda": lambda case: raised})

@@ -13,7 +13,7 @@ from farm.model.finding import Finding, Severity
 from farm.model.pytests import TEST
 
 from .causes import ANY_OP, Cause
-from .table import CaseTable, Failure
+from .table import Failure
 from .triggers import infer_trigger
 
 # A finding's query must stay below the limit on a query's values, and it names cases only if they are very few.
@@ -62,7 +62,7 @@ def describe_cause(cause: Cause, id: str, first_run: int) -> Finding:
     reasons = Counter(failure.reason for failure in failures if failure.reason)
     statuses = sorted({failure.status for failure in failures})
     severity, what = _severity(cause, statuses, reasons)
-    example = min(cause.failures, key=lambda failure: _example_key(table, failure, what))
+    example = _example(cause, what)
     cases = _cases_query(parts)
     outcome = f"reason:{','.join(sorted(reasons))}" if statuses == ["fail"] else f"status:{','.join(statuses)}"
     name = _program_name(cause) if table.is_program(example.row) else cause.op.removeprefix("nn.functional.")
@@ -113,12 +113,19 @@ def _severity(cause: Cause, statuses: Collection[str], reasons: Counter[Reason])
     return ("wrong", worse[0]) if worse else ("accuracy", "accuracy")
 
 
-def _example_key(table: CaseTable, failure: Failure, reason: str) -> tuple[object, ...]:
-    """The best example has the finding's own reason, few hard axes, a common dtype and few elements."""
-    words = [table.word(axis, failure.row) for axis in ("variant", "layout", "values", "args", "dtype")]
-    hard = sum(word not in ("plain", "forward", "contiguous", "sample", "uniform", "float32") for word in words)
-    lines = failure.shrunk["source"].count("\n") if failure.shrunk else 0
-    return failure.reason != reason, lines, hard, int(table.values["size"][failure.row]), table.names[failure.row]
+def _example(cause: Cause, reason: str) -> Failure:
+    """The best example has the finding's own reason and trigger, few hard axes, a common dtype and few elements."""
+    table, rows = cause.outcomes.cases, cause.failing_rows
+    outliers = set(rows[~cause.trigger.holds(table, rows)].tolist())
+
+    def key(failure: Failure) -> tuple[object, ...]:
+        row = failure.row
+        words = [table.word(axis, row) for axis in ("variant", "layout", "values", "args", "dtype")]
+        hard = sum(word not in ("plain", "forward", "contiguous", "sample", "uniform", "float32") for word in words)
+        lines = failure.shrunk["source"].count("\n") if failure.shrunk else 0
+        return failure.reason != reason, lines, row in outliers, hard, int(table.values["size"][row]), table.names[row]
+
+    return min(cause.failures, key=key)
 
 
 def _cases_query(parts: tuple[Cause, ...]) -> str:
