@@ -35,12 +35,16 @@ _exporter = partial(_kind, compiles=True, infers_only=True, takes=("options", "b
 EXPORT = _exporter(
     "farm.workers.backends.export:Export", how_to_get=CPU.how_to_get, requires=("lower",), takes=("options",)
 )
-ONNXRUNTIME = _exporter("farm.workers.backends.onnxruntime:OnnxRuntime", how_to_get="pip install '.[onnxruntime]'")
+ONNXRUNTIME = _exporter(
+    "farm.workers.backends.onnxruntime:OnnxRuntime", how_to_get="pip install onnxruntime onnxscript"
+)
 OPENVINO = _exporter(
-    "farm.workers.backends.openvino:OpenVino", how_to_get="pip install '.[openvino]'", takes=("options", "device")
+    "farm.workers.backends.openvino:OpenVino", how_to_get="pip install openvino", takes=("options", "device")
 )
 EXECUTORCH = _exporter(
-    "farm.workers.backends.executorch:ExecuTorch", how_to_get="pip install '.[executorch]'", hook_option="partitioner"
+    "farm.workers.backends.executorch:ExecuTorch",
+    how_to_get="pip install 'executorch==1.4.*'",
+    hook_option="partitioner",
 )
 META = _kind("farm.workers.backends.meta:Meta", how_to_get=CPU.how_to_get)
 OPENCL = _kind(
