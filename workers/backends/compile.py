@@ -23,7 +23,7 @@ from farm.authoring import (
     describe_error,
 )
 
-from ..compilers import Arguments, Graph, GraphBackend
+from ..compilers import Arguments, Graph, GraphBackend, kernel_cache
 from ..compilers.hooks import choose, hook_expression, load_hook
 from ..torch_internals import CompilerInternals
 from .cpu import processor_name
@@ -117,6 +117,7 @@ class Compile(GraphBackend):
         # A cache that is keyed by the graph would hide a change to the compiler.
         # Inductor still caches built kernels by their source, and that is the slow part.
         INTERNALS.compile_in_process_without_graph_caches()
+        kernel_cache.use_folder_for(_cpp_compiler())
 
     def describe(self) -> DeviceInfo:
         info = super().describe()
@@ -151,6 +152,13 @@ class Compile(GraphBackend):
         setup = ("torch.compiler.config.cache_key_tag = os.urandom(8).hex()",)
         template = super().repro_template(call, message)
         return replace(template, wrapping=(f"f = torch.compile({arguments})",), context_setup=setup)
+
+
+def _cpp_compiler() -> str | None:
+    try:
+        return INTERNALS.cpp_compiler()
+    except RuntimeError:
+        return None
 
 
 def _keywords(settings: Mapping[str, Any]) -> list[str]:
