@@ -25,6 +25,7 @@ _LOG_TAIL_BYTES = 2000
 _NOT_BUILD_PRODUCTS = frozenset(("__pycache__", ".farm"))
 # Without git nothing tells sources from what was built, so the setup runs once in each run.
 _THIS_RUN = uuid.uuid4().hex
+_FIND_TORCH = "import importlib.util; print(importlib.util.find_spec('torch').origin, end='')"
 
 
 class BuildFailed(Exception):
@@ -82,12 +83,28 @@ class Builder:
             stamp.write_text(json.dumps([tracked + self._sources(folder)[1], products]))
 
     def _sources(self, folder: Path) -> tuple[str, str]:
-        """Digests of the tracked and the untracked files. They include times, to detect a checkout away and back."""
+        """Digests of the tracked files, and of those that a setup may write: the untracked ones, and torch's.
+
+        They include times, to detect a checkout away and back.
+        """
+        torch = self._torch()
         root = None if self._spec.revision else git.repository_root(folder)
         if root is None:
-            return _digest([folder, folder.stat().st_ino, self._spec.revision or _THIS_RUN]), ""
-        tracked, others = git.tracked(root) or [], git.untracked(root)
+            return _digest([folder, folder.stat().st_ino, self._spec.revision or _THIS_RUN]), _digest(
+                map(_state, torch)
+            )
+        tracked, others = git.tracked(root) or [], [*git.untracked(root), *torch]
         return _digest([folder, git.commit_of("HEAD", root), *map(_state, tracked)]), _digest(map(_state, others))
+
+    def _torch(self) -> list[Path]:
+        """The version file of the torch that the backend would import. A setup may have yet to install it."""
+        command = [self._spec.python or sys.executable, "-P", "-c", _FIND_TORCH]
+        try:
+            environment = executor_environment(os.environ, self._spec.env)
+            found = subprocess.check_output(command, env=environment, stderr=subprocess.DEVNULL)
+        except (OSError, subprocess.CalledProcessError):
+            return []
+        return [Path(os.fsdecode(found)).with_name("version.py")]
 
     def _run(self, command: Sequence[str], what: str) -> None:
         environment = executor_environment(os.environ, self._spec.env, one_thread=False)
