@@ -44,6 +44,15 @@ def reference_build() -> str | None:
     return hashlib.sha256(repr((files, software, settings, processor)).encode()).hexdigest()
 
 
+@cache
+def torch_edits() -> str:
+    """A digest that tells builds of torch apart if they have one version. A wheel gives the same one on each host."""
+    folder = Path(torch.__file__).parent
+    is_built_in_place = folder.parent.name not in ("site-packages", "dist-packages")
+    found = (os.stat(path) for path in sorted(_code_in(str(folder))))  # noqa: PTH116
+    return hashlib.sha256(repr([(x.st_size, is_built_in_place and x.st_mtime_ns) for x in found]).encode()).hexdigest()
+
+
 def _paths() -> Iterator[str]:
     for name in _PACKAGES:
         for folder in importlib.import_module(name).__path__:

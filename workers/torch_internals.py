@@ -5,7 +5,7 @@ Repro scripts quote the functions that `guards/bands.py` imports from here, so t
 
 import contextlib
 import importlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, lru_cache, partial
 from typing import Any
 from unittest import mock
@@ -122,15 +122,11 @@ def was_written(tensor: torch.Tensor) -> bool:
     return not tensor.is_inference() and tensor._version > 0
 
 
-def replaced_cpu_kernels() -> frozenset[str]:
+def replaced_cpu_kernels(among: Iterable[str] | None = None) -> set[str]:
     """The ATen overloads whose CPU kernel has been replaced through `torch.library`."""
-    return _replaced_cpu_kernels(frozenset(_torch.library._impls))
-
-
-@lru_cache(maxsize=1)
-def _replaced_cpu_kernels(registered: frozenset[str]) -> frozenset[str]:
-    parts = (x.split("/") for x in registered)
-    return frozenset(op for space, op, key in parts if space == "aten" and key in ("CPU", "AutogradCPU"))
+    registered = _torch.library._impls
+    ops = (x.split("/")[1] for x in registered) if among is None else among
+    return {op for op in ops if f"aten/{op}/CPU" in registered or f"aten/{op}/AutogradCPU" in registered}
 
 
 def negative_view(tensor: torch.Tensor) -> torch.Tensor:

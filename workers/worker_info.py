@@ -19,12 +19,15 @@ import numpy as np
 import torch
 
 import farm
+from farm import Suite
 from farm.authoring import DeviceAbsent
 from farm.model import Worker
 from farm.model.errors import UsageError
 from farm.model.protocol import BackendSpec, SuiteIndex, WorkerInfo
 
+from .reference_build import torch_edits
 from .suite_protocols import ProgramGenerator, PytestRunner, UserSuite
+from .torch_internals import replaced_cpu_kernels
 
 if TYPE_CHECKING:
     from .runner import Runner
@@ -58,13 +61,19 @@ def suite_indexes(runner: Runner, build: str) -> Iterator[SuiteIndex]:
         x for suite in runner.suites.values() if isinstance(suite, UserSuite) for x in suite.raw_kernels.values()
     ]
     for name, suite in runner.suites.items():
-        index = SuiteIndex(name, build, suite.fingerprint(), tuple(suite.groups()))
+        index = SuiteIndex(name, build, _fingerprint(suite), tuple(suite.groups()))
         if isinstance(suite, ProgramGenerator):
             index = replace(index, weights=suite.weights())
         if isinstance(suite, UserSuite):
             sources = suite.sources([*spec.imports, *spec.user_code], kernels) if runner.spec.finds_sources else {}
             index = replace(index, sources=sources, criteria=suite.criteria())
         yield replace(index, collected=suite.collected) if isinstance(suite, PytestRunner) else index
+
+
+def _fingerprint(suite: Suite) -> str | None:
+    """A suite may choose its cases by trying them on the CPU, so its list depends on all of torch's kernels."""
+    own = suite.fingerprint()
+    return f"{own} {torch_edits()}" if own and not replaced_cpu_kernels() else None
 
 
 def _extension_digests(spec: BackendSpec) -> Iterator[str]:

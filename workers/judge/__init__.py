@@ -53,7 +53,7 @@ def judge(
         return Verdict("fail", "it accepted a call that the CPU rejects", "not-raised", "structure")
     if observed.inferred:
         return _judge_inference(call, observed, native)
-    if call.custom and (replaced := replaced_cpu_kernels().intersection(native.aten)):
+    if replaced := replaced_cpu_kernels(among=native.aten):
         raise Unjudgeable(f"the reference needs aten::{min(replaced)}, whose CPU kernel has been replaced")
     verdicts = []
     for run in (observed, *observed.repeats):
