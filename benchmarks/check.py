@@ -40,6 +40,8 @@ class Project:
     def time(self, title, arguments, exits=0):
         """Gives the seconds by the clock."""
         seconds, said = timed([*self.farm, *arguments.split()], self.folder, exits, env=self.environment)
+        if "everything was selected" in said:
+            sys.exit(f"The check did not select one kernel:\n{said}")
         last = said.splitlines()[-1].strip()
         print(f"{self.farm[-1]}: {title}: {seconds:.2f} s. {last}")
         return seconds
