@@ -53,8 +53,8 @@ def judge(
         return Verdict("fail", "it accepted a call that the CPU rejects", "not-raised", "structure")
     if observed.inferred:
         return _judge_inference(call, observed, native)
-    if replaced := replaced_cpu_kernels(among=native.aten):
-        raise Unjudgeable(f"the reference needs aten::{min(replaced)}, whose CPU kernel has been replaced")
+    if call.custom:
+        _require_stock_reference(native)
     verdicts = []
     for run in (observed, *observed.repeats):
         verdict = _require_own_fault(call, run, _judge_one(call, run, native, promise, draw_again))
@@ -69,7 +69,16 @@ def judge(
     if observed.path:
         paths = [x.path for x in (observed, *observed.repeats)]
         worst = replace(worst, detail=(worst.detail or Detail()) | Detail(paths=paths))
-    return _with_suspicion(call, observed, worst, promise)
+    verdict = _with_suspicion(call, observed, worst, promise)
+    # A failure stands, since the kernel that replaced torch's is the one under test.
+    if verdict.status == "pass":
+        _require_stock_reference(native)
+    return verdict
+
+
+def _require_stock_reference(native: NativeReference) -> None:
+    if replaced := replaced_cpu_kernels(among=native.aten):
+        raise Unjudgeable(f"the reference needs aten::{min(replaced)}, whose CPU kernel has been replaced")
 
 
 def _with_suspicion(call: Call, observed: CallOutputs, verdict: Verdict, promise: Promise) -> Verdict:
