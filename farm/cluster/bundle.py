@@ -4,8 +4,9 @@ import hashlib
 import os
 import tempfile
 import threading
+import time
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -68,6 +69,8 @@ class Packer:
                     for path in files:
                         out.write(path, path.relative_to(origin.parent))
                         entry = out.infolist()[-1]
+                        # A zip file's own times are rough, and have no time zone.
+                        entry.comment = b"%d" % path.stat().st_mtime_ns
                         with path.open("rb") as file:
                             content = hashlib.file_digest(file, "sha256").hexdigest()
                         digest.update(f"{entry.filename!r} {entry.external_attr >> 16 & 0o100} {content}".encode())
@@ -110,23 +113,30 @@ def _follow_links(paths: Iterable[Path], known: Sequence[Path]) -> Iterator[Path
 
 
 def unpack(archive: Path, folder: Path) -> None:
+    """The files keep the order of their times, by which `make` tells what is out of date. None is in the future."""
     with zipfile.ZipFile(archive) as packed:
+        ahead = max([0, *(int(entry.comment) - time.time_ns() for entry in packed.infolist())])
         for entry in packed.infolist():
             path = Path(packed.extract(entry, folder))
+            os.utime(path, ns=(int(entry.comment) - ahead,) * 2)
             if entry.external_attr >> 16 & 0o100:
                 path.chmod(0o755)
 
 
 def relocate(worker: WorkerSpec, places: Mapping[str, str], revision: str) -> WorkerSpec:
-    def move(path: str) -> str:
-        old = max((old for old in places if path == old or path.startswith(f"{old}/")), key=len, default="")
+    def move(path: str, choose: Callable[..., str] = max) -> str:
+        old = choose((old for old in places if path == old or path.startswith(f"{old}/")), key=len, default="")
         return places.get(old, "") + path.removeprefix(old)
 
     spec = worker.backend
     fields = ("context", "hook", "implementation", "python", "folder")
     paths = {name: move(path) for name in fields if (path := getattr(spec, name))}
     env = {name: ":".join(map(move, value.split(":"))) for name, value in spec.env.items()}
-    wheels = {name: tuple(map(move, getattr(spec, name))) for name in ("wheels", "wheel_patterns")}
+    # A pattern may be a wheel's whole name. It then stands for what a setup builds in the project's copy.
+    wheels = {
+        "wheels": tuple(map(move, spec.wheels)),
+        "wheel_patterns": tuple(move(x, min) for x in spec.wheel_patterns),
+    }
     spec = replace(spec, **paths, **wheels, env=env, revision=revision)  # type: ignore[arg-type]
     suites = tuple(replace(suite, path=suite.path and move(suite.path)) for suite in worker.suites)
     workdir = move(worker.workdir or str(Path.cwd()))

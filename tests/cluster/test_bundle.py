@@ -1,6 +1,7 @@
 import contextlib
 import os
 import shutil
+import time
 import zipfile
 from dataclasses import replace
 from pathlib import Path
@@ -89,11 +90,22 @@ def test_a_wheel_that_is_rebuilt_under_the_same_name_is_installed_again(spec, tm
     assert statuses == [{"pass"}, {"fail"}]
 
 
-def test_the_wheel_that_a_setup_builds_goes_before_an_older_one(spec, tmp_path):
+@pytest.mark.parametrize("ahead", [-1000, 1000])
+def test_make_still_sees_what_is_out_of_date_whatever_the_senders_clock_says(spec, tmp_path, ahead):
+    now = time.time() + ahead
+    for name, age in (("kernel.c", 0), ("kernel.so", 0.5)):
+        (tmp_path / "project" / name).touch()
+        os.utime(tmp_path / "project" / name, (now - age, now - age))
+    folder = Path(delivered(spec, tmp_path / "host").backend.folder)
+    assert (folder / "kernel.so").stat().st_mtime < (folder / "kernel.c").stat().st_mtime <= time.time()
+
+
+@pytest.mark.parametrize(("pattern", "version"), [("*.whl", 2), ("scaling-1-py3-none-any.whl", 1)])
+def test_the_wheel_that_a_setup_builds_goes_before_an_older_one(spec, tmp_path, pattern, version):
     project = tmp_path / "project"
     build_wheel(project / "next", 3)
-    setup = "rm -rf dist; mkdir dist; cp next/*.whl dist/scaling-2-py3-none-any.whl"
-    (project / "farm.toml").write_text(f'[backends.cpu]\nwheels = "dist/*.whl"\nsetup = "{setup}"')
+    setup = f"rm -rf dist; mkdir dist; cp next/*.whl dist/scaling-{version}-py3-none-any.whl"
+    (project / "farm.toml").write_text(f'[backends.cpu]\nwheels = "dist/{pattern}"\nsetup = "{setup}"')
     for _ in ("with an older one", "in a fresh clone"):
         (backend,) = config.load(project / "farm.toml").select(["cpu"])
         with contextlib.closing(Builder(delivered(replace(spec, backend=backend.spec), tmp_path / _).backend)) as x:
