@@ -70,6 +70,9 @@ class WorkerHandle:
 class Fleet:
     """Starts supervisors, and closes them all on exit. This base class uses only the local host."""
 
+    #: Whether its workers get a copy of the user's files, so that a later edit does not reach them.
+    copies_files = False
+
     def __init__(self, start: Callable[[WorkerSpec], Supervisor], stop: threading.Event) -> None:
         self._here, self._start = Host(socket.gethostname()), start
         self.stop = stop

@@ -46,9 +46,9 @@ def ray_fleet(
             own, packer = stack.enter_context(node.start_node(node.LOOPBACK)), None
             head = access.Head(own.gcs_address, node.LOOPBACK, own.get_gcs_client())
         stack.enter_context(node.connect_driver(own))
-        yield stack.enter_context(
-            RayFleet(head, lambda to: AgentConnection(to, packer, title, priority), stop, prestarted)
-        )
+        fleet = RayFleet(head, lambda to: AgentConnection(to, packer, title, priority), stop, prestarted)
+        fleet.copies_files = packer is not None
+        yield stack.enter_context(fleet)
 
 
 class RayFleet(Fleet):

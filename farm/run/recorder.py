@@ -17,6 +17,7 @@ from farm.store.writer import ColumnAdded, Entry, ListingDone, ResultsReceived, 
 from .journal import Journal
 
 _SECONDS_BETWEEN_WRITES = 0.25
+_EDITED = "The checkout changed during the run, so it counts as a run with uncommitted changes."
 
 
 class RunRecorder:
@@ -32,6 +33,8 @@ class RunRecorder:
         self._due = 0.0
         self.progress: dict[str, ColumnProgress] = {}
         self.planned = self.outstanding = 0
+        #: Whether the checkout has changed since the run began.
+        self.was_edited = False
 
     def add_column(self, column: str, kind: str) -> None:
         if column not in self.progress:
@@ -89,12 +92,15 @@ class RunRecorder:
         waiting: Callable[[], None],
     ) -> int:
         """Closes the run, and returns its id."""
+        edited = [_EDITED] if self.was_edited else []
 
         def close(lease: RunLease) -> int:
             applicable = [(each, self._columns_for(each)) for each in self._expectations]
             summarize_run(self._database, lease.run_id, self.progress, applicable)
             lifecycle.annotate(self._database, lease.run_id, criteria=criteria.to_json())
-            lifecycle.end(self._database, lease, list(dict.fromkeys(notes)), left_out, stopped)
+            if self.was_edited:
+                lifecycle.mark_dirty(self._database, lease.run_id)
+            lifecycle.end(self._database, lease, list(dict.fromkeys([*notes, *edited])), left_out, stopped)
             return lease.run_id
 
         self._write()

@@ -94,6 +94,10 @@ def heartbeat(database: Database, lease: RunLease) -> bool:
     return database.change(update(runs).where(lease.where).values(heartbeat=datetime.now(UTC)))
 
 
+def mark_dirty(database: Database, run_id: int) -> None:
+    database.change(update(runs).where(runs.c.id == run_id).values(dirty=True))
+
+
 def annotate(database: Database, run_id: int, **fields: Any) -> None:
     """Sets fields of the run's stored selection."""
     _edit_selection(database, run_id, lambda selection: replace(selection, **fields))
