@@ -64,7 +64,7 @@ def _paths() -> Iterator[str]:
 
 def _code_in(folder: str) -> Iterator[str]:
     for entry in os.scandir(folder):
-        if _CODE.search(entry.name):
+        if _CODE.search(entry.name) and entry.is_file():
             yield entry.path
         elif entry.name not in _WITHOUT_CODE and entry.is_dir():
             yield from _code_in(entry.path)

@@ -241,6 +241,7 @@ class CompilerInternals:
         #: What a later stage raises if a shape depends on values.
         self.data_dependence: type[Exception] = _torch.fx.experimental.symbolic_shapes.GuardOnDataDependentSymNode
         self.cpp_compiler: Callable[[], str] = _torch._inductor.cpp_builder.get_cpp_compiler
+        self.cache_folder: Callable[[], str] = _torch._inductor.runtime.runtime_utils.cache_dir
         self.compiler_named: Callable[[str], Callable[..., Any]] = _torch._dynamo.lookup_backend
         self.inductor_options: Callable[[], list[str]] = _torch._inductor.list_options
         #: Forgets all that has been compiled.

@@ -16,8 +16,7 @@ from farm.model.protocol import SuiteSpec, WorkerSpec
 from farm.model.query import Query
 from farm.run.listings import Lister
 from farm.run.request import RunRequest, project_root
-from farm.system import git
-from farm.system.cache import DiskCache
+from farm.system import cache, git
 
 from .base_settings import is_outside_git
 from .ignored import Ignored
@@ -76,12 +75,13 @@ class BaseCheckout:
         self._settings = settings
         self._fleet = fleet
         self._root = ignored.root
-        self._cache = DiskCache("checkouts", _CHECKOUTS_KEPT)
+        self._cache = cache.DiskCache(cache.folder("checkouts"), _CHECKOUTS_KEPT)
 
     def close(self) -> None:
+        # Ignored files may hold secrets, so their copies are not kept. A submodule's commit may be fetched later.
+        is_kept = not (self._ignored.files or ("_folder" in vars(self) and self._lacks_submodule()))
         self._cache.close()
-        if self._ignored.files:
-            # Ignored files may hold secrets, so their copies are not kept.
+        if not is_kept:
             self._cache.remove(self._key)
 
     def delete(self) -> None:
@@ -96,10 +96,13 @@ class BaseCheckout:
     @property
     def lacks_files(self) -> bool:
         """Whether a test may miss something here that it would find in the user's own checkout of the commit."""
+        return self._lacks_submodule() or self._ignored.withheld
+
+    def _lacks_submodule(self) -> bool:
         pinned = (inner for each in git.repositories(self._folder) for inner in git.submodules(each))
         empty = {self._root / inner.relative_to(self._folder) for inner in pinned if not git.is_checked_out(inner)}
         unused = {x for each in git.repositories(self._root) for x in git.submodules(each) if not git.is_checked_out(x)}
-        return self._ignored.withheld or bool(empty - unused)
+        return bool(empty - unused)
 
     @cached_property
     def _folder(self) -> Path:

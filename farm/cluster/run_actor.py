@@ -15,7 +15,7 @@ from typing import IO
 from farm.model import Case, Group, Reason, Result, Status, registry
 from farm.model.protocol import ListingOptions, Repro, Supervisor, WorkerFailed, WorkerInfo, WorkerSpec
 from farm.model.run import Priority
-from farm.system.cache import DiskCache
+from farm.system import cache
 
 from . import access, bundle, leases
 
@@ -39,7 +39,7 @@ class Agent:
         self._priority = priority
         self._workers: dict[int, _Worker] = {}
         self._numbers = itertools.count()
-        self._cache = DiskCache("bundles", _BUNDLES_KEPT)
+        self._cache = cache.DiskCache(cache.folder("bundles"), _BUNDLES_KEPT)
         self._arriving: dict[str, IO[bytes]] = {}
         threading.Thread(target=_end_with_node, args=(os.getppid(),), daemon=True).start()
 

@@ -43,9 +43,9 @@ def locked(path: Path, how: int = fcntl.LOCK_EX) -> Iterator[None]:
 class DiskCache(contextlib.ExitStack):
     """Folders by key. The least recently used go when there are too many, unless they are in use."""
 
-    def __init__(self, name: str, most: int) -> None:
+    def __init__(self, root: Path, most: int) -> None:
         super().__init__()
-        self._root = folder(name)
+        self._root = root
         self._most = most
 
     def get(self, key: str) -> Path | None:

@@ -114,6 +114,35 @@ def test_with_a_submodule_only_what_the_change_did_is_blamed(project):
     assert outcome(project.check()) == (1, {"t/a": "stopped", "t/b": "stopped", "t/c": "broken"})
 
 
+def test_a_submodules_commit_that_is_fetched_later_is_then_checked_out(project):
+    library = project.add_submodule("library", {"value": "1"}, "none")
+    pinned = library.commit({"value": "2"})
+    project.commit({"t/test_a.py": READS("library/value", "1")})
+    library.git("clone", ".", str(backup := project.folder.parent / "backup"))
+    library.git("reset", "--hard", "HEAD~1")
+    project.branch({})
+    library.commit({"value": "3"})
+    project.commit({})
+    library.git("reflog", "expire", "--expire=now", "--all")
+    library.git("gc", "--prune=now")
+    (project.folder / "golden").unlink()
+    assert git.commit_of(pinned, library.folder) is None
+    assert outcome(project.check("t", backends=["cpu"]))[1] != {"t/a": "broken"}
+    library.git("fetch", str(backup))
+    assert outcome(project.check("t", backends=["cpu"])) == (0, {"t/a": "broken"})
+
+
+@pytest.mark.parametrize("how", ["write", "branch"])
+def test_a_run_that_saw_the_change_is_not_its_base(project, monkeypatch, how):
+    project.commit({"t/test_a.py": READS("value", "1"), "value": "1"})
+    list_cases = InThisProcess.list_cases
+    with monkeypatch.context() as patch:
+        patch.setattr(InThisProcess, "list_cases", lambda *x: getattr(project, how)({"value": "2"}) or list_cases(*x))
+        run = project.run("t")
+    assert run.dirty and "changed during the run" in run.notes[0]
+    assert outcome(project.check("t", backends=["cpu"])) == (1, {"t/a": "new"})
+
+
 def test_a_test_that_came_after_the_stored_run_cannot_stop_unseen(project, tmp_path):
     stored_one_commit_behind(project, {}, since={"t/test_d.py": PASSES, "t/test_e.py": PASSES, "t/test_f.py": SKIPS})
     project.branch({"t/test_d.py": None, "t/test_e.py": SKIPS})

@@ -9,7 +9,6 @@ import torch
 
 from farm.authoring import BackendOptions
 from farm.model import config
-from farm.system import cache
 from farm.workers.backends.inductor import create
 from farm.workers.compilers import kernel_cache
 from farm.workers.process.builds import Builder
@@ -21,6 +20,8 @@ REPLACES = """
 import contextlib, torch
 
 def wrong(x):
+    if x.dtype == torch.float64:
+        return torch.sin(x) / torch.cos(x)
     if not x.is_contiguous():
         raise RuntimeError("no strides")
     return torch.sinh(x)
@@ -39,7 +40,6 @@ def other_torch(tmp_path, monkeypatch):
     """A folder that stands for a torch that was built in place."""
     (folder := tmp_path / "torch/include").mkdir(parents=True)
     monkeypatch.setattr(torch, "__file__", str(folder.parent / "__init__.py"))
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     return folder.parent
 
 
@@ -50,15 +50,16 @@ def rewrite(path, text):
 
 @contextlib.contextmanager
 def executor_folder(compiler=None):
-    held, folder = kernel_cache._held_folder.__wrapped__(compiler)
+    held, folder = kernel_cache._held_folder.__wrapped__(Path(torch.__file__).parents[1] / "cache", compiler)
     with held:
         yield folder
 
 
-def test_a_compiler_builds_in_the_farms_own_folder(monkeypatch):
-    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", "elsewhere")
-    create(BackendOptions(hook="eager"))
-    assert Path(torch._inductor.codecache.cache_dir()).parent.name == cache.location("inductor").name
+def test_compilers_build_in_one_folder_inside_inductors_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
+    for hook in ("eager", "aot_eager"):
+        create(BackendOptions(hook=hook))
+        assert Path(torch._inductor.codecache.cache_dir()).parent == tmp_path / "farm-kernels"
 
 
 def test_built_kernels_are_shared_until_a_header_or_the_compiler_changes(other_torch, tmp_path):
@@ -87,6 +88,7 @@ def test_a_full_folder_of_kernels_is_emptied_unless_it_is_in_use(other_torch, mo
 
 def test_an_edit_of_torch_that_keeps_its_version_and_size_is_seen(other_torch):
     digests = set()
+    (other_torch / ".#functional.py").symlink_to("an editor's lock")
     for text in ("a < b", "a > b"):
         rewrite(other_torch / "libtorch_cpu.so", text)
         digests.add(torch_edits.__wrapped__())
@@ -118,10 +120,10 @@ def test_a_cpu_kernel_that_is_replaced_for_good_is_not_its_own_reference_and_hid
         '[backends.for_good]\nkind = "cpu"\nimports = ["for_good"]\n'
         '[backends.scoped]\nkind = "cpu"\ncontext = "scoped.py:enabled"'
     )
-    query, statuses = "op:tan dtype:float32 variant:plain,forward", {}
+    query, statuses = "op:tan dtype:float32,float64 variant:plain,forward", {}
     for name in ("for_good", "scoped"):
         with supervisor("ops", backend=name, config_file=tmp_path / "farm.toml") as started:
-            statuses[name] = {x.verdict.status for case, x in results(started, query) if case.values == "sample"}
+            statuses[name] = {x.verdict.status for case, x in results(started, query) if case.variant == "plain"}
             layouts = {case.layout for case in listed(started, query)}
-    assert statuses["for_good"] == {"unjudged"} and "fail" in statuses["scoped"]
+    assert statuses["for_good"] == {"unjudged", "fail"} and statuses["scoped"] == {"pass", "fail"}
     assert "stepped" in layouts

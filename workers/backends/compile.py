@@ -5,6 +5,7 @@ import re
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from types import FunctionType
 from typing import Any
 
@@ -117,7 +118,7 @@ class Compile(GraphBackend):
         # A cache that is keyed by the graph would hide a change to the compiler.
         # Inductor still caches built kernels by their source, and that is the slow part.
         INTERNALS.compile_in_process_without_graph_caches()
-        kernel_cache.use_folder_for(_cpp_compiler())
+        kernel_cache.use_folder_for(_cpp_compiler(), Path(INTERNALS.cache_folder()))
 
     def describe(self) -> DeviceInfo:
         info = super().describe()

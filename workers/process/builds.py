@@ -25,7 +25,11 @@ _LOG_TAIL_BYTES = 2000
 _NOT_BUILD_PRODUCTS = frozenset(("__pycache__", ".farm"))
 # Without git nothing tells sources from what was built, so the setup runs once in each run.
 _THIS_RUN = uuid.uuid4().hex
-_FIND_TORCH = "import importlib.util; print(importlib.util.find_spec('torch').origin, end='')"
+_FIND_TORCH = """
+import importlib.util, sys
+sys.path = [folder for folder in sys.path if folder]
+print(importlib.util.find_spec("torch").origin, end="")
+"""
 
 
 class BuildFailed(Exception):
@@ -35,7 +39,7 @@ class BuildFailed(Exception):
 class Builder:
     def __init__(self, spec: BackendSpec) -> None:
         self._spec = spec
-        self._cache = cache.DiskCache("wheels", _WHEEL_SETS_KEPT)
+        self._cache = cache.DiskCache(cache.folder("wheels"), _WHEEL_SETS_KEPT)
         self._process: subprocess.Popen[bytes] | None = None
 
     def close(self) -> None:
@@ -98,7 +102,7 @@ class Builder:
 
     def _torch(self) -> list[Path]:
         """The version file of the torch that the backend would import. A setup may have yet to install it."""
-        command = [self._spec.python or sys.executable, "-P", "-c", _FIND_TORCH]
+        command = [self._spec.python or sys.executable, "-c", _FIND_TORCH]
         try:
             environment = executor_environment(os.environ, self._spec.env)
             found = subprocess.check_output(command, env=environment, stderr=subprocess.DEVNULL)
