@@ -113,12 +113,16 @@ def _follow_links(paths: Iterable[Path], known: Sequence[Path]) -> Iterator[Path
 
 
 def unpack(archive: Path, folder: Path) -> None:
-    """The files keep the order of their times, by which `make` tells what is out of date. None is in the future."""
+    """The files keep the order of their times, by which `make` tells what is out of date.
+
+    The times themselves are all of this moment, and so newer than whatever this host has built before.
+    """
     with zipfile.ZipFile(archive) as packed:
-        ahead = max([0, *(int(entry.comment) - time.time_ns() for entry in packed.infolist())])
+        now, newest_first = time.time_ns(), sorted({int(entry.comment) for entry in packed.infolist()}, reverse=True)
+        times = {sent: now - 1000 * rank for rank, sent in enumerate(newest_first)}
         for entry in packed.infolist():
             path = Path(packed.extract(entry, folder))
-            os.utime(path, ns=(int(entry.comment) - ahead,) * 2)
+            os.utime(path, ns=(times[int(entry.comment)],) * 2)
             if entry.external_attr >> 16 & 0o100:
                 path.chmod(0o755)
 

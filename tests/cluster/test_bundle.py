@@ -97,7 +97,7 @@ def test_make_still_sees_what_is_out_of_date_whatever_the_senders_clock_says(spe
         (tmp_path / "project" / name).touch()
         os.utime(tmp_path / "project" / name, (now - age, now - age))
     folder = Path(delivered(spec, tmp_path / "host").backend.folder)
-    assert (folder / "kernel.so").stat().st_mtime < (folder / "kernel.c").stat().st_mtime <= time.time()
+    assert now - ahead < (folder / "kernel.so").stat().st_mtime < (folder / "kernel.c").stat().st_mtime <= time.time()
 
 
 @pytest.mark.parametrize(("pattern", "version"), [("*.whl", 2), ("scaling-1-py3-none-any.whl", 1)])
