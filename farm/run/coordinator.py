@@ -117,8 +117,9 @@ class _Coordinator:
     def run(self, fleet: Fleet, threads: ThreadPoolExecutor, progress: Progress) -> FinishedRun:
         for handle in self._table.begin(self._discovery.initial_workers()):
             self._add_worker(handle)
+        began, may_change = self._journal.header.checkout, not (fleet.copies_files or self._request.origin.check)
         # What a backend's setup has written is no edit.
-        began = None if fleet.copies_files or self._request.origin.check else git.current_state()
+        is_setups_edit = may_change and any(x.spec.setup for x in self._request.backends) and git.current_state().dirty
         while True:
             if fleet.stop.is_set() and not self._stopping:
                 self._stopping = True
@@ -136,9 +137,9 @@ class _Coordinator:
                 self._events.get(timeout=0.1 if self._scheduler.running or self._awaited else 0)()
         if not self._stopping:
             self._tear_down_fixtures()
-        if began and began.commit and not began.dirty:
+        if may_change and began.commit and not began.dirty:
             now = git.current_state()
-            self._recorder.was_edited = now.dirty or now.commit != began.commit
+            self._recorder.was_edited = now.commit != began.commit or (now.dirty and not is_setups_edit)
         workers = {column.name: handle for column in self._table.columns for handle in column.workers}
         run_id = self._finish(lambda: progress(self._recorder.progress, False, self._warnings()))
         return FinishedRun(run_id, self._failures, workers)

@@ -29,7 +29,7 @@ class Journal:
     def __init__(self, database: Database, header: RunHeader, lease: RunLease | None, stop: threading.Event) -> None:
         """Without a `lease`, the first write creates the run."""
         self._database = database
-        self._header = header
+        self.header = header
         self._lease = lease
         self._stop = stop
         self._writer: RunWriter | None = None
@@ -70,7 +70,7 @@ class Journal:
 
     def _replay(self) -> RunWriter:
         """Writes the entries from the file to the database. An earlier coordinator of the run may have left them."""
-        self._lease = self._lease or lifecycle.begin(self._database, self._header)
+        self._lease = self._lease or lifecycle.begin(self._database, self.header)
         if self._taken_over:
             raise IncompleteError(f"another coordinator has taken over run {self._lease.run_id}, so this one stops.")
         self._writer = self._writer or RunWriter(self._database, self._lease.run_id)

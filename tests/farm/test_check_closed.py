@@ -132,12 +132,13 @@ def test_a_submodules_commit_that_is_fetched_later_is_then_checked_out(project):
     assert outcome(project.check("t", backends=["cpu"])) == (0, {"t/a": "broken"})
 
 
+@pytest.mark.parametrize("step", ["describe", "list_cases"])
 @pytest.mark.parametrize("how", ["write", "branch"])
-def test_a_run_that_saw_the_change_is_not_its_base(project, monkeypatch, how):
+def test_a_run_that_saw_the_change_is_not_its_base(project, monkeypatch, how, step):
     project.commit({"t/test_a.py": READS("value", "1"), "value": "1"})
-    list_cases = InThisProcess.list_cases
+    usual = getattr(InThisProcess, step)
     with monkeypatch.context() as patch:
-        patch.setattr(InThisProcess, "list_cases", lambda *x: getattr(project, how)({"value": "2"}) or list_cases(*x))
+        patch.setattr(InThisProcess, step, lambda *x: getattr(project, how)({"value": "2"}) or usual(*x))
         run = project.run("t")
     assert run.dirty and "changed during the run" in run.notes[0]
     assert outcome(project.check("t", backends=["cpu"])) == (1, {"t/a": "new"})
