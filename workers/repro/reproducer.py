@@ -13,7 +13,7 @@ from farm.authoring import ReproTemplate, describe_error
 from farm.authoring.triton_kernels import is_interpreting
 from farm.model import Verdict
 from farm.model.result import ShrunkProgram
-from farm.system.user_code import folders_loaded_from
+from farm.system.user_modules import folders_loaded_from
 
 from ..compilers.hooks import hook_expression
 from ..narrowing import Narrowing
@@ -112,7 +112,10 @@ class Reproducer:
         files = [source for source in self._spec.user_code if source.endswith(".py")]
         folders = [self._spec.folder] if self._spec.imports or files != self._spec.user_code else []
         folders += [str(Path(file).parent) for file in files]
-        folders += filter(None, [self._spec.folder, *folders_loaded_from]) if call.origin else []
+        if origin := call.origin:
+            # Two folders may have helpers of one name.
+            own_first = sorted(folders_loaded_from, key=lambda folder: (f"{folder}/" not in origin, -len(folder)))
+            folders += filter(None, [self._spec.folder, *own_first])
         paths = [f"sys.path += {list(dict.fromkeys(folders))!r}"] if folders else []
         return [*paths, *(f"__import__({name!r})" for name in self._spec.imports)]
 

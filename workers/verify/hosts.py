@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 import warnings
 from dataclasses import replace
 from typing import Any, Protocol, TypeVar
@@ -9,6 +10,7 @@ from typing import Any, Protocol, TypeVar
 from farm.authoring import describe_error
 from farm.model.errors import UsageError
 from farm.model.protocol import BackendSpec, WorkerSpec
+from farm.system.user_modules import changed_since, user_modules
 
 from ..backends import CPU, TORCH
 from ..process.dispatcher import Dispatcher
@@ -26,6 +28,9 @@ class Host(Protocol):
 
     def portable(self, value: Any) -> Any:
         """The value, in a form that a request can carry."""
+
+    def restart_if_stale(self) -> bool:
+        """Ends a process that may hold an older version of the caller's modules. Returns whether it did."""
 
     def release(self) -> None:
         """Leaves the caller's modules as they were before the last candidate."""
@@ -66,6 +71,9 @@ class ThisProcess:
     def portable(self, value: Any) -> Any:
         return value
 
+    def restart_if_stale(self) -> bool:
+        return False
+
     def release(self) -> None:
         suite: Any = self._runner.suites.get(SUITE)
         if suite:
@@ -77,6 +85,11 @@ class ThisProcess:
 
 class Executor:
     def __init__(self, spec: WorkerSpec) -> None:
+        self._spec = spec
+        self._start()
+
+    def _start(self) -> None:
+        spec, self._started = self._spec, time.time_ns()
         # A pickle names the caller's modules. On the CPU, Triton can only interpret.
         env = {"TRITON_INTERPRET": "1"} if spec.backend.device is None else {}
         env["PYTHONPATH"] = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)  # noqa: PTH100
@@ -97,6 +110,12 @@ class Executor:
             raise UsageError(
                 f"the code cannot be sent to another process: {describe_error(error)}. {advice}"
             ) from error
+
+    def restart_if_stale(self) -> bool:
+        if is_stale := any(changed_since(file, self._started) for file in user_modules().values()):
+            self._pool.close()
+            self._start()
+        return is_stale
 
     def release(self) -> None:
         """The executor has only copies of them."""

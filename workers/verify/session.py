@@ -40,7 +40,7 @@ class Session:
 
     def run(self, candidate: Subject, name: str, scope: Scope, depth: Depth) -> tuple[Plan, list[Result]]:
         self._setup = [self._load_task, LoadCandidate(self._host.portable(candidate), scope), PlanCases(name, depth)]
-        self._done, self._last_words = min(self._done, 1), ""
+        self._done, self._last_words = 0 if self._host.restart_if_stale() else min(self._done, 1), ""
         if verdict := self._prepare():
             return Plan(), [Result(Group(SUITE, name, "").placeholder().id, verdict, log=self._last_words)]
         results: list[Result] = []

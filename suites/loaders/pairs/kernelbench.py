@@ -28,6 +28,7 @@ from farm.verification.scope import narrowed
 
 from .domains import observe
 from .example import MAX_ELEMENTS, Example, Slot, example_of, name_leaves
+from .extensions import building_alone
 from .placement import OnDevice
 
 # No dimension of a miniature is longer. It is enough to show that a matrix is triangular.
@@ -65,7 +66,8 @@ def _load(path: Path) -> ModuleType:
     if "triton" not in sys.modules and not torch.accelerator.is_available() and importlib.util.find_spec("triton"):
         os.environ.setdefault("TRITON_INTERPRET", "1")
     # A search writes one candidate after another to the same file.
-    return load_file(path, again=True)
+    with building_alone():
+        return load_file(path, again=True)
 
 
 def _arguments(task: ModuleType, device: str) -> tuple[Any, dict[str, Any], Any]:
