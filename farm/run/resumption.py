@@ -113,7 +113,12 @@ def reopen(database: Database, run: Run, request: RunRequest, stop: threading.Ev
         raise Interrupted
     if not (lease := lifecycle.take_over(database, run)):
         raise UsageError(f"run {run.id} is still running. Wait for it to end, or stop it.")
-    journal = Journal(database, RunHeader(run.selection, key=run.key), lease, stop)
+    journal = Journal(
+        database,
+        RunHeader(run.selection, checkout=git.GitState(run.commit, run.branch, run.dirty), key=run.key),
+        lease,
+        stop,
+    )
     # First store the results that an earlier coordinator left on disk.
     journal.once_written(lambda lease: None)
     run = runs.find(database, str(run.id))

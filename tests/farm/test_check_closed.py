@@ -1,18 +1,24 @@
 """Changes that a check once passed, and sound ones that it blamed. Each is a whole check of a real git repository."""
 
 import json
+import threading
 from xml.etree import ElementTree
 
 import pytest
 
 from farm import cli
 from farm.analysis.diff.stored_runs import diff_runs
+from farm.cluster.fleet import Fleet
 from farm.exchange.export_writer import export
-from farm.model import registry
+from farm.model import config, registry
 from farm.model.errors import UsageError
 from farm.model.query import Query
 from farm.report.review import build_review, data
+from farm.run.coordinator import coordinate
 from farm.run.importer import import_export
+from farm.run.options import RunOptions
+from farm.run.resumption import reopen
+from farm.store import runs
 from farm.store.database import Database
 from farm.store.results import matching
 from farm.system import git
@@ -142,6 +148,14 @@ def test_a_run_that_saw_the_change_is_not_its_base(project, monkeypatch, how, st
         run = project.run("t")
     assert run.dirty and "changed during the run" in run.notes[0]
     assert outcome(project.check("t", backends=["cpu"])) == (1, {"t/a": "new"})
+
+
+def test_an_edit_while_a_run_gains_a_column_is_seen_too(project):
+    run, stop = project.run("t"), threading.Event()
+    request = RunOptions(["t"], ["mine"]).request(config.load(None))
+    with Fleet(lambda spec: project.write({"t/test_a.py": FAILS}) or InThisProcess(spec), stop) as fleet:
+        coordinate(request, fleet, project.database, lambda *_: None, reopen(project.database, run, request, stop))
+    assert (run.dirty, runs.find(project.database, str(run.id)).dirty) == (False, True)
 
 
 def test_a_test_that_came_after_the_stored_run_cannot_stop_unseen(project, tmp_path):
