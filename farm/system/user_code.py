@@ -12,22 +12,22 @@ from typing import Any
 
 from farm.model.errors import UsageError, unknown_name_error
 
-from .user_modules import prefer_folder_of
+from .user_modules import prefer_helpers_of
 
-# Another folder's module may have taken the name of one of these since.
-_loaded: dict[Path, ModuleType] = {}
+_files_loaded: set[str] = set()
 
 
 def load_file(path: Path, again: bool = False) -> ModuleType:
     """The module in that file, which may import the files beside it. It is run once per process, unless `again`."""
     if not path.is_file():
         raise UsageError(f"there is no file {path}.")
-    if not again and (known := _loaded.get(path) or _imported(path)):
-        return known
-    prefer_folder_of(path, again)
     name = path.stem
     if not name.isidentifier() or _is_taken(name, path):
         name = f"farm_user_{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
+    if name in sys.modules and not again:
+        return sys.modules[name]
+    _files_loaded.add(str(path))
+    prefer_helpers_of(path, again, not_helpers=_files_loaded)
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec is not None and spec.loader is not None
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
@@ -39,9 +39,8 @@ def load_file(path: Path, again: bool = False) -> ModuleType:
             else:
                 spec.loader.exec_module(module)
     except UsageError:
-        sys.modules.pop(name, None)
+        del sys.modules[name]
         raise
-    _loaded[path] = module
     return module
 
 
@@ -55,14 +54,9 @@ def load_object(target: str, what: str) -> Callable[..., Any]:
     return found
 
 
-def _imported(path: Path) -> ModuleType | None:
-    module = sys.modules.get(path.stem)
-    return module if getattr(module, "__file__", None) == str(path) else None
-
-
 def _is_taken(name: str, path: Path) -> bool:
     if name in sys.modules:
-        return not _imported(path)
+        return getattr(sys.modules[name], "__file__", None) != str(path)
     found = importlib.util.find_spec(name)
     return found is not None and found.origin != str(path)
 

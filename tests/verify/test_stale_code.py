@@ -67,11 +67,28 @@ def test_a_file_gets_the_helpers_that_are_beside_it_now(tmp_path, folders, place
         assert [task.verify(file, depth="quick").ok for file in files] == [True, False, True]
 
 
-def test_suites_in_two_folders_get_their_own_helpers_and_run_once(tmp_path):
+def test_suites_in_two_folders_get_their_own_helpers_and_stay_imported(tmp_path):
     files = [written(tmp_path / folder, factor) for folder, factor in (("a", 2), ("b", 3))]
     modules = list(map(load_file, files))
     assert [module.factor() for module in modules] == [2, 3]
-    assert list(map(load_file, files)) == modules
+    assert list(map(load_file, files)) == modules == [sys.modules[module.__name__] for module in modules]
+
+
+def test_a_folder_hides_no_library_but_goes_before_the_callers_own(tmp_path):
+    sys.path.insert(0, str(tmp_path))
+    load_file(written(tmp_path, 2), again=True)
+    file = written(tmp_path / "b", 3, top=f"{IMPORT}\nimport colorsys")
+    (tmp_path / "b/colorsys.py").write_text("raise ImportError")
+    sys.modules.pop("colorsys", None)
+    assert load_file(file, again=True).factor() == 3
+
+
+def test_rewriting_a_candidate_leaves_its_neighbours_helpers_alone(tmp_path):
+    first, second = written(tmp_path, 2), tmp_path / "stale_other.py"
+    factor = load_file(first, again=True).factor
+    for file in (first, second):
+        file.write_text(IMPORT)
+    assert load_file(second, again=True).factor is factor
 
 
 @pytest.mark.slow
@@ -81,6 +98,11 @@ def test_an_executor_sees_a_function_that_was_reloaded(tmp_path):
     module = importlib.import_module(file.stem)
     with farm.Task(lambda x: x * 2, (X,), isolate=True) as task:
         assert task.verify(module.double, depth="quick").ok
+        pool = task._session._host._pool
+        (tmp_path / "stale_new.py").write_text(file.read_text())
+        importlib.invalidate_caches()
+        assert task.verify(importlib.import_module("stale_new").double, depth="quick").ok
+        assert task._session._host._pool is pool, "a new module is no reason to start again"
         file.write_text("def double(x): return x * 2.5")
         assert not task.verify(importlib.reload(module).double, depth="quick").ok
 

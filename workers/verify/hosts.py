@@ -2,7 +2,6 @@
 
 import os
 import sys
-import time
 import warnings
 from dataclasses import replace
 from typing import Any, Protocol, TypeVar
@@ -10,7 +9,7 @@ from typing import Any, Protocol, TypeVar
 from farm.authoring import describe_error
 from farm.model.errors import UsageError
 from farm.model.protocol import BackendSpec, WorkerSpec
-from farm.system.user_modules import changed_since, user_modules
+from farm.system.user_modules import changed_at, user_modules
 
 from ..backends import CPU, TORCH
 from ..process.dispatcher import Dispatcher
@@ -86,10 +85,12 @@ class ThisProcess:
 class Executor:
     def __init__(self, spec: WorkerSpec) -> None:
         self._spec = spec
+        #: When each of the caller's modules had last changed, as of the last candidate.
+        self._versions: dict[str, int] = {}
         self._start()
 
     def _start(self) -> None:
-        spec, self._started = self._spec, time.time_ns()
+        spec = self._spec
         # A pickle names the caller's modules. On the CPU, Triton can only interpret.
         env = {"TRITON_INTERPRET": "1"} if spec.backend.device is None else {}
         env["PYTHONPATH"] = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)  # noqa: PTH100
@@ -112,7 +113,8 @@ class Executor:
             ) from error
 
     def restart_if_stale(self) -> bool:
-        if is_stale := any(changed_since(file, self._started) for file in user_modules().values()):
+        before, self._versions = self._versions, self._versions | {x: changed_at(x) for x in user_modules().values()}
+        if is_stale := any(self._versions[file] > changed for file, changed in before.items()):
             self._pool.close()
             self._start()
         return is_stale
