@@ -1,8 +1,9 @@
 """How many verdicts a second a cold `standard` run gives: beside another installation, and on four CPU backends.
 
-Usage: python benchmarks/verdicts.py [--other FARM_COMMAND] [--four KIND ...] [--query QUERY]
+Usage: python benchmarks/verdicts.py [--other FARM_COMMAND [--together]] [--four KIND ...] [--query QUERY]
 
 Every run starts with empty caches. In a query, `op:every-4` stands for every fourth of OpInfo's operators, by name.
+With `--together`, the two farms run at once, each on half of the cores, so a machine's drift affects them alike.
 The four backends are `cpu` and three more of one kind:
 
 - `contexts`: each replaces one kernel through a context, as a team's backends would. Their references are `cpu`'s.
@@ -14,6 +15,7 @@ import json
 import os
 import re
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from timing import FARM, cpu_seconds, timed
@@ -63,17 +65,29 @@ def measure(title, farm, query, backends):
     return seconds, cpu, judged
 
 
+def measure_on_half(half, *arguments):
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[half::2])
+    return measure(*arguments)
+
+
 def every(step):
     from torch.testing._internal.common_methods_invocations import op_db
 
     return ",".join(sorted(op.full_name for op in op_db)[:: int(step[1])])
 
 
-def main(other, four, query):
+def main(other, together, four, query):
     query = re.sub(r"every-(\d+)", every, query)
-    seconds, cpu, judged = measure("one backend", FARM, query, {})
-    if other:
-        their_seconds, their_cpu, theirs = measure("the other farm", [other], query, {})
+    runs = [("one backend", FARM, query, {}), *([("the other farm", [other], query, {})] if other else [])]
+    if together:
+        with ProcessPoolExecutor(2) as processes:
+            started = [processes.submit(measure_on_half, half, *run) for half, run in enumerate(runs)]
+        # Four backends on all cores cannot be compared with one on half of them.
+        measured, four = [each.result() for each in started], []
+    else:
+        measured = [measure(*run) for run in runs]
+    (seconds, cpu, judged), *others = measured
+    for their_seconds, their_cpu, theirs in others:
         by_clock, by_cpu = (judged / theirs * x for x in (their_seconds / seconds, their_cpu / cpu))
         print(f"  This farm judges {by_clock:.2f} times as many a second, and {by_cpu:.2f} times by CPU time")
     for kind in four:
@@ -84,6 +98,7 @@ def main(other, four, query):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--other")
+    parser.add_argument("--together", action="store_true")
     parser.add_argument("--four", nargs="*", choices=KINDS, default=["contexts"])
     parser.add_argument("--query", default="dtype:float32")
     main(**vars(parser.parse_args()))
