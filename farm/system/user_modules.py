@@ -28,7 +28,7 @@ class _BesideLastFile:
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
         usual = None if path else PathFinder.find_spec(name)
-        return self.own(name, _import_root(name, usual.origin)) if usual and usual.origin else None
+        return self.own(name, import_root(name, usual.origin)) if usual and usual.origin else None
 
 
 _HOOK = _BesideLastFile()
@@ -46,7 +46,7 @@ def prefer_helpers_of(path: Path, again: bool, not_helpers: Container[str]) -> N
     if finder := sys.path_importer_cache.get(folder):
         finder.invalidate_caches()  # type: ignore[attr-defined]
     helpers = {name: file for name, file in user_modules().items() if file not in not_helpers}
-    roots = {name: _import_root(name, file) for name, file in helpers.items()}
+    roots = {name: import_root(name, file) for name, file in helpers.items()}
     own = [name for name, root in roots.items() if root == folder]
     edited = [helpers[name] for name in own if again and changed_at(helpers[name]) > since]
     for file in edited:
@@ -78,6 +78,7 @@ def changed_at(file: str) -> int:
         return 0
 
 
-def _import_root(name: str, file: str) -> str:
-    depth = name.count(".") + file.endswith("/__init__.py") + 1
+def import_root(name: str, file: str) -> str:
+    """The folder from which the module with this name and file is imported."""
+    depth = name.count(".") + (Path(file).stem == "__init__") + 1
     return os.path.normpath(file + "/.." * depth)

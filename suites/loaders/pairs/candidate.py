@@ -12,6 +12,7 @@ from farm.authoring import Fault
 from farm.model.errors import UsageError
 from farm.model.verification import Scope, Subject
 from farm.system.user_code import load_file
+from farm.system.user_modules import import_root
 
 from .attributes import Snapshot
 from .example import STATE, Extents
@@ -120,4 +121,4 @@ class Candidate:
         name = getattr(self.code, "__module__", None) or ""
         if not (file := getattr(sys.modules.get(name), "__file__", None)):
             return None
-        return str(Path(file).resolve().parents[name.count(".") + (Path(file).stem == "__init__")])
+        return import_root(name, str(Path(file).resolve()))
