@@ -91,14 +91,11 @@ class Builder:
 
         They include times, to detect a checkout away and back.
         """
-        torch = self._torch()
         root = None if self._spec.revision else git.repository_root(folder)
+        others = _digest(map(_state, [*(git.untracked(root) if root else ()), *self._torch()]))
         if root is None:
-            return _digest([folder, folder.stat().st_ino, self._spec.revision or _THIS_RUN]), _digest(
-                map(_state, torch)
-            )
-        tracked, others = git.tracked(root) or [], [*git.untracked(root), *torch]
-        return _digest([folder, git.commit_of("HEAD", root), *map(_state, tracked)]), _digest(map(_state, others))
+            return _digest([folder, folder.stat().st_ino, self._spec.revision or _THIS_RUN]), others
+        return _digest([folder, git.commit_of("HEAD", root), *map(_state, git.tracked(root) or [])]), others
 
     def _torch(self) -> list[Path]:
         """The version file of the torch that the backend would import. A setup may have yet to install it."""
