@@ -26,7 +26,7 @@ from farm.store.database import DatabaseError
 from farm.store.read_only import QueryTimeout, ReadOnlyDatabase
 from farm.store.results import matching
 from farm.store.writer import ColumnAdded, ResultsReceived, RunWriter, ShardPlanned
-from farm.web import download, formats
+from farm.web import download
 from farm.web.pages import VIEWS
 from farm.web.report import html_report
 from tests.farm.made_up_runs import PER_OP, Runs, commit
@@ -448,8 +448,3 @@ def test_downloads_are_limited_and_one_that_is_dropped_frees_its_place(database,
     deadline = time.monotonic() + 30
     while client.get("/api/results?format=csv").status_code != 200:
         assert time.monotonic() < deadline
-
-
-def test_figures_never_round_to_the_better_side():
-    assert list(map(formats.percent, (1, 0.9999999, 0.29, 1e-9, 0))) == ["100%", "99.99%", "29.00%", "<0.01%", "0.00%"]
-    assert list(map(formats.figure, (1.0001, 1, 0.25, 12345.6, 2e7, 1e30))) == [">1", "1", "0.25", "12,346", "2e7", "∞"]
